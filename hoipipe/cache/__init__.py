@@ -1,0 +1,1 @@
+"""Keys, shards, manifests and file formats of cached artifacts."""

@@ -1,0 +1,1 @@
+"""Dataset readers, the image loader and box geometry."""

@@ -1,0 +1,40 @@
+"""Reading JSON, and writing any file so that it is either whole or absent."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hoipipe.errors import HoipipeError, reading
+
+TEMPORARY_SUFFIX = ".hoipipe-tmp"
+
+
+def read_json(path: Path, expected: str) -> Any:
+    with reading(path, expected):
+        return json.loads(path.read_bytes())
+
+
+@contextmanager
+def scratch_file(folder: Path) -> Iterator[Path]:
+    """A unique name in `folder`. Whatever still has that name afterwards is removed."""
+    path = folder / (uuid.uuid4().hex + TEMPORARY_SUFFIX)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise HoipipeError(
+            f"cannot write in {folder}: {error.strerror or error}. Finished work is kept; "
+            "run the same command again once that is mended."
+        ) from error
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    with scratch_file(path.parent) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+        scratch.replace(path)

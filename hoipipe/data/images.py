@@ -1,0 +1,72 @@
+"""The one image loader."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from hoipipe.errors import ImageError
+
+MAX_PIXELS = 150_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .ppm .pgm .avif".split())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ImageError(too_large)
+            yield image
+    except Image.DecompressionBombError:
+        raise ImageError(too_large) from None
+    except UnidentifiedImageError:
+        raise ImageError(f"{path}: not an image in any of {', '.join(FORMATS)}") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise ImageError(f"{path}: cannot be decoded: {error}") from error
+
+
+def read_header(path: Path) -> tuple[int, int, int]:
+    """Width and height as stored, and the EXIF orientation (1 is upright)."""
+    with _opened(path) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        width, height = image.size
+        orientation = orientation if orientation in range(1, 9) else 1
+        if image.format == "TIFF":  # Pillow turns these upright by itself
+            orientation = 1
+        return width, height, int(orientation)
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """8-bit RGB from any mode. Transparent pixels become white."""
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.asarray(image, np.float32)
+        white = next((top for top in (1, 255) if values.max() <= top), 65535)
+        white = 65535 if image.mode.startswith("I;16") else white
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def load_image(path: Path, upright: bool, size: tuple[int, int] | None = None) -> Image.Image:
+    """Decode to RGB, applying the EXIF rotation if `upright`, and hold it to the labels' `size`."""
+    with _opened(path) as image:
+        if upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        pixels = to_rgb(image)
+    if size and pixels.size != size:
+        raise ImageError(size_mismatch(path, pixels.size, size))
+    return pixels
+
+
+def size_mismatch(path: Path, found: tuple[int, int], labelled: tuple[int, int]) -> str:
+    return (
+        f"{path}: the image is {found[0]}x{found[1]}, "
+        f"but its labels were made for {labelled[0]}x{labelled[1]}"
+    )

@@ -1,0 +1,36 @@
+"""Masks as COCO's compressed run-length strings, at the image's full size."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as rle
+
+
+def encode(mask: np.ndarray) -> str:
+    return str(rle.encode(np.asfortranarray(mask, np.uint8))["counts"].decode())
+
+
+def decode(counts: str, width: int, height: int) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return np.asarray(rle.decode({"size": [height, width], "counts": counts}))
+
+
+def from_coco(segmentation: Any, width: int, height: int) -> str:
+    """From polygons or either kind of RLE. Empty if no polygon has three points."""
+    if isinstance(segmentation, list):
+        polygons = [polygon for polygon in segmentation if len(polygon) >= 6]
+        if not polygons:
+            return ""
+        return str(rle.merge(rle.frPyObjects(polygons, height, width))["counts"].decode())
+    rows, columns = segmentation["size"]
+    if (columns, rows) != (width, height):
+        raise ValueError(f"a mask is {columns}x{rows}, but its image is {width}x{height}")
+    if isinstance(segmentation["counts"], list):
+        return str(rle.frPyObjects(segmentation, height, width)["counts"].decode())
+    return str(segmentation["counts"])
+
+
+def extent(counts: str, width: int, height: int) -> list[float]:
+    """The mask's box as x, y, width, height."""
+    return list(rle.toBbox({"size": [height, width], "counts": counts})) if counts else [0.0] * 4

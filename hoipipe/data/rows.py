@@ -1,0 +1,74 @@
+"""Columns that stay aligned, and the index arithmetic for grouping and joining them."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A dataclass whose fields are arrays with one entry per row, or None."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        columns = {k: None if v is None else v[index] for k, v in vars(self).items()}
+        return type(self)(**columns)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns: dict[str, Any] = {}
+        for field in fields(cls):
+            values = [getattr(part, field.name) for part in parts]
+            columns[field.name] = None if values[0] is None else np.concatenate(values)
+        return cls(**columns)
+
+
+def positions(values: Iterable[Hashable], known: Iterable[Hashable]) -> np.ndarray:
+    """Where each value stands in `known`, or -1."""
+    index = {value: position for position, value in enumerate(known)}
+    return np.array([index.get(value, -1) for value in values], np.int64)
+
+
+def objects(values: Sequence[Any]) -> np.ndarray:
+    """A one-dimensional array of Python objects, even where they are lists of one length."""
+    return np.fromiter(values, object, len(values))
+
+
+def join(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers of every (left, right) pair with equal keys, in left then right order."""
+    order = np.argsort(right, kind="stable")
+    keys = right[order]
+    first = np.searchsorted(keys, left, "left")
+    count = np.searchsorted(keys, left, "right") - first
+    rows = np.repeat(np.arange(len(left)), count)
+    return rows, order[np.arange(len(rows)) + (first + count - np.cumsum(count))[rows]]
+
+
+def starts(groups: np.ndarray) -> np.ndarray:
+    """True at the first row of each run of equal values."""
+    first = np.ones(len(groups), bool)
+    first[1:] = groups[1:] != groups[:-1]
+    return first
+
+
+def best_of_runs(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The row of the largest value in each run of equal `groups`; the first on ties."""
+    if not len(groups):
+        return np.zeros(0, np.int64)
+    first = starts(groups)
+    largest = np.maximum.reduceat(values, np.flatnonzero(first))
+    best = np.flatnonzero(values == largest[np.cumsum(first) - 1])
+    return best[starts(groups[best])]
+
+
+def codes(*columns: np.ndarray) -> np.ndarray:
+    """Number the distinct rows of aligned columns from 0, in their sorted order."""
+    order = np.lexsort(columns[::-1])
+    new = np.logical_or.reduce([starts(column[order]) for column in columns])
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(new) - 1
+    return numbers

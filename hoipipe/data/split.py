@@ -1,0 +1,184 @@
+"""The in-memory form of a dataset split, whatever files it came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from hoipipe.data.rows import Rows, codes, objects
+from hoipipe.data.vocabulary import PERSON, Vocabulary
+
+
+@dataclass(frozen=True)
+class Images(Rows):
+    name: np.ndarray  # as in the prediction table
+    folder: np.ndarray  # the file is folder / name
+    size: np.ndarray  # (N, 2) width and height, 0 where the labels do not say
+    number: np.ndarray  # the benchmark's image id, or -1
+    split: np.ndarray  # the name of the split that it came from
+
+    @classmethod
+    def listed(
+        cls,
+        split: str,
+        names: Sequence[str],
+        folders: Path | Sequence[Path],
+        sizes: Sequence[Sequence[int]] | np.ndarray | None = None,
+        numbers: Sequence[int] | None = None,
+    ) -> Self:
+        count = len(names)
+        return cls(
+            objects(names),
+            objects([folders] * count if isinstance(folders, Path) else folders),
+            np.zeros((count, 2), int) if sizes is None else np.array(sizes, int).reshape(count, 2),
+            np.full(count, -1) if numbers is None else np.array(numbers, int),
+            objects([split] * count),
+        )
+
+    def path(self, row: int) -> Path:
+        return Path(self.folder[row], self.name[row])
+
+
+@dataclass(frozen=True)
+class Instances(Rows):
+    """Annotated boxes, in image order."""
+
+    image: np.ndarray
+    box: np.ndarray  # (N, 4)
+    category: np.ndarray  # position in the vocabulary's objects
+    labelled: np.ndarray  # a person whose actions are known
+    crowd: np.ndarray
+    outline: np.ndarray | None = None  # COCO polygons or RLE, or None
+    pose: np.ndarray | None = None  # COCO's 51 numbers, or None
+
+
+@dataclass(frozen=True)
+class Triplets(Rows):
+    """Annotated interactions, in image order. People and objects are rows of `Instances`."""
+
+    image: np.ndarray
+    action: np.ndarray
+    human: np.ndarray
+    object: np.ndarray  # -1 for none
+
+
+@dataclass(frozen=True)
+class Split:
+    """Images with their labels.
+
+    `protocol` names the evaluation rules. `upright` says that boxes refer to images with their
+    EXIF rotation applied; `repeats`, that one instance may have been boxed several times.
+    `present` (images, objects) holds HICO's image-level labels. `lacks` names the files without
+    which scores are not official.
+    """
+
+    name: str
+    protocol: str
+    vocabulary: Vocabulary
+    images: Images
+    instances: Instances
+    triplets: Triplets
+    upright: bool = False
+    repeats: bool = False
+    present: np.ndarray | None = None
+    lacks: str = ""
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @cached_property
+    def person(self) -> int:
+        return int(self.vocabulary.object_positions([PERSON])[0])
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        edges = np.arange(len(self) + 1)
+        return self.instances.image.searchsorted(edges), self.triplets.image.searchsorted(edges)
+
+    def instance_rows(self, image: int) -> slice:
+        return slice(*self._bounds[0][image : image + 2])
+
+    def triplet_rows(self, image: int) -> slice:
+        return slice(*self._bounds[1][image : image + 2])
+
+    @cached_property
+    def object_categories(self) -> np.ndarray:
+        """Per triplet; -1 for no object."""
+        return np.append(self.instances.category, -1)[self.triplets.object]
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """Per triplet."""
+        return self.vocabulary.class_table[self.object_categories, self.triplets.action]
+
+    @cached_property
+    def pair_boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Per triplet, the person's box and the object's, which is NaN for no object."""
+        boxes = np.concatenate([self.instances.box, np.full((1, 4), np.nan)])
+        return boxes[self.triplets.human], boxes[self.triplets.object]
+
+    def subset(self, keep: np.ndarray) -> "Split":
+        """The images where the mask `keep` is true, with their labels."""
+        image = np.cumsum(keep) - 1
+        kept = keep[self.instances.image]
+        row = np.append(np.cumsum(kept) - 1, -1)
+        instances, links = self.instances[kept], self.triplets[keep[self.triplets.image]]
+        return replace(
+            self,
+            images=self.images[keep],
+            instances=replace(instances, image=image[instances.image]),
+            triplets=Triplets(image[links.image], links.action, row[links.human], row[links.object]),
+            present=None if self.present is None else self.present[keep],
+        )
+
+
+def concatenate(splits: Sequence[Split]) -> Split:
+    """Join splits that share a vocabulary."""
+    if len(splits) == 1:
+        return splits[0]
+    instances, triplets, image, row = [], [], 0, 0
+    for split in splits:
+        links = split.triplets
+        instances.append(replace(split.instances, image=split.instances.image + image))
+        targets = np.where(links.object < 0, -1, links.object + row)
+        triplets.append(Triplets(links.image + image, links.action, links.human + row, targets))
+        image, row = image + len(split), row + len(split.instances)
+    present = [split.present for split in splits if split.present is not None]
+    return replace(
+        splits[0],
+        name=",".join(split.name for split in splits),
+        images=Images.concatenate([split.images for split in splits]),
+        instances=Instances.concatenate(instances),
+        triplets=Triplets.concatenate(triplets),
+        present=np.concatenate(present) if len(present) == len(splits) else None,
+    )
+
+
+def link_pairs(
+    image: np.ndarray,
+    action: np.ndarray,
+    category: np.ndarray,
+    humans: np.ndarray,
+    targets: np.ndarray,
+    person: int,
+) -> tuple[Instances, Triplets]:
+    """Build both tables from one row per triplet. Equal boxes become one instance.
+
+    `category` is -1 where a row has no object.
+    """
+    order = np.argsort(image, kind="stable")
+    image, action, category = image[order], action[order], category[order]
+    real = category >= 0
+    owners = np.concatenate([image, image[real]])
+    boxes = np.concatenate([humans[order], targets[order][real]]).astype(np.float64)
+    kinds = np.concatenate([np.full(len(image), person), category[real]])
+    row = codes(owners, kinds, *boxes.T)
+    first = np.unique(row, return_index=True)[1]
+    target_rows = np.full(len(image), -1)
+    target_rows[real] = row[len(image) :]
+    people = kinds[first] == person
+    instances = Instances(owners[first], boxes[first], kinds[first], people, np.zeros_like(people))
+    return instances, Triplets(image, action, row[: len(image)], target_rows)

@@ -1,0 +1,222 @@
+"""The prediction table: a row per triplet. Custom labels are the same table, less its scores."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hoipipe.data.files import write_whole
+from hoipipe.data.vocabulary import ROLES
+from hoipipe.errors import HoipipeError, reading
+
+NAMES = ("image", "verb", "role", "object")
+HUMAN = ("human_x1", "human_y1", "human_x2", "human_y2")
+OBJECT = ("object_x1", "object_y1", "object_x2", "object_y2")
+COLUMNS = (*NAMES, "score", *HUMAN, *OBJECT)
+NULL_NAMES = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none", "-"})
+
+
+@dataclass(frozen=True)
+class Names:
+    """A column of text, as each row's position in `values`. The empty string is null."""
+
+    codes: np.ndarray
+    values: list[str]
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray | pa.Array | Sequence[str] | np.ndarray) -> Self:
+        array = column if isinstance(column, pa.ChunkedArray | pa.Array) else pa.array(column)
+        if pa.types.is_dictionary(array.type) and isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
+        if not pa.types.is_dictionary(array.type):
+            array = pa.chunked_array(array if isinstance(array, pa.ChunkedArray) else [array])
+            array = array.cast(pa.large_string()).combine_chunks().dictionary_encode()
+        values = ["" if value is None else str(value) for value in array.dictionary.to_pylist()]
+        codes = array.indices.to_numpy(zero_copy_only=False)
+        if array.null_count:
+            codes = np.nan_to_num(codes, nan=len(values))
+        return cls(codes.astype(np.int32), [*values, ""])
+
+    def __getitem__(self, row: int) -> str:
+        return self.values[self.codes[row]]
+
+    def renamed(self, rule: Callable[[str], str]) -> "Names":
+        return Names(self.codes, [rule(value) for value in self.values])
+
+    def where(self, test: Callable[[str], bool]) -> np.ndarray:
+        return np.array([test(value) for value in self.values], bool)[self.codes]
+
+    def arrow(self) -> pa.Array:
+        return pa.array([value or None for value in self.values], pa.string()).take(self.codes)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Triplets by name. `object_box` is NaN where there is no object.
+
+    `source`, and `place`, which names a row as its file does, are for error messages.
+    """
+
+    image: Names
+    verb: Names
+    role: Names
+    object: Names
+    score: np.ndarray
+    human_box: np.ndarray
+    object_box: np.ndarray
+    source: str = "predictions"
+    place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def refuse(self, bad: np.ndarray, cause: Callable[[int], str]) -> None:
+        """Raise for the first row where `bad` is true."""
+        if bad.any():
+            row, count = int(bad.argmax()), int(bad.sum())
+            more = f" ({count} of {len(self)} rows are like this)" if count > 1 else ""
+            raise HoipipeError(f"{self.source}, {self.place(row)}: {cause(row)}{more}")
+
+    def actions(self) -> tuple[np.ndarray, list[tuple[str, str]]]:
+        """Every (verb, role) that may occur, and each row's position among them."""
+        pairs = [(verb, role) for verb in self.verb.values for role in self.role.values]
+        return self.verb.codes * len(self.role.values) + self.role.codes, pairs
+
+    def arrow(self) -> pa.Table:
+        numbers = [self.score, *self.human_box.T, *self.object_box.T]
+        text = [names.arrow() for names in (self.image, self.verb, self.role, self.object)]
+        return pa.table(text + [pa.array(c, mask=np.isnan(c)) for c in numbers], COLUMNS)
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def image_name(text: str) -> str:
+    """The form in which image names are joined, whichever system wrote them."""
+    return tidy(text).replace("\\", "/").removeprefix("./")
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    return not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
+
+
+def _numbers(columns: dict[str, pa.ChunkedArray], where: Callable[[int], str]) -> dict[str, np.ndarray]:
+    numbers = {name: c.to_numpy() for name, c in columns.items() if not _is_text(c)}
+    if text := {name: c.cast(pa.string()) for name, c in columns.items() if _is_text(c)}:
+        from hoipipe.data.spreadsheet import parse_numbers
+
+        try:
+            numbers |= parse_numbers(text)
+        except ValueError as error:
+            raise HoipipeError(f"{where(error.args[0])}: {error.args[1]}") from None
+    return {n: v if v.dtype.kind == "f" else v.astype(np.float64) for n, v in numbers.items()}
+
+
+def read_table(path: Path, scored: bool) -> Table:
+    """Read Parquet or CSV. A missing `role` is `obj`. Labels (not `scored`) get the score 1."""
+    needed = [name for name in COLUMNS if name != "role" and (scored or name != "score")]
+    unguard: Callable[[str], str] = str
+    with reading(path, "a Parquet or CSV table"):
+        if path.suffix.lower() in (".parquet", ".pq"):
+            path.stat()
+            stored = pq.read_schema(path).names
+            encoded = [name for name in NAMES if name in stored]
+            columns = pq.ParquetFile(path, read_dictionary=encoded).read()
+            unit, lines = "row", np.arange(1, len(columns) + 1)
+        else:
+            from hoipipe.data.spreadsheet import from_text, read_csv
+
+            (columns, lines), unit, unguard = read_csv(path, needed), "line", from_text
+        if missing := [name for name in needed if name not in columns.column_names]:
+            raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")
+        if twice := [name for name in COLUMNS if columns.column_names.count(name) > 1]:
+            raise HoipipeError(f"{path}: has two columns named {twice[0]}")
+
+        def place(row: int) -> str:
+            return f"{unit} {lines[row]}"
+
+        def names(column: str) -> Names:
+            if column not in columns.column_names:
+                return Names(np.zeros(len(columns), np.int32), [""])
+            found = Names.of(columns[column]).renamed(lambda text: tidy(unguard(text)))
+            return found.renamed(lambda text: "" if text in NULL_NAMES else text)
+
+        numeric = {name: columns[name] for name in needed if name not in NAMES}
+        numbers = _numbers(numeric, lambda row: f"{path}, {place(row)}")
+        table = Table(
+            names("image").renamed(image_name),
+            names("verb"),
+            names("role").renamed(lambda role: role.lower() or "obj"),
+            names("object"),
+            numbers["score"] if scored else np.ones(len(columns)),
+            np.stack([numbers[name] for name in HUMAN], 1),
+            np.stack([numbers[name] for name in OBJECT], 1),
+            str(path),
+            place,
+        )
+    check_rows(table, scored)
+    return table
+
+
+def check_rows(table: Table, scored: bool = True) -> None:
+    """Refuse malformed rows. An object box of zeros, as V-COCO writes "none", becomes NaN."""
+    human, target = table.human_box, table.object_box
+    target[~target.any(1)] = np.nan
+    no_verb, no_object = table.verb.where(lambda verb: not verb), np.isnan(target).all(1)
+    bare = np.zeros(len(table), bool)
+    if not scored:
+        bare = no_verb & no_object & np.isnan(human).all(1) & ~table.object.where(bool)
+    table.refuse(~table.image.where(bool), lambda _: "the image is missing")
+    table.refuse(no_verb & ~bare, lambda _: "the verb is missing")
+    table.refuse(
+        ~table.role.where(ROLES.__contains__),
+        lambda row: f"the role is {table.role[row]!r}, not one of {', '.join(ROLES)}",
+    )
+    table.refuse(
+        ~np.isfinite(table.score), lambda row: f"the score {table.score[row]} is not a finite number"
+    )
+    _check_boxes(table, "human", human, ~bare)
+    _check_boxes(table, "object", target, ~no_object)
+
+
+def _check_boxes(table: Table, which: str, boxes: np.ndarray, expected: np.ndarray) -> None:
+    table.refuse(
+        expected & ~np.isfinite(boxes).all(1),
+        lambda row: f"the {which} box {boxes[row].tolist()} needs four finite numbers",
+    )
+    table.refuse(
+        (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1]),
+        lambda row: (
+            f"the {which} box {boxes[row].tolist()} is reversed; "
+            "boxes are x1, y1, x2, y2, not x, y, width, height"
+        ),
+    )
+
+
+def write_table(table: Table, path: Path) -> None:
+    """Write CSV or Parquet, by the suffix."""
+    columns = table.arrow()
+    if path.suffix.lower() == ".csv":
+        from hoipipe.data.spreadsheet import as_text
+
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        for batch in columns.to_batches(100_000):
+            for row in zip(*batch.to_pydict().values(), strict=True):
+                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
+        write_whole(path, text.getvalue())
+    elif path.suffix.lower() in (".parquet", ".pq"):
+        sink = io.BytesIO()
+        pq.write_table(columns, sink, compression="zstd")
+        write_whole(path, sink.getvalue())
+    else:
+        raise HoipipeError(f"{path}: a table's name must end in .parquet or .csv")

@@ -1,0 +1,87 @@
+"""The names that a dataset or a model knows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hoipipe.data.rows import positions
+
+PERSON = "person"
+ROLES = ("obj", "instr", "agent")
+NO_INTERACTION = "no_interaction"
+
+
+def plain(name: str) -> str:
+    """The form in which names are joined: `Dining_Table` and `dining table` are one."""
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Actions, object categories, and the combinations of them that exist.
+
+    An action is a (verb, role). Each of `combinations` is an (action, object) by position,
+    where object -1 is "no object". With `by_object`, as in HICO-DET, every combination is a
+    class of its own; without, as in V-COCO, a class is an action.
+    """
+
+    actions: tuple[tuple[str, str], ...]
+    objects: tuple[str, ...]
+    combinations: tuple[tuple[int, int], ...]
+    by_object: bool
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(
+            tuple((verb, role) for verb, role in stored["actions"]),
+            tuple(stored["objects"]),
+            tuple((action, category) for action, category in stored["combinations"]),
+            stored["by_object"],
+        )
+
+    def object_positions(self, names: Iterable[str]) -> np.ndarray:
+        return positions(map(plain, names), map(plain, self.objects))
+
+    def action_positions(self, actions: Iterable[tuple[str, str]]) -> np.ndarray:
+        known = ((plain(verb), role) for verb, role in self.actions)
+        return positions(((plain(verb), role) for verb, role in actions), known)
+
+    @cached_property
+    def agent(self) -> np.ndarray:
+        """Per action: whether it scores the person alone."""
+        return np.array([role == "agent" for _, role in self.actions], bool)
+
+    @cached_property
+    def interactive(self) -> np.ndarray:
+        """Per action: whether it makes its pair an interacting one."""
+        idle = [plain(verb) == plain(NO_INTERACTION) for verb, _ in self.actions]
+        return ~self.agent & ~np.array(idle, bool)
+
+    @cached_property
+    def declared(self) -> np.ndarray:
+        """(objects + 1, actions): the combinations as a mask. The last row is "no object"."""
+        mask = np.zeros((len(self.objects) + 1, len(self.actions)), bool)
+        for action, category in self.combinations:
+            mask[category, action] = True
+        return mask
+
+    @cached_property
+    def class_table(self) -> np.ndarray:
+        """(objects + 1, actions): the class of each combination, or -1."""
+        table = np.full(self.declared.shape, -1, np.int64)
+        if not self.by_object:
+            return table + 1 + np.arange(len(self.actions))
+        for number, (action, category) in enumerate(self.combinations):
+            table[category, action] = number
+        return table
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        """`hold-obj` where a class is an action; else `ride bicycle` or `cut-instr knife`."""
+        if not self.by_object:
+            return [f"{verb}-{role}" for verb, role in self.actions]
+        verbs = [verb if role == "obj" else f"{verb}-{role}" for verb, role in self.actions]
+        return [verbs[a] if o < 0 else f"{verbs[a]} {self.objects[o]}" for a, o in self.combinations]

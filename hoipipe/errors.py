@@ -1,0 +1,43 @@
+"""Errors that reach the user as one message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class HoipipeError(Exception):
+    """A mistake in the input or the settings. The message names the cause."""
+
+
+class ImageError(HoipipeError):
+    """One image cannot be used. The other images of a run carry on."""
+
+
+def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
+    """Join the first `limit` items, and count the rest."""
+    names = [str(item) for item in items]
+    rest = f"{separator}and {len(names) - limit} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + rest
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: its likely spelling, or the choices."""
+    choices = list(known)
+    close = difflib.get_close_matches(word, choices, n=1, cutoff=0.75)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {listing(choices, 30)}"
+
+
+@contextmanager
+def reading(path: Path, expected: str) -> Iterator[None]:
+    """Turn whatever goes wrong while parsing `path` into a message that names it."""
+    try:
+        yield
+    except HoipipeError:
+        raise
+    except FileNotFoundError:
+        raise HoipipeError(f"{path}: no such file (expected {expected})") from None
+    except KeyError as error:
+        raise HoipipeError(f"{path}: not {expected}: it lacks the entry {error}") from error
+    except Exception as error:  # parsers of binary formats raise nearly every type there is
+        raise HoipipeError(f"{path}: cannot be read as {expected}: {error}") from error

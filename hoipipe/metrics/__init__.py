@@ -1,0 +1,1 @@
+"""Evaluation protocols, error diagnosis and intervals."""

@@ -1,0 +1,1 @@
+"""Perception models, heads and the algorithms around them."""

@@ -1,0 +1,1 @@
+"""Detectors, segmenters, pose estimators and backbones."""

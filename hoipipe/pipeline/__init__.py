@@ -1,0 +1,1 @@
+"""Commands, recipes, the stage graph and Dask."""

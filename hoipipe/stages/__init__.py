@@ -1,0 +1,1 @@
+"""The seven stages: read artifacts, compute, write artifacts."""
