@@ -14,6 +14,10 @@ class ImageError(HoipipeError):
     """One image cannot be used. The other images of a run carry on."""
 
 
+class StoppedError(HoipipeError):
+    """A signal ended the work early. The same command goes on from there."""
+
+
 def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
     """Join the first `limit` items, and count the rest."""
     names = [str(item) for item in items]
@@ -25,7 +29,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: its likely spelling, or the choices."""
     choices = list(known)
     close = difflib.get_close_matches(word, choices, n=1, cutoff=0.75)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {listing(choices, 30)}"
+    return f"did you mean {close[0]!r}?" if close else f"choose from {listing(choices, 30)}."
 
 
 @contextmanager

@@ -31,6 +31,10 @@ def from_xywh(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], axis=-1)
 
 
+def to_xywh(boxes: np.ndarray) -> np.ndarray:
+    return np.concatenate([boxes[..., :2], boxes[..., 2:] - boxes[..., :2]], axis=-1)
+
+
 def to_inclusive(boxes: np.ndarray) -> np.ndarray:
     """The 0-based, pixel-inclusive form that both official evaluators take."""
     return boxes - np.array([0, 0, 1, 1], boxes.dtype)

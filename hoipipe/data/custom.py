@@ -59,7 +59,9 @@ def read_custom(root: Path, split: str, path: Path) -> Split:
     )
     names = sorted({table.image.values[code] for code in np.unique(table.image.codes)})
     action, actions = table.actions()
-    found = np.unique((action.astype(np.int64) * len(table.object.values) + table.object.codes)[acts])
+    found = np.unique(
+        (action.astype(np.int64) * len(table.object.values) + table.object.codes)[acts]
+    )
     vocabulary = vocabulary_of(
         (*actions[a], table.object.values[o])
         for a, o in zip(*np.divmod(found, len(table.object.values)), strict=True)
@@ -73,7 +75,9 @@ def read_custom(root: Path, split: str, path: Path) -> Split:
         vocabulary.objects.index(PERSON),
     )
     folder = root / "images"
-    if not folder.is_dir() or (names and not (folder / names[0]).exists() and (root / names[0]).exists()):
+    if not folder.is_dir() or (
+        names and not (folder / names[0]).exists() and (root / names[0]).exists()
+    ):
         folder = root
     images = Images.listed(split, [_on_disk(folder, name) for name in names], folder)
     return Split(split, "custom", vocabulary, images, instances, triplets, upright=True)
@@ -88,7 +92,7 @@ def shared_vocabulary(vocabularies: Iterable[Vocabulary]) -> Vocabulary:
 
 
 def translate(split: Split, vocabulary: Vocabulary) -> Split:
-    """The same labels, numbered by a vocabulary that holds all their names."""
+    """The same labels, numbered by another vocabulary. Names that it lacks become -1."""
     category = vocabulary.object_positions(split.vocabulary.objects)[split.instances.category]
     action = vocabulary.action_positions(split.vocabulary.actions)[split.triplets.action]
     return replace(
@@ -99,11 +103,18 @@ def translate(split: Split, vocabulary: Vocabulary) -> Split:
     )
 
 
+def translate_known(split: Split, vocabulary: Vocabulary) -> Split:
+    """The triplets whose names `vocabulary` holds, numbered by it."""
+    named = translate(split, vocabulary)
+    known = (named.triplets.action >= 0) & (
+        (named.object_categories >= 0) | (named.triplets.object < 0)
+    )
+    return replace(named, triplets=named.triplets[known])
+
+
 def merge(splits: Sequence[Split]) -> Split:
     vocabulary = shared_vocabulary(split.vocabulary for split in splits)
     return concatenate([translate(split, vocabulary) for split in splits])
 
 
-LAYOUTS = tuple(
-    Layout(f"*.{suffix}", read_custom) for suffix in ("parquet", "csv", "CSV", "tsv")
-)
+LAYOUTS = tuple(Layout(f"*.{suffix}", read_custom) for suffix in ("parquet", "csv", "CSV", "tsv"))

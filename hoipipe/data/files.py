@@ -1,6 +1,7 @@
 """Reading JSON, and writing any file so that it is either whole or absent."""
 
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,20 +19,28 @@ def read_json(path: Path, expected: str) -> Any:
 
 
 @contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Turn a full disk or a missing permission into a message."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise HoipipeError(
+            f"cannot write in {folder}: {cause}. Finished work is kept; "
+            "run the same command again once that is mended."
+        ) from error
+
+
+@contextmanager
 def scratch_file(folder: Path) -> Iterator[Path]:
     """A unique name in `folder`. Whatever still has that name afterwards is removed."""
     path = folder / (uuid.uuid4().hex + TEMPORARY_SUFFIX)
-    try:
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             yield path
         finally:
             path.unlink(missing_ok=True)
-    except OSError as error:
-        raise HoipipeError(
-            f"cannot write in {folder}: {error.strerror or error}. Finished work is kept; "
-            "run the same command again once that is mended."
-        ) from error
 
 
 def write_whole(path: Path, content: bytes | str) -> None:

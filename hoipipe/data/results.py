@@ -19,7 +19,7 @@ Entry = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Results:
+class ResultsFile:
     """Entries by image. An image is known by its benchmark id, its name, or its name's stem."""
 
     by_image: dict[int | str, list[Entry]]
@@ -28,6 +28,10 @@ class Results:
         name = image_name(name)
         keys = (name, name.rpartition(".")[0], number, str(number))
         return next((self.by_image[key] for key in keys if key in self.by_image), [])
+
+
+def is_results_file(source: str) -> bool:
+    return source.lower().endswith(".json")
 
 
 def _finite(values: Any, count: int, what: str) -> None:
@@ -55,7 +59,7 @@ def _checked(entry: Entry, field: str) -> Entry:
 
 
 @lru_cache(maxsize=4)
-def read_results(path: Path, field: str, _version: str) -> Results:
+def read_results(path: Path, field: str, _version: tuple[int, ...]) -> ResultsFile:
     """The entries that have `field`. `_version` keeps a changed file from being remembered."""
     entries = read_json(path, "COCO results in JSON")
     if not isinstance(entries, list):
@@ -73,4 +77,4 @@ def read_results(path: Path, field: str, _version: str) -> Results:
             raise HoipipeError(f"{path}, entry {number}: lacks {error}") from None
         except (ValueError, TypeError, AttributeError) as error:
             raise HoipipeError(f"{path}, entry {number}: {error}") from None
-    return Results(dict(by_image))
+    return ResultsFile(dict(by_image))

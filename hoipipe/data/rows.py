@@ -38,14 +38,19 @@ def objects(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
+def spans(start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every number of each range in turn, after the position of the range that it is from."""
+    count = stop - start
+    owner = np.repeat(np.arange(len(start)), count)
+    return owner, np.arange(len(owner)) + (stop - np.cumsum(count))[owner]
+
+
 def join(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers of every (left, right) pair with equal keys, in left then right order."""
     order = np.argsort(right, kind="stable")
     keys = right[order]
-    first = np.searchsorted(keys, left, "left")
-    count = np.searchsorted(keys, left, "right") - first
-    rows = np.repeat(np.arange(len(left)), count)
-    return rows, order[np.arange(len(rows)) + (first + count - np.cumsum(count))[rows]]
+    rows, found = spans(keys.searchsorted(left, "left"), keys.searchsorted(left, "right"))
+    return rows, order[found]
 
 
 def starts(groups: np.ndarray) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from hoipipe.data.rows import Rows, codes, objects
-from hoipipe.data.vocabulary import PERSON, Vocabulary
+from hoipipe.data.rows import Rows, codes, objects, spans
+from hoipipe.data.vocabulary import PERSON, Vocabulary, plain
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,22 @@ class Split:
         return self.instances.image.searchsorted(edges), self.triplets.image.searchsorted(edges)
 
     def instance_rows(self, image: int) -> slice:
-        return slice(*self._bounds[0][image : image + 2])
+        return slice(*self._bounds[0][image : image + 2].tolist())
 
     def triplet_rows(self, image: int) -> slice:
-        return slice(*self._bounds[1][image : image + 2])
+        return slice(*self._bounds[1][image : image + 2].tolist())
+
+    @cached_property
+    def category_names(self) -> np.ndarray:
+        """Per instance, in the form in which names are joined."""
+        return objects([plain(name) for name in self.vocabulary.objects])[self.instances.category]
+
+    @cached_property
+    def paired(self) -> np.ndarray:
+        """Per instance: whether it takes part in a triplet."""
+        used = np.zeros(len(self.instances) + 1, bool)
+        used[self.triplets.human] = used[self.triplets.object] = True
+        return used[:-1]
 
     @cached_property
     def object_categories(self) -> np.ndarray:
@@ -120,18 +132,20 @@ class Split:
         boxes = np.concatenate([self.instances.box, np.full((1, 4), np.nan)])
         return boxes[self.triplets.human], boxes[self.triplets.object]
 
-    def subset(self, keep: np.ndarray) -> "Split":
-        """The images where the mask `keep` is true, with their labels."""
-        image = np.cumsum(keep) - 1
-        kept = keep[self.instances.image]
-        row = np.append(np.cumsum(kept) - 1, -1)
-        instances, links = self.instances[kept], self.triplets[keep[self.triplets.image]]
+    def take(self, rows: np.ndarray) -> "Split":
+        """The images at `rows`, with their labels."""
+        boxed, linked = self._bounds
+        owner, kept = spans(boxed[rows], boxed[rows + 1])
+        image, kept_links = spans(linked[rows], linked[rows + 1])
+        links = self.triplets[kept_links]
+        shift = (owner.searchsorted(np.arange(len(rows))) - boxed[rows])[image]
+        targets = np.where(links.object < 0, -1, links.object + shift)
         return replace(
             self,
-            images=self.images[keep],
-            instances=replace(instances, image=image[instances.image]),
-            triplets=Triplets(image[links.image], links.action, row[links.human], row[links.object]),
-            present=None if self.present is None else self.present[keep],
+            images=self.images[rows],
+            instances=replace(self.instances[kept], image=owner),
+            triplets=Triplets(image, links.action, links.human + shift, targets),
+            present=None if self.present is None else self.present[rows],
         )
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +20,10 @@ NAMES = ("image", "verb", "role", "object")
 HUMAN = ("human_x1", "human_y1", "human_x2", "human_y2")
 OBJECT = ("object_x1", "object_y1", "object_x2", "object_y2")
 COLUMNS = (*NAMES, "score", *HUMAN, *OBJECT)
-NULL_NAMES = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none", "-"})
+PARQUET = (".parquet", ".pq")
+NULL_NAMES = frozenset(
+    {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none", "-"}
+)
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,12 @@ class Table:
             more = f" ({count} of {len(self)} rows are like this)" if count > 1 else ""
             raise HoipipeError(f"{self.source}, {self.place(row)}: {cause(row)}{more}")
 
+    def from_file(self, path: Path, place: Callable[[int], str]) -> "Table":
+        """The same rows, checked, and blamed on a file in another format."""
+        table = replace(self, source=str(path), place=place)
+        check_rows(table)
+        return table
+
     def actions(self) -> tuple[np.ndarray, list[tuple[str, str]]]:
         """Every (verb, role) that may occur, and each row's position among them."""
         pairs = [(verb, role) for verb in self.verb.values for role in self.role.values]
@@ -108,7 +117,9 @@ def _is_text(column: pa.ChunkedArray) -> bool:
     return not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
 
 
-def _numbers(columns: dict[str, pa.ChunkedArray], where: Callable[[int], str]) -> dict[str, np.ndarray]:
+def _numbers(
+    columns: dict[str, pa.ChunkedArray], where: Callable[[int], str]
+) -> dict[str, np.ndarray]:
     numbers = {name: c.to_numpy() for name, c in columns.items() if not _is_text(c)}
     if text := {name: c.cast(pa.string()) for name, c in columns.items() if _is_text(c)}:
         from hoipipe.data.spreadsheet import parse_numbers
@@ -125,7 +136,7 @@ def read_table(path: Path, scored: bool) -> Table:
     needed = [name for name in COLUMNS if name != "role" and (scored or name != "score")]
     unguard: Callable[[str], str] = str
     with reading(path, "a Parquet or CSV table"):
-        if path.suffix.lower() in (".parquet", ".pq"):
+        if path.suffix.lower() in PARQUET:
             path.stat()
             stored = pq.read_schema(path).names
             encoded = [name for name in NAMES if name in stored]
@@ -181,7 +192,8 @@ def check_rows(table: Table, scored: bool = True) -> None:
         lambda row: f"the role is {table.role[row]!r}, not one of {', '.join(ROLES)}",
     )
     table.refuse(
-        ~np.isfinite(table.score), lambda row: f"the score {table.score[row]} is not a finite number"
+        ~np.isfinite(table.score),
+        lambda row: f"the score {table.score[row]} is not a finite number",
     )
     _check_boxes(table, "human", human, ~bare)
     _check_boxes(table, "object", target, ~no_object)
@@ -201,8 +213,14 @@ def _check_boxes(table: Table, which: str, boxes: np.ndarray, expected: np.ndarr
     )
 
 
+def check_table_name(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", *PARQUET):
+        raise HoipipeError(f"{path}: a table's name must end in .parquet or .csv")
+
+
 def write_table(table: Table, path: Path) -> None:
     """Write CSV or Parquet, by the suffix."""
+    check_table_name(path)
     columns = table.arrow()
     if path.suffix.lower() == ".csv":
         from hoipipe.data.spreadsheet import as_text
@@ -214,9 +232,7 @@ def write_table(table: Table, path: Path) -> None:
             for row in zip(*batch.to_pydict().values(), strict=True):
                 writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
         write_whole(path, text.getvalue())
-    elif path.suffix.lower() in (".parquet", ".pq"):
+    else:
         sink = io.BytesIO()
         pq.write_table(columns, sink, compression="zstd")
         write_whole(path, sink.getvalue())
-    else:
-        raise HoipipeError(f"{path}: a table's name must end in .parquet or .csv")

@@ -53,7 +53,9 @@ def _read_instances(root: Path, split: str, ids: list[int]) -> tuple[Images, Ins
         coco = _coco_file(path, (path.stat().st_size, path.stat().st_ctime_ns))
         known = {entry["id"]: entry for entry in coco["images"]}
         if absent := [number for number in ids if number not in known]:
-            raise HoipipeError(f"{path}: lacks {len(absent)} images of {split}, such as {absent[0]}")
+            raise HoipipeError(
+                f"{path}: lacks {len(absent)} images of {split}, such as {absent[0]}"
+            )
         entries = [known[number] for number in ids]
         sizes = [(entry["width"], entry["height"]) for entry in entries]
         images = _images(root, split, [entry["file_name"] for entry in entries], sizes, ids)
@@ -107,7 +109,9 @@ def read_official(root: Path, split: str, path: Path) -> Split:
     return Split(split, "vcoco", vocabulary, images, instances, triplets)
 
 
-def _unofficial(root: Path, split: str, names: list[str], boxed: Instances, links: Triplets) -> Split:
+def _unofficial(
+    root: Path, split: str, names: list[str], boxed: Instances, links: Triplets
+) -> Split:
     """Add an agent triplet per person and verb, and mark the people who act as labelled."""
     vocabulary = vcoco_vocabulary()
     agent = vocabulary.action_positions((verb, "agent") for verb, _ in vocabulary.actions)

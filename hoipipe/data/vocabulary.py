@@ -84,4 +84,6 @@ class Vocabulary:
         if not self.by_object:
             return [f"{verb}-{role}" for verb, role in self.actions]
         verbs = [verb if role == "obj" else f"{verb}-{role}" for verb, role in self.actions]
-        return [verbs[a] if o < 0 else f"{verbs[a]} {self.objects[o]}" for a, o in self.combinations]
+        return [
+            verbs[a] if o < 0 else f"{verbs[a]} {self.objects[o]}" for a, o in self.combinations
+        ]

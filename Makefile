@@ -1,0 +1,79 @@
+# make detect train eval DATASET=hicodet ROOT=/data/hico RECIPE=idn SET="train.seed=1" WORKERS=8
+#
+# Variables are taken from the command line only: names such as ROOT are often set in a shell.
+DATASET = demo
+ROOT =
+RECIPE = spatial
+SET =
+CACHE = cache
+WORKERS =
+ARGS =
+STUDY = regrouping
+OUT = report.html
+VENV = .venv
+PYTHON = python3
+CONDA = micromamba
+
+BIN = $(VENV)/bin
+READY = $(VENV)/.ready
+quote = '$(subst ','\'',$(1))'
+option = $(if $(2),$(1) $(call quote,$(2)))
+OPTIONS = $(strip --dataset $(call quote,$(DATASET)) $(call option,--root,$(ROOT)) \
+	--recipe $(call quote,$(RECIPE)) $(foreach change,$(SET),--set $(call quote,$(change))) \
+	--cache $(call quote,$(CACHE)) $(call option,--workers,$(WORKERS)) $(ARGS))
+STAGES = detect parts extract train score regroup
+
+.PHONY: help setup setup-detectron2 $(STAGES) eval ablate report status lint test test-slow \
+	test-detectron2 bench model
+.NOTPARALLEL:
+
+help:
+	@echo "make setup | $(STAGES) eval | ablate | report | status | test | test-slow | bench"
+	@echo "     DATASET= ROOT= RECIPE= SET=\"a=b c=d\" CACHE= WORKERS= ARGS= STUDY= OUT="
+
+setup: $(READY)
+
+.venv/.ready: setup.cfg
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable '.[dev]' >&2
+	@touch $@
+
+setup-detectron2: .venv-detectron2/.ready
+
+.venv-detectron2/.ready: environment-detectron2.yml setup.cfg
+	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.venv-detectron2" --file $< >&2
+	.venv-detectron2/bin/python -m pip install --quiet --editable . pytest hypothesis >&2
+	@touch $@
+
+$(STAGES) status: $(READY)
+	@$(BIN)/hoipipe $@ $(OPTIONS)
+
+eval: $(READY)
+	@$(BIN)/hoipipe evaluate $(OPTIONS)
+
+ablate: $(READY)
+	@$(BIN)/hoipipe ablate $(call quote,$(STUDY)) $(OPTIONS)
+
+report: $(READY)
+	@$(BIN)/hoipipe report --out $(call quote,$(OUT)) $(OPTIONS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: $(READY)
+	$(BIN)/python -m pytest $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-detectron2: .venv-detectron2/.ready
+	.venv-detectron2/bin/python -m pytest -m detectron2 tests/models/test_detectron2.py $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+model: $(READY)
+	PATH="$(abspath $(BIN)):$$PATH" scripts/build-model.sh $(call quote,$(ROOT)) $(call quote,$(CACHE))

@@ -1,0 +1,157 @@
+"""An artifact: a folder of files named by their checksums, each with a manifest beside it.
+
+The manifest is written last, so a file without one is unfinished, and is never read.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hoipipe import __version__
+from hoipipe.cache.formats import FORMATS, Record
+from hoipipe.cache.keys import KEY_LENGTH, checksum, digest
+from hoipipe.cache.memo import remember, stamp
+from hoipipe.cache.sealed import FORMAT, read_sealed, write_sealed
+from hoipipe.data.files import scratch_file
+from hoipipe.errors import HoipipeError
+
+MANIFEST = ".manifest.json"
+log = logging.getLogger(__name__)
+
+
+class DamagedError(HoipipeError):
+    """A file failed its checksum. It has been withdrawn, so planning again rebuilds it."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One finished file."""
+
+    path: Path
+    checksum: str
+    tally: dict[str, int] = field(default_factory=dict, compare=False)  # what its stage counted
+
+    def withdraw(self) -> None:
+        self.path.with_name(self.path.name + MANIFEST).unlink(missing_ok=True)
+
+    def verified(self) -> Path:
+        try:
+            whole = checksum(self.path) == self.checksum
+        except FileNotFoundError:
+            whole = False
+        if not whole:
+            self.withdraw()
+            raise DamagedError(f"{self.path} is damaged")
+        return self.path
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where each of a list of images is stored: a shard (-1 if none has it) and a position."""
+
+    shards: Sequence[Stored]
+    shard: np.ndarray
+    position: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Places":
+        used, shard = np.unique(self.shard[rows], return_inverse=True)
+        if len(used) and used[0] < 0:
+            raise DamagedError("a shard has gone from the cache")
+        return Places([self.shards[number] for number in used], shard, self.position[rows])
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """`settings` and `inputs` (keys and checksums, by name) are all that its content depends on.
+
+    `notes` are provenance that is not part of the key, such as the path of a hashed file.
+    """
+
+    cache: Path
+    kind: str
+    suffix: str
+    version: int
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    notes: dict[str, Any]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.kind, self.version, self.settings, self.inputs)
+
+    @property
+    def folder(self) -> Path:
+        return self.cache / self.kind / self.key
+
+    def about(self) -> dict[str, Any]:
+        described = {name: getattr(self, name) for name in ("kind", "key", "version", "settings")}
+        provenance = {"inputs": self.inputs, "hoipipe": __version__, **self.notes}
+        return {"format": FORMAT, **described, **provenance}
+
+    def manifests(self) -> list[tuple[Stored, dict[str, Any]]]:
+        """The whole files. Those that are not as they were written are hashed again."""
+        found, doubted = {}, []
+        for path in sorted(self.folder.glob(f"*{MANIFEST}")):
+            data = path.with_name(path.name.removesuffix(MANIFEST))
+            if (manifest := read_sealed(path)) and manifest["key"] == self.key and data.exists():
+                stored = Stored(data, manifest["checksum"], manifest.get("tally", {}))
+                found[data.name] = stored, manifest
+                if stamp(data) != manifest["stamp"]:
+                    doubted.append(data.name)
+        sums = remember(self.cache, self.folder, doubted, checksum) if doubted else []
+        for name, actual in zip(doubted, sums, strict=True):
+            if actual != found[name][0].checksum:
+                log.debug("%s is damaged, and will be rebuilt", found.pop(name)[0].path)
+        return list(found.values())
+
+    def single(self) -> Stored | None:
+        """The file of an artifact that is not split by image."""
+        return next((stored for stored, _ in self.manifests()), None)
+
+    def clear(self, keep: Stored | None = None) -> None:
+        """Delete the finished files, except `keep`."""
+        for stored, _ in self.manifests():
+            if stored != keep:
+                stored.withdraw()
+                stored.path.unlink(missing_ok=True)
+
+    def locate(self, items: np.ndarray) -> Places:
+        manifests = self.manifests()
+        held = [np.frombuffer(bytes.fromhex(m["items"]), ">u8") for _, m in manifests]
+        if not held:
+            return Places([], np.full(len(items), -1), np.zeros(len(items), int))
+        keys = np.concatenate(held).astype(np.uint64)
+        order = np.argsort(keys, kind="stable")
+        row = order[keys[order].searchsorted(items).clip(max=len(keys) - 1)]
+        edges = np.cumsum([0, *map(len, held)])
+        shard = edges.searchsorted(row, "right") - 1
+        shards = [stored for stored, _ in manifests]
+        return Places(shards, np.where(keys[row] == items, shard, -1), row - edges[shard])
+
+    def commit(self, write: Callable[[Path], object], **facts: Any) -> Stored:
+        """Store the file that `write` makes."""
+        with scratch_file(self.folder) as scratch:
+            write(scratch)
+            with scratch.open("rb") as file:
+                os.fsync(file.fileno())
+            total = checksum(scratch)
+            path = scratch.replace(self.folder / (total[:KEY_LENGTH] + self.suffix))
+        facts |= {"checksum": total, "stamp": stamp(path), "written": time.time()}
+        write_sealed(path.with_name(path.name + MANIFEST), self.about() | facts)
+        return Stored(path, total)
+
+    def write_shard(
+        self, items: np.ndarray, names: Sequence[str], records: list[Record], tally: dict[str, int]
+    ) -> Stored:
+        about = self.about() | {"items": items.astype(">u8").tobytes().hex()}
+        writer = FORMATS[self.suffix].write
+        return self.commit(
+            lambda path: writer(path, names, records, about), items=about["items"], tally=tally
+        )

@@ -1,0 +1,67 @@
+"""Locks that the operating system releases when their process dies."""
+
+import fcntl
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from hoipipe.data.files import writing
+
+LOCK = "lock"
+LEASES = "leases"
+LEASE_SUFFIX = ".lease"
+log = logging.getLogger(__name__)
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def exclusive(folder: Path, waiting: str) -> Iterator[None]:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / LOCK).open("a")
+    with file:
+        with writing(folder):
+            if not _try_lock(file):
+                log.info(waiting)
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def lease(cache: Path) -> Iterator[None]:
+    """Tell `gc` that a job is using this cache. A cache that cannot be written needs no lease."""
+    path, file = cache / LEASES / (uuid.uuid4().hex + LEASE_SUFFIX), None
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (path.parent / LOCK).open("a") as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)  # waits for a `gc` that is deleting
+            file = path.open("w")
+            fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        if file:
+            path.unlink(missing_ok=True)
+            file.close()
+
+
+def running_jobs(cache: Path) -> int:
+    """Count the live leases, and remove those of killed jobs. Hold `exclusive` on their folder."""
+    live = 0
+    for path in (cache / LEASES).glob(f"*{LEASE_SUFFIX}"):
+        with suppress(FileNotFoundError), path.open("r+") as file:
+            if _try_lock(file):
+                path.unlink()
+            else:
+                live += 1
+    return live

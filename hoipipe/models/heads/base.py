@@ -1,0 +1,101 @@
+"""What every head offers to training and scoring."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.models.heads.appearance import Appearance
+from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.sample import Corpus, Example, Inputs
+from hoipipe.settings.heads import HeadSettings
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of training, with its shares of the epochs and the rate, and multiple of the batch."""
+
+    name: str
+    epochs: float = 1
+    rate: float = 1
+    batch: int = 1
+
+
+class Head(nn.Module):
+    """Scores every action of every pair in a `Batch`.
+
+    `score` returns probabilities by name: `interactiveness` (P,), and its `streams` (P, A).
+    """
+
+    effort: ClassVar[float]  # the default schedule has effort · images^-0.3 epochs
+    streams: ClassVar[tuple[str, ...]] = ("action",)
+    sees_rivals: ClassVar[bool] = False  # then it gets whole images, and each instance once
+    by_vocabulary: ClassVar[tuple[str, ...]]  # sub-modules with a row per action or category
+    admitted: Tensor  # (objects + 1, actions): the compatibility mask
+    interactive: Tensor
+
+    def __init__(self, settings: Any, vocabulary: Vocabulary, inputs: Inputs) -> None:
+        super().__init__()
+        self.settings, self.vocabulary, self.inputs = settings, vocabulary, inputs
+        self.appearance = Appearance(inputs)
+        self.register_buffer("admitted", torch.tensor(vocabulary.declared))
+        self.register_buffer("interactive", torch.tensor(vocabulary.interactive), persistent=False)
+
+    def score(self, batch: Batch) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
+        """Weighted terms by name. Training minimises their sum."""
+        raise NotImplementedError
+
+    def phases(self) -> list[Phase]:
+        return [Phase("training")]
+
+    def begin(self, phase: str, corpus: Corpus) -> None:
+        """Called as a phase starts or resumes."""
+
+    def augment(self, example: Example, image: int, random: np.random.Generator) -> Example:
+        """Called on each training example."""
+        return example
+
+    def findings(self, corpus: Corpus) -> dict[str, Any]:
+        """Measurements of the trained head, to be stored with it."""
+        return {}
+
+    def interacts(self, batch: Batch) -> Tensor:
+        """(P,): the interactiveness label."""
+        assert batch.labels is not None
+        return (batch.labels & self.interactive).any(1).float()
+
+    def object_categories(self, batch: Batch) -> Tensor:
+        """(P,), where "no object" comes after the last category."""
+        return batch.category[batch.target].masked_fill(batch.alone, len(self.vocabulary.objects))
+
+
+def build_head(settings: HeadSettings, vocabulary: Vocabulary, inputs: Inputs) -> Head:
+    head: Head = resolve_name(settings.module)(settings, vocabulary, inputs)
+    return head
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """0 where the mask is empty."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def layers(*sizes: int, last: bool = True) -> nn.Sequential:
+    """Linear layers with a ReLU after each, the last one included if `last`."""
+    stack: list[nn.Module] = []
+    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+        stack += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*stack[: None if last else -1])
+
+
+def silent(inputs: int, outputs: int) -> nn.Linear:
+    """A layer that starts at zero, so that adding it to a trained model changes nothing at first."""
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.zeros_(layer.weight)
+    return layer

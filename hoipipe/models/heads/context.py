@@ -1,0 +1,143 @@
+"""The context head, which judges each pair beside its rivals.
+
+Attention among instances and then among pairs, the focal loss and the power on detection scores
+are ideas of UPT (Zhang, Campbell and Gould, 2022). Attention from pairs to the image, guided by
+their boxes, is an idea of PViC (Zhang et al., 2023).
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.models.heads import geometry
+from hoipipe.models.heads.appearance import drop_channels, union_crops
+from hoipipe.models.heads.attention import GroupedLayer, Groups, MapAttention
+from hoipipe.models.heads.base import Head, layers, masked_mean, silent
+from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.sample import Inputs
+from hoipipe.settings.heads import Context
+
+RARE_LOGIT = -3.0
+INTERACTIVENESS_WEIGHT = 0.1
+
+
+class ContextHead(Head):
+    """Every layer that reads appearance starts silent, so a geometry model is a true start for it."""
+
+    effort = 150
+    sees_rivals = True
+    by_vocabulary = ("categories", "actions", "probe")
+    settings: Context
+
+    def __init__(self, settings: Context, vocabulary: Vocabulary, inputs: Inputs) -> None:
+        super().__init__(settings, vocabulary, inputs)
+        width, channels, actions = settings.width, inputs.channels, len(vocabulary.actions)
+        self.categories = nn.Embedding(len(vocabulary.objects) + 1, width)
+        nn.init.normal_(self.categories.weight, std=0.3)
+        self.boxes = layers(geometry.BOX_FEATURES, width, width, last=False)
+        self.poses = (
+            layers(geometry.POSE_FEATURES, width, width, last=False) if inputs.keypoints else None
+        )
+        self.looks = silent(channels, width) if channels else None
+        self.instances = nn.ModuleList(GroupedLayer(width) for _ in range(settings.instance_layers))
+
+        self.roles = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width))
+        self.relation = nn.Linear(geometry.PAIR_FEATURES, 2 * width)
+        self.joints = nn.Linear(geometry.JOINT_FEATURES, 2 * width) if inputs.keypoints else None
+        self.parts = (
+            nn.Linear(geometry.PART_FEATURES * inputs.grid**2, 2 * width) if inputs.grid else None
+        )
+        self.pair = layers(2 * width, width, width, last=False)
+        self.pairs = nn.ModuleList(GroupedLayer(width) for _ in range(settings.pair_layers))
+        self.image = (
+            MapAttention(width, channels) if channels and settings.image_attention else None
+        )
+
+        self.norm = nn.LayerNorm(width)
+        self.actions, self.interactiveness = nn.Linear(width, actions), nn.Linear(width, 1)
+        nn.init.constant_(self.actions.bias, RARE_LOGIT)
+        self.probe = silent(3 * channels + inputs.summary, actions) if channels else None
+
+    def _dropped(self, values: Tensor, gain: float) -> Tensor:
+        """Dividing by the root of the width keeps a step's effect alike for every backbone."""
+        dropped = functional.dropout(values, self.settings.dropout, self.training)
+        return dropped * (gain / values.shape[1] ** 0.5)
+
+    def _instances(self, batch: Batch, means: Tensor | None) -> Tensor:
+        tokens: Tensor = self.categories(batch.category)
+        tokens = tokens + self.boxes(geometry.box_features(batch.box, batch.size))
+        if self.poses:
+            tokens = tokens + self.poses(geometry.pose_features(batch))
+        if self.looks and means is not None:
+            tokens = tokens + self.looks(self._dropped(means, self.settings.token_gain))
+        images = [Groups(batch.image)]
+        for layer in self.instances:
+            tokens = layer(tokens, images)
+        return tokens
+
+    def _pairs(self, batch: Batch, instances: Tensor) -> Tensor:
+        roles = self.roles(torch.cat([instances, self.categories.weight[-1:]]))
+        as_human, as_object = roles.chunk(2, 1)
+        target = batch.target.masked_fill(batch.alone, len(instances))
+        summed = as_human.index_select(0, batch.human) + as_object.index_select(0, target)
+        summed = summed + self.relation(geometry.pair_features(batch))
+        if self.joints:
+            summed = summed + self.joints(geometry.joints_to_object(batch))
+        if self.parts:
+            summed = summed + self.parts(geometry.parts_to_person(batch))
+        tokens: Tensor = self.pair(summed.relu())
+        # An image's "no object" candidates form one group, in which its people meet.
+        claimed = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
+        rivals = [Groups(batch.human), Groups(claimed)]
+        for layer in self.pairs:
+            tokens = layer(tokens, rivals)
+        return tokens
+
+    def _probe(self, batch: Batch, means: Tensor, maps: list[Tensor]) -> Tensor:
+        """A linear classifier on the person, the object, their union and the image."""
+        assert self.probe
+        channels, gain = self.inputs.channels, self.settings.probe_gain
+        human, target, union, whole = self.probe.weight.split(
+            [channels] * 3 + [self.inputs.summary], 1
+        )
+        summary = self._dropped(self.appearance.summary(batch), gain) @ whole.T
+        means, scale = self._dropped(means, gain), gain / channels**0.5
+        logits = (means @ human.T + summary[batch.image])[batch.human]
+        logits = logits + (means @ target.T)[batch.target] * ~batch.alone[:, None]
+        return logits + scale * union_crops(batch, [values @ union.T for values in maps], 1, 1)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Logits of the actions (P, A) and of interactiveness (P,)."""
+        means = self.appearance.pooled(batch.crops) if batch.crops else None
+        maps = [
+            drop_channels(values[None], self.settings.dropout, self.training)[0]
+            for values in self.appearance.maps(batch)
+        ]
+        pairs = self._pairs(batch, self._instances(batch, means))
+        if self.image:
+            pairs = self.image(pairs, batch, maps)
+        pairs = self.norm(pairs)
+        actions = self.actions(pairs)
+        if means is not None:
+            actions = actions + self._probe(batch, means, maps)
+        return actions, self.interactiveness(pairs)[:, 0]
+
+    def score(self, batch: Batch) -> dict[str, Tensor]:
+        actions, interactiveness = self(batch)
+        return {"action": actions.sigmoid(), "interactiveness": interactiveness.sigmoid()}
+
+    def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
+        assert batch.labels is not None
+        actions, interactiveness = self(batch)
+        logits, labels = actions[batch.allowed], batch.labels[batch.allowed].float()
+        entropy = functional.binary_cross_entropy_with_logits
+        miss = (labels - logits.sigmoid()).abs().clamp(min=1e-6)
+        focal = entropy(logits, labels, reduction="none") * miss**self.settings.focus
+        gate = entropy(interactiveness, self.interacts(batch), reduction="none")
+        known = batch.allowed.any(1)
+        per_positive = known.sum() / labels.sum().clamp(min=len(batch.pair_counts))
+        return {
+            "action": focal.sum() / labels.sum().clamp(min=len(batch.pair_counts)),
+            "interactiveness": INTERACTIVENESS_WEIGHT * masked_mean(gate, known) * per_positive,
+        }

@@ -1,0 +1,127 @@
+"""From a head's factors to final scores: Eq. 1, then a way to settle rivals for a person or an object."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hoipipe.data.rows import Rows, codes
+from hoipipe.data.split import Split
+from hoipipe.settings.stages import Regroup
+
+# fmt: off
+PAPER_EXCLUSIVE = (
+    "drink-instr", "eat-instr", "hit-instr", "hit-obj", "hold-obj", "jump-instr", "read-obj",
+    "skateboard-instr", "ski-instr", "snowboard-instr", "talk_on_phone-instr", "throw-obj",
+    "work_on_computer-instr",
+)
+# fmt: on
+
+
+@dataclass(frozen=True)
+class Candidates(Rows):
+    """Scored (person, object, action) rows of any number of images.
+
+    People and objects are numbered across the images, each from 0. Object -1 is "no object".
+    """
+
+    human: np.ndarray
+    object: np.ndarray
+    action: np.ndarray
+    label: np.ndarray  # the class
+    verb_score: np.ndarray
+    interactiveness: np.ndarray  # 1 where the action is not an interaction
+    human_score: np.ndarray
+    object_score: np.ndarray
+
+
+@dataclass(frozen=True)
+class Prior(Rows):
+    """Per class, from training labels."""
+
+    exclusive: np.ndarray
+    object_share: np.ndarray  # of pairs whose object has no other person, smoothed
+    person_share: np.ndarray  # of pairs whose person has no other object, smoothed
+
+
+def count_prior(split: Split, settings: Regroup) -> Prior:
+    names, real = split.vocabulary.class_names, split.triplets.object >= 0
+    rows = np.stack([split.classes, split.triplets.human, split.triplets.object])[:, real]
+    label, human, target = rows
+    distinct = np.unique(codes(*rows), return_index=True)[1]
+    pairs, alone = np.bincount(label, minlength=len(names)), []
+    for side in (target, human):
+        group = codes(label, side)
+        alone.append(np.bincount(label, np.bincount(group[distinct])[group] == 1, len(names)))
+    exclusive = alone[0] / pairs.clip(1) > settings.beta
+    if settings.prior == "paper":
+        exclusive = np.isin(names, PAPER_EXCLUSIVE)
+    return Prior(exclusive, (alone[0] + 1) / (pairs + 2), (alone[1] + 1) / (pairs + 2))
+
+
+def lis(scores: np.ndarray) -> np.ndarray:
+    """Low-grade instance suppression, with the IDN paper's T, k and ω."""
+    return 8.3 / (1 + np.exp(12 - 10 * scores))
+
+
+def fuse(rows: Candidates, settings: Regroup) -> np.ndarray:
+    """Eq. 1, with powers on its factors. 0 for a pair that NIS drops."""
+    human, target = rows.human_score, rows.object_score
+    if settings.lis:
+        human, target = lis(human), np.where(rows.object < 0, 1, lis(target))
+    scores = (
+        rows.verb_score * rows.interactiveness**settings.gate * (human * target) ** settings.power
+    )
+    return np.where(rows.interactiveness >= settings.nis, scores, 0)
+
+
+def _largest(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Per row, the highest score among the rows of its key."""
+    top = np.zeros(keys.max(initial=0) + 1)
+    np.maximum.at(top, keys, scores)
+    return top[keys]
+
+
+def _best(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """True at each key's highest score; at the first on ties."""
+    rows = np.flatnonzero(scores == _largest(keys, scores))
+    best = np.zeros(len(keys), bool)
+    best[rows[np.unique(keys[rows], return_index=True)[1]]] = True
+    return best
+
+
+def _exclusive(
+    people: np.ndarray, objects: np.ndarray, locks: np.ndarray, scores: np.ndarray, min_score: float
+) -> np.ndarray:
+    """The greedy pass by falling score, in rounds: a pair that is best for both its ends is taken."""
+    kept = np.zeros(len(scores), bool)
+    assigned, locked = (np.zeros(keys.max(initial=0) + 1, bool) for keys in (people, objects))
+    rows = np.flatnonzero(scores > min_score)
+    while len(rows):
+        free = ~locks[rows] | _best(objects[rows], scores[rows])
+        taken = rows[_best(people[rows], scores[rows]) & free]
+        kept[taken] = assigned[people[taken]] = locked[objects[taken[locks[taken]]]] = True
+        rows = rows[~assigned[people[rows]] & ~locked[objects[rows]]]
+    rows = np.flatnonzero(~assigned[people] & ~locked[objects])
+    kept[rows[_best(people[rows], scores[rows])]] = True
+    return kept
+
+
+def regroup(rows: Candidates, scores: np.ndarray, prior: Prior, settings: Regroup) -> np.ndarray:
+    """The final scores. 0 is a deleted row."""
+    if settings.method == "none":
+        return scores
+    real = rows.object >= 0
+    people = rows.human * len(prior) + rows.label
+    objects = (rows.object + 1) * (rows.action.max(initial=0) + 1) + rows.action
+    if settings.method == "max-object":
+        return scores * _best(people, scores)
+    if settings.method == "exclusive":
+        assert settings.min_score is not None
+        locks = real & prior.exclusive[rows.label]
+        return scores * _exclusive(people, objects, locks, scores, settings.min_score)
+    for keys, power in (
+        (objects, settings.object_rivalry * prior.object_share[rows.label] * real),
+        (people, settings.person_rivalry * prior.person_share[rows.label]),
+    ):
+        scores = scores * (scores / _largest(keys, scores).clip(np.finfo(float).tiny)) ** power
+    return scores

@@ -1,0 +1,97 @@
+"""Training batches. Each is a function of the seed and its step alone, so a resumed run is the same."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from hoipipe.models.heads.base import Head
+from hoipipe.models.heads.batch import Batch, collate
+from hoipipe.models.heads.sample import Corpus, Example, candidates
+from hoipipe.models.training import labels
+from hoipipe.settings.stages import Train
+
+BLOCK, WINDOW = 16, 1024
+AHEAD = 2
+
+
+def shuffled(count: int, random: np.random.Generator) -> np.ndarray:
+    """Shuffle blocks of neighbours, then images within a window, so that reads stay close together."""
+    blocks = random.permutation(-(-count // BLOCK))
+    order = (blocks[:, None] * BLOCK + np.arange(BLOCK)).ravel()
+    order = order[order < count]
+    return order[np.argsort(np.arange(count) // WINDOW + random.random(count))]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """`hidden` (objects + 1, actions) marks the combinations about which nothing is learned."""
+
+    head: Head
+    corpus: Corpus
+    rules: Train
+    hidden: np.ndarray
+
+    @cached_property
+    def admitted(self) -> np.ndarray:
+        return self.head.admitted.cpu().numpy()
+
+    def _example(self, image: int, random: np.random.Generator) -> Example:
+        head, sample, truth = self.head, self.corpus.sample(image), self.corpus.truth(image)
+        entities = labels.training_entities(
+            sample.entities, truth, self.rules, head.sees_rivals, random
+        )
+        pairs = labels.without(candidates(entities, self.admitted), entities, self.hidden)
+        pairs = labels.label(pairs, entities, truth, head.vocabulary.by_object)
+        example = Example(replace(sample, entities=entities), pairs)
+        if head.sees_rivals:
+            return example
+        return replace(
+            example, pairs=labels.sample_pairs(pairs, self.rules, head.vocabulary, random)
+        ).pruned()
+
+    def batch(
+        self, images: Sequence[int], seed: Sequence[int], augment: bool = True
+    ) -> Batch | None:
+        """None if these images hold nothing to learn from."""
+        random, examples = np.random.default_rng(seed), []
+        for image in images:
+            example = self._example(image, random)
+            if example.pairs.allowed.any():
+                examples.append(self.head.augment(example, image, random) if augment else example)
+        if not (examples and augment):
+            return collate(examples) if examples else None
+        flips = (random.random(len(examples)) < 0.5) & self.rules.mirror
+        count = sum(len(example.sample.entities) for example in examples)
+        return collate(
+            examples, flips.tolist(), random.uniform(-1, 1, (count, 4)) * self.rules.jitter
+        )
+
+    def plain(self, size: int, limit: int | None = None) -> Iterator[Batch]:
+        """Up to `limit` images, spread over the corpus, with no augmentation."""
+        count = len(self.corpus)
+        images = np.linspace(0, count - 1, min(limit or count, count)).astype(int).tolist()
+        for start in range(0, len(images), size):
+            if batch := self.batch(images[start : start + size], [start], augment=False):
+                yield batch
+
+    def ahead(
+        self, requests: Iterable[tuple[Sequence[int], Sequence[int]]]
+    ) -> Iterator[Batch | None]:
+        """The batches of (images, seed), read while earlier ones are in use."""
+        pending: deque[Future[Batch | None]] = deque()
+        waiting = iter(requests)
+        with ThreadPoolExecutor(1) as pool:
+            while True:
+                pending.extend(
+                    pool.submit(self.batch, *r) for r in islice(waiting, AHEAD - len(pending))
+                )
+                if not pending:
+                    return
+                batch = pending.popleft().result()
+                pending.extend(pool.submit(self.batch, *r) for r in islice(waiting, 1))
+                yield batch

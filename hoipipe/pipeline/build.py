@@ -1,0 +1,141 @@
+"""Finding the images that a node lacks, and computing them shard by shard."""
+
+import logging
+import math
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from hoipipe.cache.artifact import Places
+from hoipipe.errors import HoipipeError, listing
+from hoipipe.pipeline.runner import Runner
+from hoipipe.progress import progress
+from hoipipe.stages.imageset import ImageSet
+from hoipipe.stages.step import Node, Output, Shard
+
+SHARDS_PER_WORKER = 4
+log = logging.getLogger(__name__)
+
+
+def places(node: Node, images: ImageSet) -> Places:
+    return node.artifact.locate(images.items(node))
+
+
+def lacking(node: Node, images: ImageSet) -> np.ndarray:
+    """Per image: whether it is usable, and not in the cache."""
+    absent = places(node, images).shard < 0
+    absent[list(images.bad)] = False
+    return absent
+
+
+def readable(nodes: Sequence[Node], images: ImageSet, rows: np.ndarray) -> dict[str, Places]:
+    return {node.kind: places(node, images)[rows] for node in nodes}
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The images of one set that a group of nodes still has to compute."""
+
+    images: ImageSet
+    rows: np.ndarray
+    wanted: dict[Node, np.ndarray]
+
+    def shards(self, size: int) -> Iterator[Shard]:
+        nodes = [node for node, wanted in self.wanted.items() if wanted.any()]
+        inputs = {p.kind: places(p, self.images) for node in nodes for p in node.parents}
+        for rows in self.chunks(size):
+            outputs = {
+                node.kind: Output(
+                    node.artifact, self.images.items(node)[rows], self.wanted[node][rows]
+                )
+                for node in nodes
+            }
+            found = {kind: where[rows] for kind, where in inputs.items()}
+            yield Shard(
+                nodes[0].work, self.images.split.take(rows), self.images.training, found, outputs
+            )
+
+    def chunks(self, size: int) -> list[np.ndarray]:
+        return np.array_split(self.rows, math.ceil(len(self.rows) / size))
+
+
+def _pending(group: Sequence[Node], images: ImageSet) -> Pending:
+    wanted = {node: lacking(node, images) for node in group}
+    return Pending(images, np.flatnonzero(np.logical_or.reduce(list(wanted.values()))), wanted)
+
+
+def _check_space(group: Sequence[Node], count: int, written: int, done: int) -> None:
+    """Extrapolate from the first shard, and stop if the rest cannot fit."""
+    needed, free = written / done * (count - done), shutil.disk_usage(group[0].artifact.cache).free
+    if needed > 2**30:
+        log.info("this will take about %.1f GB more; %.1f GB are free", needed / 1e9, free / 1e9)
+    if needed > free:
+        raise HoipipeError(
+            f"the other {count - done:,} images need about {needed / 1e9:.1f} GB in "
+            f"{group[0].artifact.cache}, which has {free / 1e9:.1f} GB free. Finished work is "
+            "kept. Make room (see `hoipipe gc`), or move the cache and pass --cache."
+        )
+
+
+def _compute(runner: Runner, group: Sequence[Node], sets: Sequence[ImageSet]) -> bool:
+    """Whether there was anything to do."""
+    pending = [p for p in (_pending(group, images) for images in sets) if len(p.rows)]
+    if not pending:
+        return False
+    work, count = group[0].work, sum(len(p.rows) for p in pending)
+    fewest, most = work.shard_sizes
+    even = math.ceil(count / (SHARDS_PER_WORKER * runner.workers))
+    size = runner.resources.shard_size or min(max(even, fewest), most)
+    chunks = [(p.images, rows) for p in pending for rows in p.chunks(size)]
+    tasks = (shard for p in pending for shard in p.shards(size))
+    few = count <= size  # the sets' shards are then too small to be worth a cluster
+    estimated = False
+    with progress(", ".join(node.kind for node in group), count, "image") as bar:
+        for number, result in runner.map(tasks, 1 if few else len(chunks), work.accelerated):
+            if isinstance(result, HoipipeError):
+                raise result
+            images, rows = chunks[number]
+            images.bad |= {int(rows[row]): message for row, message in result.failures.items()}
+            bar.update(len(rows))
+            if result.written and not estimated:
+                _check_space(group, count, result.written, len(rows))
+                estimated = True
+    return True
+
+
+def _review(node: Node, sets: Sequence[ImageSet], speak: bool) -> None:
+    shards = {stored for images in sets for stored in places(node, images)[images.good].shards}
+    remark = node.work.review(sum((Counter(stored.tally) for stored in shards), Counter()))
+    if remark and speak:
+        log.info(remark)
+
+
+def build(runner: Runner, nodes: Sequence[Node], sets: Sequence[ImageSet]) -> None:
+    """Compute what `nodes`, listed parents first, lack. All that can be checked is checked first."""
+    unfinished = [(n, images) for n in nodes for images in sets if lacking(n, images).any()]
+    for node, images in unfinished:
+        node.work.check(images.split)
+    if runner.resources.device == "cuda" and unfinished:
+        log.info("using %d GPUs", runner.gpus)
+    for _, members in groupby(nodes, lambda node: id(node.work)):
+        group = list(members)
+        busy = any(node in group for node, _ in unfinished)
+        _review(group[0], sets, busy and _compute(runner, group, sets))
+
+
+def settle_bad_images(sets: Sequence[ImageSet]) -> None:
+    """Fail with the list of unusable images, unless the user chose to skip them."""
+    bad = sorted({message for images in sets for message in images.bad.values()})
+    if not bad:
+        return
+    files = "\n  " + listing(bad, 100, "\n  ")
+    if not all(images.skip_bad and len(images.good) for images in sets):
+        raise HoipipeError(
+            f"{len(bad)} image{'s' * (len(bad) > 1)} cannot be used; the others are done:{files}\n"
+            "Mend them, or pass --skip-bad-images to go on without them."
+        )
+    log.warning("skipping %d unusable image%s:%s", len(bad), "s" * (len(bad) > 1), files)

@@ -1,0 +1,124 @@
+"""The three kinds of Dask cluster. All that we start use TLS with keys made for the run."""
+
+import logging
+import os
+import shutil
+import subprocess
+import tempfile
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster
+
+from hoipipe.errors import HoipipeError, reading
+
+GPU = "GPU"
+LOOPBACK = "127.0.0.1"
+# Dask always opens an HTTP port beside each process. These have no pages, and stay on loopback.
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+CONFIG = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.large-graph-warning-threshold": "1GB",
+}
+CONNECT_SECONDS = 20
+
+
+@contextmanager
+def _client(cluster: SpecCluster) -> Iterator[Client]:
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@contextmanager
+def local(workers: int, gpus: int) -> Iterator[Client]:
+    """Single-threaded workers, of which the first `gpus` each see one GPU."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = visible.split(",") if visible else [str(number) for number in range(gpus)]
+    shared = {"host": LOOPBACK, "protocol": "tls://", "security": Security.temporary()}
+    with dask.config.set(CONFIG), tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch:
+        specs = {}
+        for number in range(workers):
+            own = {
+                "nthreads": 1,
+                "memory_limit": 0,
+                "local_directory": scratch,
+                "silence_logs": logging.CRITICAL,
+                "resources": {GPU: 1} if number < gpus else {},
+                "env": {"CUDA_VISIBLE_DEVICES": devices[number] if number < gpus else ""},
+            }
+            specs[number] = {"cls": Nanny, "options": shared | NO_DASHBOARD | own}
+        scheduler = {"cls": Scheduler, "options": shared | NO_DASHBOARD | {"port": 0}}
+        cluster = SpecCluster(
+            specs, scheduler, security=shared["security"], silence_logs=logging.CRITICAL
+        )
+        with _client(cluster) as client:
+            client.wait_for_workers(workers)
+            yield client
+
+
+@contextmanager
+def existing(scheduler: str) -> Iterator[Client]:
+    """By address or scheduler file. TLS keys come from Dask's own configuration."""
+    by_file = os.path.isfile(scheduler)
+    if not by_file and ":" not in scheduler:
+        raise HoipipeError(f"--scheduler {scheduler} is neither a scheduler file nor an address")
+    target = {"scheduler_file" if by_file else "address": scheduler}
+    try:
+        client = Client(**target, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise HoipipeError(f"--scheduler {scheduler} cannot be reached: {error}") from None
+    with client:
+        yield client
+
+
+def _slurm_has_gpus(queue: str | None) -> bool:
+    command = ["sinfo", "--noheader", "--format=%G", *([f"--partition={queue}"] if queue else [])]
+    return "gpu" in subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+@contextmanager
+def slurm(config: Path, workers: int, gpu: bool, cache: Path) -> Iterator[Client]:
+    """A SLURM job per worker. `config` holds arguments of dask-jobqueue's `SLURMCluster`."""
+    from hoipipe.models.perception.network import require
+
+    require("dask_jobqueue")
+    from dask_jobqueue import SLURMCluster
+
+    with reading(config, "SLURM options in TOML"):
+        options = tomllib.loads(config.read_text("utf-8-sig"))
+    if not shutil.which("sbatch"):
+        raise HoipipeError("--slurm needs SLURM's sbatch, which is not on this machine's PATH")
+    if gpu and not _slurm_has_gpus(options.get("queue")):
+        raise HoipipeError(f"--device cuda, but the queue of {config} has no node with a GPU")
+    directives = options.pop("job_extra_directives", [])
+    if gpu and not any("gpu" in directive for directive in directives):
+        directives.append("--gres=gpu:1")
+    arguments = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0", "--memory-limit=0"]
+    arguments += [f"--resources={GPU}=1"] * gpu + options.pop("worker_extra_args", [])
+    cache.mkdir(parents=True, exist_ok=True)
+    with dask.config.set(CONFIG), tempfile.TemporaryDirectory(dir=cache, prefix="keys-") as keys:
+        defaults = {"memory": "8GB", "walltime": "04:00:00", "log_directory": str(cache / "logs")}
+        fixed = {
+            "cores": 1,
+            "processes": 1,
+            "nanny": False,
+            "security": True,
+            "shared_temp_directory": keys,
+            "silence_logs": logging.CRITICAL,
+            "job_extra_directives": directives,
+            "worker_extra_args": arguments,
+            "scheduler_options": options.pop("scheduler_options", {}) | NO_DASHBOARD,
+        }
+        with reading(config, "options of dask-jobqueue's SLURMCluster"):
+            cluster = SLURMCluster(**defaults | options | fixed)
+        with _client(cluster) as client:
+            # Adapting replaces the jobs that reach their time limit.
+            cluster.adapt(minimum=workers, maximum=workers)
+            yield client

@@ -1,0 +1,115 @@
+"""The seven stages, and `export`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hoipipe.pipeline.commands import options
+from hoipipe.pipeline.printing import format_exchange, format_scores
+
+HELP = {
+    "detect": "Find boxes, and the masks and keypoints that the recipe reads.",
+    "parts": "Cut objects and people into parts.",
+    "extract": "Store the backbone's features.",
+    "score": "Score every pair of the test and held-out images.",
+    "regroup": "Settle rival pairs, and store the predictions.",
+}
+
+
+def _sharded(stage: str) -> click.Command:
+    @click.command(stage, help=HELP[stage])
+    @options.pipeline
+    @options.share
+    def command(**given: Any) -> None:
+        from hoipipe.pipeline.graph import PERCEPTION
+        from hoipipe.pipeline.run import repairing
+
+        with options.running(given) as run:
+            repairing((lambda: run.perceive(stage)) if stage in PERCEPTION else getattr(run, stage))
+        click.echo(f"{stage} is up to date in {given['cache']}", err=True)
+
+    return command
+
+
+@click.command()
+@options.pipeline
+def train(**given: Any) -> None:
+    """Train the recipe's head, or resume it. Prints the model's path."""
+    from hoipipe.cache.model_file import ModelFile
+    from hoipipe.pipeline.run import repairing
+
+    with options.running(given) as run:
+        model = repairing(run.train)
+    if exchange := ModelFile.open(model.path).about["findings"].get("exchange"):
+        click.echo(format_exchange(exchange), err=True)
+    click.echo(model.path)
+
+
+@click.command()
+@options.pipeline
+@options.predictions
+@options.as_json
+@click.option("--per-class", is_flag=True, help="Also print each class's AP and recall.")
+def evaluate(predictions: Path | None, as_json: bool, per_class: bool, **given: Any) -> None:
+    """Print the official scores, of this pipeline or of anyone's predictions."""
+    if predictions:
+        from hoipipe.data.predictions import read_predictions
+        from hoipipe.metrics import protocols
+
+        settings, (truth, training) = options.settings_of(given), options.data_of(given).for_scoring
+        groups = protocols.class_groups(truth, training, settings.train.zero_shot)
+        result = protocols.evaluate(truth, read_predictions(predictions, truth), groups)
+        result["boxes"] = f"as in {predictions.name}"
+    else:
+        from hoipipe.pipeline.run import repairing
+
+        with options.running(given) as run:
+            result = repairing(run.evaluate)
+    click.echo(json.dumps(result, indent=1) if as_json else format_scores(result, per_class))
+
+
+@click.command()
+@options.pipeline
+@options.predictions
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "official", "model"]),
+    default="table",
+    show_default=True,
+)
+@click.option("--out", type=options.PATH, required=True, help="The file to write.")
+def export(predictions: Path | None, form: str, out: Path, **given: Any) -> None:
+    """Write the predictions, as a table or in the official format, or the trained model."""
+    from hoipipe.data.predictions import check_official, read_predictions, write_official
+    from hoipipe.data.table import check_table_name, write_table
+    from hoipipe.errors import HoipipeError
+    from hoipipe.pipeline.export import export_model
+    from hoipipe.pipeline.run import repairing
+
+    data = options.data_of(given)
+    data.refuse_overwriting(out, predictions)
+    if form == "model":
+        if predictions:
+            raise HoipipeError("--format model takes no --predictions")
+        with options.running(given) as run:
+            repairing(lambda: export_model(run, out))
+    else:
+        truth = data.for_scoring[0]
+        check_table_name(out) if form == "table" else check_official(out, truth)
+        if predictions:
+            found = read_predictions(predictions, truth)
+        else:
+            with options.running(given) as run:
+                found = repairing(lambda: run.detections(run.regroup()))
+        if form == "table":
+            write_table(found.table(truth.images.name, truth.vocabulary), out)
+        else:
+            write_official(out, found, truth)
+    click.echo(out)
+
+
+COMMANDS = [*map(_sharded, ("detect", "parts", "extract")), train]
+COMMANDS += [*map(_sharded, ("score", "regroup")), evaluate, export]

@@ -1,0 +1,65 @@
+"""Recipes: short TOML files of settings. Later ones override earlier ones."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from hoipipe.errors import HoipipeError, reading, suggest
+from hoipipe.settings import Settings, known_name
+
+RECIPES = Path(__file__).with_name("recipes")
+
+
+def find_toml(name: str, shipped: Path, what: str, beside: Path = Path()) -> Path:
+    """A file by its path, or a shipped one by its name."""
+    if name.lower().endswith(".toml"):
+        return beside / name
+    names = sorted(path.stem for path in shipped.glob("*.toml"))
+    if name not in names:
+        raise HoipipeError(f"unknown {what} {name!r}; {suggest(name, names)} Or give a .toml file.")
+    return shipped / f"{name}.toml"
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    with reading(path, f"a {what} in TOML"):
+        return tomllib.loads(path.read_text("utf-8-sig"))
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """From nested tables to settings by their full names."""
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[known_name(prefix + key)] = value
+    return flat
+
+
+def read_recipe(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+    path = find_toml(name, RECIPES, "recipe", within[-1].parent if within else Path())
+    if path.resolve() in within:
+        raise HoipipeError(f"{path}: extends itself")
+    table = read_toml(path, "recipe")
+    base = (
+        read_recipe(str(table.pop("extends")), (*within, path.resolve()))
+        if "extends" in table
+        else {}
+    )
+    try:
+        values = base | flatten(table)
+        Settings.of(values)
+    except HoipipeError as error:
+        raise HoipipeError(f"{path}: {error}") from None
+    return values
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    values = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise HoipipeError(f"--set takes KEY=VALUE, not {assignment!r}")
+        values[known_name(name.strip())] = value
+    return values

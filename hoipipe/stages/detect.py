@@ -1,0 +1,285 @@
+"""The detect stage: raw boxes, the selection among them, and the selected instances' masks and poses.
+
+A selection lists people first, each group by falling score. Its row numbers are the instance ids.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hoipipe.cache.formats import Record
+from hoipipe.data import boxes as geometry
+from hoipipe.data.results import KEYPOINTS
+from hoipipe.data.rows import objects
+from hoipipe.data.split import Split
+from hoipipe.data.vocabulary import PERSON, plain
+from hoipipe.errors import HoipipeError, listing
+from hoipipe.settings import Settings
+from hoipipe.settings.stages import Detect
+from hoipipe.stages.sources import Sourced
+from hoipipe.stages.step import Node, Results, Shard, Work, node
+
+SAME_INSTANCE = 0.9  # boxes this close are one instance, whatever their categories
+POSE_MARGIN = 0.15  # of a person's longer side: a joint within it is not outside the box
+MOST_ANNOTATED = 1000
+log = logging.getLogger(__name__)
+
+
+def _record(box: Any, score: Any, category: Any) -> Record:
+    return {
+        "box": np.asarray(box, np.float32).reshape(-1, 4),
+        "score": np.asarray(score, np.float32),
+        "category": objects([plain(name) for name in category]),
+    }
+
+
+def annotated_boxes(split: Split, row: int, paired_only: bool = False) -> Record:
+    rows = split.instance_rows(row)
+    kept = split.paired[rows] if paired_only else ~split.instances.crowd[rows]
+    if kept.sum() > MOST_ANNOTATED:
+        name = split.images.name[row]
+        raise HoipipeError(f"{name} has {kept.sum()} labelled boxes; the limit is {MOST_ANNOTATED}")
+    box, category = split.instances.box[rows][kept], split.category_names[rows][kept]
+    if split.repeats and len(box):
+        box, category = geometry.merge_repeats(box, category)
+    return _record(box, np.ones(len(box)), category)
+
+
+class Boxes(Sourced):
+    def check(self, split: Split) -> None:
+        super().check(split)
+        known = set(map(plain, self.network.categories if self.network else ()))
+        if known and PERSON not in known:
+            raise HoipipeError(f"the detector has no category {PERSON!r}; change detect.boxes")
+        if known and (
+            unknown := [name for name in split.vocabulary.objects if plain(name) not in known]
+        ):
+            log.warning(
+                "the detector cannot find these objects of %s: %s. Use its names for them, or "
+                "change detect.boxes.",
+                split.name,
+                listing(unknown),
+            )
+
+    def _found(self, shard: Shard) -> Iterator[tuple[int, Record]]:
+        if self.network:
+            for batch in shard.batches():
+                rows, images = zip(*batch, strict=True)
+                for row, found in zip(rows, shard.load().detect(images), strict=True):
+                    yield row, _record(**found)
+            return
+        for row in range(len(shard)):
+            if self.file:
+                entries = self.entries(shard.split, row)
+                box, score, name = ([e[k] for e in entries] for k in ("bbox", "score", "category"))
+                yield row, _record(geometry.from_xywh(np.reshape(box, (-1, 4))), score, name)
+            else:
+                yield row, annotated_boxes(shard.split, row)
+
+    def run(self, shard: Shard) -> Results:
+        for row, record in self._found(shard):
+            yield row, {"boxes": record}
+
+
+@dataclass(frozen=True)
+class Selection(Work):
+    settings: Detect | None  # None keeps every box
+
+    def _choose(self, raw: Record) -> np.ndarray:
+        order = np.argsort(-raw["score"], kind="stable")
+        if not (rules := self.settings):
+            return order
+        floor = np.where(raw["category"] == PERSON, rules.human_score, rules.object_score)
+        sound = (raw["box"][:, 2:] > raw["box"][:, :2]).all(1)
+        order = order[(sound & (raw["score"] >= floor.astype(np.float32)))[order]]
+        leaders = geometry.group_overlaps(raw["box"][order], raw["category"][order], rules.nms)
+        order = order[leaders == np.arange(len(order))]
+        person = raw["category"][order] == PERSON
+        return np.concatenate(
+            [order[person][: rules.max_people], order[~person][: rules.max_objects]]
+        )
+
+    def run(self, shard: Shard) -> Results:
+        for row in range(len(shard)):
+            raw = shard.reader.read("boxes", row)
+            if self.settings:
+                raw["box"] = geometry.clip(raw["box"], *shard.size(row))
+            kept = self._choose(raw)
+            chosen = {name: values[kept] for name, values in raw.items()} | {"raw": kept}
+            if self.settings and self.settings.add_annotated and shard.training:
+                extra = annotated_boxes(shard.split, row, paired_only=True)
+                extra["raw"] = np.full(len(extra["box"]), -1)  # marks them: scoring leaves them out
+                chosen = {name: np.concatenate([chosen[name], extra[name]]) for name in chosen}
+            order = np.argsort(chosen["category"] != PERSON, kind="stable")
+            yield row, {"selection": {name: values[order] for name, values in chosen.items()}}
+
+
+def attach(chosen: Record, boxes: Any, categories: Any) -> np.ndarray:
+    """For each selected instance, the given box that overlaps it most, or -1."""
+    if not len(boxes):
+        return np.full(len(chosen["box"]), -1)
+    overlap = geometry.iou_matrix(chosen["box"], np.asarray(boxes))
+    same = chosen["category"][:, None] == objects([plain(name) for name in categories])
+    overlap *= overlap >= np.where(same, geometry.MATCH_IOU, SAME_INSTANCE)
+    return np.where(overlap.any(1), (overlap + same * (overlap > 0)).argmax(1), -1)
+
+
+class Attached(Sourced):
+    """A value per selected instance: computed for its box, or borrowed from an overlapping one."""
+
+    kind: str
+    column: str  # of the annotated instances
+
+    def instances(self, shard: Shard, row: int) -> Record:
+        return shard.reader.read("selection", row)
+
+    def compute(self, network: Any, image: Any, chosen: Record) -> list[Any]:
+        raise NotImplementedError
+
+    def parse(self, value: Any, size: tuple[int, int]) -> tuple[Any, list[float]]:
+        """A COCO value in our form, and its extent as x, y, width, height."""
+        raise NotImplementedError
+
+    def record(self, values: list[Any], chosen: Record, tally: Counter[str]) -> Record:
+        """None in `values` is an instance for which there is nothing."""
+        raise NotImplementedError
+
+    def check(self, split: Split) -> None:
+        super().check(split)
+        values = getattr(split.instances, self.column)
+        if not (self.network or self.file) and (values is None or not any(values)):
+            raise HoipipeError(
+                f"the labels of {split.name} have no {self.field}; change {self.setting}"
+            )
+
+    def _borrow(self, shard: Shard, row: int, chosen: Record) -> list[Any]:
+        split, rows = shard.split, shard.split.instance_rows(row)
+        if self.file:
+            offers = [
+                (e[self.field], e.get("bbox"), e["category"]) for e in self.entries(split, row)
+            ]
+        else:
+            boxed = split.instances[rows]
+            sized = geometry.to_xywh(boxed.box).tolist()
+            given = zip(getattr(boxed, self.column), sized, split.category_names[rows], strict=True)
+            offers = [
+                offer
+                for offer, crowd in zip(given, boxed.crowd, strict=True)
+                if offer[0] and not crowd
+            ]
+        try:
+            parsed = [self.parse(value, shard.size(row)) for value, _, _ in offers]
+        except (ValueError, TypeError, KeyError) as error:
+            source = self.path(split.images.split[row]) if self.file else "the labels"
+            raise HoipipeError(
+                f"{source}: {self.field} of {split.images.name[row]}: {error}"
+            ) from None
+        boxes = [box or extent for (_, box, _), (_, extent) in zip(offers, parsed, strict=True)]
+        found = attach(
+            chosen, geometry.from_xywh(np.reshape(boxes, (-1, 4))), [o[2] for o in offers]
+        )
+        return [parsed[position][0] if position >= 0 else None for position in found]
+
+    def run(self, shard: Shard) -> Results:
+        chosen = [self.instances(shard, row) for row in range(len(shard))]
+        busy = [row for row in range(len(shard)) if len(chosen[row]["box"])]
+        values: dict[int, list[Any]] = {row: [] for row in set(range(len(shard))) - set(busy)}
+        if self.network:
+            for batch in shard.batches(busy):
+                values |= {
+                    row: self.compute(shard.load(), image, chosen[row]) for row, image in batch
+                }
+        else:
+            values |= {row: self._borrow(shard, row, chosen[row]) for row in busy}
+        for row, found in values.items():
+            yield row, {self.kind: self.record(found, chosen[row], shard.tally)}
+
+    def review(self, tally: Counter[str]) -> str:
+        lacking, total = tally["lacking"], tally["instances"]
+        return f"{lacking:,} of {total:,} instances have no {self.kind}" if lacking else ""
+
+
+class Masks(Attached):
+    kind, column = "masks", "outline"
+
+    def compute(self, network: Any, image: Any, chosen: Record) -> list[Any]:
+        from hoipipe.data.masks import encode
+
+        found = network.segment(image, chosen["box"], chosen["category"])
+        return [encode(mask) if mask.any() else None for mask in found]
+
+    def parse(self, value: Any, size: tuple[int, int]) -> tuple[Any, list[float]]:
+        from hoipipe.data import masks
+
+        counts = masks.from_coco(value, *size)
+        return counts, masks.extent(counts, *size)
+
+    def record(self, values: list[Any], chosen: Record, tally: Counter[str]) -> Record:
+        tally.update(instances=len(values), lacking=sum(not counts for counts in values))
+        return {"counts": objects([counts or "" for counts in values])}
+
+
+class Keypoints(Attached):
+    kind, column = "keypoints", "pose"
+
+    def instances(self, shard: Shard, row: int) -> Record:
+        chosen = super().instances(shard, row)
+        return {name: values[chosen["category"] == PERSON] for name, values in chosen.items()}
+
+    def compute(self, network: Any, image: Any, chosen: Record) -> list[Any]:
+        return list(network.pose(image, chosen["box"]))
+
+    def parse(self, value: Any, size: tuple[int, int]) -> tuple[Any, list[float]]:
+        pose = np.array(value, float).reshape(KEYPOINTS, 3)
+        seen = pose[pose[:, 2] > 0, :2]
+        return pose, [*seen.min(0), *np.ptp(seen, axis=0)] if len(seen) else [0] * 4
+
+    def record(self, values: list[Any], chosen: Record, tally: Counter[str]) -> Record:
+        blank = np.zeros((KEYPOINTS, 3))
+        poses = np.array([blank if pose is None else pose for pose in values], np.float32)
+        poses, box = poses.reshape(-1, KEYPOINTS, 3), chosen["box"][:, None]
+        seen = poses[..., 2] > 0
+        margin = POSE_MARGIN * (box[..., 2:] - box[..., :2]).max(-1, keepdims=True)
+        outside = (poses[..., :2] < box[..., :2] - margin) | (
+            poses[..., :2] > box[..., 2:] + margin
+        )
+        tally.update(instances=len(poses), lacking=int((~seen.any(1)).sum()))
+        tally.update(joints=int(seen.sum()), outside=int((seen & outside.any(-1)).sum()))
+        return {"keypoints": poses * seen[..., None]}
+
+    def review(self, tally: Counter[str]) -> str:
+        if 2 * tally["outside"] > tally["joints"]:
+            raise HoipipeError(
+                f"{tally['outside']:,} of {tally['joints']:,} keypoints fall outside their people's "
+                "boxes. They must be x, y, confidence in pixels of the whole image; change "
+                f"{self.setting}."
+            )
+        return super().review(tally)
+
+
+def boxes_node(cache: Path, settings: Settings, download: bool) -> Node:
+    work = Boxes.of("detect.boxes", settings, download)
+    return node(cache, "boxes.parquet", work, **work.keyed(cache, settings))
+
+
+def selection_node(cache: Path, settings: Detect, boxes: Node) -> Node:
+    if settings.boxes == "annotations":
+        return node(cache, "selection.parquet", Selection(None), {}, [boxes])
+    used = settings.pick("human_score", "object_score", "nms", "max_people", "max_objects")
+    facets = ("training_boxes",) if settings.add_annotated else ()
+    used |= settings.pick("add_annotated")
+    return node(cache, "selection.parquet", Selection(settings), used, [boxes], facets)
+
+
+def attached_node(
+    kind: type[Attached], cache: Path, settings: Settings, download: bool, selection: Node
+) -> Node:
+    """Masks or keypoints."""
+    work = kind.of(f"detect.{kind.kind}", settings, download)
+    keyed = work.keyed(cache, settings)
+    return node(cache, f"{kind.kind}.parquet", work, parents=[selection], **keyed)

@@ -1,0 +1,49 @@
+"""The evaluate stage: the scores of a run's predictions, stored as JSON."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hoipipe.cache.artifact import Artifact
+from hoipipe.cache.keys import digest
+from hoipipe.data.detections import Detections
+from hoipipe.data.split import Split
+from hoipipe.metrics.protocols import evaluate
+from hoipipe.stages.imageset import ImageSet
+from hoipipe.stages.step import Node
+
+VERSION = 1
+
+
+def metrics_artifact(
+    cache: Path, predictions: Node, images: ImageSet, truth: Split, groups: dict[str, np.ndarray]
+) -> Artifact:
+    protocol = (
+        truth.name,
+        truth.protocol,
+        truth.lacks,
+        truth.present,
+        truth.vocabulary.class_names,
+        groups,
+    )
+    inputs = {
+        "predictions": predictions.artifact.key,
+        "images": digest(images.items(predictions), images.good),
+        "labels": digest(images.triplets, images.name, *protocol),
+    }
+    return Artifact(cache, "metrics", ".json", VERSION, {}, inputs, {})
+
+
+def cached_scores(
+    artifact: Artifact,
+    truth: Split,
+    groups: dict[str, np.ndarray],
+    detections: Callable[[], Detections],
+) -> dict[str, Any]:
+    if not (stored := artifact.single()):
+        content = json.dumps(artifact.about() | {"scores": evaluate(truth, detections(), groups)})
+        stored = artifact.commit(lambda path: path.write_text(content, "utf-8"))
+    return dict(json.loads(stored.verified().read_bytes())["scores"])

@@ -1,0 +1,193 @@
+"""The regroup stage: a prior and fitted constants for the run, then each image's predictions."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hoipipe.cache.artifact import Artifact
+from hoipipe.cache.formats import Record
+from hoipipe.cache.keys import digest
+from hoipipe.cache.reader import Reader
+from hoipipe.data.detections import Detections
+from hoipipe.data.split import Split
+from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.metrics.matching import match
+from hoipipe.metrics.protocols import headline_classes
+from hoipipe.models.regrouping import Candidates, Prior, count_prior, fuse, regroup
+from hoipipe.settings.stages import Regroup
+from hoipipe.stages.imageset import ImageSet
+from hoipipe.stages.step import Node, Results, Shard, Work, node
+
+VERSION = 1
+# The values tried for a setting that is `auto`. The first stands unless another is clearly better.
+GRIDS = {
+    "power": (1.0, 0.5, 2.0, 4.0),
+    "gate": (1.0, 0.0, 0.5, 2.0),
+    "nis": (0.0, 0.01, 0.03, 0.1, 0.3),
+    "min_score": (0.5, 0.1, 0.3, 0.7, 0.9),
+    "object_rivalry": (0.5, 0.0, 1.0, 2.0, 4.0),
+    "person_rivalry": (0.5, 0.0, 1.0, 2.0, 4.0),
+}
+USED_BY = {
+    "min_score": "exclusive",
+    "beta": "exclusive",
+    "prior": "exclusive",
+    "object_rivalry": "soft",
+    "person_rivalry": "soft",
+}
+SOME = 32  # images regrouped at once, which keeps the tables of rivals in the processor's cache
+
+
+def _used(settings: Regroup) -> list[str]:
+    return [
+        name for name in vars(settings) if USED_BY.get(name, settings.method) == settings.method
+    ]
+
+
+def flatten(
+    records: Sequence[Record], vocabulary: Vocabulary, streams: Sequence[str]
+) -> tuple[Candidates, Detections]:
+    """The candidates of these score records, and the same rows as detections yet to be scored."""
+    joined = {name: np.concatenate([record[name] for record in records]) for name in records[0]}
+    values = np.mean([joined[name] for name in (["action"] if "action" in joined else streams)], 0)
+    pair, action = np.nonzero(values)
+    people, columns = joined["shape"].T
+    image = np.cumsum(people * columns).searchsorted(pair, "right")
+    before = [(np.cumsum(n) - n)[image] for n in (people * columns, people, columns - 1)]
+    person, column = np.divmod(pair - before[0], columns[image])
+    human, target = (
+        person + before[2],
+        np.where(column == columns[image] - 1, -1, column + before[2]),
+    )
+    category, detection = (
+        np.append(joined["category"], -1)[target],
+        np.append(joined["detection"], 1.0),
+    )
+    label = vocabulary.class_table[category, action]
+    gate = np.where(vocabulary.interactive[action], joined["interactiveness"][pair], 1).astype(
+        float
+    )
+    verb = values[pair, action].astype(float)
+    rows = Candidates(
+        person + before[1], target, action, label, verb, gate, detection[human], detection[target]
+    )
+    boxes = np.concatenate([joined["box"], np.full((1, 4), np.nan, np.float32)])
+    detections = Detections(image, action, category, verb, boxes[human], boxes[target])
+    return rows[label >= 0], detections[label >= 0]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Settings with no `auto` left among those in use, and the prior."""
+
+    settings: Regroup
+    prior: Prior
+
+    def scores(self, rows: Candidates) -> np.ndarray:
+        return regroup(rows, fuse(rows, self.settings), self.prior, self.settings)
+
+    def to_json(self) -> dict[str, Any]:
+        prior = {name: values.tolist() for name, values in vars(self.prior).items()}
+        return {
+            "settings": {name: getattr(self.settings, name) for name in _used(self.settings)},
+            "prior": prior,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        prior = Prior(**{name: np.array(values) for name, values in stored["prior"].items()})
+        return cls(Regroup(**stored["settings"]), prior)
+
+
+def _search(
+    settings: Regroup, free: list[str], measure: Callable[[Regroup], np.ndarray]
+) -> Regroup:
+    """One constant at a time. A value must gain more than its standard error over the classes."""
+    best = measure(settings)
+    for name in free if len(best) > 1 else ():
+        trials = [settings.changed(**{name: value}) for value in GRIDS[name][1:]]
+        found = [measure(trial) for trial in trials]
+        margins = [(ap - best).mean() - (ap - best).std(ddof=1) / len(ap) ** 0.5 for ap in found]
+        if max(margins) > 0:
+            settings, best = trials[np.argmax(margins)], found[np.argmax(margins)]
+    return settings
+
+
+def fit(settings: Regroup, training: Split, held_out: Split, scores: Reader) -> Fitted:
+    """`scores` holds the records of `held_out`'s images."""
+    prior, vocabulary = count_prior(training, settings), training.vocabulary
+    free = [name for name in GRIDS if name in _used(settings) and getattr(settings, name) is None]
+    settings = settings.changed(**{name: GRIDS[name][0] for name in free})
+    if not (free and len(held_out)):
+        return Fitted(settings, prior)
+    records = [scores.read("scores", row) for row in range(len(held_out))]
+    rows, detections = flatten(records, vocabulary, settings.streams)
+    matches = match(held_out, detections)
+
+    def measure(trial: Regroup) -> np.ndarray:
+        final = Fitted(trial, prior).scores(rows)
+        order = matches.order(final)
+        precision = matches.ranked(order[final[order] > 0]).average_precision()
+        return precision[headline_classes(vocabulary) & ~np.isnan(precision)]
+
+    return Fitted(_search(settings, free, measure), prior)
+
+
+def fit_artifact(cache: Path, settings: Regroup, scores: Node, training: ImageSet) -> Artifact:
+    """The model's checksum, within the key of the scores, stands for the held-out images."""
+    good = training.good
+    inputs = {
+        "scores": scores.artifact.key,
+        "labels": digest(training.triplets[good], training.items(scores)[good]),
+    }
+    return Artifact(
+        cache, "regrouping", ".json", VERSION, settings.pick(*_used(settings)), inputs, {}
+    )
+
+
+def store_fit(artifact: Artifact, fitted: Fitted, vocabulary: Vocabulary) -> None:
+    content = json.dumps(artifact.about() | fitted.to_json() | {"classes": vocabulary.class_names})
+    artifact.commit(lambda path: path.write_text(content, "utf-8"))
+
+
+@dataclass(frozen=True)
+class Regrouping(Work):
+    fitted: Fitted
+    vocabulary: Vocabulary
+
+    def run(self, shard: Shard) -> Results:
+        for start in range(0, len(shard), SOME):
+            some = range(start, min(start + SOME, len(shard)))
+            records = [shard.reader.read("scores", row) for row in some]
+            rows, detections = flatten(records, self.vocabulary, self.fitted.settings.streams)
+            scores = self.fitted.scores(rows)
+            columns = {
+                name: values[scores > 0]
+                for name, values in (vars(detections) | {"score": scores}).items()
+            }
+            edges = columns.pop("image").searchsorted(np.arange(len(some) + 1))
+            for row, first, last in zip(some, edges, edges[1:], strict=False):
+                yield (
+                    row,
+                    {"predictions": {name: values[first:last] for name, values in columns.items()}},
+                )
+
+
+def predictions_node(cache: Path, fitted: Fitted, vocabulary: Vocabulary, scores: Node) -> Node:
+    used, prior = (
+        fitted.settings.pick(*_used(fitted.settings)),
+        {"prior": digest(vars(fitted.prior))},
+    )
+    work, notes = Regrouping(fitted, vocabulary), {"vocabulary": asdict(vocabulary)}
+    return node(cache, "predictions.parquet", work, used, [scores], (), prior, notes)
+
+
+def collect(predictions: Reader, rows: np.ndarray) -> Detections:
+    """All the records of a reader, whose images are at `rows` of their split."""
+    records = [predictions.read("predictions", place) for place in range(len(rows))]
+    columns = {name: np.concatenate([record[name] for record in records]) for name in records[0]}
+    return Detections(np.repeat(rows, [len(record["score"]) for record in records]), **columns)

@@ -1,0 +1,106 @@
+"""The score stage: per image, each factor of the final score for every person, object and action.
+
+A record's streams are (people · (instances + 1), actions), and reshape by `shape`. The last object
+is "no object". 0 marks what is no candidate: a self-pair, or a verb that the object does not admit.
+"""
+
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hoipipe.cache.artifact import Stored
+from hoipipe.cache.formats import Record
+from hoipipe.cache.model_file import ModelFile
+from hoipipe.data.custom import translate_known
+from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.errors import HoipipeError
+from hoipipe.models.devices import prepare
+from hoipipe.models.heads.sample import Example, Inputs, Pairs, Sample, candidates
+from hoipipe.models.training.labels import label
+from hoipipe.settings import Settings
+from hoipipe.stages.samples import Samples
+from hoipipe.stages.step import Node, Results, Shard, Work, node
+
+if TYPE_CHECKING:
+    from hoipipe.models.heads.base import Head
+
+SMALLEST = 1e-30  # keeps a candidate's score above 0
+PAIRS_AT_ONCE = 1024
+
+
+@lru_cache(maxsize=1)
+def load_head(model: Stored, device: str) -> "Head":
+    import torch
+
+    from hoipipe.models.heads.base import build_head
+
+    file = ModelFile.open(model.verified())
+    head = build_head(
+        Settings.of(file.about["settings"]).head, file.vocabulary, Inputs(**file.about["inputs"])
+    )
+    head.load_state_dict({name: torch.tensor(values) for name, values in file.tensors().items()})
+    return head.eval().requires_grad_(False).to(device)
+
+
+def score_image(head: "Head", sample: Sample, pairs: Pairs, device: str) -> Record:
+    """An image is scored by itself, so that no other image can change its rounding."""
+    import torch
+
+    from hoipipe.models.heads.batch import collate
+
+    entities, actions = sample.entities, len(head.vocabulary.actions)
+    people, columns = int(entities.person.sum()), len(entities) + 1
+    record = {name: np.zeros((people * columns, actions), np.float32) for name in head.streams}
+    record["interactiveness"] = np.zeros(people * columns, np.float32)
+    size = max(len(pairs), 1) if head.sees_rivals else PAIRS_AT_ONCE
+    for some in (pairs[start : start + size] for start in range(0, len(pairs), size)):
+        with torch.inference_mode():
+            found = head.score(collate([Example(sample, some)]).to(device))
+        rows = some.human * columns + some.object % columns
+        for name, tensor in found.items():
+            values = tensor.cpu().numpy().clip(SMALLEST)
+            if not np.isfinite(values).all():
+                raise HoipipeError("the model gives scores that are not finite; train it again")
+            record[name][rows] = values * some.allowed if values.ndim == 2 else values
+    described = {"instance": entities.id, "box": entities.box, "category": entities.category}
+    return (
+        record | described | {"detection": entities.score, "shape": np.array([[people, columns]])}
+    )
+
+
+@dataclass(frozen=True)
+class Scoring(Work):
+    model: Stored
+    vocabulary: Vocabulary
+    labelled_only: bool
+    accelerated = True
+    shard_sizes = (256, 1024)
+
+    def run(self, shard: Shard) -> Results:
+        head, vocabulary = load_head(self.model, prepare(shard.device)), self.vocabulary
+        split = translate_known(shard.split, vocabulary) if self.labelled_only else shard.split
+        samples = Samples(shard.reader, split, vocabulary, np.arange(len(shard)))
+        if (found := samples.inputs()) != head.inputs:
+            raise HoipipeError(f"{self.model.path} was trained on {head.inputs}, not on {found}")
+        admitted = head.admitted.cpu().numpy()
+        for row in range(len(shard)):
+            sample = samples.sample(row)
+            pairs = candidates(sample.entities, admitted)
+            if self.labelled_only:
+                anything = replace(pairs, allowed=np.ones_like(pairs.allowed))
+                labels = label(
+                    anything, sample.entities, samples.truth(row), vocabulary.by_object
+                ).labels
+                pairs = pairs[np.any(labels, 1)]
+            yield row, {"scores": score_image(head, sample, pairs, shard.device)}
+
+
+def scores_node(cache: Path, settings: Settings, model: Stored, inputs: list[Node]) -> Node:
+    labelled_only, file = settings.score.pairs == "annotated", ModelFile.open(model.path)
+    work = Scoring(model, file.vocabulary, labelled_only)
+    facets = ("size", "triplets") if labelled_only else ("size",)
+    keys, notes = {"model": model.checksum}, {"vocabulary": asdict(work.vocabulary)}
+    return node(cache, "scores.h5", work, settings.score.pick(), inputs, facets, keys, notes)

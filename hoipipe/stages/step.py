@@ -1,0 +1,179 @@
+"""Per-image work: a node of the stage graph, and the task that computes one shard of it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hoipipe.cache.artifact import Artifact, Places
+from hoipipe.cache.formats import Record
+from hoipipe.cache.keys import digest
+from hoipipe.cache.memo import file_checksum
+from hoipipe.cache.reader import Reader
+from hoipipe.data.split import Split
+from hoipipe.errors import ImageError
+from hoipipe.models.devices import prepare
+from hoipipe.models.perception.network import Network
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Results = Iterator[tuple[int, dict[str, Record]]]  # an image's row, and its records by kind
+CUDA_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Work:
+    """How a node's records are computed. It holds only paths and settings, and is picklable."""
+
+    network: Network | None = field(default=None, kw_only=True)
+
+    @property
+    def accelerated(self) -> bool:
+        return self.network is not None
+
+    @property
+    def shard_sizes(self) -> tuple[int, int]:
+        """The fewest images worth a task, and the most that a killed task should lose."""
+        return (1, 64) if self.network else (256, 2048)
+
+    def facets(self, cache: Path, split: Split) -> list[np.ndarray]:
+        """Keys per image for anything that it reads beyond its node's facets and parents."""
+        return []
+
+    def check(self, split: Split) -> None:
+        """Raise, before any work starts, for what would make this work fail or be empty."""
+        if self.network:
+            self.network.check()
+
+    def review(self, tally: Counter[str]) -> str:
+        """Raise if the counts of the finished shards show a fault; else say what is worth saying."""
+        return ""
+
+    def run(self, shard: "Shard") -> Results:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An image's key hashes the named `facets` of the image, and its keys in `parents`."""
+
+    artifact: Artifact
+    work: Work
+    parents: tuple["Node", ...]
+    facets: tuple[str, ...]
+
+    @property
+    def kind(self) -> str:
+        return self.artifact.kind
+
+
+def node(
+    cache: Path,
+    file: str,
+    work: Work,
+    settings: dict[str, Any],
+    parents: Sequence[Node | None] = (),
+    facets: tuple[str, ...] = (),
+    inputs: dict[str, str] | None = None,
+    notes: dict[str, Any] | None = None,
+    version: int = 1,
+) -> Node:
+    """`file` is the kind with its format's suffix. Raise `version` when the results change."""
+    present = tuple(parent for parent in parents if parent)
+    keys = {parent.kind: parent.artifact.key for parent in present} | (inputs or {})
+    artifact = Artifact(
+        cache, Path(file).stem, Path(file).suffix, version, settings, keys, notes or {}
+    )
+    return Node(artifact, work, present, facets)
+
+
+def identity(cache: Path, network: Network, setting: str) -> dict[str, str]:
+    """A network as an input: the same wherever its files lie."""
+    sums = [file_checksum(cache, path, setting) for path in network.files]
+    return {setting: digest(network.loader, sums)}
+
+
+@dataclass(frozen=True)
+class Output:
+    artifact: Artifact
+    items: np.ndarray  # each image's key
+    wanted: np.ndarray  # whether the cache lacks it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failures: dict[int, str]  # why an image could not be used, by row
+    written: int  # bytes
+
+
+@dataclass
+class Shard:
+    """A task. Calling it writes one shard per output."""
+
+    work: Work
+    split: Split
+    training: bool
+    places: dict[str, Places]
+    outputs: dict[str, Output]
+    device: str = "cpu"
+    tally: Counter[str] = field(default_factory=Counter)
+    failures: dict[int, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.places)
+
+    def size(self, row: int) -> tuple[int, int]:
+        width, height = self.split.images.size[row].tolist()
+        return width, height
+
+    def load(self) -> Any:
+        assert self.work.network
+        return self.work.network.load(prepare(self.device))
+
+    def _decode(self, rows: Sequence[int]) -> list[tuple[int, "Image"]]:
+        from hoipipe.data.images import load_image
+
+        decoded = []
+        for row in rows:
+            try:
+                path = self.split.images.path(row)
+                decoded.append((row, load_image(path, self.split.upright, self.size(row))))
+            except ImageError as error:
+                self.failures[row] = str(error)
+        return decoded
+
+    def batches(self, rows: Sequence[int] | None = None) -> Iterator[list[tuple[int, "Image"]]]:
+        """Decoded images, with the next batch decoded meanwhile. A CPU gains nothing by batching."""
+        size = CUDA_BATCH if self.device == "cuda" else 1
+        shape = self.split.images.size
+        order = sorted(range(len(self)) if rows is None else rows, key=lambda r: tuple(shape[r]))
+        with ThreadPoolExecutor(1) as pool:
+            ahead = pool.submit(self._decode, order[:size])
+            for start in range(size, len(order) + size, size):
+                batch, ahead = (
+                    ahead.result(),
+                    pool.submit(self._decode, order[start : start + size]),
+                )
+                if batch:
+                    yield batch
+
+    def __call__(self) -> Outcome:
+        self.tally.clear()
+        results, written = dict(self.work.run(self)), 0
+        for kind, output in self.outputs.items():
+            if rows := [row for row in sorted(results) if output.wanted[row]]:
+                records = [results[row][kind] for row in rows]
+                names = self.split.images.name[rows].tolist()
+                stored = output.artifact.write_shard(output.items[rows], names, records, self.tally)
+                written += stored.path.stat().st_size
+        return Outcome(self.failures, written)
