@@ -26,6 +26,10 @@ MANIFEST = ".manifest.json"
 log = logging.getLogger(__name__)
 
 
+def manifest_of(path: Path) -> Path:
+    return path.with_name(path.name + MANIFEST)
+
+
 class DamagedError(HoipipeError):
     """A file failed its checksum. It has been withdrawn, so planning again rebuilds it."""
 
@@ -39,7 +43,7 @@ class Stored:
     tally: dict[str, int] = field(default_factory=dict, compare=False)  # what its stage counted
 
     def withdraw(self) -> None:
-        self.path.with_name(self.path.name + MANIFEST).unlink(missing_ok=True)
+        manifest_of(self.path).unlink(missing_ok=True)
 
     def verified(self) -> Path:
         try:
@@ -144,7 +148,7 @@ class Artifact:
             total = checksum(scratch)
             path = scratch.replace(self.folder / (total[:KEY_LENGTH] + self.suffix))
         facts |= {"checksum": total, "stamp": stamp(path), "written": time.time()}
-        write_sealed(path.with_name(path.name + MANIFEST), self.about() | facts)
+        write_sealed(manifest_of(path), self.about() | facts)
         return Stored(path, total)
 
     def write_shard(

@@ -1,6 +1,8 @@
 """Reading other people's pickles. They may hold plain values and numeric arrays, and run nothing."""
 
 import pickle
+from collections import OrderedDict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,28 +23,45 @@ class _Dtype:
         self.dtype = self.dtype.newbyteorder(state[1])
 
 
-def _numbers(data: Any, kind: _Dtype, *_: Any) -> Any:
-    return np.frombuffer(
-        data.encode("latin1") if isinstance(data, str) else data, kind.dtype
-    ).tolist()
+def _array(data: Any, kind: _Dtype, shape: Any = -1, order: Any = "C") -> np.ndarray:
+    content = data.encode("latin1") if isinstance(data, str) else data
+    return np.frombuffer(content, kind.dtype).reshape(shape, order=order)
 
 
-class _Array(list[float]):
+class _Array:
+    """Serves as a sequence, and `np.array` gives the real thing."""
+
     def __init__(self, *_: Any) -> None:
-        super().__init__()
+        self.values = np.zeros(0)
 
     def __setstate__(self, state: Any) -> None:
-        self.extend(_numbers(state[4], state[2]))
+        _, shape, kind, by_column, data = state
+        self.values = _array(data, kind, shape, "F" if by_column else "C")
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values.tolist())
+
+    def __float__(self) -> float:
+        return float(self.values.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.values, dtype)
+
+
+def _from_buffer(*arguments: Any) -> _Array:
+    array = _Array()
+    array.values = _array(*arguments)
+    return array
 
 
 STAND_INS = {
     "numpy.dtype": _Dtype,
     "numpy.ndarray": _Array,
     "numpy.core.multiarray._reconstruct": _Array,
-    "numpy.core.multiarray.scalar": lambda kind, data: _numbers(data, kind)[0],
-    "numpy.core.numeric._frombuffer": _numbers,
+    "numpy.core.multiarray.scalar": lambda kind, data: _array(data, kind).item(),
+    "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": lambda text, _: text.encode("latin1"),
-    "collections.OrderedDict": dict,
+    "collections.OrderedDict": OrderedDict,
 }
 
 
@@ -58,6 +77,5 @@ class _Restricted(pickle.Unpickler):
 
 
 def read_pickle(path: Path, expected: str) -> Any:
-    """Arrays come back as flat lists."""
     with reading(path, expected), path.open("rb") as file:
         return _Restricted(file, encoding="latin1").load()

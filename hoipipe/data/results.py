@@ -15,6 +15,12 @@ from hoipipe.data.table import image_name
 from hoipipe.errors import HoipipeError
 
 KEYPOINTS = 17
+# fmt: off
+SKELETON = (
+    (15, 13), (13, 11), (16, 14), (14, 12), (11, 12), (5, 11), (6, 12), (5, 6), (5, 7), (6, 8),
+    (7, 9), (8, 10), (1, 2), (0, 1), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6),
+)
+# fmt: on
 Entry = dict[str, Any]
 
 

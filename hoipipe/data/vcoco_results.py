@@ -42,7 +42,7 @@ def read_results(path: Path, split: Split) -> Table:
             for key, value in entry.items():
                 if key in actions:
                     *box, score = (
-                        (0, 0, 0, 0, value) if key.endswith("_agent") else map(float, value)
+                        (0, 0, 0, 0, float(value)) if key.endswith("_agent") else map(float, value)
                     )
                     if len(box) != 4:
                         raise ValueError(f"{key} must be x1, y1, x2, y2, score")

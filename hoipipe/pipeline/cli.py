@@ -10,7 +10,7 @@ import click
 
 from hoipipe import __version__
 from hoipipe.errors import HoipipeError, StoppedError
-from hoipipe.pipeline.commands import stages
+from hoipipe.pipeline.commands import analysis, photos, stages, upkeep
 
 INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
@@ -46,7 +46,9 @@ class Commands(click.Group):
             logger.setLevel(logging.NOTSET)
 
 
-@click.group(cls=Commands, commands=[*stages.COMMANDS])
+@click.group(
+    cls=Commands, commands=[photos.predict, *stages.COMMANDS, *analysis.COMMANDS, *upkeep.COMMANDS]
+)
 @click.version_option(__version__, prog_name="hoipipe")
 def main() -> None:
     """Find (person, action, object) triplets in photographs.

@@ -24,6 +24,10 @@ CONFIG = {
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
     "distributed.scheduler.worker-ttl": None,
+    # Dask's watch on itself would take a twentieth of a small machine.
+    "distributed.admin.system-monitor.interval": "1m",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "1s",
     "distributed.admin.tick.limit": "1h",
     "distributed.admin.large-graph-warning-threshold": "1GB",
 }

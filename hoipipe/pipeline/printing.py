@@ -89,8 +89,20 @@ def format_scores(result: dict[str, Any], per_class: bool = False) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def format_exchange(distances: dict[str, dict[str, float]]) -> str:
+def exchange_rows(distances: dict[str, dict[str, float]]) -> list[tuple[Any, ...]]:
     rows = [(verb, found["pairs"], found["d1"], found["d2"]) for verb, found in distances.items()]
-    closer = sum(d1 > d2 for *_, d1, d2 in rows)
-    verdict = f"D1 > D2 for {closer} of {len(rows)} verbs (L2 norm, training pairs)"
-    return f"{columns([('verb', 'pairs', 'D1', 'D2'), *rows])}\n{verdict}"
+    return [("verb", "pairs", "D1", "D2"), *rows]
+
+
+def format_exchange(distances: dict[str, dict[str, float]]) -> str:
+    closer = sum(found["d1"] > found["d2"] for found in distances.values())
+    verdict = f"D1 > D2 for {closer} of {len(distances)} verbs (L2 norm, training pairs)"
+    return f"{columns(exchange_rows(distances))}\n{verdict}"
+
+
+def diagnosis_rows(found: dict[str, Any]) -> list[list[tuple[Any, ...]]]:
+    """Two tables: the kinds of error, and the score by the number of people."""
+    return [
+        [("error", "count", "gain"), *(tuple(row.values()) for row in found["errors"])],
+        [("people", "images", "mAP"), *(tuple(row.values()) for row in found["by_people"])],
+    ]

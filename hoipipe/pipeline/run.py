@@ -87,6 +87,10 @@ class Run:
         build(self.runner, nodes, sets)
         settle_bad_images(sets)
 
+    @staticmethod
+    def reader(nodes: Sequence[Node], images: ImageSet, rows: np.ndarray) -> Reader:
+        return Reader(readable(nodes, images, rows))
+
     def perceive(self, stage: str) -> None:
         """Detect, parts or extract, on both splits."""
         sets = self._shares(self.both)
@@ -150,7 +154,7 @@ class Run:
             held, hidden = self.held_out(model), self.settings.train.zero_shot
             build(self.runner, [scores], [held])
             labels = seen_labels(self.training.labels.take(self.training.good), hidden)
-            reader = Reader(readable([scores], held, held.good))
+            reader = self.reader([scores], held, held.good)
             fitted = regroup.fit(
                 self.settings.regroup, labels, seen_labels(held.labels, hidden), reader
             )
@@ -169,7 +173,7 @@ class Run:
 
     def table(self, predictions: Node) -> Table:
         found = regroup.collect(
-            Reader(readable([predictions], self.test, self.test.good)), self.test.good
+            self.reader([predictions], self.test, self.test.good), self.test.good
         )
         return found.table(self.test.labels.images.name, self.data.training.vocabulary)
 

@@ -48,6 +48,13 @@ def _used(settings: Regroup) -> list[str]:
     ]
 
 
+def unfitted(settings: Regroup) -> Regroup:
+    """With the first value of its grid for each `auto`."""
+    return settings.changed(
+        **{k: grid[0] for k, grid in GRIDS.items() if getattr(settings, k) is None}
+    )
+
+
 def flatten(
     records: Sequence[Record], vocabulary: Vocabulary, streams: Sequence[str]
 ) -> tuple[Candidates, Detections]:
@@ -121,7 +128,7 @@ def fit(settings: Regroup, training: Split, held_out: Split, scores: Reader) -> 
     """`scores` holds the records of `held_out`'s images."""
     prior, vocabulary = count_prior(training, settings), training.vocabulary
     free = [name for name in GRIDS if name in _used(settings) and getattr(settings, name) is None]
-    settings = settings.changed(**{name: GRIDS[name][0] for name in free})
+    settings = unfitted(settings)
     if not (free and len(held_out)):
         return Fitted(settings, prior)
     records = [scores.read("scores", row) for row in range(len(held_out))]
@@ -186,8 +193,11 @@ def predictions_node(cache: Path, fitted: Fitted, vocabulary: Vocabulary, scores
     return node(cache, "predictions.parquet", work, used, [scores], (), prior, notes)
 
 
-def collect(predictions: Reader, rows: np.ndarray) -> Detections:
-    """All the records of a reader, whose images are at `rows` of their split."""
-    records = [predictions.read("predictions", place) for place in range(len(rows))]
-    columns = {name: np.concatenate([record[name] for record in records]) for name in records[0]}
-    return Detections(np.repeat(rows, [len(record["score"]) for record in records]), **columns)
+def collect(predictions: Reader, rows: np.ndarray, min_score: float = 0) -> Detections:
+    """The records of a reader, whose images are at `rows` of their split."""
+    records = (predictions.read("predictions", place) for place in range(len(rows)))
+    parts = [
+        Detections(np.full(len(r["score"]), row), **r) for row, r in zip(rows, records, strict=True)
+    ]
+    found = Detections.concatenate(parts)
+    return found[found.score >= min_score] if min_score else found

@@ -4,15 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hoipipe.data.results import SKELETON
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.geometry import extent
 
-# fmt: off
-SKELETON = (
-    (15, 13), (13, 11), (16, 14), (14, 12), (11, 12), (5, 11), (6, 12), (5, 6), (5, 7), (6, 8),
-    (7, 9), (8, 10), (1, 2), (0, 1), (0, 2), (1, 3), (2, 4), (3, 5), (4, 6),
-)
-# fmt: on
 EDGE_STEP = 0.05
 THICK_FROM = 48  # lines are 3 cells thick on maps this large, and 1 on smaller ones
 

@@ -55,13 +55,10 @@ def train(**given: Any) -> None:
 def evaluate(predictions: Path | None, as_json: bool, per_class: bool, **given: Any) -> None:
     """Print the official scores, of this pipeline or of anyone's predictions."""
     if predictions:
-        from hoipipe.data.predictions import read_predictions
-        from hoipipe.metrics import protocols
+        from hoipipe.pipeline.findings import Findings
 
-        settings, (truth, training) = options.settings_of(given), options.data_of(given).for_scoring
-        groups = protocols.class_groups(truth, training, settings.train.zero_shot)
-        result = protocols.evaluate(truth, read_predictions(predictions, truth), groups)
-        result["boxes"] = f"as in {predictions.name}"
+        data, settings = options.data_of(given), options.settings_of(given)
+        result = Findings.of_file(predictions, data, settings).scores
     else:
         from hoipipe.pipeline.run import repairing
 

@@ -1,0 +1,165 @@
+"""Why predictions are wrong, over the classes of the headline score."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from hoipipe.data.boxes import MATCH_IOU, iou, merge_repeats
+from hoipipe.data.detections import Detections
+from hoipipe.data.rows import Rows, codes
+from hoipipe.data.split import Split
+from hoipipe.metrics.matching import best_match, match
+from hoipipe.metrics.protocols import headline_classes, headline_name
+from hoipipe.metrics.ranking import Ranking, mean_over
+
+KINDS = (
+    "correct",
+    "duplicate",
+    "wrong person box",
+    "wrong object box",
+    "both boxes wrong",
+    "mis-grouped",
+    "wrong verb",
+    "missed",
+    "never proposed",
+)
+CORRECT, DUPLICATE, PERSON_BOX, OBJECT_BOX, BOTH, MISGROUPED, VERB, MISSED, UNPROPOSED = range(9)
+CROWDS = {"0 or 1": (0, 1), "2": (2, 2), "3 or 4": (3, 4), "5 or more": (5, np.inf)}
+
+
+@dataclass(frozen=True)
+class Boxes(Rows):
+    image: np.ndarray
+    category: np.ndarray
+    box: np.ndarray
+
+    @classmethod
+    def predicted(cls, split: Split, found: Detections) -> Self:
+        """The distinct boxes that these predictions use."""
+        real = found[~np.isnan(found.object_box[:, 0])]
+        people = cls(found.image, np.full(len(found), split.person), found.human_box)
+        boxes = cls.concatenate([people, cls(real.image, real.category, real.object_box)])
+        return boxes[
+            np.unique(codes(boxes.image, boxes.category, *boxes.box.T), return_index=True)[1]
+        ]
+
+    def cover(self, others: "Boxes", by_category: bool) -> np.ndarray:
+        """For each of `others`, whether one of these overlaps it enough."""
+
+        def overlap(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
+            same = (others.category[rows] == self.category[found]) | (not by_category)
+            return iou(others.box[rows], self.box[found]) * same
+
+        return best_match(others.image, self.image, overlap)[1] >= MATCH_IOU
+
+
+def _ends_covered(split: Split, boxes: Boxes, rows: Detections) -> tuple[np.ndarray, np.ndarray]:
+    """Whether `boxes` hold each row's person, and its object. "No object" is always held."""
+    people = Boxes(rows.image, np.full(len(rows), split.person), rows.human_box)
+    things = Boxes(rows.image, rows.category, rows.object_box)
+    held = boxes.cover(things, split.vocabulary.by_object) | np.isnan(rows.object_box[:, 0])
+    return boxes.cover(people, True), held
+
+
+def _labelled(split: Split) -> Detections:
+    links = split.triplets
+    return Detections(
+        links.image, links.action, split.object_categories, np.ones(len(links)), *split.pair_boxes
+    )
+
+
+def _false_kinds(split: Split, rows: Detections) -> np.ndarray:
+    """For false positives that are no duplicates."""
+    truth, boxed, vocabulary = _labelled(split), split.instances, split.vocabulary
+
+    def same_person(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return iou(rows.human_box[own], truth.human_box[other])
+
+    def same_pair(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        counts = (
+            vocabulary.interactive[truth.action[other]] | ~vocabulary.interactive[rows.action[own]]
+        )
+        counts &= (rows.category[own] == truth.category[other]) | (not vocabulary.by_object)
+        return (
+            np.minimum(same_person(own, other), iou(rows.object_box[own], truth.object_box[other]))
+            * counts
+        )
+
+    actions = len(vocabulary.actions)
+    acts = best_match(
+        rows.image * actions + rows.action, truth.image * actions + truth.action, same_person
+    )
+    paired = best_match(rows.image, truth.image, same_pair)[1] >= MATCH_IOU
+    person, thing = _ends_covered(split, Boxes(boxed.image, boxed.category, boxed.box), rows)
+    alone = np.isnan(rows.object_box[:, 0])
+    rules = [
+        (paired, VERB),
+        (~person & ~thing, BOTH),
+        (~person, PERSON_BOX),
+        (~thing | (alone & (acts[1] >= MATCH_IOU)), OBJECT_BOX),
+        (alone, VERB),
+    ]
+    return np.select([test for test, _ in rules], [kind for _, kind in rules], MISGROUPED)
+
+
+def count_people(split: Split) -> np.ndarray:
+    people = split.instances[split.instances.category == split.person]
+    counts = np.bincount(people.image, minlength=len(split))
+    for image in np.flatnonzero(counts > 1) if split.repeats else ():
+        rows = slice(*people.image.searchsorted([image, image + 1]))
+        counts[image] = len(merge_repeats(people.box[rows], people.category[rows])[0])
+    return counts
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    split: Split
+    ranking: Ranking
+    kind: np.ndarray  # per row of the ranking, a position in KINDS
+    fate: np.ndarray  # per triplet: CORRECT, MISSED or UNPROPOSED; -1 outside the headline classes
+
+    @classmethod
+    def of(cls, split: Split, detections: Detections, proposals: Boxes | None = None) -> Self:
+        """Without the detector's `proposals`, the boxes of the predictions stand for them."""
+        classes, matches = headline_classes(split.vocabulary), match(split, detections)
+        order = matches.order(detections.score)
+        ranking = matches.ranked(order[classes[matches.label[order]]])
+        target = matches.target[ranking.row]
+        kind = np.where(ranking.hit, CORRECT, DUPLICATE)
+        kind[target < 0] = _false_kinds(split, detections[ranking.row[target < 0]])
+        offered = Boxes.predicted(split, detections) if proposals is None else proposals
+        fate = np.where(
+            np.logical_and(*_ends_covered(split, offered, _labelled(split))), MISSED, UNPROPOSED
+        )
+        fate[target[ranking.hit]] = CORRECT
+        return cls(split, ranking, kind, np.where(classes[split.classes], fate, -1))
+
+    def _without(self, kind: int) -> Ranking:
+        """A false positive is mended by dropping it, and a missed pair by not asking for it."""
+        ranking, rows, links = self.ranking, self.kind != kind, self.fate != kind
+        ranked: dict[str, Any] = {
+            n: getattr(ranking, n)[rows] for n in ("row", "label", "image", "hit")
+        }
+        ranked |= {n: getattr(ranking, n)[links] for n in ("positive_label", "positive_image")}
+        return replace(ranking, **ranked)
+
+    def summary(self) -> dict[str, Any]:
+        classes, before = headline_classes(self.split.vocabulary), self.ranking.average_precision()
+        errors, crowds, people = [], [], count_people(self.split)
+        for kind in range(DUPLICATE, len(KINDS)):
+            after = np.fmax(self._without(kind).average_precision(), before)
+            count = int((self.kind == kind).sum() + (self.fate == kind).sum())
+            errors.append(
+                {"kind": KINDS[kind], "count": count, "gain": mean_over(after - before, classes)}
+            )
+        for name, (fewest, most) in CROWDS.items():
+            chosen = (people >= fewest) & (people <= most)
+            score = mean_over(self.ranking.average_precision(chosen.astype(int)), classes)
+            crowds.append({"people": name, "images": int(chosen.sum()), "score": score})
+        facts = {"measure": headline_name(self.split), "score": mean_over(before, classes)}
+        return facts | {
+            "correct": int(self.ranking.hit.sum()),
+            "errors": errors,
+            "by_people": crowds,
+        }

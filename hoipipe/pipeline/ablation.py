@@ -1,0 +1,158 @@
+"""Running a study. Shared stages run once, the models train side by side, and a failure stays local."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hoipipe.cache.artifact import Artifact, DamagedError
+from hoipipe.cache.inventory import holdings
+from hoipipe.cache.keys import digest
+from hoipipe.data.split import Split
+from hoipipe.errors import HoipipeError, StoppedError
+from hoipipe.metrics.intervals import Resampled, summarise
+from hoipipe.pipeline.printing import columns
+from hoipipe.pipeline.run import Run, repairing
+from hoipipe.pipeline.status import survey
+from hoipipe.pipeline.study import Study
+from hoipipe.progress import progress
+from hoipipe.stages.imageset import ImageSet
+
+KIND = "studies"
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Contained:
+    """A task whose crash, such as running out of memory, is its own failure and no other's."""
+
+    task: Any
+    device: str = "cpu"
+
+    def __call__(self) -> None:
+        self.task.device = self.device
+        try:
+            self.task()
+        except HoipipeError:
+            raise
+        except (RuntimeError, MemoryError) as error:
+            raise HoipipeError(f"{type(error).__name__}: {error}") from error
+
+
+def _labels_key(truth: Split) -> str:
+    images = ImageSet(Path(), truth, False)
+    return digest(images.triplets, images.name)
+
+
+def stored_studies(cache: Path, truth: Split) -> list[dict[str, Any]]:
+    """The results of the studies that were scored on these labels."""
+    found = []
+    for about in (holding.about for holding in holdings(cache, KIND) if holding.finished):
+        artifact = Artifact(
+            cache, KIND, ".json", about["version"], about["settings"], about["inputs"], {}
+        )
+        if about["inputs"]["labels"] == _labels_key(truth) and (stored := artifact.single()):
+            found.append(json.loads(stored.verified().read_bytes())["result"])
+    return found
+
+
+class Ablation:
+    def __init__(self, study: Study, base: Run) -> None:
+        self.study, self.base = study, base
+        self.runs = {
+            name: [replace(base, settings=s) for s in seeds]
+            for name, seeds in study.variants.items()
+        }
+        self.failed: dict[str, str] = {}
+
+    def _each(self) -> Iterator[tuple[str, Run]]:
+        return (
+            (name, run)
+            for name, runs in self.runs.items()
+            for run in runs
+            if name not in self.failed
+        )
+
+    @contextmanager
+    def _contained(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except StoppedError:
+            raise
+        except HoipipeError as error:
+            log.error("%s failed: %s", name, error)
+            self.failed[name] = str(error)
+
+    def plan(self) -> str:
+        """What will be reused and what computed, counted in artifacts."""
+        states: dict[str, dict[Any, bool]] = defaultdict(dict)
+        for name, run in self._each():
+            with self._contained(name):
+                run.check()
+                lines = survey(run)
+                model = next(line.key for line in lines if line.kind == "models")
+                for line in lines:
+                    # An artifact with no key yet is told apart by what its key will hash.
+                    later = (
+                        vars(run.settings.score),
+                        line.kind != "scores" and vars(run.settings.regroup),
+                    )
+                    states[line.kind][line.key or digest(model, later)] = line.state == "built"
+        rows = [
+            (kind, sum(built.values()), len(built) - sum(built.values()))
+            for kind, built in states.items()
+        ]
+        runs = sum(map(len, self.runs.values()))
+        return f"{len(self.runs)} variants, {runs} runs\n{columns([('artifact', 'reused', 'to compute'), *rows])}"
+
+    def _train(self) -> None:
+        tasks, owners = {}, defaultdict(list)
+        for name, run in self._each():
+            with self._contained(name):
+                if task := repairing(partial(run.training_task, [run.test])):
+                    tasks[task.artifact.key] = Contained(task)
+                    owners[task.artifact.key].append(name)
+        if not tasks:
+            return
+        with progress("models", len(tasks), "model") as bar:
+            for number, result in self.base.runner.map(
+                tasks.values(), len(tasks), accelerated=True
+            ):
+                for name in owners[list(tasks)[number]]:
+                    with self._contained(name):
+                        # Damaged inputs are rebuilt, and the model trained, when it is next asked for.
+                        if isinstance(result, HoipipeError) and not isinstance(
+                            result, DamagedError
+                        ):
+                            raise result
+                bar.update()
+
+    def _scored(self, run: Run, resamples: int) -> Callable[[], Resampled]:
+        def score() -> Resampled:
+            run.evaluate()
+            return Resampled.of(run.data.for_scoring[0], run.detections(run.regroup()), resamples)
+
+        return score
+
+    def run(self, resamples: int) -> dict[str, Any]:
+        self._train()
+        scores = defaultdict(list)
+        for name, run in self._each():
+            with self._contained(name):
+                scores[name].append(repairing(self._scored(run, resamples)))
+        whole = {name: runs for name, runs in scores.items() if name not in self.failed}
+        truth = self.base.data.for_scoring[0]
+        result = summarise(truth, whole, self.study.baseline)
+        result |= {"name": self.study.name, "failed": self.failed}
+        inputs = {"labels": _labels_key(truth)}
+        artifact = Artifact(
+            self.base.cache, KIND, ".json", 1, {"study": self.study.name}, inputs, {}
+        )
+        content = json.dumps(artifact.about() | {"result": result})
+        artifact.clear(artifact.commit(lambda path: path.write_text(content, "utf-8")))
+        return result

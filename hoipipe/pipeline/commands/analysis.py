@@ -1,0 +1,137 @@
+"""Commands that compare and explain scores."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from hoipipe.errors import HoipipeError
+from hoipipe.pipeline.commands import options
+from hoipipe.pipeline.printing import columns, diagnosis_rows, title
+
+if TYPE_CHECKING:
+    from hoipipe.pipeline.findings import Findings
+    from hoipipe.pipeline.run import Run
+
+T = TypeVar("T")
+MOVERS_SHOWN = 15
+resamples = click.option(
+    "--resamples", type=click.IntRange(10, 100_000), default=1000, show_default=True
+)
+
+
+def _with_findings(
+    predictions: Path | None, given: options.Options, use: Callable[["Findings", "Run | None"], T]
+) -> T:
+    from hoipipe.pipeline.findings import Findings
+
+    if predictions:
+        return use(
+            Findings.of_file(predictions, options.data_of(given), options.settings_of(given)), None
+        )
+    from hoipipe.pipeline.run import repairing
+
+    with options.running(given) as run:
+        return repairing(lambda: use(Findings.of_run(run), run))
+
+
+@click.command()
+@click.argument("study", default="regrouping")
+@options.pipeline
+@resamples
+@options.as_json
+@click.option(
+    "--out", type=options.PATH, help="A folder for the tables.  [default: results/<study>]"
+)
+@click.option("--dry-run", is_flag=True, help="Only show what would be reused and computed.")
+def ablate(
+    study: str, resamples: int, as_json: bool, out: Path | None, dry_run: bool, **given: Any
+) -> None:
+    """Run a STUDY: a TOML file, or spatial-table2, idn-ablations or regrouping."""
+    from hoipipe.pipeline.ablation import Ablation
+    from hoipipe.pipeline.recipe import parse_assignments
+    from hoipipe.pipeline.study import read_study
+    from hoipipe.pipeline.tables import as_plain, write_tables
+
+    plan = read_study(
+        study, options.data_of(given), given["recipe"], parse_assignments(given["changes"])
+    )
+    with options.running(given) as run:
+        run.data.for_scoring  # noqa: B018 - a missing test split is no failure of one variant
+        ablation = Ablation(plan, run)
+        click.echo(ablation.plan(), err=not dry_run)
+        if not dry_run:
+            result = ablation.run(resamples)
+            click.echo(json.dumps(result, indent=1) if as_json else as_plain(result))
+            write_tables(result, out := out or Path("results", plan.name))
+            click.echo(f"the tables are in {out}", err=True)
+    if ablation.failed:
+        causes = "".join(f"\n  {name}: {cause}" for name, cause in ablation.failed.items())
+        raise HoipipeError(
+            f"{len(ablation.failed)} of {len(plan.variants)} variants failed:{causes}"
+        )
+
+
+@click.command()
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@options.dataset
+@resamples
+@options.as_json
+@click.option("--out", type=options.PATH, help="A folder for the table in every format.")
+def compare(
+    a: Path, b: Path, resamples: int, as_json: bool, out: Path | None, **given: Any
+) -> None:
+    """Give prediction file B's gain over A, with a 95% interval and the classes that moved most."""
+    from hoipipe.data.predictions import read_predictions
+    from hoipipe.metrics.intervals import Resampled, movers, summarise
+    from hoipipe.pipeline.tables import as_plain, write_tables
+
+    truth = options.data_of(given).for_scoring[0]
+    found = [read_predictions(path, truth) for path in (a, b)]
+    first, second = (Resampled.of(truth, detections, resamples) for detections in found)
+    result = summarise(truth, {f"A: {a}": [first], f"B: {b}": [second]}, f"A: {a}")
+    result["moved"] = movers(truth, first, second)
+    if out:
+        write_tables(result, out)
+    moved = [
+        ("class", "positives", "A", "B", "difference"),
+        *(tuple(m.values()) for m in result["moved"][:MOVERS_SHOWN]),
+    ]
+    text = f"{as_plain(result)}\n{columns(moved) if result['moved'] else 'No class moved.'}"
+    click.echo(json.dumps(result, indent=1) if as_json else text)
+
+
+@click.command()
+@options.pipeline
+@options.predictions
+@options.as_json
+def diagnose(predictions: Path | None, as_json: bool, **given: Any) -> None:
+    """Sort the errors into kinds, with the mAP that mending each would gain."""
+    found = _with_findings(predictions, given, lambda findings, _: findings.diagnosis.summary())
+    text = "\n\n".join(
+        [columns([(title(found["measure"]), found["score"])]), *map(columns, diagnosis_rows(found))]
+    )
+    click.echo(json.dumps(found, indent=1) if as_json else text)
+
+
+@click.command()
+@options.pipeline
+@options.predictions
+@click.option("--out", type=options.PATH, default="report.html", show_default=True)
+def report(predictions: Path | None, out: Path, **given: Any) -> None:
+    """Write one HTML file with the scores, the errors and a gallery."""
+    from hoipipe.data.files import write_whole
+    from hoipipe.pipeline.report.page import render
+
+    options.data_of(given).refuse_overwriting(out, predictions)
+    write_whole(
+        out,
+        _with_findings(predictions, given, lambda found, run: render(found, run, given["cache"])),
+    )
+    click.echo(out)
+
+
+COMMANDS = [ablate, compare, diagnose, report]

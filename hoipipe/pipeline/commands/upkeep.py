@@ -1,0 +1,200 @@
+"""Commands that look at a dataset, a cache or the settings: none of them runs a stage."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hoipipe.errors import HoipipeError, listing
+from hoipipe.pipeline.commands import options
+from hoipipe.pipeline.printing import columns, printable
+from hoipipe.settings import SECTIONS
+from hoipipe.settings.section import show
+
+
+def _size(count: float) -> str:
+    unit, name = next(((u, n) for u, n in ((1e9, "GB"), (1e6, "MB")) if count >= u), (1e3, "kB"))
+    return f"{count / unit:.1f} {name}" if count else ""
+
+
+@click.command()
+@options.dataset
+@options.recipe
+@options.cache
+@options.as_json
+def check(as_json: bool, **given: Any) -> None:
+    """Count a dataset's images and labels, and list its problems. Exits with 1 if there are any."""
+    from hoipipe.data import check as checks
+    from hoipipe.stages.imageset import ImageSet
+
+    data = options.data_of(given)
+    names = data.train_splits * data.has_training + [data.split or "test"] * data.has_test
+    splits = [
+        data.dataset.load(data.home, [n])
+        for n in dict.fromkeys(names or data.dataset.splits(data.home))
+    ]
+    files = [ImageSet(given["cache"], split, False).files for split in splits]
+    counts, problems = (
+        {split.name: checks.counts(split) for split in splits},
+        checks.overlaps(splits, files),
+    )
+    for split, found in zip(splits, files, strict=True):
+        problems |= {
+            f"{kind} in {split.name}": cases
+            for kind, cases in checks.problems(split, found).items()
+        }
+    if as_json:
+        click.echo(json.dumps({"splits": counts, "problems": problems}, indent=1))
+    else:
+        classes = dict.fromkeys(name for found in counts.values() for name in found["classes"])
+        rows = [
+            (name, *(found["classes"].get(name, 0) for found in counts.values()))
+            for name in classes
+        ]
+        click.echo(columns([("class", *counts), *rows]) + "\n")
+        facts = ("images", "without_labels", "boxes", "triplets")
+        rows = [
+            (fact.replace("_", " "), *(found[fact] for found in counts.values())) for fact in facts
+        ]
+        click.echo(columns([("", *counts), *rows]) + "\n")
+        for kind, cases in problems.items():
+            click.echo(f"{len(cases):,} {kind}:\n  " + listing(map(printable, cases), 10, "\n  "))
+        click.echo("--json lists every case." if problems else "No problems found.")
+    click.get_current_context().exit(int(bool(problems)))
+
+
+@click.command()
+@options.pipeline
+@options.as_json
+def status(as_json: bool, **given: Any) -> None:
+    """Show what is built, partial or missing for these options, and why."""
+    from hoipipe.models.perception.network import NotDownloadedError
+    from hoipipe.pipeline.status import STAGE_OF, survey
+
+    try:
+        lines = survey(options.run_of(given, download=False))
+    except NotDownloadedError as error:
+        click.echo(json.dumps({"missing": str(error)}) if as_json else f"missing: {error}")
+        return
+    facts = ("kind", "key", "state", "done", "total", "size", "why")
+    if as_json:
+        found = [
+            {"stage": STAGE_OF[line.kind]} | {f: getattr(line, f) for f in facts} for line in lines
+        ]
+        click.echo(json.dumps({"artifacts": found}, indent=1))
+        return
+    rows = [("stage", "artifact", "key", "state", "images", "size", "why")]
+    for line in lines:
+        count = f"{line.done:,}/{line.total:,}" if line.total > 1 else ""
+        rows.append(
+            (
+                STAGE_OF[line.kind],
+                line.kind,
+                line.key,
+                line.state,
+                count,
+                _size(line.size),
+                line.why,
+            )
+        )
+    click.echo(columns(rows, len(facts)))
+
+
+@click.command()
+@options.dataset
+@options.recipe
+@options.cache
+@options.skip
+@click.option(
+    "--unused", is_flag=True, help="Also all that the run with these options does not use."
+)
+@click.option(
+    "--older-than",
+    type=click.FloatRange(0),
+    metavar="DAYS",
+    help="Also, or of those only, files this old.",
+)
+@click.option("--model", "models", metavar="KEY", multiple=True, help="Also this trained model.")
+@click.option("--yes", is_flag=True, help="Delete. Without it, only show what would go.")
+def gc(
+    unused: bool, older_than: float | None, models: tuple[str, ...], yes: bool, **given: Any
+) -> None:
+    """Delete what killed jobs left behind, and whatever else is asked for."""
+    from hoipipe.cache.inventory import holdings, size_of
+    from hoipipe.pipeline.gc import TRAINED, collect, find_garbage
+    from hoipipe.pipeline.status import survey
+
+    cache = options.runner_of(given).cache
+    if not cache.is_dir():
+        raise HoipipeError(f"--cache {given['cache']} is not a folder")
+    kept: set[Path] | None = None if older_than is None else set()
+    if unused:
+        kept = {
+            path for line in survey(options.run_of(given, download=False)) for path in line.files
+        }
+    garbage = list(find_garbage(cache, kept, models, older_than or 0))
+    rows = [(str(h.folder.relative_to(cache)), h.why, _size(size_of(h.files))) for h in garbage]
+    total = _size(sum(size_of(heap.files) for heap in garbage)) or "nothing"
+    if yes:
+        collect(cache, garbage)
+    click.echo(columns(rows, 2) + "\n" if rows else "", nl=False)
+    click.echo(
+        f"Deleted {total}."
+        if yes
+        else f"Would delete {total}." + " Pass --yes to go ahead." * bool(rows)
+    )
+    rows = [
+        (
+            f"{h.kind}/{h.folder.name}",
+            f"{h.about['settings']['train.head']} on {h.about['trained_on']}",
+            _size(size_of([*h.finished])),
+        )
+        for kind in TRAINED
+        for h in holdings(cache, kind)
+        if h.finished and h.folder.name not in models
+    ]
+    if rows:
+        click.echo(f"\nTrained models stay unless --model names their key:\n{columns(rows, 2)}")
+
+
+@click.command()
+@options.dataset
+@options.recipe
+@click.option("--model", type=options.PATH, help="Fetch what this exported model needs instead.")
+@click.option("--predict", "shipped", is_flag=True, help="Fetch what `predict` needs instead.")
+def download(model: Path | None, shipped: bool, **given: Any) -> None:
+    """Download the pretrained models that a recipe needs, for nodes that are offline."""
+    import tempfile
+
+    from hoipipe.pipeline.graph import Graph
+    from hoipipe.pipeline.photos import Predictor
+    from hoipipe.pipeline.recipe import parse_assignments
+
+    with tempfile.TemporaryDirectory() as scratch:
+        graph = Graph(Path(scratch), options.settings_of(given))
+        if model or shipped:
+            graph = Predictor.open(model, parse_assignments(given["changes"]), Path(scratch)).graph
+        networks = [node.work.network for node in graph.upto("extract") if node.work.network]
+    places = dict.fromkeys(network.location[-1] for network in networks if network.location)
+    click.echo("\n".join(places) or "These settings need no pretrained model.")
+
+
+@click.command()
+@options.dataset
+@options.recipe
+def settings(**given: Any) -> None:
+    """List every setting, with its value under these options."""
+    values, rows = options.settings_of(given).flat(), []
+    for prefix, section in SECTIONS.items():
+        for spec in fields(section):
+            if (name := f"{prefix}.{spec.name}") in values:
+                choices = f" ({', '.join(spec.metadata['choices'])})" * bool(
+                    spec.metadata["choices"]
+                )
+                rows.append((name, show(values[name]), spec.metadata["doc"] + choices))
+    click.echo(columns(rows, 3))
+
+
+COMMANDS = [check, status, gc, download, settings]

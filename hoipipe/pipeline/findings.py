@@ -1,0 +1,49 @@
+"""Predictions with their labels, from a file or from a run, for the commands that analyse them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from hoipipe.data.detections import Detections
+from hoipipe.data.predictions import read_predictions
+from hoipipe.data.split import Split
+from hoipipe.metrics import protocols
+from hoipipe.metrics.diagnosis import Boxes, Diagnosis
+from hoipipe.pipeline.data import Data
+from hoipipe.settings import Settings
+
+if TYPE_CHECKING:
+    from hoipipe.pipeline.run import Run
+
+
+@dataclass(frozen=True)
+class Findings:
+    truth: Split
+    detections: Detections
+    scores: dict[str, Any]
+    proposals: Boxes | None = None
+
+    @classmethod
+    def of_file(cls, path: Path, data: Data, settings: Settings) -> Self:
+        truth, training = data.for_scoring
+        groups = protocols.class_groups(truth, training, settings.train.zero_shot)
+        detections = read_predictions(path, truth)
+        scores = protocols.evaluate(truth, detections, groups) | {"boxes": f"as in {path.name}"}
+        return cls(truth, detections, scores)
+
+    @classmethod
+    def of_run(cls, run: "Run") -> Self:
+        scores, truth, good = run.evaluate(), run.data.for_scoring[0], run.test.good
+        reader, parts = run.reader([run.graph.detect["selection"]], run.test, good), []
+        for place, row in enumerate(good):
+            chosen = reader.read("selection", place)
+            category = truth.vocabulary.object_positions(chosen["category"])
+            parts.append(Boxes(np.full(len(category), row), category, chosen["box"]))
+        return cls(truth, run.detections(run.regroup()), scores, Boxes.concatenate(parts))
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis.of(self.truth, self.detections, self.proposals)

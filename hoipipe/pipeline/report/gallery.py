@@ -1,0 +1,129 @@
+"""The report's pictures, each with its best predictions, its missed pairs and what the head saw."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+
+from hoipipe.data.detections import Detections, resolve
+from hoipipe.data.images import load_image
+from hoipipe.data.rows import starts
+from hoipipe.data.split import Split
+from hoipipe.errors import ImageError
+from hoipipe.metrics.diagnosis import CORRECT, MISSED
+from hoipipe.metrics.protocols import headline_classes
+from hoipipe.models.regrouping import fuse
+from hoipipe.pipeline.findings import Findings
+from hoipipe.pipeline.run import Run
+from hoipipe.stages.regroup import flatten
+
+MOST_PICTURES, MOST_BYTES = 240, 14 * 10**6
+THUMBNAIL = (480, 480)
+PAIRS_SHOWN = 25
+
+
+def _numbers(values: np.ndarray) -> Any:
+    return None if np.isnan(values).any() else values.round().astype(int).tolist()
+
+
+def _pair(
+    label: int, kind: int | None, score: float | None, human: np.ndarray, target: np.ndarray
+) -> Any:
+    shown = None if score is None else float(f"{score:.3g}")
+    return {
+        "label": int(label),
+        "kind": kind,
+        "score": shown,
+        "human": _numbers(human),
+        "object": _numbers(target),
+    }
+
+
+def _choose(findings: Findings) -> list[int]:
+    """Images that exist. Those with a class's most confident errors come first, class by class."""
+    ranking, truth = findings.diagnosis.ranking, findings.truth
+    wrong = np.flatnonzero(findings.diagnosis.kind != CORRECT)
+    first = starts(ranking.label[wrong])
+    place = np.arange(len(wrong)) - np.flatnonzero(first)[first.cumsum() - 1]
+    order = [*ranking.image[wrong[np.argsort(place, kind="stable")]].tolist(), *range(len(truth))]
+    return [row for row in dict.fromkeys(order) if truth.images.path(row).is_file()][:MOST_PICTURES]
+
+
+def _picture(truth: Split, row: int) -> dict[str, Any]:
+    image, content = load_image(truth.images.path(row), truth.upright), io.BytesIO()
+    size = image.size
+    image.thumbnail(THUMBNAIL)
+    image.save(content, "JPEG", quality=72)
+    source = "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+    return {"name": truth.images.name[row], "size": size, "source": source}
+
+
+def _pairs(findings: Findings, row: int) -> list[Any]:
+    diagnosis, found, truth = findings.diagnosis, findings.detections, findings.truth
+    ranking, pairs = diagnosis.ranking, []
+    own = np.flatnonzero(ranking.image == row)
+    own = own[np.argsort(-found.score[ranking.row[own]], kind="stable")]
+    for place in own[(np.arange(len(own)) < PAIRS_SHOWN) | ranking.hit[own]]:
+        at, kind = ranking.row[place], int(diagnosis.kind[place])
+        pairs.append(
+            _pair(
+                ranking.label[place],
+                kind,
+                found.score[at],
+                found.human_box[at],
+                found.object_box[at],
+            )
+        )
+    links = truth.triplet_rows(row)
+    for at in np.flatnonzero(diagnosis.fate[links] >= MISSED) + links.start:
+        human, target = (boxes[at] for boxes in truth.pair_boxes)
+        pairs.append(_pair(truth.classes[at], int(diagnosis.fate[at]), None, human, target))
+    return pairs
+
+
+def _before(found: Detections, truth: Split) -> list[Any]:
+    label = truth.vocabulary.class_table[found.category, found.action]
+    rows = np.flatnonzero(headline_classes(truth.vocabulary)[label])
+    rows = rows[np.argsort(-found.score[rows], kind="stable")[:PAIRS_SHOWN]]
+    return [
+        _pair(label[r], None, found.score[r], found.human_box[r], found.object_box[r]) for r in rows
+    ]
+
+
+def _add_stages(run: Run, truth: Split, cards: dict[int, dict[str, Any]]) -> None:
+    """Object parts, skeletons, and the pairs as they were before regrouping."""
+    model, scores, _ = run.score()
+    rows = np.intersect1d(list(cards), run.test.good).astype(int)
+    reader = run.reader([scores, *run.graph.upto("parts")], run.test, rows)
+    settings, vocabulary = run.fitted(model, scores).settings, run.data.training.vocabulary
+    for place, row in enumerate(rows.tolist()):
+        card, boxes = cards[row], reader.read("selection", place)["box"]
+        card["instances"] = [{"box": _numbers(box)} for box in boxes]
+        parts = reader.read("object_parts", place)
+        for instance, box, valid in zip(
+            card["instances"], parts.get("box", ()), parts.get("valid", ()), strict=False
+        ):
+            instance["parts"] = _numbers(box[valid])
+        for instance, pose in zip(
+            card["instances"], reader.read("keypoints", place).get("keypoints", ()), strict=False
+        ):
+            instance["joints"] = [_numbers(joint[:2]) if joint[2] > 0 else None for joint in pose]
+        candidates, found = flatten([reader.read("scores", place)], vocabulary, settings.streams)
+        found.score[:] = fuse(candidates, settings)
+        card["before"] = _before(resolve(found.table([card["name"]], vocabulary), truth), truth)
+
+
+def gallery(findings: Findings, run: Run | None) -> list[dict[str, Any]]:
+    cards, room = {}, MOST_BYTES
+    for row in _choose(findings):
+        try:
+            card = _picture(findings.truth, row)
+        except ImageError:
+            continue
+        if (room := room - len(card["source"])) < 0:
+            break
+        cards[row] = card | {"pairs": _pairs(findings, row)}
+    if run and cards:
+        _add_stages(run, findings.truth, cards)
+    return list(cards.values())
