@@ -1,0 +1,88 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hoipipe.models.heads.attention import Groups
+from hoipipe.models.heads.base import build_head
+from hoipipe.models.heads.batch import collate
+from hoipipe.models.heads.sample import Inputs
+from hoipipe.models.training.warm_start import load_fitting
+from hoipipe.settings.heads import Context, Idn, Spatial
+from tests.scenes import SMALL, random_example
+
+HEADS = [
+    Spatial(),
+    Idn(hinge=True),
+    Idn(combine="sum", order="union", extras=False),
+    Context(object_human=True),
+]
+
+
+def head_for(settings, channels):
+    torch.manual_seed(0)
+    return build_head(settings, SMALL, Inputs(channels, channels, True, 3))
+
+
+@pytest.mark.parametrize("channels", [0, 4])
+@pytest.mark.parametrize("settings", HEADS)
+def test_odd_batches_have_finite_losses_and_gradients(settings, channels):
+    head, example = (
+        head_for(settings, channels),
+        random_example(np.random.default_rng(0), SMALL, 2, 3, channels),
+    )
+    pairs = example.pairs
+    one_verb = pairs.allowed & (np.arange(len(SMALL.actions)) == 0)
+    cases = [
+        pairs[:1],
+        pairs[pairs.object < 0][:1],
+        replace(pairs, labels=0 * pairs.labels > 0),
+        replace(pairs, labels=one_verb, allowed=one_verb),
+    ]
+    for case in cases:
+        for phase in head.phases():
+            head.zero_grad()
+            losses = head.losses(collate([replace(example, pairs=case).pruned()]), phase.name)
+            sum(losses.values()).backward()
+            assert all(0 <= loss < torch.inf for loss in losses.values())
+            assert all(p.grad.isfinite().all() for p in head.parameters() if p.grad is not None)
+
+
+@pytest.mark.parametrize("settings", HEADS)
+def test_scores_do_not_depend_on_the_rest_of_the_batch(settings):
+    head, random = head_for(settings, 4).eval(), np.random.default_rng(0)
+    for parameter in head.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    examples = [
+        random_example(random, SMALL, people, 4 - people, 4, (5, 3 + people))
+        for people in (1, 3, 2)
+    ]
+    together, apart = head.score(collate(examples)), [head.score(collate([e])) for e in examples]
+    for name, values in together.items():
+        torch.testing.assert_close(values, torch.cat([scores[name] for scores in apart]))
+
+
+@given(st.integers(0, 10**6))
+def test_grouped_attention_equals_masked_attention(seed):
+    torch.manual_seed(seed)
+    keys, tokens = torch.randint(-2, 3, (9,)), torch.randn(9, 3, 2, 4)
+    query, key, value = tokens.permute(1, 2, 0, 3)
+    logits = (query @ key.transpose(1, 2) / 2).masked_fill(keys[:, None] != keys, -torch.inf)
+    torch.testing.assert_close(
+        Groups(keys).attend(tokens), (logits.softmax(2) @ value).transpose(0, 1).flatten(1)
+    )
+
+
+def test_a_context_head_started_from_a_geometry_model_scores_as_that_model():
+    geometry, head = head_for(Context(), 0).eval(), head_for(Context(), 4).eval()
+    for parameter in geometry.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    tensors = {name: values.numpy() for name, values in geometry.state_dict().items()}
+    assert "actions" not in load_fitting(head, tensors, same_vocabulary=False)
+    assert {"actions", "pairs"} <= set(load_fitting(head, tensors, same_vocabulary=True))
+    example = random_example(np.random.default_rng(0), SMALL, 2, 3, 4)
+    blind = replace(example, sample=replace(example.sample, features={}))
+    torch.testing.assert_close(head.score(collate([example])), geometry.score(collate([blind])))

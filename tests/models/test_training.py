@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hoipipe.data.facts import vcoco_vocabulary
+from hoipipe.models.heads.sample import Entities, Pairs, Truth, candidates
+from hoipipe.models.training import labels
+from hoipipe.models.training.feed import shuffled
+from hoipipe.settings.stages import Train
+from hoipipe.stages.train import hold_out, name_marks
+from tests.scenes import SMALL
+
+CUP, DOG, PERSON = SMALL.object_positions(["cup", "dog", "person"])
+HOLD, HUG, PET, RUN = range(4)
+A, B, THING = np.array([[0, 0, 10, 20], [30, 0, 40, 20], [10, 10, 20, 20]], float)
+
+
+def entities(annotated=(0, 0, 0, 0)):
+    category = np.array([PERSON, PERSON, DOG, CUP])
+    return Entities(
+        np.arange(4),
+        np.array([A, B, THING, THING]),
+        np.ones(4),
+        category,
+        category == PERSON,
+        np.array(annotated, bool),
+    )
+
+
+def truth(labelled=(True, True)):
+    objects = np.array([THING, THING + 1, [np.nan] * 4])
+    people = np.array([A, B])
+    return Truth(
+        np.array([A, A + 1, B]),
+        objects,
+        np.array([HOLD, PET, RUN]),
+        np.array([DOG, DOG, -1]),
+        people,
+        people,
+        np.array(labelled),
+    )
+
+
+def positives(pairs):
+    return {(pairs.human[p], pairs.object[p], action) for p, action in np.argwhere(pairs.labels)}
+
+
+def test_people_pair_with_each_other_and_not_themselves():
+    pairs = candidates(entities(), SMALL.declared)
+    assert set(zip(pairs.human, pairs.object, strict=True)) == {
+        (h, o) for h in (0, 1) for o in (0, 1, 2, 3, -1) if h != o
+    }
+
+
+def test_a_pair_takes_the_verbs_of_all_its_repeated_boxes():
+    pairs, merged = (
+        candidates(entities(), SMALL.declared),
+        {(0, 2, HOLD), (0, 2, PET), (1, -1, RUN)},
+    )
+    assert positives(labels.label(pairs, entities(), truth(), by_object=True)) == merged
+    assert positives(labels.label(pairs, entities(), truth(), by_object=False)) == merged | {
+        (0, 3, HOLD)
+    }
+
+
+def test_nothing_is_learned_from_an_unlabelled_person():
+    pairs = labels.label(
+        candidates(entities(), SMALL.declared), entities(), truth((True, False)), True
+    )
+    assert set(pairs.human[pairs.allowed.any(1)]) == {0}
+
+
+def test_background_and_repeated_boxes_can_be_left_out():
+    random = np.random.default_rng(0)
+    assert labels.training_entities(
+        entities(), truth(), Train(background=False), False, random
+    ).id.tolist() == [0, 1]
+    twice = replace(entities((0, 0, 0, 1)), category=np.array([PERSON, PERSON, DOG, DOG]))
+    kept = {
+        tuple(labels.training_entities(twice, truth(), Train(), True, random).id) for _ in range(30)
+    }
+    assert kept == {(0, 1, 2), (0, 1, 3)}
+
+
+@pytest.mark.parametrize(("count", "expected"), [(0, (0, 3)), (2, (2, 6)), (20, (8, 24))])
+def test_one_positive_to_three_negatives(count, expected):
+    marks = np.zeros((60, 4), bool)
+    marks[:count, 0] = True
+    pairs = Pairs(np.zeros(60, int), np.arange(60), np.ones((60, 4), bool), marks)
+    found = labels.sample_pairs(
+        pairs, Train(positives=8), SMALL, np.random.default_rng(0)
+    ).labels.any(1)
+    assert (found.sum(), (~found).sum()) == expected
+
+
+def test_the_three_additions_are_switches():
+    vocabulary = vcoco_vocabulary()
+    ski, dog = vocabulary.actions.index(("ski", "instr")), vocabulary.objects.index("dog")
+    observed = np.zeros_like(vocabulary.declared)
+    observed[-1, ski] = True
+
+    def admits(**changes):
+        mask = labels.admitted(vocabulary, observed, Train(**changes))
+        return mask[-1, ski], mask[-1, vocabulary.agent].any(), mask[dog, ski]
+
+    assert admits() == (True, True, False)
+    assert admits(no_object=False) == (False, True, False)
+    assert admits(agents=False) == (True, False, False)
+    assert admits(compatibility=False) == (True, True, True)
+
+
+@pytest.mark.parametrize("count", [1, 17, 5000])
+def test_shuffling_visits_every_image_once(count):
+    assert sorted(shuffled(count, np.random.default_rng(0))) == list(range(count))
+
+
+def test_held_out_images_depend_on_names_and_avoid_those_learned_before():
+    names = np.array([f"{n}.jpg" for n in range(100)], object)
+    held = hold_out(names, 0.1)
+    assert held.sum() == 10
+    assert (hold_out(names[::-1], 0.1)[::-1] == held).all()
+    again = hold_out(names, 0.1, name_marks(names[held]).tolist())
+    assert again.sum() == 10
+    assert not (again & held).any()

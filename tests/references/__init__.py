@@ -1,0 +1,1 @@
+"""Slow, literal forms of the fast paths. The benchmarks use them as baselines too."""
