@@ -11,6 +11,7 @@ from itertools import groupby
 import numpy as np
 
 from hoipipe.cache.artifact import Places
+from hoipipe.cache.keys import combine
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.runner import Runner
 from hoipipe.progress import progress
@@ -63,9 +64,20 @@ class Pending:
         return np.array_split(self.rows, math.ceil(len(self.rows) / size))
 
 
-def _pending(group: Sequence[Node], images: ImageSet) -> Pending:
-    wanted = {node: lacking(node, images) for node in group}
-    return Pending(images, np.flatnonzero(np.logical_or.reduce(list(wanted.values()))), wanted)
+def _pending(group: Sequence[Node], sets: Sequence[ImageSet]) -> list[Pending]:
+    """Of images with equal keys, such as copies of one photograph, only the first."""
+    found, claimed = [], np.zeros(0, np.uint64)
+    for images in sets:
+        wanted = {node: lacking(node, images) for node in group}
+        rows = np.flatnonzero(np.logical_or.reduce(list(wanted.values())))
+        keys, first = np.unique(combine(*map(images.items, group))[rows], return_index=True)
+        rows, claimed = (
+            np.sort(rows[first[~np.isin(keys, claimed)]]),
+            np.concatenate([claimed, keys]),
+        )
+        if len(rows):
+            found.append(Pending(images, rows, wanted))
+    return found
 
 
 def _check_space(group: Sequence[Node], count: int, written: int, done: int) -> None:
@@ -81,11 +93,7 @@ def _check_space(group: Sequence[Node], count: int, written: int, done: int) -> 
         )
 
 
-def _compute(runner: Runner, group: Sequence[Node], sets: Sequence[ImageSet]) -> bool:
-    """Whether there was anything to do."""
-    pending = [p for p in (_pending(group, images) for images in sets) if len(p.rows)]
-    if not pending:
-        return False
+def _compute(runner: Runner, group: Sequence[Node], pending: Sequence[Pending]) -> None:
     work, count = group[0].work, sum(len(p.rows) for p in pending)
     fewest, most = work.shard_sizes
     even = math.ceil(count / (SHARDS_PER_WORKER * runner.workers))
@@ -104,7 +112,6 @@ def _compute(runner: Runner, group: Sequence[Node], sets: Sequence[ImageSet]) ->
             if result.written and not estimated:
                 _check_space(group, count, result.written, len(rows))
                 estimated = True
-    return True
 
 
 def _review(node: Node, sets: Sequence[ImageSet], speak: bool) -> None:
@@ -124,7 +131,10 @@ def build(runner: Runner, nodes: Sequence[Node], sets: Sequence[ImageSet]) -> No
     for _, members in groupby(nodes, lambda node: id(node.work)):
         group = list(members)
         busy = any(node in group for node, _ in unfinished)
-        _review(group[0], sets, busy and _compute(runner, group, sets))
+        # A second pass is needed only where the first of some copies could not be read.
+        while busy and (pending := _pending(group, sets)):
+            _compute(runner, group, pending)
+        _review(group[0], sets, speak=busy)
 
 
 def settle_bad_images(sets: Sequence[ImageSet]) -> None:

@@ -43,7 +43,7 @@ def similar_people(
             for row, these in zip(rows, distances, strict=True):
                 nearest = np.argsort(these, kind="stable")[:count]
                 found[row] |= {int(members[n]): these[n] for n in nearest if these[n] < np.inf}
-    return [sorted(near, key=lambda other: (near[other], other))[:count] for near in found]  # noqa: B023
+    return [sorted(near, key=lambda other: (near[other], other))[:count] for near in found]
 
 
 def similar_objects(

@@ -81,5 +81,5 @@ def optimizer_for(head: Head, rules: Train) -> torch.optim.Optimizer:
         for decayed in (True, False)
     ]
     if rules.optimizer == "sgd":
-        return torch.optim.SGD(groups, rules.rate, MOMENTUM, fused=True)
+        return torch.optim.SGD(groups, rules.rate, MOMENTUM)
     return torch.optim.AdamW(groups, rules.rate, fused=True)

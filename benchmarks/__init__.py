@@ -1,0 +1,26 @@
+"""Speed and size, each as a ratio to a baseline in the same run. `make bench` runs them all."""
+
+import tempfile
+from pathlib import Path
+from pkgutil import resolve_name
+
+from benchmarks.measure import Row
+
+BENCHMARKS = {
+    "evaluate": "evaluation:from_files",
+    "cached": "evaluation:cached",
+    "spatial": "heads:spatial",
+    "idn": "heads:idn",
+    "regroup": "heads:regrouping",
+    "feed": "feed:from_disk",
+    "scale": "scale:ten_times",
+    "memory": "scale:half_a_million",
+    "detect": "perception:detect",
+    "extract": "perception:extract",
+    "storage": "storage:sizes",
+}
+
+
+def run(name: str) -> list[Row]:
+    with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch:
+        return list(resolve_name(f"benchmarks.{BENCHMARKS[name]}")(Path(scratch)))

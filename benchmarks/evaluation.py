@@ -1,0 +1,71 @@
+"""Whole `evaluate` and `compare` processes."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import HOIPIPE, Row, faster, process, real_data, sets, slower
+
+LOAD = """
+import json, sys, numpy, pyarrow.parquet
+table = pyarrow.parquet.ParquetFile(sys.argv[1]).read()
+labels = [json.load(open(path, "rb")) for path in sys.argv[2:]]
+"""
+REPEAT = """
+import sys, pyarrow, pyarrow.parquet as pq
+pq.write_table(pyarrow.concat_tables([pq.read_table(sys.argv[1])] * 10), sys.argv[2])
+"""
+TABLES = {
+    "vcoco-val": (
+        "vcoco",
+        "vcoco-boxes",
+        "val",
+        ["data/vcoco/vcoco_val.json", "data/instances_vcoco_all_2014.json"],
+    ),
+    "hicodet-test": ("hicodet", "hicodet", "test", ["instances_test2015.json"]),
+}
+
+
+def from_files(scratch: Path) -> Iterator[Row]:
+    for name, (dataset, folder, split, files) in TABLES.items():
+        root, table = (
+            real_data() / "datasets" / folder,
+            real_data() / "reference" / f"{name}.parquet",
+        )
+        options = "--dataset", dataset, "--root", root, "--split", split
+        command = HOIPIPE, "evaluate", *options, "--cache", scratch / "empty", "--predictions"
+        loading = process(
+            sys.executable, "-c", LOAD, table, *(root / file for file in files), repeats=5
+        )
+        once = process(*command, table, repeats=5)
+        yield slower(f"evaluate {name}, to loading its files", once, loading, 3)
+        process(sys.executable, "-c", REPEAT, table, scratch / "large.parquet")
+        yield slower(
+            f"evaluate {name}, 10 times the rows",
+            process(*command, scratch / "large.parquet"),
+            once,
+            12,
+        )
+    yield slower(
+        "compare, 1,000 resamples, to evaluate",
+        process(HOIPIPE, "compare", table, table, *options),
+        once,
+        30,
+    )
+
+
+def cached(scratch: Path) -> Iterator[Row]:
+    command = (
+        HOIPIPE,
+        "evaluate",
+        "--root",
+        scratch / "demo",
+        "--cache",
+        scratch / "cache",
+        *sets("train.epochs=1"),
+    )
+    process(*command)
+    torch = process(sys.executable, "-c", "import torch", repeats=3)
+    yield faster(
+        "a fully cached evaluate, to importing torch", process(*command, repeats=3), torch, 1
+    )

@@ -1,0 +1,91 @@
+"""The heads and regrouping against their literal forms, at the papers' sizes, on one thread."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.measure import Row, call, faster
+from hoipipe.data.facts import hico_vocabulary
+from hoipipe.models.devices import prepare
+from hoipipe.models.heads.base import build_head
+from hoipipe.models.heads.batch import collate
+from hoipipe.models.heads.sample import Inputs
+from hoipipe.models.regrouping import Prior, regroup
+from hoipipe.pipeline.data import Data
+from hoipipe.settings.stages import Regroup
+from hoipipe.stages.regroup import SOME
+from tests.references import regrouping as literal
+from tests.references.spatial import LiteralHead
+from tests.scenes import random_example
+
+HICO_TEST_IMAGES = 9658
+
+
+def _paper_head(recipe, channels):
+    """The head, and an image of 8 people by 20 objects, whose map is that of an 800×1067 input."""
+    prepare("cpu")
+    head = build_head(
+        Data().settings(recipe, {}).head, hico_vocabulary(), Inputs(channels, channels, True, 3)
+    )
+    example = random_example(np.random.default_rng(0), head.vocabulary, 8, 20, channels, (50, 67))
+    return head, collate([replace(example, pairs=example.pairs[example.pairs.object >= 8])])
+
+
+def spatial(_scratch: Path) -> Iterator[Row]:
+    head, batch = _paper_head("spatial-paper-hicodet", 256)
+    models = head, LiteralHead(head)
+    with torch.no_grad():
+        torch.testing.assert_close(*(model(batch) for model in models), atol=1e-2, rtol=1e-3)
+        yield faster(
+            "spatial scoring, to the per-pair form", *(call(partial(m, batch)) for m in models), 6
+        )
+
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        sum(logits.sigmoid().mean() for logits in model(batch)).backward()
+        optimizer.step()
+
+    steps = [partial(step, m, torch.optim.SGD(m.parameters(), 1e-6, 0.9)) for m in models]
+    yield faster("spatial training step, to the per-pair form", *map(call, steps), 2)
+
+
+def idn(_scratch: Path) -> Iterator[Row]:
+    head, batch = _paper_head("idn-paper-hicodet", 512)
+
+    def every_verb():
+        parts = head.parts(batch)
+        return (-head.transform(*head.encode(parts.coherent, head.isolated(parts)))[2]).exp()
+
+    with torch.inference_mode():
+        torch.testing.assert_close(
+            head.eval().score(batch)["decomposition"], every_verb() * batch.allowed
+        )
+        yield faster(
+            "IDN scoring, to all 117 verbs", call(partial(head.score, batch)), call(every_verb), 4
+        )
+
+
+def regrouping(_scratch: Path) -> Iterator[Row]:
+    """About 55 pairs an image, in the groups of images that the stage takes at once."""
+    random, settings = np.random.default_rng(0), Regroup(method="exclusive")
+    groups = [
+        literal.random_candidates(random, hico_vocabulary(), SOME, 9, 22)
+        for _ in range(HICO_TEST_IMAGES // SOME + 1)
+    ]
+    scored = [(rows, random.random(len(rows)) ** 8) for rows in groups]
+    prior = Prior(random.random(600) < 0.52, np.ones(600), np.ones(600))
+
+    def ours():
+        return [regroup(rows, scores, prior, settings) for rows, scores in scored]
+
+    def loop():
+        return [literal.greedy(rows, scores, prior.exclusive, 0.5) for rows, scores in scored]
+
+    np.testing.assert_array_equal(np.concatenate(ours()), np.concatenate(loop()))
+    yield faster(
+        "exclusive regrouping at HICO-DET's size, to the loop", call(ours), call(loop, 1), 10
+    )

@@ -1,0 +1,58 @@
+"""Detect and extract on real photographs, as whole processes. `PHOTOS` sets their number."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measure import HOIPIPE, Row, faster, process, real_data, sets
+from hoipipe.data.table import COLUMNS
+from hoipipe.settings.stages import Extract
+
+PHOTOS = int(os.environ.get("PHOTOS", 200))
+PLAIN = sys.executable, "-m", "benchmarks.plain_loops"
+
+
+def _options(scratch: Path) -> list[object]:
+    photos = sorted((real_data() / "datasets/vcoco-mini/coco/images/val2014").glob("*.jpg"))[
+        :PHOTOS
+    ]
+    for photo in photos:
+        (scratch / photo.name).symlink_to(photo)
+    (scratch / "train.csv").write_text(
+        "\n".join([",".join(COLUMNS), *(photo.name for photo in photos)])
+    )
+    return [
+        "--dataset",
+        "custom",
+        "--root",
+        scratch,
+        *sets("detect.masks=box", "detect.keypoints=none"),
+    ]
+
+
+def detect(scratch: Path) -> Iterator[Row]:
+    options = _options(scratch)
+    process(HOIPIPE, "download", *options)
+    plain = process(*PLAIN, "detect", "facebook/detr-resnet-50", scratch)
+    one, two = (
+        process(HOIPIPE, "detect", *options, "--cache", scratch / str(n), "--workers", n)
+        for n in (1, 2)
+    )
+    yield faster(f"detect on {PHOTOS} photographs, to a plain loop", two, plain, 1.5)
+    yield faster(f"detect on {PHOTOS} photographs, two workers to one", two, one, 1.8)
+
+
+def extract(scratch: Path) -> Iterator[Row]:
+    entries = json.loads((real_data() / "datasets/vcoco-mini/detections.json").read_bytes())
+    named = [
+        entry | {"file_name": f"COCO_val2014_{entry['image_id']:012d}.jpg"} for entry in entries
+    ]
+    (scratch / "boxes.json").write_text(json.dumps(named))
+    options = [*_options(scratch), *sets(f"detect.boxes={scratch / 'boxes.json'}")]
+    process(HOIPIPE, "download", *options)
+    process(HOIPIPE, "parts", *options, "--cache", scratch / "cache")
+    plain = process(*PLAIN, "extract", Extract().backbone, scratch, Extract().side)
+    ours = process(HOIPIPE, "extract", *options, "--cache", scratch / "cache", "--workers", 2)
+    yield faster(f"extract on {PHOTOS} photographs, to a plain loop", ours, plain, 1.5)

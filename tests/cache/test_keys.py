@@ -1,0 +1,98 @@
+"""What is computed again after a change, and what is not."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import h5py
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from hoipipe.cache import memo
+from tests.conftest import sets
+
+LAST = {"regrouping", "predictions", "metrics"}
+TRAINED = {"models", "scores"} | LAST
+FEATURES = {"maps", "crops", "part_crops"}
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("context.width=32", set()),
+        ("regroup.beta=0.5", set()),
+        ("regroup.method=exclusive", LAST),
+        ("train.seed=1", TRAINED),
+        ("parts.grid=2", {"object_parts"} | TRAINED),
+        ("extract.storage=float16", FEATURES | TRAINED),
+        ("train.head=idn", TRAINED),
+        ("train.head=context", TRAINED),
+    ],
+)
+def test_a_setting_rebuilds_only_what_reads_it(built, change, expected):
+    assert built.rebuilt(*sets(change)) == expected
+
+
+def test_a_changed_image_costs_only_itself(built, monkeypatch):
+    monkeypatch.setattr(memo, "SETTLED_NS", 0)
+    assert built.rebuilt() == set()
+    path = next((built.root / "images/val2014").iterdir())
+    before, status = set(built.cache.glob("crops/*/*.h5")), path.stat()
+    Image.open(path).point(lambda value: 255 - value).save(path)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert built.rebuilt() == FEATURES | {"scores", "predictions", "metrics"}
+    (new,) = set(built.cache.glob("crops/*/*.h5")) - before
+    with h5py.File(new) as file:
+        assert file["image"][:].tolist() == [path.name.encode()]
+
+
+@pytest.mark.parametrize(("split", "expected"), [("test", {"metrics"}), ("train", TRAINED)])
+def test_changed_labels_give_no_stale_result(built, split, expected):
+    path = built.root / f"data/vcoco/vcoco_{split}.json"
+    records, before = json.loads(path.read_text()), built.scores()["summary"]
+    records[0]["label"] = [0] * len(records[0]["label"])
+    path.write_text(json.dumps(records))
+    assert built.rebuilt() == expected
+    assert built.scores()["summary"] != before
+
+
+def test_shard_size_and_place_change_neither_keys_nor_results(finished, fresh):
+    assert fresh.predictions("--shard-size", 3) == finished.expected
+    fresh("evaluate")
+    assert {os.path.dirname(name) for name in fresh.files()} == {
+        os.path.dirname(name) for name in finished.files()
+    }
+
+
+def test_a_moved_cache_and_dataset_compute_nothing(built, tmp_path):
+    built.folder = shutil.move(built.folder, tmp_path / "elsewhere")
+    assert built.rebuilt() == set()
+
+
+def test_artifacts_open_with_plain_libraries(finished):
+    table = pq.read_table(next(finished.cache.glob("selection/*/*.parquet")))
+    assert {"image", "instance", "box", "score", "category"} <= set(table.column_names)
+    assert json.loads(table.schema.metadata[b"hoipipe"])["format"] == 1
+    with h5py.File(next(finished.cache.glob("scores/*/*.h5"))) as file:
+        people, objects = file["shape"][0]
+        assert file["action"][: file["edges/action"][1]].shape == (people * objects, 51)
+        assert len(json.loads(file.attrs["hoipipe"])["vocabulary"]["actions"]) == 51
+
+
+def test_light_commands_do_not_import_torch(built):
+    table = built.folder / "out.csv"
+    program = "import sys; from hoipipe.pipeline.cli import main; main(standalone_mode=False); assert 'torch' not in sys.modules"
+    for command in (
+        ["evaluate", "--help"],
+        ["status"],
+        ["evaluate"],
+        ["evaluate", "--predictions", table],
+    ):
+        done = subprocess.run(
+            [sys.executable, "-c", program, *map(str, command + built.options(0))],
+            capture_output=True,
+        )
+        assert done.returncode == 0, done.stderr

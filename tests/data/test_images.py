@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from hoipipe.data.images import load_image, read_header
+from hoipipe.errors import ImageError
+
+
+def save_copies(photo, folder):
+    """The photograph in each form that people have. The names of those without colour say so."""
+    exif, grey = Image.Exif(), photo.convert("L")
+    exif[0x0112] = 6
+    photo.transpose(Image.Transpose.ROTATE_90).save(folder / "rotated.jpg", exif=exif, quality=95)
+    photo.convert("CMYK").save(folder / "cmyk.jpg", quality=95)
+    photo.quantize(256).save(folder / "palette.png")
+    photo.convert("RGBA").save(folder / "alpha.png")
+    photo.save(folder / "plain.png")
+    photo.save(folder / "plain.webp", quality=95)
+    grey.save(folder / "grey.jpg", quality=95)
+    Image.fromarray(np.asarray(grey, np.uint16) * 257).save(folder / "grey-16-bit.png")
+    return sorted(folder.iterdir())
+
+
+def test_every_form_decodes_to_the_same_picture(tmp_path):
+    ramp = Image.linear_gradient("L").resize((60, 40))
+    photo = Image.merge("RGB", [ramp, ramp.rotate(180), ramp.point(lambda value: value // 2)])
+    for path in save_copies(photo, tmp_path):
+        expected = photo.convert("L").convert("RGB") if "grey" in path.name else photo
+        assert np.abs(np.asarray(load_image(path, upright=True), float) - expected).mean() < 3, (
+            path.name
+        )
+    assert read_header(tmp_path / "rotated.jpg") == (40, 60, 6)
+    with pytest.raises(ImageError, match="is 40x60, but its labels were made for 60x40"):
+        load_image(tmp_path / "rotated.jpg", upright=False, size=(60, 40))
+
+
+def test_bad_files_are_named_with_their_cause(tmp_path):
+    Image.effect_noise((200, 200), 50).save(tmp_path / "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:3000])
+    (tmp_path / "text.jpg").write_text("not a picture")
+    Image.new("1", (13_000, 13_000)).save(tmp_path / "huge.png")
+    for name, cause in {
+        "cut.jpg": "truncated",
+        "text.jpg": "not an image",
+        "huge.png": "150 megapixels",
+    }.items():
+        with pytest.raises(ImageError, match=f"{name}: .*{cause}"):
+            load_image(tmp_path / name, upright=True)

@@ -1,0 +1,45 @@
+"""Small real networks with seeded weights, saved as transformers saves any model."""
+
+import torch
+import transformers
+
+
+def save_vitpose(folder, joints=17):
+    """Every heatmap peaks where its crop is brightest: the weights are set so, not learned."""
+    backbone = transformers.VitPoseBackboneConfig(
+        hidden_size=4,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        image_size=[256, 192],
+        out_indices=[1],
+    )
+    config = transformers.VitPoseConfig(
+        backbone_config=backbone, num_labels=joints, use_simple_decoder=True
+    )
+    model = transformers.VitPoseForPoseEstimation(config)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.fill_("layernorm" in name and "weight" in name)
+            if name.endswith("projection.weight") and parameter.dim() == 4:
+                parameter[0] = 1 / parameter[0].numel()
+            if name.endswith("projection.bias") and "patch" in name:
+                parameter.copy_(torch.tensor([2.2, 10, -10, 0]))
+        model.head.conv.weight[:, 0] = 1 / 9
+    model.save_pretrained(folder)
+    transformers.VitPoseImageProcessor().save_pretrained(folder)
+    return folder
+
+
+def save_backbone(folder, family="dinov2", seed=0):
+    torch.manual_seed(seed)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = {
+        "dinov2": transformers.Dinov2Config(**sizes),
+        "vit": transformers.ViTConfig(**sizes, intermediate_size=16),
+        "resnet": transformers.ResNetConfig(
+            embedding_size=4, hidden_sizes=[4, 8, 8, 16], depths=[1] * 4
+        ),
+    }[family]
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    transformers.BitImageProcessor().save_pretrained(folder)
+    return folder

@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from hoipipe.cache.model_file import ModelFile
+from hoipipe.data.facts import hico_unseen
+from tests.conftest import Project, hoipipe, sets
+from tests.models.tiny import save_vitpose
+
+GEOMETRY = sets(
+    "detect.boxes=annotations", "detect.masks=box", "detect.keypoints=none", "extract.backbone=none"
+)
+
+
+def cut(shared, root, keep):
+    root.mkdir(parents=True)
+    (root / "hico_20160224_det").symlink_to(shared / "datasets/hicodet/hico_20160224_det")
+    for split in ("train", "test"):
+        stored = json.loads((shared / f"datasets/hicodet/instances_{split}2015.json").read_text())
+        rows = [row for row, name in enumerate(stored["filenames"]) if keep(row, name)]
+        kept = {
+            key: [stored[key][row] for row in rows] for key in ("filenames", "size", "annotation")
+        }
+        (root / f"instances_{split}2015.json").write_text(json.dumps(kept))
+
+
+def test_unseen_labels_do_not_reach_training(shared, tmp_path):
+    project = Project(tmp_path, "hicodet")
+    cut(shared, project.root, lambda row, _: row < 150)
+    changes, unseen = (
+        [*GEOMETRY, *sets("train.zero_shot=NF-UC", "regroup.method=exclusive")],
+        hico_unseen("NF-UC"),
+    )
+    result = project.scores(*changes)
+    assert {"default_unseen", "default_seen", "known_object_full"} <= set(result["summary"])
+    assert any(
+        name.startswith("no_interaction") and ap > 0
+        for name, ap in result["per_class"]["default"].items()
+    )
+
+    before, path = project.predictions(*changes), project.root / "instances_train2015.json"
+    stored = json.loads(path.read_text())
+    objects = [
+        name
+        for _, name in ModelFile.open(
+            Path(project("train", *changes).stdout.strip())
+        ).vocabulary.combinations
+    ]
+    swap = {
+        n: [m for m in range(600) if unseen[m] and objects[m] == objects[n]][-1]
+        for n in range(600)
+        if unseen[n]
+    }
+    original = json.dumps(stored)
+    for note in stored["annotation"]:
+        note["hoi"] = [swap.get(number, number) for number in note["hoi"]]
+    assert json.dumps(stored) != original
+    path.write_text(json.dumps(stored))
+    assert project.predictions(*changes) == before
+
+
+@pytest.mark.slow
+def test_from_raw_images_to_a_score_with_the_default_networks(shared, tmp_path, monkeypatch):
+    present = {path.name for path in (shared / "datasets/hicodet").rglob("*.jpg")}
+    cut(shared, tmp_path / "data/hicodet", lambda _, name: name in present)
+    monkeypatch.chdir(tmp_path)
+    options = (
+        "--dataset",
+        "hicodet",
+        *sets(f"detect.keypoints={save_vitpose(tmp_path / 'vitpose')}"),
+    )
+    result = json.loads(hoipipe("evaluate", *options, "--json").stdout)
+    assert (result["images"], result["boxes"]) == (3, "detected")
+    assert result["mean_recall"]["default_full"] > 50

@@ -1,0 +1,108 @@
+import os
+import shutil
+
+import pytest
+
+from tests.conftest import hoipipe, sets
+from tests.pipeline.test_commands import LABELLED, as_custom
+from tests.pipeline.test_studies import ablate
+
+HOSTILE = "</script><script>document.title='run'</script>=1+1|_%"
+QUIET = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+
+
+def open_browser():
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in QUIET.split() + ["no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    return webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+
+
+@pytest.fixture
+def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    with open_browser() as driver:
+        yield driver
+        assert driver.get_log("browser") == []
+
+
+def texts(browser, selector):
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])].map(n => n.textContent)", selector
+    )
+
+
+def choose(browser, name, text):
+    from selenium.webdriver.support.select import Select
+
+    Select(browser.find_element("id", name)).select_by_visible_text(text)
+
+
+def test_a_runs_report(built, browser):
+    ablate(built, f'[variants.plain]\n[variants."{HOSTILE}"]\nregroup.method = "none"')
+    built("report", "--out", built.folder / "report.html")
+    browser.get((built.folder / "report.html").as_uri())
+    assert f"{built.scores()['summary']['role_s1_24']:.2f} mAP" in texts(browser, "h1")[0]
+    assert HOSTILE in texts(browser, ".study td")
+    assert len(texts(browser, "#losses polyline")) == 2
+
+    choose(browser, "gallery-kind", "mis-grouped")
+    choose(browser, "gallery-class", "hold-obj")
+    after = texts(browser, "figcaption div")
+    assert after
+    assert all(line.startswith("hold-obj") and line.endswith("mis-grouped") for line in after)
+    for name, drawn in (("show-skeleton", ".bone"), ("show-parts", ".part")):
+        assert texts(browser, drawn)
+        browser.find_element("id", name).click()
+        assert not texts(browser, drawn)
+    browser.find_element("id", "show-before").click()
+    assert texts(browser, "figcaption div") not in ([], after)
+
+
+def test_a_report_from_labels_and_predictions_alone(shared, tmp_path, browser):
+    options = "--dataset", "hicodet", "--root", shared / "datasets/hicodet", "--cache", tmp_path
+    hoipipe(
+        "report",
+        *options,
+        "--predictions",
+        shared / "reference/hicodet-test.parquet",
+        "--out",
+        tmp_path / "r.html",
+    )
+    assert (tmp_path / "r.html").stat().st_size < 25e6
+    browser.get((tmp_path / "r.html").as_uri())
+    assert len(texts(browser, "#class-table tbody tr")) == 600
+    heading = browser.find_element("css selector", "#class-table th:nth-child(4)")
+    for falling in (False, True):
+        heading.click()
+        scores = list(map(float, texts(browser, "#class-table td:nth-child(4)")))
+        assert scores == sorted(scores, reverse=falling)
+    browser.find_element("id", "search").send_keys("sit on b")
+    assert {"sit_on bed", "sit_on bench"} < set(
+        names := texts(browser, "#class-table td:first-child")
+    )
+    assert all(name.startswith("sit_on b") for name in names)
+    browser.find_element("css selector", "#class-table tbody tr").click()
+    assert len(texts(browser, "#curve polyline")) == 2
+
+
+def test_names_stay_text(fresh, tmp_path, browser):
+    custom, file = as_custom(fresh, tmp_path / "custom"), "<img src=x onerror=alert(1)>.png"
+    image = sorted((fresh.root / "images/val2014").iterdir())[0]
+    image.rename(image.with_name(file))
+    for path in custom.root.glob("*.csv"):
+        path.write_bytes(
+            path.read_bytes()
+            .replace(b"hold", HOSTILE.encode())
+            .replace(image.name.encode(), file.encode())
+        )
+    custom("report", *sets(*LABELLED, "extract.backbone=none"), "--out", tmp_path / "r.html")
+    browser.get((tmp_path / "r.html").as_uri())
+    assert f"{HOSTILE} cup" in texts(browser, "#class-table td")
+    assert f"val2014/{file}" in texts(browser, "figcaption span")
+    assert browser.title == "hoipipe report: test"
