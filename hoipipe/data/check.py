@@ -50,7 +50,7 @@ def problems(split: Split, files: Sequence[Any]) -> dict[str, list[str]]:
         "boxes within one pixel, as if given in shares of the image": (box[:, 2:] <= 1).all(1),
     }
     for kind, bad in kinds.items():
-        for row in np.flatnonzero(bad):
+        for row in np.flatnonzero(bad).tolist():
             found[kind].append(
                 f"{split.images.name[split.instances.image[row]]}: {box[row].tolist()}"
             )

@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw
 
 from hoipipe.data.facts import coco_categories, vcoco_vocabulary
 from hoipipe.data.files import writing
+from hoipipe.data.results import SKELETON
 from hoipipe.data.vcoco import INSTANCES
 
 SPLITS = {"train": 240, "test": 80}
@@ -27,7 +28,6 @@ STANDING = np.array([
     (-.14, .35), (.16, .5), (-.16, .5), (.06, .52), (-.06, .52), (.08, .75), (-.08, .75), (.09, .98),
     (-.09, .98),
 ])
-LIMBS = ((5, 6), (5, 7), (7, 9), (6, 8), (8, 10), (5, 11), (6, 12), (11, 12), (11, 13), (13, 15), (12, 14), (14, 16))
 OBJECTS = {  # width and height in body heights, corners, colour
     "sports ball": (.16, .16, 12, "#e8590c"), "cup": (.11, .14, 4, "#1c7ed6"),
     "cell phone": (.08, .14, 4, "#343a40"), "skateboard": (.5, .09, 8, "#ae3ec9"),
@@ -96,7 +96,7 @@ class Picture:
             joints[joint - 2] = (joints[joint] + joints[joint - 4]) / 2 + 0.04
         joints, smiles = top + joints * facing * scale, random.random() < 0.4
         target = self.add_object(category, top + place * facing * scale, scale) if category else 0
-        for limb in LIMBS:
+        for limb in SKELETON[:12]:  # the others are in the face
             self.pen.line(joints[list(limb)].ravel().tolist(), "#2b8a3e", round(scale / 30))
         head = np.stack([joints[0] - 0.08 * scale, joints[0] + 0.08 * scale])
         self.pen.ellipse(head.ravel().tolist(), "#ffd43b" if smiles else "#74c0fc")

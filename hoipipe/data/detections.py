@@ -34,7 +34,8 @@ class Detections(Rows):
         )
 
 
-def _unknown_action(verb: str, role: str, vocabulary: Vocabulary) -> str:
+def _unknown_action(action: tuple[str, str], vocabulary: Vocabulary) -> str:
+    verb, role = action
     if roles := [r for v, r in vocabulary.actions if plain(v) == plain(verb)]:
         return f"{verb!r} has the role {' or '.join(roles)}, not {role}"
     return f"unknown verb {verb!r}; {suggest(verb, dict(vocabulary.actions))}"
@@ -54,7 +55,7 @@ def resolve(table: Table, split: Split) -> Detections:
     )
     numbers, actions = table.actions()
     action = vocabulary.action_positions(actions)[numbers]
-    table.refuse(action < 0, lambda row: _unknown_action(*actions[numbers[row]], vocabulary))
+    table.refuse(action < 0, lambda row: _unknown_action(actions[numbers[row]], vocabulary))
     category = vocabulary.object_positions(table.object.values)[table.object.codes]
     if vocabulary.by_object:
         named, boxed = table.object.where(bool), ~np.isnan(table.object_box[:, 0])

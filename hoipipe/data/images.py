@@ -1,7 +1,7 @@
 """The one image loader."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,9 +12,8 @@ from hoipipe.errors import ImageError
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
-SUFFIXES = frozenset(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".avif"]
-)
+SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
+SUFFIXES |= {".ppm", ".pgm", ".avif"}
 
 
 @contextmanager
@@ -67,7 +66,7 @@ def load_image(path: Path, upright: bool, size: tuple[int, int] | None = None) -
     return pixels
 
 
-def size_mismatch(path: Path, found: tuple[int, int], labelled: tuple[int, int]) -> str:
+def size_mismatch(path: Path, found: Sequence[int], labelled: Sequence[int]) -> str:
     return (
         f"{path}: the image is {found[0]}x{found[1]}, "
         f"but its labels were made for {labelled[0]}x{labelled[1]}"

@@ -14,7 +14,9 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError, listing
 
 OUTPUT_MARK = ".hoipipe-pictures"  # a folder that holds this file is our own output
-UNREADABLE = frozenset([".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".jxl"])
+UNREADABLE = frozenset(
+    [".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".jxl"]
+)
 log = logging.getLogger(__name__)
 
 

@@ -82,7 +82,8 @@ def write_results(path: Path, detections: Detections, split: Split) -> None:
     keys, agent = _keys(split), split.vocabulary.agent.tolist()
     humans = boxes.to_inclusive(detections.human_box.astype(np.float64)).tolist()
     targets = np.nan_to_num(boxes.to_inclusive(detections.object_box.astype(np.float64))).tolist()
-    images, entries = split.images.number[detections.image].tolist(), []
+    images = split.images.number[detections.image].tolist()
+    entries: list[dict[str, Any]] = []
     own: dict[Any, list[int]] = defaultdict(list)
     last_tied: dict[Any, int] = {}
     columns = images, detections.action.tolist(), detections.score.tolist(), humans, targets

@@ -108,7 +108,8 @@ class Ablation:
             for kind, built in states.items()
         ]
         runs = sum(map(len, self.runs.values()))
-        return f"{len(self.runs)} variants, {runs} runs\n{columns([('artifact', 'reused', 'to compute'), *rows])}"
+        table = columns([("artifact", "reused", "to compute"), *rows])
+        return f"{len(self.runs)} variants, {runs} runs\n{table}"
 
     def _train(self) -> None:
         tasks, owners = {}, defaultdict(list)

@@ -26,7 +26,8 @@ def backbone_weights(graph: Graph) -> list[str]:
 
 def _perception(run: Run) -> dict[str, Any]:
     """Annotations and results files say nothing about new images, so the default networks stand in."""
-    settings, values = run.settings, {}
+    settings = run.settings
+    values: dict[str, Any] = {}
     for section in (settings.detect, settings.detectron2, settings.parts, settings.extract):
         values |= section.pick()
     for name in ("boxes", "masks", "keypoints"):

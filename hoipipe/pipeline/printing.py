@@ -56,7 +56,7 @@ def title(key: str) -> str:
 def remarks(result: dict[str, Any]) -> list[str]:
     absent = result["left_out"]
     named = [
-        f"{len(absent)} classes have no ground truth, and are in no mean: {listing(absent, 30)}."
+        f"{len(absent)} classes have no ground truth, and are in no mean: {listing(absent, 51)}."
     ]
     return named * bool(absent) + list(result["notes"])
 

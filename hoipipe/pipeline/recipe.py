@@ -28,7 +28,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """From nested tables to settings by their full names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")

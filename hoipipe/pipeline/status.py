@@ -62,7 +62,8 @@ def _why_new(artifact: Artifact) -> str:
         differences.append(
             changed or ["a new version of hoipipe"] * (about["version"] != artifact.version)
         )
-    return listing(min(differences, key=len, default=[]), 4) or "not run yet"
+    fewest = min(differences, key=len) if differences else []
+    return listing(fewest, 4) or "not run yet"
 
 
 def _of_node(node: Node, sets: Sequence[ImageSet]) -> Line:
@@ -74,7 +75,8 @@ def _of_node(node: Node, sets: Sequence[ImageSet]) -> Line:
     why = ""
     if absent and node.artifact.manifests():
         source = node.artifact.notes.get("source", "") if "name" in node.facets else ""
-        why = f"{absent:,} images are new or unfinished, or they, their labels or {source or 'their inputs'} changed"
+        changed = f"they, their labels or {source or 'their inputs'} changed"
+        why = f"{absent:,} images are new or unfinished, or {changed}"
     elif absent:
         why = _why_new(node.artifact)
     return Line(node.kind, node.artifact.key, total - absent, total, sorted(files), why)

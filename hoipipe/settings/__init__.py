@@ -9,7 +9,7 @@ from hoipipe.settings.heads import HEADS, HeadSettings
 from hoipipe.settings.section import Section
 from hoipipe.settings.stages import Detect, Detectron2, Extract, Parts, Regroup, Score, Train
 
-STAGES = (Detect, Detectron2, Parts, Extract, Train, Score, Regroup)
+STAGES: tuple[type[Section], ...] = (Detect, Detectron2, Parts, Extract, Train, Score, Regroup)
 SECTIONS: dict[str, type[Section]] = {s.prefix(): s for s in (*STAGES, *HEADS.values())}
 NAMES = [f"{prefix}.{spec.name}" for prefix, kind in SECTIONS.items() for spec in fields(kind)]
 SYMBOLS = {

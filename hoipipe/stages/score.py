@@ -53,7 +53,9 @@ def score_image(head: "Head", sample: Sample, pairs: Pairs, device: str) -> Reco
 
     entities, actions = sample.entities, len(head.vocabulary.actions)
     people, columns = int(entities.person.sum()), len(entities) + 1
-    record = {name: np.zeros((people * columns, actions), np.float32) for name in head.streams}
+    record: Record = {
+        name: np.zeros((people * columns, actions), np.float32) for name in head.streams
+    }
     record["interactiveness"] = np.zeros(people * columns, np.float32)
     size = max(len(pairs), 1) if head.sees_rivals else PAIRS_AT_ONCE
     for some in (pairs[start : start + size] for start in range(0, len(pairs), size)):

@@ -94,7 +94,7 @@ class Sourced(Work):
         rows, known = np.flatnonzero(split.images.split == name), self._results(name).by_image
         if len(split.instances):  # an image with nobody in it need not be covered
             rows = np.intersect1d(rows, split.instances.image)
-        covered = sum(bool(self.entries(split, row)) for row in rows)
+        covered = sum(bool(self.entries(split, row)) for row in rows.tolist())
         if 2 * covered < len(rows):
             raise HoipipeError(
                 f"{self.path(name)}: has {self.field} for {covered} of the {len(rows)} images of "

@@ -84,7 +84,8 @@ def test_artifacts_open_with_plain_libraries(finished):
 
 def test_light_commands_do_not_import_torch(built):
     table = built.folder / "out.csv"
-    program = "import sys; from hoipipe.pipeline.cli import main; main(standalone_mode=False); assert 'torch' not in sys.modules"
+    program = "import sys; from hoipipe.pipeline.cli import main; main(standalone_mode=False)"
+    program += "; assert 'torch' not in sys.modules"
     for command in (
         ["evaluate", "--help"],
         ["status"],

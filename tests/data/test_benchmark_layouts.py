@@ -6,6 +6,7 @@ from scipy.io import savemat
 
 from hoipipe.data.datasets import DATASETS
 from hoipipe.data.facts import coco_categories
+from hoipipe.data.table import COLUMNS
 from hoipipe.errors import HoipipeError
 from tests.conftest import hoipipe, sets
 
@@ -127,7 +128,7 @@ PAIRS = {
 def test_other_vcoco_layouts_never_give_an_official_score(tmp_path, file, content, classes):
     (tmp_path / "annotations").mkdir()
     (tmp_path / file).write_text(json.dumps(content))
-    header = "image,verb,role,object,score,human_x1,human_y1,human_x2,human_y2,object_x1,object_y1,object_x2,object_y2"
+    header = ",".join(COLUMNS)
     (tmp_path / "p.csv").write_text(f"{header}\n{NAME},hold,obj,cup,1,0,0,10,20,5,5,9,9\n")
     options = "--dataset", "vcoco", "--root", tmp_path, "--predictions", tmp_path / "p.csv"
     result = json.loads(hoipipe("evaluate", *options, "--json").stdout)

@@ -8,7 +8,8 @@ from tests.pipeline.test_commands import LABELLED, as_custom
 from tests.pipeline.test_studies import ablate
 
 HOSTILE = "</script><script>document.title='run'</script>=1+1|_%"
-QUIET = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+QUIET = "headless disable-gpu disable-quic no-first-run"
+QUIET += " disable-background-networking disable-component-update disable-sync"
 
 
 def open_browser():

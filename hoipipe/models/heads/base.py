@@ -1,6 +1,7 @@
 """What every head offers to training and scoring."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
@@ -89,7 +90,7 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 def layers(*sizes: int, last: bool = True) -> nn.Sequential:
     """Linear layers with a ReLU after each, the last one included if `last`."""
     stack: list[nn.Module] = []
-    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+    for inputs, outputs in pairwise(sizes):
         stack += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*stack[: None if last else -1])
 

@@ -93,14 +93,17 @@ def union_of(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _mirror_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
-    return np.float32([width, 0, width, 0]) + boxes[..., [2, 1, 0, 3]] * np.float32([-1, 1, -1, 1])
+    mirrored = boxes.copy()
+    mirrored[..., [0, 2]] = width - boxes[..., [2, 0]]
+    return mirrored
 
 
 def _mirrored(entities: Entities, width: int) -> Entities:
     changes: dict[str, Any] = {"box": _mirror_boxes(entities.box, width)}
     if entities.keypoints is not None:
         points = entities.keypoints[:, OTHER_SIDE]
-        changes["keypoints"] = np.float32([width, 0, 0]) + points * np.float32([-1, 1, 1])
+        points[..., 0] = width - points[..., 0]
+        changes["keypoints"] = points
     if entities.body_box is not None and entities.body_crop is not None:
         changes["body_box"] = _mirror_boxes(entities.body_box[:, OTHER_SIDE], width)
         changes["body_crop"] = entities.body_crop[:, OTHER_SIDE]

@@ -68,8 +68,9 @@ def build_pools(
     corpus: Corpus, vocabulary: Vocabulary, count: int
 ) -> dict[Instance, list[Instance]]:
     """Substitutes for the instances of positive pairs. A person who is an object is one as a person."""
-    people, poses, groups = [], [], defaultdict(list)
-    things, facts = [], []
+    people: list[Instance] = []
+    things: list[Instance] = []
+    poses, facts, groups = [], [], defaultdict(list)
     for image in range(len(corpus)):
         entities, truth = corpus.sample(image, features=False).entities, corpus.truth(image)
         as_human, as_object = matches(entities, truth, vocabulary.by_object)
@@ -92,7 +93,7 @@ def build_pools(
                     np.log((area(entities.box[row]) + 1) / (area(partner) + 1)),
                 )
             )
-    pools = {}
+    pools: dict[Instance, list[Instance]] = {}
     if people:
         near = similar_people(np.stack(poses), np.array(people)[:, 0], list(groups.values()), count)
         pools |= {

@@ -25,7 +25,7 @@ from hoipipe.models.perception.backbones import FeatureMap
 from hoipipe.models.perception.running import Runs, manageable
 
 
-class _Checkpointer(DetectionCheckpointer):  # type: ignore[misc]
+class _Checkpointer(DetectionCheckpointer):
     """detectron2's own loader runs whatever a pickle names. This one reads tensors only."""
 
     def _load_file(self, filename: str) -> dict[str, Any]:

@@ -46,7 +46,9 @@ def from_zoo(settings: Detectron2, role: str, download: bool) -> Network:
     config, given = Path(name).expanduser(), getattr(settings, f"{role}_weights")
     if not config.is_file():
         name, spec = name.removesuffix(".yaml"), find_spec("detectron2")
-        config = Path((spec and spec.origin) or "").parent / "model_zoo" / "configs" / f"{name}.yaml"
+        config = (
+            Path((spec and spec.origin) or "").parent / "model_zoo" / "configs" / f"{name}.yaml"
+        )
         if not config.is_file():
             raise HoipipeError(f"{setting}={name} is neither a file nor a name in the model zoo")
     elif not given:

@@ -57,7 +57,8 @@ class Trainer:
         self.due = 0.0
 
     def restore(self, tensors: Tensors, position: Position) -> None:
-        weights, moments = {}, defaultdict[int, dict[str, Any]](dict)
+        weights: dict[str, torch.Tensor] = {}
+        moments = defaultdict[int, dict[str, torch.Tensor]](dict)
         for name, values in tensors.items():
             owner, _, key = name.partition("/")
             (weights if owner == "head" else moments[int(owner)])[key] = torch.tensor(values)

@@ -1,0 +1,106 @@
+import os
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import hoipipe as api
+from hoipipe.cache.model_file import ModelFile, serialise
+from hoipipe.data.boxes import iou
+from hoipipe.pipeline.photos import SHIPPED
+from tests.conftest import Project, hoipipe, sets
+from tests.models.tiny import save_backbone
+from tests.stages.test_detect import results_file
+
+RIDER = "datasets/hicodet/hico_20160224_det/images/test2015/HICO_test2015_00000002.jpg"
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_real_photo_folder(shared, tmp_path):
+    album, out = tmp_path / "my photos", tmp_path / "my photos" / "found"
+    for folder in ("été 2020", "other", ".thumbnails"):
+        (album / folder).mkdir(parents=True)
+    shutil.copy(shared / RIDER, album / "été 2020" / "IMG 1.JPG")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(shared / RIDER).transpose(Image.Transpose.ROTATE_90).save(album / "other/IMG 1.JPG", exif=exif, quality=95)
+    Image.new("RGB", (300, 200), "skyblue").save(album / "sky.png")
+    for stray in ("notes.txt", "._sky.png", ".thumbnails/a.jpg"):
+        (album / stray).write_text("no picture")
+    inputs, project = contents(album), Project(tmp_path)
+    command = "predict", album, "--out", out, "--cache", project.cache, "--workers", 1
+
+    assert "sky.png\n  nothing found" in hoipipe(*command).stdout
+    rows = pq.read_table(out / "predictions.parquet").to_pylist()
+    upright, turned = (
+        next(row for row in rows if (row["image"], row["object"]) == (f"{folder}/IMG 1.JPG", "horse"))
+        for folder in ("été 2020", "other")
+    )
+    assert iou(*(np.array([row[f"human_{k}"] for k in ("x1", "y1", "x2", "y2")]) for row in (upright, turned))) > 0.9
+    pictures = {str(path.relative_to(out / "pictures")) for path in out.rglob("*.jpg")}
+    assert pictures == {"été 2020/IMG 1.JPG.jpg", "other/IMG 1.JPG.jpg", "sky.png.jpg"}
+    assert inputs.items() <= contents(album).items()
+
+    cached, drawn = project.files(), contents(out / "pictures")
+    (album / "broken.jpg").write_text("no picture")
+    shutil.copy(shared / RIDER, album / "copy.jpg")
+    assert "broken.jpg: not an image" in hoipipe(*command, fails=True).stderr
+    assert project.files() == cached
+    assert drawn.items() < contents(out / "pictures").items()
+
+    found = api.predict([shared / RIDER, photo := Image.open(shared / RIDER), np.asarray(photo)], cache=project.cache)
+    by_image = [[t[1:] for t in found if t.image == name] for name in (os.path.basename(RIDER), "1", "2")]
+    assert by_image[0] == by_image[1] == by_image[2] != []
+    assert [t[0] for t in by_image[0]] == [row["verb"] for row in rows if row["image"] == upright["image"]]
+
+
+def test_pictures_never_replace_other_files(tmp_path):
+    (tmp_path / "pictures").mkdir()
+    for name in ("a.png", "pictures/a.png.jpg"):
+        Image.new("RGB", (9, 9)).save(tmp_path / name)
+    before = contents(tmp_path)
+    for given in (tmp_path, tmp_path / "a.png"):
+        assert "choose another --out" in hoipipe("predict", given, "--out", tmp_path, fails=True).stderr
+    assert contents(tmp_path) == before
+
+
+def test_arrays_of_unknown_range_are_refused():
+    with pytest.raises(api.HoipipeError, match="give uint8"):
+        api.predict(np.zeros((9, 9, 3)))
+
+
+def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
+    def by_name(entries):
+        return [e | {"file_name": f"demo_{'train' if e['image_id'] <= 24 else 'val'}2014_{e['image_id']:04d}.png"} for e in entries]
+
+    sources = sets(*(f"detect.{name}={results_file(fresh, by_name)}" for name in ("boxes", "masks", "keypoints")))
+    backbone, model = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}"), tmp_path / "model.safetensors"
+    fresh("export", *sources, *backbone, "--out", tmp_path / "run.parquet")
+    assert "boxes will come from detr" in fresh("export", *sources, *backbone, "--format", "model", "--out", model).stderr
+    command = ["predict", fresh.root / "images/val2014", "--model", model, "--out", tmp_path / "found", *sources]
+    command += ["--min-score", 0, "--cache", tmp_path / "other", "--workers", 1]
+    hoipipe(*command)
+    ours, expected = (pq.read_table(tmp_path / name).to_pylist() for name in ("found/predictions.parquet", "run.parquet"))
+    assert sorted(map(str, ours)) == sorted(map(str, expected)) != []
+
+    other = sets(f"extract.backbone={save_backbone(tmp_path / 'retrained', seed=1)}")
+    assert "was trained on other weights" in hoipipe(*command, *other, fails=True).stderr
+    content = model.read_bytes()
+    model.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    assert f"{model}: is damaged" in hoipipe(*command, fails=True).stderr
+    model.write_bytes(serialise({}, {}).replace(b'format\\": 1', b'format\\": 2'))
+    assert "format version 2" in hoipipe(*command, fails=True).stderr
+
+
+def test_the_shipped_model_is_small_and_never_saw_the_test_images(shared):
+    from hoipipe.stages.train import name_marks
+
+    tested = [path.name for path in (shared / "datasets/vcoco-mini/coco/images/val2014").iterdir()]
+    assert SHIPPED.stat().st_size <= 8e6
+    assert len(tested) == 200
+    assert not np.isin(name_marks(tested), ModelFile.open(SHIPPED).about["learned"]).any()
