@@ -74,18 +74,15 @@ def fuse(rows: Candidates, settings: Regroup) -> np.ndarray:
     return np.where(rows.interactiveness >= settings.nis, scores, 0)
 
 
-def _largest(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Per row, the highest score among the rows of its key."""
-    top = np.zeros(keys.max(initial=0) + 1)
-    np.maximum.at(top, keys, scores)
-    return top[keys]
-
-
 def _best(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """True at each key's highest score; at the first on ties."""
-    rows = np.flatnonzero(scores == _largest(keys, scores))
+    top = np.zeros(keys.max(initial=0) + 1)
+    np.maximum.at(top, keys, scores)
+    rows = np.flatnonzero(scores == top[keys])
+    top[keys[rows]] = len(keys)
+    np.minimum.at(top, keys[rows], rows.astype(float))
     best = np.zeros(len(keys), bool)
-    best[rows[np.unique(keys[rows], return_index=True)[1]]] = True
+    best[rows] = top[keys[rows]] == rows
     return best
 
 
@@ -119,9 +116,10 @@ def regroup(rows: Candidates, scores: np.ndarray, prior: Prior, settings: Regrou
         assert settings.min_score is not None
         locks = real & prior.exclusive[rows.label]
         return scores * _exclusive(people, objects, locks, scores, settings.min_score)
-    for keys, power in (
-        (objects, settings.object_rivalry * prior.object_share[rows.label] * real),
-        (people, settings.person_rivalry * prior.person_share[rows.label]),
-    ):
-        scores = scores * (scores / _largest(keys, scores).clip(np.finfo(float).tiny)) ** power
-    return scores
+    # Soft: a row's shares of all the claims on its object, and on its person, lower its score.
+    of_object, of_person = (
+        scores / np.bincount(keys, scores)[keys].clip(np.finfo(float).tiny) for keys in (objects, people)
+    )
+    of_object **= settings.object_rivalry * prior.object_share[rows.label] * real
+    of_person **= settings.person_rivalry * prior.person_share[rows.label]
+    return scores * of_object * of_person

@@ -91,8 +91,6 @@ class Context(HeadSettings):
     human_object: bool = setting(True, "offsets from keypoints to the object")
     object_human: bool = setting(False, "offsets from object parts to the person; reads masks")
     dropout: float = setting(0.5, "dropout on appearance", low=0, high=0.95)
-    token_gain: float = setting(4.0, "how fast appearance enters the tokens", low=0)
-    probe_gain: float = setting(4.0, "how fast it enters the scores directly", low=0)
     focus: float = setting(1.0, "the focal loss's γ", low=0, high=8)
 
     def __post_init__(self) -> None:

@@ -29,8 +29,8 @@ GRIDS = {
     "gate": (1.0, 0.0, 0.5, 2.0),
     "nis": (0.0, 0.01, 0.03, 0.1, 0.3),
     "min_score": (0.5, 0.1, 0.3, 0.7, 0.9),
-    "object_rivalry": (0.5, 0.0, 1.0, 2.0, 4.0),
-    "person_rivalry": (0.5, 0.0, 1.0, 2.0, 4.0),
+    "object_rivalry": (0.5, 0.0, 0.25, 1.0, 2.0),
+    "person_rivalry": (0.5, 0.0, 0.25, 1.0, 2.0),
 }
 USED_BY = {
     "min_score": "exclusive",

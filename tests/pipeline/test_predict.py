@@ -9,7 +9,9 @@ from PIL import Image
 import hoipipe as api
 from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.data.boxes import iou
+from hoipipe.data.datasets import DATASETS
 from hoipipe.pipeline.photos import SHIPPED
+from hoipipe.stages.train import name_marks
 from tests.conftest import Project, hoipipe, sets
 from tests.models.tiny import save_backbone
 from tests.stages.test_detect import results_file
@@ -98,9 +100,7 @@ def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
 
 
 def test_the_shipped_model_is_small_and_never_saw_the_test_images(shared):
-    from hoipipe.stages.train import name_marks
-
-    tested = [path.name for path in (shared / "datasets/vcoco-mini/coco/images/val2014").iterdir()]
+    tested = DATASETS["vcoco"].load(shared / "datasets/vcoco-mini", ["test"]).images.name
     assert SHIPPED.stat().st_size <= 8e6
     assert len(tested) == 200
     assert not np.isin(name_marks(tested), ModelFile.open(SHIPPED).about["learned"]).any()

@@ -24,12 +24,12 @@ def soft(rows, scores, prior, for_object, for_person):
         (rows.object, for_object * prior.object_share),
         (rows.human, for_person * prior.person_share),
     )
+    final = scores.copy()
     for side, powers in sides:
-        before, scores = scores, scores.copy()
         for row in np.flatnonzero(side >= 0):
-            rival = before[(side == side[row]) & (rows.label == rows.label[row])].max()
-            scores[row] *= (before[row] / rival) ** powers[rows.label[row]]
-    return scores
+            claims = scores[(side == side[row]) & (rows.label == rows.label[row])].sum()
+            final[row] *= (scores[row] / claims) ** powers[rows.label[row]]
+    return final
 
 
 def random_candidates(random, vocabulary, images, people=4, objects=6):

@@ -13,19 +13,21 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import drop_channels, union_crops
 from hoipipe.models.heads.attention import GroupedLayer, Groups, MapAttention
-from hoipipe.models.heads.base import Head, layers, masked_mean, silent
+from hoipipe.models.heads.base import Head, layers, silent
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.sample import Inputs
 from hoipipe.settings.heads import Context
 
 RARE_LOGIT = -3.0
 INTERACTIVENESS_WEIGHT = 0.1
+# How fast appearance is learned: slowly in the tokens, which overfit, and fast in the linear probe.
+TOKEN_GAIN, PROBE_GAIN = 1.0, 10.0
 
 
 class ContextHead(Head):
     """Every layer that reads appearance starts silent, so a geometry model is a true start for it."""
 
-    effort = 150
+    effort = 110
     sees_rivals = True
     by_vocabulary = ("categories", "actions", "probe")
     settings: Context
@@ -70,7 +72,7 @@ class ContextHead(Head):
         if self.poses:
             tokens = tokens + self.poses(geometry.pose_features(batch))
         if self.looks and means is not None:
-            tokens = tokens + self.looks(self._dropped(means, self.settings.token_gain))
+            tokens = tokens + self.looks(self._dropped(means, TOKEN_GAIN))
         images = [Groups(batch.image)]
         for layer in self.instances:
             tokens = layer(tokens, images)
@@ -97,7 +99,7 @@ class ContextHead(Head):
     def _probe(self, batch: Batch, means: Tensor, maps: list[Tensor]) -> Tensor:
         """A linear classifier on the person, the object, their union and the image."""
         assert self.probe
-        channels, gain = self.inputs.channels, self.settings.probe_gain
+        channels, gain = self.inputs.channels, PROBE_GAIN
         human, target, union, whole = self.probe.weight.split(
             [channels] * 3 + [self.inputs.summary], 1
         )
@@ -135,9 +137,8 @@ class ContextHead(Head):
         miss = (labels - logits.sigmoid()).abs().clamp(min=1e-6)
         focal = entropy(logits, labels, reduction="none") * miss**self.settings.focus
         gate = entropy(interactiveness, self.interacts(batch), reduction="none")
-        known = batch.allowed.any(1)
-        per_positive = known.sum() / labels.sum().clamp(min=len(batch.pair_counts))
+        positives = labels.sum().clamp(min=len(batch.pair_counts))
         return {
-            "action": focal.sum() / labels.sum().clamp(min=len(batch.pair_counts)),
-            "interactiveness": INTERACTIVENESS_WEIGHT * masked_mean(gate, known) * per_positive,
+            "action": focal.sum() / positives,
+            "interactiveness": INTERACTIVENESS_WEIGHT * gate[batch.allowed.any(1)].sum() / positives,
         }

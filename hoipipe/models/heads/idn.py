@@ -44,7 +44,7 @@ def _location(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class IdnHead(Head):
-    effort = 120
+    effort = 80
     streams = STREAMS
     by_vocabulary = ("categories", "classifier", "integrate", "decompose")
     settings: Idn

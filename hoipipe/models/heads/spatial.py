@@ -104,7 +104,7 @@ def smaller(crops: Tensor) -> Tensor:
 
 
 class SpatialHead(Head):
-    effort = 90
+    effort = 60
     by_vocabulary = ("categories", "actions", "probe")
     settings: Spatial
 

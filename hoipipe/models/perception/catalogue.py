@@ -32,6 +32,8 @@ JOBS = {
     ),
     "extract.backbone": Job("backbones:Pretrained", "", {}, ("colours", "none")),
 }
+# Networks with no files of their own, by setting and value.
+BUILT_IN = {("extract.backbone", "colours"): "backbones:Colours"}
 
 
 def network_for(setting: str, settings: Settings, download: bool) -> Network:
@@ -40,8 +42,8 @@ def network_for(setting: str, settings: Settings, download: bool) -> Network:
     if name == "detectron2":
         role = "poser" if setting == "detect.keypoints" else "detector"
         network = from_zoo(settings.detectron2, role, download)
-    elif (setting, name) == ("extract.backbone", "colours"):
-        network = Network("backbones:Colours", (), ())
+    elif (setting, name) in BUILT_IN:
+        network = Network(BUILT_IN[setting, name], (), ())
     else:
         keywords = (*job.aliases, "detectron2", *job.keywords)
         network = pretrained(
