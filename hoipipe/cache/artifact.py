@@ -7,6 +7,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -125,6 +126,8 @@ class Artifact:
             if stored != keep:
                 stored.withdraw()
                 stored.path.unlink(missing_ok=True)
+        with suppress(OSError):  # unless something is left in it
+            self.folder.rmdir()
 
     def locate(self, items: np.ndarray) -> Places:
         manifests = self.manifests()

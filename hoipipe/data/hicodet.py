@@ -49,8 +49,9 @@ def _present(root: Path, split: str, names: list[str]) -> np.ndarray | None:
         if (column < 0).any():
             raise HoipipeError(f"{path}: has no labels for {names[column.argmin()]}")
         vocabulary = hico_vocabulary()
-        image, number = np.nonzero(stored["anno_test"].T == 1)
-        present = np.zeros((stored["anno_test"].shape[1], len(vocabulary.objects)), bool)
+        labels = stored["anno_test"].T
+        image, number = np.divmod(np.flatnonzero(labels == 1), labels.shape[1])
+        present = np.zeros((len(labels), len(vocabulary.objects)), bool)
         present[image, np.array(vocabulary.combinations)[number, 1]] = True
         return present[column]
 

@@ -29,7 +29,7 @@ IMAGE_HOMES = ("coco/images", "images", "mscoco2014", "coco", ".")
 
 def image_number(name: str) -> int:
     """The id in a benchmark's file name, such as `COCO_val2014_000000000294.jpg`."""
-    return int(Path(name).stem.rpartition("_")[2])
+    return int(name.rpartition("_")[2].partition(".")[0])
 
 
 def _images(root: Path, split: str, names: Sequence[str], sizes: Any, numbers: Any) -> Images:

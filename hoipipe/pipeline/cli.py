@@ -1,5 +1,6 @@
 """The `hoipipe` command."""
 
+import gc
 import logging
 import signal
 import sys
@@ -12,6 +13,8 @@ from hoipipe import __version__
 from hoipipe.errors import HoipipeError, StoppedError
 from hoipipe.pipeline.commands import analysis, photos, stages, upkeep
 
+# Reading labels makes millions of small objects, none of them garbage, and the default is 700.
+YOUNG_OBJECTS = 200_000
 INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 
@@ -27,6 +30,7 @@ class Commands(click.Group):
         logger, handler = logging.getLogger("hoipipe"), logging.StreamHandler(sys.stderr)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO)
+        gc.set_threshold(YOUNG_OBJECTS)
         before = signal.signal(signal.SIGTERM, _terminate)
         try:
             return super().invoke(ctx)

@@ -32,6 +32,8 @@ CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "1GB",
 }
 CONNECT_SECONDS = 20
+# A terminal sends Ctrl-C to the workers too, but it is the command that stops them.
+IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 @contextmanager
@@ -51,6 +53,7 @@ def local(workers: int, gpus: int) -> Iterator[Client]:
         for number in range(workers):
             own = {
                 "nthreads": 1,
+                "preload": [IGNORE_CTRL_C],
                 "memory_limit": 0,
                 "local_directory": scratch,
                 "silence_logs": logging.CRITICAL,
@@ -107,14 +110,14 @@ def slurm(config: Path, workers: int, gpu: bool, cache: Path) -> Iterator[Client
     arguments = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0", "--memory-limit=0"]
     arguments += [f"--resources={GPU}=1"] * gpu + options.pop("worker_extra_args", [])
     cache.mkdir(parents=True, exist_ok=True)
-    with dask.config.set(CONFIG), tempfile.TemporaryDirectory(dir=cache, prefix="keys-") as keys:
+    with dask.config.set(CONFIG):
         defaults = {"memory": "8GB", "walltime": "04:00:00", "log_directory": str(cache / "logs")}
         fixed = {
             "cores": 1,
             "processes": 1,
             "nanny": False,
             "security": True,
-            "shared_temp_directory": keys,
+            "shared_temp_directory": str(cache),  # for the keys, which only their owner can read
             "silence_logs": logging.CRITICAL,
             "job_extra_directives": directives,
             "worker_extra_args": arguments,

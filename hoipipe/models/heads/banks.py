@@ -45,9 +45,10 @@ class Bank(nn.Module):
 def hinge(distances: Tensor, labels: Tensor, allowed: Tensor) -> Tensor:
     """(P, V): how far a positive lies beyond its verb's nearest negative, and the reverse.
 
-    The thresholds are constants. A verb that lacks positives or negatives in the batch gives 0.
+    A verb that lacks positives or negatives in the batch gives 0. Gradients flow through the
+    thresholds too: as constants they are chased ever higher, and the distances grow without limit.
     """
-    fixed, negatives = distances.detach(), allowed & ~labels
-    nearest = fixed.masked_fill(~negatives, torch.inf).amin(0)
-    farthest = fixed.masked_fill(~labels, -torch.inf).amax(0)
+    negatives = allowed & ~labels
+    nearest = distances.masked_fill(~negatives, torch.inf).amin(0)
+    farthest = distances.masked_fill(~labels, -torch.inf).amax(0)
     return (distances - nearest).relu() * labels + (farthest - distances).relu() * negatives
