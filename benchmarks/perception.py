@@ -1,4 +1,7 @@
-"""Detect and extract on real photographs, as whole processes. `PHOTOS` sets their number."""
+"""Detect and extract on real photographs, as whole processes.
+
+`PHOTOS` sets their number, and `PRECISION` our backbone's arithmetic.
+"""
 
 import json
 import os
@@ -11,6 +14,7 @@ from hoipipe.data.table import COLUMNS
 from hoipipe.settings.stages import Extract
 
 PHOTOS = int(os.environ.get("PHOTOS", 200))
+PRECISION = os.environ.get("PRECISION", "float32")
 PLAIN = sys.executable, "-m", "benchmarks.plain_loops"
 
 
@@ -28,7 +32,7 @@ def _options(scratch: Path) -> list[object]:
         "custom",
         "--root",
         scratch,
-        *sets("detect.masks=box", "detect.keypoints=none"),
+        *sets("detect.masks=box", "detect.keypoints=none", f"extract.precision={PRECISION}"),
     ]
 
 

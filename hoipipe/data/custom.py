@@ -13,9 +13,11 @@ from hoipipe.data.rows import positions
 from hoipipe.data.split import Images, Split, concatenate, link_pairs
 from hoipipe.data.table import read_table
 from hoipipe.data.vocabulary import PERSON, Vocabulary, plain
+from hoipipe.errors import HoipipeError
 
 ADVICE = "It needs train.csv and test.csv (or .parquet), and the images, beside them or in images/."
 
+SUFFIXES = ("parquet", "csv", "CSV", "tsv")
 Triple = tuple[str, str, str]  # verb, role, and the object or ""
 
 
@@ -45,6 +47,9 @@ def _on_disk(folder: Path, name: str) -> str:
 
 
 def read_custom(root: Path, split: str, path: Path) -> Split:
+    for other in (root / f"{split}.{suffix}" for suffix in SUFFIXES):
+        if other.exists() and not other.samefile(path):
+            raise HoipipeError(f"{path} and {other} both label {split}; rename or remove one")
     table = read_table(path, scored=False)
     acts, named = table.verb.where(bool), table.object.where(bool)
     boxed = ~np.isnan(table.object_box[:, 0])
@@ -117,4 +122,4 @@ def merge(splits: Sequence[Split]) -> Split:
     return concatenate([translate(split, vocabulary) for split in splits])
 
 
-LAYOUTS = tuple(Layout(f"*.{suffix}", read_custom) for suffix in ("parquet", "csv", "CSV", "tsv"))
+LAYOUTS = tuple(Layout(f"*.{suffix}", read_custom) for suffix in SUFFIXES)

@@ -4,11 +4,13 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 from hoipipe.errors import HoipipeError
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+_GUEST = ContextVar("guest", default=False)
 
 
 def count_gpus() -> int:
@@ -18,20 +20,21 @@ def count_gpus() -> int:
 
 
 @contextmanager
-def caller_threads() -> Iterator[None]:
-    """Give a program that calls our API its number of threads back afterwards."""
+def as_guest() -> Iterator[None]:
+    """Within another program: leave its allocator alone, and give back its number of threads."""
     import torch
 
-    before = torch.get_num_threads()
+    threads, token = torch.get_num_threads(), _GUEST.set(True)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        _GUEST.reset(token)
+        torch.set_num_threads(threads)
 
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc maps each large tensor afresh, and the page faults cost a convolution a third."""
+    """glibc maps each large tensor afresh, and the page faults slow convolutions down."""
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
@@ -41,7 +44,8 @@ def prepare(device: str, threads: int = 1) -> str:
     """Call before computing with torch. The number of threads changes the order of sums."""
     import torch
 
-    _keep_freed_memory()
+    if not _GUEST.get():
+        _keep_freed_memory()
     torch.set_num_threads(threads)
     if device == "cuda":
         if not count_gpus():

@@ -19,7 +19,7 @@ from hoipipe.data.detections import Detections
 from hoipipe.data.images import to_rgb
 from hoipipe.data.photos import find_photos, photo_split
 from hoipipe.errors import HoipipeError
-from hoipipe.models.devices import caller_threads
+from hoipipe.models.devices import as_guest
 from hoipipe.pipeline.build import build, readable, settle_bad_images
 from hoipipe.pipeline.export import backbone_weights
 from hoipipe.pipeline.graph import Graph
@@ -166,7 +166,7 @@ def predict(
         else list(photos)
     )
     paths = [Path(photo) for photo in given if not isinstance(photo, Image.Image | np.ndarray)]
-    with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, caller_threads():
+    with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, as_guest():
         found = find_photos(paths) if paths else []
         for number, photo in enumerate(given):
             if isinstance(photo, Image.Image | np.ndarray):

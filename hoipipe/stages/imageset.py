@@ -98,8 +98,11 @@ class ImageSet:
                 reach, labels.instances.image, np.ceil(labels.instances.box[:, 2:]).astype(int)
             )
             sizes[unknown] = reach[unknown]
-            if all(entry is None for entry in self.files):
-                log.info("%s has no images or sizes: each reaches as far as its boxes", labels.name)
+            if count := len(set(np.flatnonzero(unknown).tolist()) - self.bad.keys()):
+                log.info(
+                    "%d images of %s have no readable file and no labelled size; each is taken to "
+                    "reach as far as its boxes", count, labels.name
+                )
         return replace(labels, images=replace(labels.images, size=sizes))
 
     # The facets. Each is a key per image.

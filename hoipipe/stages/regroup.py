@@ -25,7 +25,7 @@ from hoipipe.stages.step import Node, Results, Shard, Work, node
 VERSION = 1
 # The values tried for a setting that is `auto`. The first stands unless another is clearly better.
 GRIDS = {
-    "power": (1.0, 0.5, 2.0, 4.0),
+    "power": (2.0, 0.5, 1.0, 4.0),
     "gate": (1.0, 0.0, 0.5, 2.0),
     "nis": (0.0, 0.01, 0.03, 0.1, 0.3),
     "min_score": (0.5, 0.1, 0.3, 0.7, 0.9),

@@ -83,6 +83,9 @@ def test_custom_labels(tmp_path):
     assert split.images.name.tolist() == ["0.jpg", "1.jpg", "empty.jpg"]
     assert split.vocabulary.class_names == ["hold cup", "run"]
     assert split.triplets.image.tolist() == [0, 1]
+    (tmp_path / "train.parquet").touch()
+    with pytest.raises(HoipipeError, match="both label train"):
+        DATASETS["custom"].load(tmp_path, ["train"])
 
 
 class Sneaky:
