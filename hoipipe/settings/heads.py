@@ -60,7 +60,7 @@ class Idn(HeadSettings):
     order: str = setting("loop", "decompose the integrated feature, or f_u", ("loop", "union"))
     losses: tuple[str, ...] = setting(LOSSES, "the losses in use", LOSSES)
     auto_encoder: float = setting(1.0, "weight of the auto-encoder's losses after its phase", low=0)
-    hinge: bool = setting(False, "add the hinge to both validity losses")
+    hinge: bool = setting(True, "add the hinge to both validity losses")
     class_weights: bool = setting(False, "weigh positives by 10·log10(pairs / the class's pairs)")
     inter_pair: bool = setting(True, "exchange instances in the third phase")
     substitutes: int = setting(5, "m: substitutes per instance", low=1, high=50)

@@ -113,12 +113,12 @@ class Fitted:
 def _search(
     settings: Regroup, free: list[str], measure: Callable[[Regroup], np.ndarray]
 ) -> Regroup:
-    """One constant at a time. A value must gain more than its standard error over the classes."""
+    """One constant at a time. A value must gain over twice its standard error among the classes."""
     best = measure(settings)
     for name in free if len(best) > 1 else ():
         trials = [settings.changed(**{name: value}) for value in GRIDS[name][1:]]
         found = [measure(trial) for trial in trials]
-        margins = [(ap - best).mean() - (ap - best).std(ddof=1) / len(ap) ** 0.5 for ap in found]
+        margins = [(ap - best).mean() - 2 * (ap - best).std(ddof=1) / len(ap) ** 0.5 for ap in found]
         if max(margins) > 0:
             settings, best = trials[np.argmax(margins)], found[np.argmax(margins)]
     return settings

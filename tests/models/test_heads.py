@@ -16,8 +16,8 @@ from tests.scenes import SMALL, random_example
 
 HEADS = [
     Spatial(),
-    Idn(hinge=True),
-    Idn(combine="sum", order="union", extras=False),
+    Idn(),
+    Idn(hinge=False, combine="sum", order="union", extras=False),
     Context(object_human=True),
 ]
 
