@@ -32,27 +32,22 @@ class Row:
     megabytes: float
 
 
-def faster(measure: str, ours: Cost, baseline: Cost, target: float) -> Row:
+def _compared(
+    measure: str, value: float, target: float, at_most: bool, ours: Cost, baseline: Cost
+) -> Row:
     detail = f"{ours.seconds:.3g} s against {baseline.seconds:.3g} s"
-    return Row(
-        f"{measure}: speed-up",
-        baseline.seconds / ours.seconds,
-        target,
-        False,
-        detail,
-        ours.megabytes,
+    return Row(measure, value, target, at_most, detail, ours.megabytes)
+
+
+def faster(measure: str, ours: Cost, baseline: Cost, target: float) -> Row:
+    return _compared(
+        f"{measure}: speed-up", baseline.seconds / ours.seconds, target, False, ours, baseline
     )
 
 
 def slower(measure: str, ours: Cost, baseline: Cost, target: float) -> Row:
-    detail = f"{ours.seconds:.3g} s against {baseline.seconds:.3g} s"
-    return Row(
-        f"{measure}: time ratio",
-        ours.seconds / baseline.seconds,
-        target,
-        True,
-        detail,
-        ours.megabytes,
+    return _compared(
+        f"{measure}: time ratio", ours.seconds / baseline.seconds, target, True, ours, baseline
     )
 
 

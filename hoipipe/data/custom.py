@@ -1,6 +1,7 @@
 """Users' own datasets: a folder of images, and a table of labels per split."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -43,7 +44,7 @@ def vocabulary_of(classes: Iterable[Triple]) -> Vocabulary:
 def _on_disk(folder: Path, name: str) -> str:
     """macOS stores accents decomposed, and spreadsheets write them composed."""
     decomposed = unicodedata.normalize("NFD", name)
-    return decomposed if decomposed != name and not os.path.exists(folder / name) else name
+    return decomposed if decomposed != name and os.path.exists(folder / decomposed) else name
 
 
 def read_custom(root: Path, split: str, path: Path) -> Split:
@@ -61,6 +62,11 @@ def read_custom(root: Path, split: str, path: Path) -> Split:
     table.refuse(
         table.image.where(lambda name: name.startswith("/") or ".." in name.split("/")),
         lambda row: f"{table.image[row]!r} must be a path inside the image folder",
+    )
+    suffixed = table.image.where(lambda name: re.search(r"\.\w+$", name) is not None)
+    table.refuse(
+        ~acts & ~suffixed & suffixed[acts].all(),
+        lambda row: f"{table.image[row]!r} is no image's name",
     )
     names = sorted({table.image.values[code] for code in np.unique(table.image.codes)})
     action, actions = table.actions()

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -18,6 +18,8 @@ HEADER_LINES = 50
 CHUNK_ROWS = 100_000
 NULLS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+GROUPS = {".": ",", ",": "."}  # by decimal mark, what sets thousands apart, as spaces also may
+SPACES = " \u00a0\u202f"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -83,21 +85,35 @@ def read_csv(path: Path, needed: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
     return pa.Table.from_batches(batches, schema), np.concatenate(lines)
 
 
+def _grouped(group: str) -> str:
+    """The pattern of a number with its thousands set apart by `group`, up to its decimals."""
+    return rf"^[+-]?[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+"
+
+
+def _decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str:
+    """The mark that some cell uses where it cannot mean thousands. Empty if neither or both is."""
+    found = set()
+    for column, (mark, group) in itertools.product(columns, GROUPS.items()):
+        plain = rf"^[+-]?((0?|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}|\d+[eE].+))$"
+        if pc.any(
+            pc.match_substring_regex(column, rf"{plain}|{_grouped(group)}[{mark}]\d+$")
+        ).as_py():
+            found.add(mark)
+    return found.pop() if len(found) == 1 else ""
+
+
 def parse_numbers(columns: dict[str, pa.ChunkedArray]) -> dict[str, np.ndarray]:
-    """Text to floats, NaN for an empty cell. Raises ValueError(row, cause).
-
-    A comma is a decimal mark if no cell has a point and some cell rules out thousands.
-    """
+    """Text to floats, NaN for an empty cell. Raises ValueError(row, cause)."""
     text = {name: pc.utf8_trim_whitespace(pc.fill_null(c, "")) for name, c in columns.items()}
-
-    def anywhere(pattern: str) -> bool:
-        return any(pc.any(pc.match_substring_regex(c, pattern)).as_py() for c in text.values())
-
-    comma = anywhere(r"^[+-]?(0?,\d+|\d{4,},\d+|\d+,(\d\d?|\d{4,}|\d+[eE].+))$")
-    comma = comma and not anywhere(r"\.")
-    numbers = {}
+    numbers, mark = {}, _decimal_mark(text.values())
     for name, column in text.items():
-        cells = pc.replace_substring(column, ",", ".") if comma else column
+        cells, group = column, GROUPS.get(mark, "")
+        grouped = pc.match_substring_regex(cells, rf"{_grouped(group)}([{mark or '.'}]\d+)?$")
+        if pc.any(grouped).as_py():
+            cells = pc.if_else(
+                grouped, pc.replace_substring_regex(cells, f"[{group}{SPACES}]", ""), cells
+            )
+        cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
         cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(NULLS)), None, cells)
         row = pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py()
         if row >= 0:

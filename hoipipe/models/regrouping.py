@@ -118,7 +118,8 @@ def regroup(rows: Candidates, scores: np.ndarray, prior: Prior, settings: Regrou
         return scores * _exclusive(people, objects, locks, scores, settings.min_score)
     # Soft: a row's shares of all the claims on its object, and on its person, lower its score.
     of_object, of_person = (
-        scores / np.bincount(keys, scores)[keys].clip(np.finfo(float).tiny) for keys in (objects, people)
+        scores / np.bincount(keys, scores)[keys].clip(np.finfo(float).tiny)
+        for keys in (objects, people)
     )
     of_object **= settings.object_rivalry * prior.object_share[rows.label] * real
     of_person **= settings.person_rivalry * prior.person_share[rows.label]

@@ -101,7 +101,9 @@ class ImageSet:
             if count := len(set(np.flatnonzero(unknown).tolist()) - self.bad.keys()):
                 log.info(
                     "%d images of %s have no readable file and no labelled size; each is taken to "
-                    "reach as far as its boxes", count, labels.name
+                    "reach as far as its boxes",
+                    count,
+                    labels.name,
                 )
         return replace(labels, images=replace(labels.images, size=sizes))
 

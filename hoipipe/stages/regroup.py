@@ -118,7 +118,9 @@ def _search(
     for name in free if len(best) > 1 else ():
         trials = [settings.changed(**{name: value}) for value in GRIDS[name][1:]]
         found = [measure(trial) for trial in trials]
-        margins = [(ap - best).mean() - 2 * (ap - best).std(ddof=1) / len(ap) ** 0.5 for ap in found]
+        margins = [
+            (ap - best).mean() - 2 * (ap - best).std(ddof=1) / len(ap) ** 0.5 for ap in found
+        ]
         if max(margins) > 0:
             settings, best = trials[np.argmax(margins)], found[np.argmax(margins)]
     return settings

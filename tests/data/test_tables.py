@@ -3,6 +3,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from hoipipe.data.datasets import DATASETS
 from hoipipe.data.facts import coco_categories, hico_vocabulary
 from hoipipe.data.predictions import read_predictions, write_official
 from hoipipe.data.split import Images, Split, link_pairs
+from hoipipe.data.spreadsheet import parse_numbers
 from hoipipe.data.table import COLUMNS, read_table, write_table
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols import evaluate
@@ -58,13 +60,23 @@ def test_files_as_people_save_them_read_alike(tmp_path, text):
         ("0.jpg,hold,obj,cup,inf,1,2,3,4,5,6,7,8", "not a finite number"),
         ("0.jpg,hold,obj,cup,1,3,2,1,4,5,6,7,8", "reversed"),
         ("0.jpg,hold,obj,cup,1,1,2,3,4,5,6,7,", "four finite numbers"),
-        ('0.jpg,hold,obj,cup,1,1,2,"1,234",4,5,6,7,8', "decimals or thousands"),
+        ('0.jpg,hold,obj,cup,1,1,2,"2,5",4,5,6,7,8', "decimals or thousands"),
     ],
 )
 def test_a_bad_row_is_refused_with_its_file_line_and_cause(tmp_path, split, row, cause):
     (tmp_path / "p.csv").write_text(CLEAN + row)
     with pytest.raises(HoipipeError, match=rf"p\.csv, line 4: .*{cause}"):
         read_predictions(tmp_path / "p.csv", split)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["1,300.5", "1,400"], ["1.300,5", "1.400"], ["1\u00a0300,5", "1 400"], ["1300.5", "1400"]],
+)
+def test_thousands_are_read_where_the_decimal_mark_is_plain(cells):
+    assert parse_numbers({"x": pa.chunked_array([cells])})["x"].tolist() == [1300.5, 1400]
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        parse_numbers({"x": pa.chunked_array([["1,400", "7"]])})
 
 
 def test_formulas_stay_text_in_csv(tmp_path):
@@ -83,6 +95,9 @@ def test_custom_labels(tmp_path):
     assert split.images.name.tolist() == ["0.jpg", "1.jpg", "empty.jpg"]
     assert split.vocabulary.class_names == ["hold cup", "run"]
     assert split.triplets.image.tolist() == [0, 1]
+    (tmp_path / "train.csv").write_text((tmp_path / "train.csv").read_text() + "\nTotal")
+    with pytest.raises(HoipipeError, match="line 5: 'Total' is no image's name"):
+        DATASETS["custom"].load(tmp_path, ["train"])
     (tmp_path / "train.parquet").touch()
     with pytest.raises(HoipipeError, match="both label train"):
         DATASETS["custom"].load(tmp_path, ["train"])

@@ -20,7 +20,11 @@ RIDER = "datasets/hicodet/hico_20160224_det/images/test2015/HICO_test2015_000000
 
 
 def contents(folder):
-    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns)
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 def test_a_real_photo_folder(shared, tmp_path):
@@ -30,7 +34,9 @@ def test_a_real_photo_folder(shared, tmp_path):
     shutil.copy(shared / RIDER, album / "été 2020" / "IMG 1.JPG")
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.open(shared / RIDER).transpose(Image.Transpose.ROTATE_90).save(album / "other/IMG 1.JPG", exif=exif, quality=95)
+    Image.open(shared / RIDER).transpose(Image.Transpose.ROTATE_90).save(
+        album / "other/IMG 1.JPG", exif=exif, quality=95
+    )
     Image.new("RGB", (300, 200), "skyblue").save(album / "sky.png")
     for stray in ("notes.txt", "._sky.png", ".thumbnails/a.jpg"):
         (album / stray).write_text("no picture")
@@ -40,10 +46,20 @@ def test_a_real_photo_folder(shared, tmp_path):
     assert "sky.png\n  nothing found" in hoipipe(*command).stdout
     rows = pq.read_table(out / "predictions.parquet").to_pylist()
     upright, turned = (
-        next(row for row in rows if (row["image"], row["object"]) == (f"{folder}/IMG 1.JPG", "horse"))
+        next(
+            row for row in rows if (row["image"], row["object"]) == (f"{folder}/IMG 1.JPG", "horse")
+        )
         for folder in ("été 2020", "other")
     )
-    assert iou(*(np.array([row[f"human_{k}"] for k in ("x1", "y1", "x2", "y2")]) for row in (upright, turned))) > 0.9
+    assert (
+        iou(
+            *(
+                np.array([row[f"human_{k}"] for k in ("x1", "y1", "x2", "y2")])
+                for row in (upright, turned)
+            )
+        )
+        > 0.9
+    )
     pictures = {str(path.relative_to(out / "pictures")) for path in out.rglob("*.jpg")}
     assert pictures == {"été 2020/IMG 1.JPG.jpg", "other/IMG 1.JPG.jpg", "sky.png.jpg"}
     assert inputs.items() <= contents(album).items()
@@ -55,10 +71,17 @@ def test_a_real_photo_folder(shared, tmp_path):
     assert project.files() == cached
     assert drawn.items() < contents(out / "pictures").items()
 
-    found = api.predict([shared / RIDER, photo := Image.open(shared / RIDER), np.asarray(photo)], cache=project.cache)
-    by_image = [[t[1:] for t in found if t.image == name] for name in (os.path.basename(RIDER), "1", "2")]
+    found = api.predict(
+        [shared / RIDER, photo := Image.open(shared / RIDER), np.asarray(photo)],
+        cache=project.cache,
+    )
+    by_image = [
+        [t[1:] for t in found if t.image == name] for name in (os.path.basename(RIDER), "1", "2")
+    ]
     assert by_image[0] == by_image[1] == by_image[2] != []
-    assert [t[0] for t in by_image[0]] == [row["verb"] for row in rows if row["image"] == upright["image"]]
+    assert [t[0] for t in by_image[0]] == [
+        row["verb"] for row in rows if row["image"] == upright["image"]
+    ]
 
 
 def test_pictures_never_replace_other_files(tmp_path):
@@ -67,7 +90,10 @@ def test_pictures_never_replace_other_files(tmp_path):
         Image.new("RGB", (9, 9)).save(tmp_path / name)
     before = contents(tmp_path)
     for given in (tmp_path, tmp_path / "a.png"):
-        assert "choose another --out" in hoipipe("predict", given, "--out", tmp_path, fails=True).stderr
+        assert (
+            "choose another --out"
+            in hoipipe("predict", given, "--out", tmp_path, fails=True).stderr
+        )
     assert contents(tmp_path) == before
 
 
@@ -78,16 +104,44 @@ def test_arrays_of_unknown_range_are_refused():
 
 def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
     def by_name(entries):
-        return [e | {"file_name": f"demo_{'train' if e['image_id'] <= 24 else 'val'}2014_{e['image_id']:04d}.png"} for e in entries]
+        return [
+            e
+            | {
+                "file_name": f"demo_{'train' if e['image_id'] <= 24 else 'val'}2014_{e['image_id']:04d}.png"
+            }
+            for e in entries
+        ]
 
-    sources = sets(*(f"detect.{name}={results_file(fresh, by_name)}" for name in ("boxes", "masks", "keypoints")))
-    backbone, model = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}"), tmp_path / "model.safetensors"
+    sources = sets(
+        *(
+            f"detect.{name}={results_file(fresh, by_name)}"
+            for name in ("boxes", "masks", "keypoints")
+        )
+    )
+    backbone, model = (
+        sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}"),
+        tmp_path / "model.safetensors",
+    )
     fresh("export", *sources, *backbone, "--out", tmp_path / "run.parquet")
-    assert "boxes will come from detr" in fresh("export", *sources, *backbone, "--format", "model", "--out", model).stderr
-    command = ["predict", fresh.root / "images/val2014", "--model", model, "--out", tmp_path / "found", *sources]
+    assert (
+        "boxes will come from detr"
+        in fresh("export", *sources, *backbone, "--format", "model", "--out", model).stderr
+    )
+    command = [
+        "predict",
+        fresh.root / "images/val2014",
+        "--model",
+        model,
+        "--out",
+        tmp_path / "found",
+        *sources,
+    ]
     command += ["--min-score", 0, "--cache", tmp_path / "other", "--workers", 1]
     hoipipe(*command)
-    ours, expected = (pq.read_table(tmp_path / name).to_pylist() for name in ("found/predictions.parquet", "run.parquet"))
+    ours, expected = (
+        pq.read_table(tmp_path / name).to_pylist()
+        for name in ("found/predictions.parquet", "run.parquet")
+    )
     assert sorted(map(str, ours)) == sorted(map(str, expected)) != []
 
     other = sets(f"extract.backbone={save_backbone(tmp_path / 'retrained', seed=1)}")

@@ -47,7 +47,9 @@ class Head(nn.Module):
         self.register_buffer("interactive", torch.tensor(vocabulary.interactive), persistent=False)
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
-        raise NotImplementedError
+        """This serves a head whose `forward` gives logits of the actions and of interactiveness."""
+        actions, interactiveness = self(batch)
+        return {"action": actions.sigmoid(), "interactiveness": interactiveness.sigmoid()}
 
     def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
         """Weighted terms by name. Training minimises their sum."""

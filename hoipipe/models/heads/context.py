@@ -125,10 +125,6 @@ class ContextHead(Head):
             actions = actions + self._probe(batch, means, maps)
         return actions, self.interactiveness(pairs)[:, 0]
 
-    def score(self, batch: Batch) -> dict[str, Tensor]:
-        actions, interactiveness = self(batch)
-        return {"action": actions.sigmoid(), "interactiveness": interactiveness.sigmoid()}
-
     def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
         assert batch.labels is not None
         actions, interactiveness = self(batch)
@@ -140,5 +136,7 @@ class ContextHead(Head):
         positives = labels.sum().clamp(min=len(batch.pair_counts))
         return {
             "action": focal.sum() / positives,
-            "interactiveness": INTERACTIVENESS_WEIGHT * gate[batch.allowed.any(1)].sum() / positives,
+            "interactiveness": INTERACTIVENESS_WEIGHT
+            * gate[batch.allowed.any(1)].sum()
+            / positives,
         }

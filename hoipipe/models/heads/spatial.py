@@ -191,10 +191,6 @@ class SpatialHead(Head):
         actions = self.actions(torch.cat(features, 1))
         return actions + self._probe(batch) if self.probe else actions, interactiveness
 
-    def score(self, batch: Batch) -> dict[str, Tensor]:
-        actions, interactiveness = self(batch)
-        return {"action": actions.sigmoid(), "interactiveness": interactiveness.sigmoid()}
-
     def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
         assert batch.labels is not None
         actions, interactiveness = self(batch)
