@@ -90,7 +90,7 @@ class Context(HeadSettings):
     image_attention: bool = setting(True, "pairs attend to the image's map")
     human_object: bool = setting(True, "offsets from keypoints to the object")
     object_human: bool = setting(False, "offsets from object parts to the person; reads masks")
-    dropout: float = setting(0.5, "dropout on appearance", low=0, high=0.95)
+    dropout: float = setting(0.2, "dropout on appearance", low=0, high=0.95)
     focus: float = setting(1.0, "the focal loss's γ", low=0, high=8)
 
     def __post_init__(self) -> None:
