@@ -15,6 +15,7 @@ from hoipipe.data import boxes
 from hoipipe.data.files import write_whole
 from hoipipe.data.images import load_image
 from hoipipe.data.photos import OUTPUT_MARK
+from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.photos import Box, Triplet
 
@@ -24,11 +25,19 @@ MOST_LINKS = 20
 SIGNATURE = b"hoipipe "
 
 
-def without_repeats(found: Sequence[Triplet]) -> list[Triplet]:
-    """From best-first triplets. A verb alone is said once, and not if it also has an object."""
+def worth_saying(found: Sequence[Triplet], vocabulary: Vocabulary) -> list[Triplet]:
+    """From one image's triplets, best first.
+
+    A verb alone is said once, and not if it also has an object. "Hold" or "look" alone says nothing.
+    """
+    transitive = {
+        verb for verb, role in vocabulary.actions if role == "obj" and not vocabulary.by_object
+    }
     said, kept = {(t.human_box, t.verb) for t in found if t.object}, []
     for triplet in found:
-        if triplet.object or (triplet.human_box, triplet.verb) not in said:
+        if triplet.object or not (
+            triplet.verb in transitive or (triplet.human_box, triplet.verb) in said
+        ):
             said.add((triplet.human_box, triplet.verb))
             kept.append(triplet)
     return kept
@@ -37,7 +46,7 @@ def without_repeats(found: Sequence[Triplet]) -> list[Triplet]:
 def phrases(found: Sequence[Triplet]) -> dict[tuple[Box, Box | None], str]:
     """A line per (person, object)."""
     groups = defaultdict[tuple[Box, Box | None], dict[str, Triplet]](dict)
-    for triplet in without_repeats(found):
+    for triplet in found:
         groups[triplet.human_box, triplet.object_box].setdefault(triplet.verb, triplet)
     lines = {}
     for pair, verbs in groups.items():
@@ -56,7 +65,7 @@ class Canvas:
         self.pen = ImageDraw.Draw(self.image)
         self.font = ImageFont.load_default(max(self.image.size) // 45)
 
-    def label(self, text: str, near: np.ndarray, colour: str) -> None:
+    def label(self, text: str, near: np.ndarray, colour: str, below: bool) -> None:
         """At the nearest height where it covers no other label. The built-in font has no accents."""
         text = "".join(
             c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c)
@@ -65,7 +74,7 @@ class Canvas:
         size = np.array([self.pen.textlength(text, self.font) + 10, self.font.getbbox("Ág")[3] + 6])
         room = (np.array(self.image.size) - size).clip(0)
         for step in sorted(range(-20, 21), key=abs):
-            corner = (near + np.array([0, (step - 1) * (size[1] + 2)])).clip(0, room)
+            corner = (near + np.array([0, (step - (not below)) * (size[1] + 2)])).clip(0, room)
             place = np.concatenate([corner, corner + size])
             if not any(boxes.intersection(place, other) for other in self.taken):
                 break
@@ -91,7 +100,7 @@ def draw(photo: Image.Image, found: Sequence[Triplet]) -> Image.Image:
             canvas.pen.line(ends, colour, 3)
             for end in ends:
                 canvas.pen.circle(end, 5, colour, "black")
-        labels.append((text, thing[:2], colour))
+        labels.append((text, thing[[0, 3]] if target else thing[:2], colour, bool(target)))
     for label in labels:
         canvas.label(*label)
     return canvas.image

@@ -7,7 +7,7 @@ from hoipipe.settings.heads import HEADS
 from hoipipe.settings.section import Section, setting
 
 PRECISIONS = ("float32", "float16", "bfloat16")
-MIN_SCORE = 0.3  # below which `predict` shows nothing
+MIN_SCORE = 0.4  # below which `predict` shows nothing
 ZERO_SHOT = ("none", "RF-UC", "NF-UC", "UO", "UV")
 STREAMS = ("classifier", "integration", "decomposition")
 

@@ -104,13 +104,8 @@ def test_arrays_of_unknown_range_are_refused():
 
 def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
     def by_name(entries):
-        return [
-            e
-            | {
-                "file_name": f"demo_{'train' if e['image_id'] <= 24 else 'val'}2014_{e['image_id']:04d}.png"
-            }
-            for e in entries
-        ]
+        names = {int(path.stem[-4:]): path.name for path in fresh.root.rglob("*.png")}
+        return [entry | {"file_name": names[entry["image_id"]]} for entry in entries]
 
     sources = sets(
         *(

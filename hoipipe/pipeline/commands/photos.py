@@ -54,6 +54,8 @@ def predict(
     write_table(found.table(names, predictor.file.vocabulary), out / "predictions.parquet")
     for triplet in triplets(found, images):
         by_image[triplet.image].append(triplet)
+    for name, own in by_image.items():
+        by_image[name] = pictures.worth_saying(own, predictor.file.vocabulary)
     with progress("pictures", len(images.good), "image") as bar:
         for row in images.good:
             target = pictures.picture_path(folder, names[row])
@@ -66,7 +68,7 @@ def predict(
         rows = [
             ("", f"person {number}", t.verb, t.object or "-", t.score)
             for number, person in enumerate(people, 1)
-            for t in pictures.without_repeats(by_image[name])
+            for t in by_image[name]
             if t.human_box == person
         ]
         click.echo(f"{printable(name)}\n{columns(rows, 4) or '  nothing found'}")
