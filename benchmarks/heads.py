@@ -25,18 +25,18 @@ from tests.scenes import random_example
 HICO_TEST_IMAGES = 9658
 
 
-def _paper_head(recipe, channels):
-    """The head, and an image of 8 people by 20 objects, whose map is that of an 800×1067 input."""
+def _paper_head(recipe, channels, cells):
+    """The head, and an image of 8 people by 20 objects, with a map of these `cells`."""
     prepare("cpu")
     head = build_head(
         Data().settings(recipe, {}).head, hico_vocabulary(), Inputs(channels, channels, True, 3)
     )
-    example = random_example(np.random.default_rng(0), head.vocabulary, 8, 20, channels, (50, 67))
+    example = random_example(np.random.default_rng(0), head.vocabulary, 8, 20, channels, cells)
     return head, collate([replace(example, pairs=example.pairs[example.pairs.object >= 8])])
 
 
 def spatial(_scratch: Path) -> Iterator[Row]:
-    head, batch = _paper_head("spatial-paper-hicodet", 256)
+    head, batch = _paper_head("spatial-paper-hicodet", 256, (50, 67))  # an input of 800×1067
     models = head, LiteralHead(head)
     with torch.no_grad():
         torch.testing.assert_close(*(model(batch) for model in models), atol=1e-2, rtol=1e-3)
@@ -54,7 +54,7 @@ def spatial(_scratch: Path) -> Iterator[Row]:
 
 
 def idn(_scratch: Path) -> Iterator[Row]:
-    head, batch = _paper_head("idn-paper-hicodet", 512)
+    head, batch = _paper_head("idn-paper-hicodet", 512, (30, 40))  # 480×640, its native size
 
     def every_verb():
         parts = head.parts(batch)
@@ -67,6 +67,13 @@ def idn(_scratch: Path) -> Iterator[Row]:
         yield faster(
             "IDN scoring, to all 117 verbs", call(partial(head.score, batch)), call(every_verb), 4
         )
+        parts = head.parts(batch)
+        codes = head.encode(parts.coherent, head.isolated(parts))
+        some, every = (
+            partial(head.distances, *codes, batch.allowed),
+            partial(head.transform, *codes),
+        )
+        yield faster("the same, without the shared encoder", call(some), call(every), 4)
 
 
 def regrouping(_scratch: Path) -> Iterator[Row]:

@@ -1,10 +1,12 @@
 """RoIAlign, as two matrix products.
 
-Bilinear sampling is separable, so a crop is `rows @ map @ columns.T`. With hundreds of channels
-this is many times faster on a CPU than torchvision's kernel, to which the tests hold it.
+Bilinear sampling is separable, so a crop is `rows @ map @ columns.T`. The tests hold it to
+torchvision's `roi_align`, which works one channel at a time.
 """
 
 import torch
+
+STRIP_VALUES = 2**21  # between the two products, few enough to stay in the processor's cache
 
 
 def sampling(
@@ -24,5 +26,9 @@ def crop(
     height, width, channels = values.shape
     down = sampling(boxes[:, 1] * height, boxes[:, 3] * height, height, rows, samples)
     across = sampling(boxes[:, 0] * width, boxes[:, 2] * width, width, columns, samples)
-    strips = down.flatten(0, 1) @ values.reshape(height, -1)
-    return across[:, None] @ strips.view(len(boxes), rows, width, channels)
+    count = max(STRIP_VALUES // (rows * width * channels), 1)
+    crops = []
+    for some_down, some_across in zip(down.split(count), across.split(count), strict=True):
+        strips = some_down.flatten(0, 1) @ values.reshape(height, -1)
+        crops.append(some_across[:, None] @ strips.view(len(some_down), rows, width, channels))
+    return torch.cat(crops)

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from hoipipe.models.perception.backbones import FeatureMap
 
 INSTANCE_CELLS, PART_CELLS, MAP_STRIDE = 7, 5, 14
-BOXES_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class Features(Work):
             return {name: torch.as_tensor(field).cpu().numpy() for name, field in fields.items()}
 
         def cropped(boxes: np.ndarray, cells: int) -> Record:
-            shares = values.new_tensor(boxes / np.tile(shard.size(row), 2)).split(BOXES_AT_ONCE)
-            return stored(torch.cat([crop(values, chunk, cells, cells) for chunk in shares]))
+            shares = values.new_tensor(boxes / np.tile(shard.size(row), 2))
+            return stored(crop(values, shares, cells, cells))
 
         records = {}
         if "maps" in shard.outputs:

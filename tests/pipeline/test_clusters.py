@@ -42,7 +42,8 @@ def started(*command):
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+        process.stderr.close()
+        process.wait()
 
 
 def evaluating(project, *arguments, workers=2):

@@ -136,7 +136,7 @@ class IdnHead(Head):
         """(2, P, V), computed only where `allowed`, and infinite elsewhere."""
         found = f_u.new_full((2, *allowed.shape), torch.inf)
         for verb in allowed.any(0).nonzero()[:, 0].tolist():
-            rows = allowed[:, verb]
+            rows = allowed[:, verb].nonzero()[:, 0]
             _, *both = self.transform(f_u[rows], f_ho[rows], slice(verb, verb + 1))
             found[:, rows, verb] = torch.stack(both)[..., 0]
         return found
