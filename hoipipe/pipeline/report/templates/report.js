@@ -107,8 +107,9 @@ function setUpGallery() {
       add(svg, "image", { href: card.source, width, height });
       add(caption, "span", { class: "note" }, card.name);
       const pairs = byId("show-before")?.checked ? (card.before ?? []).filter(ofClass) : card.pairs.filter(fits);
-      pairs.slice(0, PAIRS_PER_CARD).forEach((pair, place) => {
-        drawPair(svg, card, pair, COLOURS[place]);
+      const shown = [...pairs.slice(0, PAIRS_PER_CARD).entries()];
+      for (const [place, pair] of [...shown].reverse()) drawPair(svg, card, pair, COLOURS[place]); // the best on top
+      shown.forEach(([place, pair]) => {
         const words = [data.names[pair.label], pair.score, data.kinds[pair.kind]].filter((word) => word != null);
         add(caption, "div", {}, words.join(" · ")).style.borderColor = COLOURS[place];
       });
