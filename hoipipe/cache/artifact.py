@@ -3,6 +3,7 @@
 The manifest is written last, so a file without one is unfinished, and is never read.
 """
 
+import json
 import logging
 import os
 import time
@@ -55,6 +56,9 @@ class Stored:
             self.withdraw()
             raise DamagedError(f"{self.path} is damaged")
         return self.path
+
+    def read_json(self) -> Any:
+        return json.loads(self.verified().read_bytes())
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,10 @@ class Artifact:
         facts |= {"checksum": total, "stamp": stamp(path), "written": time.time()}
         write_sealed(manifest_of(path), self.about() | facts)
         return Stored(path, total)
+
+    def write_json(self, content: dict[str, Any]) -> Stored:
+        text = json.dumps(self.about() | content)
+        return self.commit(lambda path: path.write_text(text, "utf-8"))
 
     def write_shard(
         self, items: np.ndarray, names: Sequence[str], records: list[Record], tally: dict[str, int]

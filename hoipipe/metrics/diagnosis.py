@@ -10,7 +10,7 @@ from hoipipe.data.detections import Detections
 from hoipipe.data.rows import Rows, codes
 from hoipipe.data.split import Split
 from hoipipe.metrics.matching import best_match, match
-from hoipipe.metrics.protocols import headline_classes, headline_name
+from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
 from hoipipe.metrics.ranking import Ranking, mean_over
 
 KINDS = (
@@ -123,8 +123,7 @@ class Diagnosis:
     def of(cls, split: Split, detections: Detections, proposals: Boxes | None = None) -> Self:
         """Without the detector's `proposals`, the boxes of the predictions stand for them."""
         classes, matches = headline_classes(split.vocabulary), match(split, detections)
-        order = matches.order(detections.score)
-        ranking = matches.ranked(order[classes[matches.label[order]]])
+        ranking = headline_ranking(matches, detections.score)
         target = matches.target[ranking.row]
         kind = np.where(ranking.hit, CORRECT, DUPLICATE)
         kind[target < 0] = _false_kinds(split, detections[ranking.row[target < 0]])

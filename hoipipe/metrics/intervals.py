@@ -10,7 +10,7 @@ from hoipipe.data.detections import Detections
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.matching import match
-from hoipipe.metrics.protocols import headline_classes, headline_name
+from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
 from hoipipe.metrics.ranking import mean_over
 
 RESAMPLES = 1000
@@ -29,8 +29,7 @@ class Resampled:
         cls, split: Split, detections: Detections, resamples: int = RESAMPLES, seed: int = 0
     ) -> Self:
         classes, matches = headline_classes(split.vocabulary), match(split, detections)
-        order = matches.order(detections.score)
-        ranking = matches.ranked(order[classes[matches.label[order]]])
+        ranking = headline_ranking(matches, detections.score)
         per_class = np.where(classes, ranking.average_precision(), np.nan)
         if (score := mean_over(per_class, classes)) is None:
             raise HoipipeError(f"{split.name} has no labelled interaction to score")

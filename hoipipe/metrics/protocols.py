@@ -10,7 +10,7 @@ from hoipipe.data.facts import hico_rare, vcoco_unleaked_ids
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import unseen_classes
-from hoipipe.metrics.matching import match_pairs, match_roles
+from hoipipe.metrics.matching import Matches, match_pairs, match_roles
 from hoipipe.metrics.ranking import Ranking, mean_over
 
 RARE_BELOW = 10
@@ -41,6 +41,12 @@ def headline_classes(vocabulary: Vocabulary) -> np.ndarray:
     if vocabulary.by_object:
         return np.ones(len(vocabulary.combinations), bool)
     return np.array([role != "agent" and verb != "point" for verb, role in vocabulary.actions])
+
+
+def headline_ranking(matches: Matches, scores: np.ndarray) -> Ranking:
+    """Of the detections in the headline classes."""
+    order = matches.order(scores)
+    return matches.ranked(order[headline_classes(matches.split.vocabulary)[matches.label[order]]])
 
 
 def headline_name(split: Split) -> str:

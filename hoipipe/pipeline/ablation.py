@@ -1,9 +1,8 @@
 """Running a study. Shared stages run once, the models train side by side, and a failure stays local."""
 
-import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -57,8 +56,13 @@ def stored_studies(cache: Path, truth: Split) -> list[dict[str, Any]]:
             cache, KIND, ".json", about["version"], about["settings"], about["inputs"], {}
         )
         if about["inputs"]["labels"] == _labels_key(truth) and (stored := artifact.single()):
-            found.append(json.loads(stored.verified().read_bytes())["result"])
+            found.append(stored.read_json()["result"])
     return found
+
+
+def _scored(run: Run, resamples: int) -> Resampled:
+    run.evaluate()
+    return Resampled.of(run.data.for_scoring[0], run.detections(run.regroup()), resamples)
 
 
 class Ablation:
@@ -133,19 +137,12 @@ class Ablation:
                             raise result
                 bar.update()
 
-    def _scored(self, run: Run, resamples: int) -> Callable[[], Resampled]:
-        def score() -> Resampled:
-            run.evaluate()
-            return Resampled.of(run.data.for_scoring[0], run.detections(run.regroup()), resamples)
-
-        return score
-
     def run(self, resamples: int) -> dict[str, Any]:
         self._train()
         scores = defaultdict(list)
         for name, run in self._each():
             with self._contained(name):
-                scores[name].append(repairing(self._scored(run, resamples)))
+                scores[name].append(repairing(partial(_scored, run, resamples)))
         whole = {name: runs for name, runs in scores.items() if name not in self.failed}
         truth = self.base.data.for_scoring[0]
         result = summarise(truth, whole, self.study.baseline)
@@ -154,6 +151,5 @@ class Ablation:
         artifact = Artifact(
             self.base.cache, KIND, ".json", 1, {"study": self.study.name}, inputs, {}
         )
-        content = json.dumps(artifact.about() | {"result": result})
-        artifact.clear(artifact.commit(lambda path: path.write_text(content, "utf-8")))
+        artifact.clear(artifact.write_json({"result": result}))
         return result

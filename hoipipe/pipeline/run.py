@@ -1,6 +1,5 @@
 """One configuration of the pipeline. Each stage's method first builds what it lacks upstream."""
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -159,7 +158,7 @@ class Run:
                 self.settings.regroup, labels, seen_labels(held.labels, hidden), reader
             )
             regroup.store_fit(artifact, fitted, labels.vocabulary)
-        return regroup.Fitted.from_json(json.loads(finished(artifact).verified().read_bytes()))
+        return regroup.Fitted.from_json(finished(artifact).read_json())
 
     def predictions_node(self, model: Stored, scores: Node) -> Node:
         vocabulary = self.data.training.vocabulary

@@ -1,6 +1,5 @@
 """The evaluate stage: the scores of a run's predictions, stored as JSON."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -44,6 +43,5 @@ def cached_scores(
     detections: Callable[[], Detections],
 ) -> dict[str, Any]:
     if not (stored := artifact.single()):
-        content = json.dumps(artifact.about() | {"scores": evaluate(truth, detections(), groups)})
-        stored = artifact.commit(lambda path: path.write_text(content, "utf-8"))
-    return dict(json.loads(stored.verified().read_bytes())["scores"])
+        stored = artifact.write_json({"scores": evaluate(truth, detections(), groups)})
+    return dict(stored.read_json()["scores"])

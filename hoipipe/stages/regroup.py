@@ -1,6 +1,5 @@
 """The regroup stage: a prior and fitted constants for the run, then each image's predictions."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -159,8 +158,7 @@ def fit_artifact(cache: Path, settings: Regroup, scores: Node, training: ImageSe
 
 
 def store_fit(artifact: Artifact, fitted: Fitted, vocabulary: Vocabulary) -> None:
-    content = json.dumps(artifact.about() | fitted.to_json() | {"classes": vocabulary.class_names})
-    artifact.commit(lambda path: path.write_text(content, "utf-8"))
+    artifact.write_json(fitted.to_json() | {"classes": vocabulary.class_names})
 
 
 @dataclass(frozen=True)
