@@ -1,6 +1,7 @@
 """Choosing a device, and setting a process up so that its results are repeatable."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,18 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 _GUEST = ContextVar("guest", default=False)
 
 
+def _has_gpu_driver() -> bool:
+    """NVIDIA's or AMD's. Asking torch would cost seconds before any worker starts."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return os.path.exists("/dev/kfd") or os.path.exists("/dev/dxg")
+    return True
+
+
 def count_gpus() -> int:
+    if not _has_gpu_driver():
+        return 0
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
