@@ -1,6 +1,7 @@
 """The heads and regrouping against their literal forms, at the papers' sizes, on one thread."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,10 @@ import torch
 from benchmarks.measure import Row, call, faster
 from hoipipe.data.facts import hico_vocabulary
 from hoipipe.models.devices import prepare
-from hoipipe.models.heads.base import build_head
+from hoipipe.models.heads.base import FEWEST_PACKED, build_head
 from hoipipe.models.heads.batch import collate
 from hoipipe.models.heads.sample import Inputs
+from hoipipe.models.products import pack
 from hoipipe.models.regrouping import Prior, regroup
 from hoipipe.pipeline.data import Data
 from hoipipe.settings.stages import Regroup
@@ -35,14 +37,21 @@ def _paper_head(recipe, channels, cells):
     return head, collate([replace(example, pairs=example.pairs[example.pairs.object >= 8])])
 
 
+@torch.no_grad()
+def _spatial_scoring(head, batch) -> Iterator[Row]:
+    """The second row leaves out what oneDNN gains, and shows the arithmetic that is saved."""
+    literal, head = LiteralHead(head), head.frozen()
+    torch.testing.assert_close(head(batch), literal(batch), atol=1e-2, rtol=1e-3)
+    ours, per_pair = partial(head, batch), partial(literal, batch)
+    yield faster("spatial scoring, to the per-pair form", call(ours, 7), call(per_pair, 7), 6)
+    pack(literal, FEWEST_PACKED)
+    yield faster("the same, with its weights packed too", call(ours, 7), call(per_pair, 7), 6)
+
+
 def spatial(_scratch: Path) -> Iterator[Row]:
     head, batch = _paper_head("spatial-paper-hicodet", 256, (50, 67))  # an input of 800×1067
+    yield from _spatial_scoring(deepcopy(head), batch)
     models = head, LiteralHead(head)
-    with torch.no_grad():
-        torch.testing.assert_close(*(model(batch) for model in models), atol=1e-2, rtol=1e-3)
-        yield faster(
-            "spatial scoring, to the per-pair form", *(call(partial(m, batch)) for m in models), 6
-        )
 
     def step(model, optimizer):
         optimizer.zero_grad()
@@ -55,25 +64,16 @@ def spatial(_scratch: Path) -> Iterator[Row]:
 
 def idn(_scratch: Path) -> Iterator[Row]:
     head, batch = _paper_head("idn-paper-hicodet", 512, (30, 40))  # 480×640, its native size
+    head = head.frozen()
 
     def every_verb():
-        parts = head.parts(batch)
-        return (-head.transform(*head.encode(parts.coherent, head.isolated(parts)))[2]).exp()
+        return (-head.transform(*head.codes(batch))[2]).exp()
 
     with torch.inference_mode():
-        torch.testing.assert_close(
-            head.eval().score(batch)["decomposition"], every_verb() * batch.allowed
-        )
-        yield faster(
-            "IDN scoring, to all 117 verbs", call(partial(head.score, batch)), call(every_verb), 4
-        )
-        parts = head.parts(batch)
-        codes = head.encode(parts.coherent, head.isolated(parts))
-        some, every = (
-            partial(head.distances, *codes, batch.allowed),
-            partial(head.transform, *codes),
-        )
-        yield faster("the same, without the shared encoder", call(some), call(every), 4)
+        torch.testing.assert_close(head.score(batch)["decomposition"], every_verb() * batch.allowed)
+        unmasked = partial(head.score, replace(batch, allowed=torch.ones_like(batch.allowed)))
+        every = min(call(every_verb), call(unmasked), key=lambda cost: cost.seconds)
+        yield faster("IDN scoring, to all 117 verbs", call(partial(head.score, batch)), every, 4)
 
 
 def regrouping(_scratch: Path) -> Iterator[Row]:

@@ -8,6 +8,7 @@ from torch import nn
 from hoipipe.models.heads.appearance import union_crops
 from hoipipe.models.heads.pose_map import pose_maps
 from hoipipe.models.heads.spatial import smaller
+from hoipipe.models.products import Packable, Product, gains
 
 
 def coordinate_crops(boxes, centres, unit):
@@ -24,7 +25,7 @@ def joined(parts, whole_object, offsets):
     return torch.cat([torch.cat([parts, whole_object.T[None]]), offsets], 1).flatten(0, 1)
 
 
-class LiteralHead(nn.Module):
+class LiteralHead(Packable):
     """For a head with all of the paper's parts and none of our additions."""
 
     def __init__(self, head):
@@ -35,6 +36,13 @@ class LiteralHead(nn.Module):
             joined(local.parts.weight, local.object.weight, local.offsets.weight).detach()
         )
         local.parts = local.object = local.offsets = None
+
+    def embed(self, inputs):
+        return inputs @ self.first
+
+    def pack(self, fewest_weights):
+        if gains(self.first, fewest_weights):
+            self.embed = Product(self.first.T)
 
     def forward(self, batch):
         head, human, target = self.head, batch.box[batch.human], batch.box[batch.target]
@@ -55,7 +63,7 @@ class LiteralHead(nn.Module):
         attention = head.attention(f_o).sigmoid() * batch.body_valid[batch.human]
         weights = torch.cat([attention, torch.ones_like(unit)], 1)[..., None]
         inputs = (weights * torch.cat([appearance, offsets], 2)).flatten(1)
-        f_ho = head.human_object.second((inputs @ self.first + head.human_object.bias).relu())
+        f_ho = head.human_object.second((self.embed(inputs) + head.human_object.bias).relu())
 
         boxes = torch.cat([batch.part_box[batch.target], human[:, None]], 1)
         valid = torch.cat([batch.part_valid[batch.target], torch.ones_like(unit)], 1)[..., None]

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hoipipe.models.products import Packable, Product, gains
+
 
 class Norm(nn.BatchNorm1d):
     """Batch norm that uses its running statistics for a batch of one."""
@@ -20,7 +22,7 @@ def normed(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(inputs, outputs), Norm(outputs), nn.ReLU()]
 
 
-class Bank(nn.Module):
+class Bank(Packable):
     """An MLP per verb, with one batch norm whose statistics pool the batch and the verbs."""
 
     def __init__(self, verbs: int, width: int, hidden: int) -> None:
@@ -31,9 +33,19 @@ class Bank(nn.Module):
         self.norm = Norm(hidden)
         self.second = nn.Parameter(torch.empty(verbs, hidden, width).uniform_(-bound, bound))
         self.second_bias = nn.Parameter(torch.zeros(verbs, width))
+        self.packed: list[tuple[Product, Product]] = []
+
+    def pack(self, fewest_weights: int) -> None:
+        if gains(self.first[0], fewest_weights):
+            firsts = map(Product, self.first.mT, self.first_bias)
+            seconds = map(Product, self.second.mT, self.second_bias)
+            self.packed = list(zip(firsts, seconds, strict=True))
 
     def forward(self, inputs: Tensor, verbs: slice = slice(None)) -> Tensor:
         """From (P, width), or one input per verb (V, P, width), to (V, P, width)."""
+        if packed := self.packed[verbs]:
+            each = zip(packed, inputs.expand(len(packed), -1, -1), strict=True)
+            return torch.stack([out(self.norm(into(rows)).relu_()) for (into, out), rows in each])
         first = self.first[verbs]
         hidden = torch.baddbmm(
             self.first_bias[verbs, None], inputs.expand(len(first), -1, -1), first

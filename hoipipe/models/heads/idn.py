@@ -19,6 +19,7 @@ from hoipipe.models.heads.base import Head, Phase, masked_mean
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.sample import Corpus, Example, Inputs
 from hoipipe.models.heads.substitutes import Instance, build_pools
+from hoipipe.models.products import Packable, Product, gains
 from hoipipe.settings.heads import Idn
 from hoipipe.settings.stages import STREAMS
 
@@ -43,7 +44,7 @@ def _location(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*normed(inputs, outputs // 2), *normed(outputs // 2, outputs))
 
 
-class IdnHead(Head):
+class IdnHead(Head, Packable):
     effort = 80
     streams = STREAMS
     by_vocabulary = ("categories", "classifier", "integrate", "decompose")
@@ -77,8 +78,20 @@ class IdnHead(Head):
         self.decompose = Bank(verbs, settings.code, settings.bank)
         self.register_buffer("positive_weight", torch.ones(verbs), persistent=False)
         self.pools: dict[Instance, list[Instance]] = {}
+        self.packed: list[Product] = []
 
-    def parts(self, batch: Batch) -> Parts:
+    def pack(self, fewest_weights: int) -> None:
+        """Cut the encoder's first layer by what it reads: the person, the object, the location."""
+        weight, bias = (self.encoder.get_parameter(f"0.{name}") for name in ("weight", "bias"))
+        if self.inputs.channels and gains(weight, fewest_weights):
+            half = self.settings.cells**2 * self.inputs.channels
+            human, target, location = weight.tensor_split([half, 2 * half], 1)
+            if self.settings.combine == "sum":
+                human = target = human + target
+            self.packed = [Product(human), Product(target), Product(location, bias)]
+
+    def _described(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Each instance's half of the isolated input; per pair, its rest, and the coherent input."""
         present = ~batch.alone[:, None]
         if self.categories:
             category = self.categories(self.object_categories(batch))
@@ -92,16 +105,14 @@ class IdnHead(Head):
             cells = self.settings.cells
             own = self.appearance.pooled(batch.crops, cells)
             union = union_crops(batch, self.appearance.maps(batch), cells, 2 * cells)
-            return Parts(
-                own[batch.human],
-                own[batch.target] * present,
-                location,
-                torch.cat([union, location], 1),
-            )
+            return own, location, torch.cat([union, location], 1)
         assert self.box_location and self.categories
         described = [geometry.box_features(batch.box, batch.size), self.categories(batch.category)]
-        own = self.box_location(torch.cat(described, 1))
-        return Parts(own[batch.human], own[batch.target] * present, location[:, :0], location)
+        return self.box_location(torch.cat(described, 1)), location[:, :0], location
+
+    def parts(self, batch: Batch) -> Parts:
+        own, *rest = self._described(batch)
+        return Parts(own[batch.human], own[batch.target] * ~batch.alone[:, None], *rest)
 
     def isolated(self, parts: Parts) -> Tensor:
         """f_h ⊕ f_o. A sum fills both halves, so that the one encoder still fits."""
@@ -119,6 +130,17 @@ class IdnHead(Head):
                 [functional.dropout(joined[:, :seen], self.settings.dropout), joined[:, seen:]], 1
             )
         return tuple(self.encoder(joined).chunk(len(inputs)))
+
+    def codes(self, batch: Batch) -> tuple[Tensor, ...]:
+        """f_u and f_h ⊕ f_o. Once packed, the latter's first products are per instance."""
+        if not self.packed:
+            parts = self.parts(batch)
+            return self.encode(parts.coherent, self.isolated(parts))
+        own, location, coherent = self._described(batch)
+        human, target, located = self.packed
+        isolated = located(location).add_(human(own)[batch.human])
+        isolated.addcmul_(target(own)[batch.target], ~batch.alone[:, None])
+        return tuple(self.encoder[1:](torch.cat([self.encoder[0](coherent), isolated])).chunk(2))
 
     def transform(
         self, f_u: Tensor, f_ho: Tensor, verbs: slice = slice(None)
@@ -142,8 +164,7 @@ class IdnHead(Head):
         return found
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
-        parts = self.parts(batch)
-        f_u, f_ho = self.encode(parts.coherent, self.isolated(parts))
+        f_u, f_ho = self.codes(batch)
         integration, decomposition = (-self.distances(f_u, f_ho, batch.allowed)).exp()
         return {
             "classifier": self.classifier(f_u).sigmoid(),

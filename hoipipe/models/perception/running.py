@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from hoipipe.errors import HoipipeError, listing
+from hoipipe.models.products import pack
 
 T = TypeVar("T")
 LONGEST_SIDE = 4096
@@ -48,6 +49,8 @@ class Transformer(Runs):
         if missing := sorted(k for k in report["missing_keys"] if not k.startswith(self.optional)):
             raise HoipipeError(f"{folder}: lacks the weights {listing(missing, 3)}")
         self.model: Any = self.tuned(model.eval()).to(self.device)
+        if self.dtype == torch.float32:
+            pack(self.model)
 
     def tuned(self, model: Any) -> Any:
         return model

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from hoipipe.models.products import Product, gains, pack
+
+seeds, sizes = st.integers(0, 10**6), st.integers(1, 40)
+
+
+def assert_packing_changes_nothing(model, inputs):
+    names = list(model.state_dict())
+    with torch.inference_mode():
+        expected = model(inputs)
+        pack(model)
+        torch.testing.assert_close(model(inputs), expected)
+    assert list(model.state_dict()) == names
+
+
+@given(seeds, st.lists(st.integers(0, 5), max_size=3), sizes, sizes, st.booleans())
+def test_a_packed_linear_layer_equals_torchs(seed, leading, inputs, outputs, bias):
+    torch.manual_seed(seed)
+    strided = torch.randn(*leading, 2 * inputs)[..., ::2]
+    assert_packing_changes_nothing(nn.Linear(inputs, outputs, bias), strided)
+
+
+@given(seeds, st.sampled_from([1, 3]), *[st.integers(1, 2)] * 2, st.integers(0, 1), st.booleans())
+def test_a_packed_convolution_equals_torchs(seed, kernel, stride, groups, padding, last):
+    torch.manual_seed(seed)
+    layout = torch.channels_last if last else torch.contiguous_format
+    assert_packing_changes_nothing(
+        nn.Conv2d(4, 6, kernel, stride, padding, groups=groups),
+        torch.randn(2, 4, 5, 7).contiguous(memory_format=layout),
+    )
+
+
+@pytest.mark.skipif(not gains(torch.ones(1, 1)), reason="needs oneDNN on x86")
+def test_only_large_float32_layers_are_packed():
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 2), nn.Linear(8, 8).double())
+    pack(model, fewest_weights=64)
+    assert [isinstance(layer.forward, Product) for layer in model] == [True, False, False]
