@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ from tests.references.spatial import LiteralHead
 from tests.scenes import random_example
 
 HICO_TEST_IMAGES = 9658
+REPEATS = 10
 
 
 def _paper_head(recipe, channels, cells):
@@ -43,9 +45,13 @@ def _spatial_scoring(head, batch) -> Iterator[Row]:
     literal, head = LiteralHead(head), head.frozen()
     torch.testing.assert_close(head(batch), literal(batch), atol=1e-2, rtol=1e-3)
     ours, per_pair = partial(head, batch), partial(literal, batch)
-    yield faster("spatial scoring, to the per-pair form", call(ours, 7), call(per_pair, 7), 6)
+    yield faster(
+        "spatial scoring, to the per-pair form", call(ours, REPEATS), call(per_pair, REPEATS), 6
+    )
     pack(literal, FEWEST_PACKED)
-    yield faster("the same, with its weights packed too", call(ours, 7), call(per_pair, 7), 6)
+    yield faster(
+        "the same, with its weights packed too", call(ours, REPEATS), call(per_pair, REPEATS), 6
+    )
 
 
 def spatial(_scratch: Path) -> Iterator[Row]:
@@ -72,8 +78,9 @@ def idn(_scratch: Path) -> Iterator[Row]:
     with torch.inference_mode():
         torch.testing.assert_close(head.score(batch)["decomposition"], every_verb() * batch.allowed)
         unmasked = partial(head.score, replace(batch, allowed=torch.ones_like(batch.allowed)))
-        every = min(call(every_verb), call(unmasked), key=lambda cost: cost.seconds)
-        yield faster("IDN scoring, to all 117 verbs", call(partial(head.score, batch)), every, 4)
+        every = min(call(every_verb, REPEATS), call(unmasked, REPEATS), key=attrgetter("seconds"))
+        ours = call(partial(head.score, batch), REPEATS)
+        yield faster("IDN scoring, to the faster way of scoring all 117 verbs", ours, every, 4)
 
 
 def regrouping(_scratch: Path) -> Iterator[Row]:

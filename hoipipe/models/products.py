@@ -17,7 +17,7 @@ TYPICAL_ROWS = 256  # oneDNN chooses a layout for this many; any number works
 @cache
 def _offered() -> bool:
     x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return x86 and bool(torch.backends.mkldnn.is_available())  # type: ignore[no-untyped-call]
+    return x86 and bool(torch.backends.mkldnn.is_available())
 
 
 def gains(weight: Tensor, fewest_weights: int = 0) -> bool:
@@ -50,7 +50,9 @@ class Pointwise(Product):
     """A 1×1 convolution, which torch also leaves to MKL when it has one thread."""
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return super().__call__(inputs.movedim(-3, -1)).movedim(-1, -3)
+        cells = inputs.movedim(-3, -1)
+        output = super().__call__(cells).movedim(-1, -3)
+        return output if cells.is_contiguous() else output.contiguous()  # in the input's layout
 
 
 class Packable(nn.Module):

@@ -14,7 +14,9 @@ def assert_packing_changes_nothing(model, inputs):
     with torch.inference_mode():
         expected = model(inputs)
         pack(model)
-        torch.testing.assert_close(model(inputs), expected)
+        found = model(inputs)
+    torch.testing.assert_close(found, expected)
+    assert found.is_contiguous() == expected.is_contiguous()
     assert list(model.state_dict()) == names
 
 
