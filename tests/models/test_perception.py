@@ -37,6 +37,15 @@ def test_detr_equals_a_plain_transformers_call(photos):
         ]
 
 
+def test_detr_in_bfloat16_keeps_its_boxes_fine(photos):
+    image = load_image(photos[0], False)
+    (expected,) = load("detect.boxes", "detr").detect([image])
+    lower = Settings.of({"detect.precision": "bfloat16"})
+    (found,) = network_for("detect.boxes", lower, download=True).load("cpu").detect([image])
+    errors = np.abs(found["box"] - expected["box"])[expected["score"] > 0.9]
+    assert 0 < np.median(errors) < 0.5
+
+
 def test_every_form_of_a_photograph_gives_its_boxes(photos, tmp_path):
     detector, photo = load("detect.boxes", "detr"), load_image(photos[0], False)
     (expected,) = detector.detect([photo])

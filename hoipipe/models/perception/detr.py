@@ -1,6 +1,7 @@
 """Boxes from DETR, or any other object detector of transformers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -37,12 +38,21 @@ class Detector(Transformer):
     auto = "AutoModelForObjectDetection"
 
     def tuned(self, model: Any) -> Any:
-        if model.config.model_type == "detr":
+        self.is_detr = model.config.model_type == "detr"
+        if self.is_detr:
             fold_frozen_norms(model)
+            if self.dtype != torch.float32:
+                backbone = model.model.backbone
+                backbone.forward = partial(self._convolve, backbone.forward)
         return model.to(memory_format=torch.channels_last)
 
-    def _run(self, pixels: torch.Tensor) -> list[dict[str, torch.Tensor]]:
+    def _convolve(self, forward: Callable[..., Any], *inputs: torch.Tensor) -> list[Any]:
+        """Only DETR's ResNet takes a lower precision: in bfloat16, a box's edges move by pixels."""
         with self.computing():
+            return [(values.float(), mask) for values, mask in forward(*inputs)]
+
+    def _run(self, pixels: torch.Tensor) -> list[dict[str, torch.Tensor]]:
+        with torch.inference_mode() if self.is_detr else self.computing():
             output = self.model(pixels.to(self.device, memory_format=torch.channels_last))
         output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
         return list(self.processor.post_process_object_detection(output, threshold=0))
