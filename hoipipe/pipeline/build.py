@@ -1,7 +1,6 @@
 """Finding the images that a node lacks, and computing them shard by shard."""
 
 import logging
-import math
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,11 +13,11 @@ from hoipipe.cache.artifact import Places
 from hoipipe.cache.keys import combine
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.runner import Runner
+from hoipipe.pipeline.sharding import cut
 from hoipipe.progress import progress
 from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.step import Node, Output, Shard
 
-SHARDS_PER_WORKER = 4
 log = logging.getLogger(__name__)
 
 
@@ -45,10 +44,10 @@ class Pending:
     rows: np.ndarray
     wanted: dict[Node, np.ndarray]
 
-    def shards(self, size: int) -> Iterator[Shard]:
+    def shards(self, chunks: Sequence[np.ndarray]) -> Iterator[Shard]:
         nodes = [node for node, wanted in self.wanted.items() if wanted.any()]
         inputs = {p.kind: places(p, self.images) for node in nodes for p in node.parents}
-        for rows in self.chunks(size):
+        for rows in chunks:
             outputs = {
                 node.kind: Output(
                     node.artifact, self.images.items(node)[rows], self.wanted[node][rows]
@@ -59,9 +58,6 @@ class Pending:
             yield Shard(
                 nodes[0].work, self.images.split.take(rows), self.images.training, found, outputs
             )
-
-    def chunks(self, size: int) -> list[np.ndarray]:
-        return np.array_split(self.rows, math.ceil(len(self.rows) / size))
 
 
 def _pending(group: Sequence[Node], sets: Sequence[ImageSet]) -> list[Pending]:
@@ -95,12 +91,14 @@ def _check_space(group: Sequence[Node], count: int, written: int, done: int) -> 
 
 def _compute(runner: Runner, group: Sequence[Node], pending: Sequence[Pending]) -> None:
     work, count = group[0].work, sum(len(p.rows) for p in pending)
-    fewest, most = work.shard_sizes
-    even = math.ceil(count / (SHARDS_PER_WORKER * runner.workers))
-    size = runner.resources.shard_size or min(max(even, fewest), most)
-    chunks = [(p.images, rows) for p in pending for rows in p.chunks(size)]
-    tasks = (shard for p in pending for shard in p.shards(size))
-    few = count <= size  # the sets' shards are then too small to be worth a cluster
+    chosen = runner.resources.shard_size
+    fewest, most = (chosen, chosen) if chosen else work.shard_sizes
+    plan = list(
+        zip(pending, cut([p.rows for p in pending], runner.workers, fewest, most), strict=True)
+    )
+    chunks = [(p.images, rows) for p, own in plan for rows in own]
+    tasks = (shard for p, own in plan for shard in p.shards(own))
+    few = count <= fewest  # the sets' shards are then too small to be worth a cluster
     estimated = False
     with progress(", ".join(node.kind for node in group), count, "image") as bar:
         for number, result in runner.map(tasks, 1 if few else len(chunks), work.accelerated):
