@@ -1,6 +1,8 @@
 """Choosing a device, and setting a process up so that its results are repeatable."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator
@@ -11,6 +13,13 @@ from functools import cache
 from hoipipe.errors import HoipipeError
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+# Each new size of image leaves small blocks between the large ones, and the heap would grow by
+# gigabytes. So tensors start on a page, huge if they are large, and oneDNN remembers fewer shapes.
+COMPACT_HEAP = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",
+    "LRU_CACHE_CAPACITY": "256",
+}
 _GUEST = ContextVar("guest", default=False)
 
 
@@ -26,6 +35,7 @@ def _has_gpu_driver() -> bool:
 def count_gpus() -> int:
     if not _has_gpu_driver():
         return 0
+    _tune_process()
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -44,20 +54,29 @@ def as_guest() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def _tune_process() -> None:
+    """Call before torch is imported, which is when it reads the environment."""
+    if not _GUEST.get():
+        _tune_once()
+
+
 @cache
-def _keep_freed_memory() -> None:
-    """glibc maps each large tensor afresh, and the page faults slow convolutions down."""
+def _tune_once() -> None:
+    # Otherwise Python spends over a second at exit looking for garbage in torch and transformers.
+    atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
+        # glibc maps each large tensor afresh, and the page faults slow convolutions down.
         for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+        for name, setting in COMPACT_HEAP.items():
+            os.environ.setdefault(name, setting)
 
 
 def prepare(device: str, threads: int = 1) -> str:
-    """Call before computing with torch. The number of threads changes the order of sums."""
+    """Call before importing torch to compute. The number of threads changes the order of sums."""
+    _tune_process()
     import torch
 
-    if not _GUEST.get():
-        _keep_freed_memory()
     torch.set_num_threads(threads)
     if device == "cuda":
         if not count_gpus():
