@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hoipipe.data.facts import hico_vocabulary
-from hoipipe.models.heads import substitutes
+from hoipipe.models.heads import idn, substitutes
 from hoipipe.models.heads.banks import Bank, hinge
 from hoipipe.models.heads.batch import collate
 from hoipipe.models.heads.idn import IdnHead
@@ -41,15 +43,20 @@ def test_a_bank_equals_a_loop_over_verbs(seed, per_verb):
 
 
 @pytest.mark.parametrize("order", ["loop", "union"])
-def test_scoring_admitted_verbs_equals_scoring_all(order):
-    torch.manual_seed(0)
+@given(seeds, st.integers(1, 60), st.sampled_from([0, 0.1, 1]))
+def test_scoring_admitted_verbs_equals_scoring_all(order, seed, rows_at_once, share):
+    torch.manual_seed(seed)
     head = IdnHead(Idn(order=order), hico_vocabulary(), Inputs(4, 4)).eval()
-    for parameter in (*head.integrate.parameters(), *head.decompose.parameters()):
-        torch.nn.init.normal_(parameter, std=0.1)
-    batch = collate([random_example(np.random.default_rng(0), hico_vocabulary(), 2, 4, 4)])
-    parts = head.parts(batch)
-    _, *distances = head.transform(*head.encode(parts.coherent, head.isolated(parts)))
-    scores = head.score(batch)
+    for bank in (head.integrate, head.decompose):
+        for values in (*bank.parameters(), bank.norm.running_mean):
+            torch.nn.init.normal_(values, std=0.1)
+    batch = collate([random_example(np.random.default_rng(seed), hico_vocabulary(), 2, 4, 4)])
+    batch = replace(batch, allowed=torch.rand(batch.allowed.shape) < share)
+    with torch.inference_mode(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(idn, "VALUES_AT_ONCE", rows_at_once * head.settings.code)
+        parts = head.parts(batch)
+        _, *distances = head.transform(*head.encode(parts.coherent, head.isolated(parts)))
+        scores = head.score(batch)
     for name, distance in zip(("integration", "decomposition"), distances, strict=True):
         torch.testing.assert_close(scores[name], (-distance).exp() * batch.allowed)
 

@@ -33,25 +33,35 @@ class Bank(Packable):
         self.norm = Norm(hidden)
         self.second = nn.Parameter(torch.empty(verbs, hidden, width).uniform_(-bound, bound))
         self.second_bias = nn.Parameter(torch.zeros(verbs, width))
-        self.packed: list[tuple[Product, Product]] = []
+        self.packed: dict[str, list[Product]] = {}
+
+    def _layer(self, name: str) -> tuple[Tensor, Tensor]:
+        return self.get_parameter(name), self.get_parameter(f"{name}_bias")
 
     def pack(self, fewest_weights: int) -> None:
-        if gains(self.first[0], fewest_weights):
-            firsts = map(Product, self.first.mT, self.first_bias)
-            seconds = map(Product, self.second.mT, self.second_bias)
-            self.packed = list(zip(firsts, seconds, strict=True))
+        for name in ("first", "second"):
+            weights, biases = self._layer(name)
+            if gains(weights[0], fewest_weights):
+                self.packed[name] = list(map(Product, weights.mT, biases))
 
-    def forward(self, inputs: Tensor, verbs: slice = slice(None)) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         """From (P, width), or one input per verb (V, P, width), to (V, P, width)."""
-        if packed := self.packed[verbs]:
-            each = zip(packed, inputs.expand(len(packed), -1, -1), strict=True)
-            return torch.stack([out(self.norm(into(rows)).relu_()) for (into, out), rows in each])
-        first = self.first[verbs]
-        hidden = torch.baddbmm(
-            self.first_bias[verbs, None], inputs.expand(len(first), -1, -1), first
-        )
+        each = inputs.expand(len(self.first), -1, -1)
+        hidden = torch.baddbmm(self.first_bias[:, None], each, self.first)
         hidden = self.norm(hidden.flatten(0, 1)).relu().view_as(hidden)
-        return torch.baddbmm(self.second_bias[verbs, None], hidden, self.second[verbs])
+        return torch.baddbmm(self.second_bias[:, None], hidden, self.second)
+
+    def _products(self, name: str, inputs: Tensor, counts: dict[int, int]) -> Tensor:
+        runs = zip(counts, inputs.split(list(counts.values())), strict=True)
+        if packed := self.packed.get(name):
+            return torch.cat([packed[verb](rows) for verb, rows in runs])
+        weights, biases = self._layer(name)
+        return torch.cat([torch.addmm(biases[verb], rows, weights[verb]) for verb, rows in runs])
+
+    def by_verb(self, inputs: Tensor, counts: dict[int, int]) -> Tensor:
+        """Each row of (N, width) through one verb's MLP: the verbs in turn take `counts` rows."""
+        hidden = self.norm(self._products("first", inputs, counts)).relu_()
+        return self._products("second", hidden, counts)
 
 
 def hinge(distances: Tensor, labels: Tensor, allowed: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ def exchange_distances(head: "IdnHead", corpus: Corpus) -> dict[str, dict[str, f
             for a, b in ((own, other), (other, own))
         ]
         moved = [
-            head.integrate(f, slice(verb, verb + 1))[0]
+            head.integrate.by_verb(f, {verb: len(f)})
             for f in head.encode(*map(head.isolated, mixed))
         ]
         found["-".join(vocabulary.actions[verb])] = {

@@ -3,6 +3,7 @@
 Distances are mean squared differences, as in the authors' code.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,7 @@ WEIGHTS = {"reconstruction": 0.4, "classification": 1.0, "integration": 1.0, "de
 WEIGHTS |= {"interactiveness": 0.2}
 CATEGORY_WIDTH = 32
 RARE_LOGIT = -3.0
+VALUES_AT_ONCE = 2**19  # of codes in the banks, few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -142,12 +144,10 @@ class IdnHead(Head, Packable):
         isolated.addcmul_(target(own)[batch.target], ~batch.alone[:, None])
         return tuple(self.encoder[1:](torch.cat([self.encoder[0](coherent), isolated])).chunk(2))
 
-    def transform(
-        self, f_u: Tensor, f_ho: Tensor, verbs: slice = slice(None)
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def transform(self, f_u: Tensor, f_ho: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The integrated features (V, P, code), and both distances (P, V)."""
-        integrated = self.integrate(f_ho, verbs)
-        decomposed = self.decompose(integrated if self.settings.order == "loop" else f_u, verbs)
+        integrated = self.integrate(f_ho)
+        decomposed = self.decompose(integrated if self.settings.order == "loop" else f_u)
         return (
             integrated,
             (f_u - integrated).square().mean(2).T,
@@ -157,10 +157,15 @@ class IdnHead(Head, Packable):
     def distances(self, f_u: Tensor, f_ho: Tensor, allowed: Tensor) -> Tensor:
         """(2, P, V), computed only where `allowed`, and infinite elsewhere."""
         found = f_u.new_full((2, *allowed.shape), torch.inf)
-        for verb in allowed.any(0).nonzero()[:, 0].tolist():
-            rows = allowed[:, verb].nonzero()[:, 0]
-            _, *both = self.transform(f_u[rows], f_ho[rows], slice(verb, verb + 1))
-            found[:, rows, verb] = torch.stack(both)[..., 0]
+        wanted, size = allowed.T.nonzero(), max(VALUES_AT_ONCE // f_u.shape[1], 1)
+        for start in range(0, len(wanted), size):
+            verbs, rows = wanted[start : start + size].T
+            counts, union, isolated = Counter(verbs.tolist()), f_u[rows], f_ho[rows]
+            integrated = self.integrate.by_verb(isolated, counts)
+            source = integrated if self.settings.order == "loop" else union
+            decomposed = self.decompose.by_verb(source, counts)
+            found[0, rows, verbs] = union.sub_(integrated).square_().mean(1)
+            found[1, rows, verbs] = isolated.sub_(decomposed).square_().mean(1)
         return found
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
