@@ -77,7 +77,7 @@ def _pending(group: Sequence[Node], sets: Sequence[ImageSet]) -> list[Pending]:
 
 
 def _check_space(group: Sequence[Node], count: int, written: int, done: int) -> None:
-    """Extrapolate from the first shard, and stop if the rest cannot fit."""
+    """Extrapolate from the first full shard's worth of images, and stop if the rest cannot fit."""
     needed, free = written / done * (count - done), shutil.disk_usage(group[0].artifact.cache).free
     if needed > 2**30:
         log.info("this will take about %.1f GB more; %.1f GB are free", needed / 1e9, free / 1e9)
@@ -99,7 +99,7 @@ def _compute(runner: Runner, group: Sequence[Node], pending: Sequence[Pending]) 
     chunks = [(p.images, rows) for p, own in plan for rows in own]
     tasks = (shard for p, own in plan for shard in p.shards(own))
     few = count <= fewest  # the sets' shards are then too small to be worth a cluster
-    estimated = False
+    sample, done, written = max(len(rows) for _, rows in chunks), 0, 0
     with progress(", ".join(node.kind for node in group), count, "image") as bar:
         for number, result in runner.map(tasks, 1 if few else len(chunks), work.accelerated):
             if isinstance(result, HoipipeError):
@@ -107,9 +107,10 @@ def _compute(runner: Runner, group: Sequence[Node], pending: Sequence[Pending]) 
             images, rows = chunks[number]
             images.bad |= {int(rows[row]): message for row, message in result.failures.items()}
             bar.update(len(rows))
-            if result.written and not estimated:
-                _check_space(group, count, result.written, len(rows))
-                estimated = True
+            if result.written and done < sample:
+                done, written = done + len(rows), written + result.written
+                if done >= sample:
+                    _check_space(group, count, written, done)
 
 
 def _review(node: Node, sets: Sequence[ImageSet], speak: bool) -> None:
