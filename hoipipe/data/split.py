@@ -134,6 +134,8 @@ class Split:
 
     def take(self, rows: np.ndarray) -> "Split":
         """The images at `rows`, with their labels."""
+        if len(rows) == len(self) and (rows == np.arange(len(self))).all():
+            return self
         boxed, linked = self._bounds
         owner, kept = spans(boxed[rows], boxed[rows + 1])
         image, kept_links = spans(linked[rows], linked[rows + 1])

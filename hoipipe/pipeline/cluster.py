@@ -19,7 +19,9 @@ GPU = "GPU"
 LOOPBACK = "127.0.0.1"
 # Dask always opens an HTTP port beside each process. These have no pages, and stay on loopback.
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
-CONFIG = {
+# Dask would keep its last thousand messages, and with them every shard's labels.
+FORGETFUL = {"distributed.admin.low-level-log-length": 0}
+CONFIG = FORGETFUL | {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -78,7 +80,8 @@ def existing(scheduler: str) -> Iterator[Client]:
         raise HoipipeError(f"--scheduler {scheduler} is neither a scheduler file nor an address")
     target = {"scheduler_file" if by_file else "address": scheduler}
     try:
-        client = Client(**target, timeout=CONNECT_SECONDS, set_as_default=False)
+        with dask.config.set(FORGETFUL):
+            client = Client(**target, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise HoipipeError(f"--scheduler {scheduler} cannot be reached: {error}") from None
     with client:
