@@ -14,7 +14,7 @@ from hoipipe.errors import HoipipeError
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 # Each new size of image leaves small blocks between the large ones, and the heap would grow by
-# gigabytes. So tensors start on a page, huge if they are large, and oneDNN remembers fewer shapes.
+# gigabytes. So large tensors get whole pages, huge ones if possible, and oneDNN remembers fewer shapes.
 COMPACT_HEAP = {
     "THP_MEM_ALLOC_ENABLE": "1",
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",

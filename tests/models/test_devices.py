@@ -1,0 +1,29 @@
+import mmap
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+from hoipipe.models.devices import COMPACT_HEAP
+
+
+def printed(program):
+    environment = {name: value for name, value in os.environ.items() if name not in COMPACT_HEAP}
+    command = [sys.executable, "-c", f"from hoipipe.models.devices import *\n{program}"]
+    return subprocess.check_output(command, env=environment, text=True).split()
+
+
+@pytest.mark.skipif(
+    (platform.libc_ver()[0], platform.machine()) != ("glibc", "x86_64"),
+    reason="needs x86 and glibc",
+)
+def test_a_prepared_process_starts_its_large_tensors_on_pages():
+    program = "prepare('cpu'); import torch; print(*map(torch.Tensor.data_ptr, map(torch.ones, (2**20, 2**21 + 1))))"
+    assert [int(address) % mmap.PAGESIZE for address in printed(program)] == [0, 0]
+
+
+def test_a_guest_leaves_the_environment_alone():
+    program = "with as_guest(): prepare('cpu')\nprint(len(COMPACT_HEAP.keys() & os.environ.keys()))"
+    assert printed(program) == ["0"]
