@@ -21,7 +21,8 @@ LOOPBACK = "127.0.0.1"
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
 # Dask would keep its last thousand messages, and with them every shard's labels.
 FORGETFUL = {"distributed.admin.low-level-log-length": 0}
-CONFIG = FORGETFUL | {
+CONFIG: dict[str, object] = {
+    **FORGETFUL,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import count_gpus
 
-WORKER_BYTES = 4 * 2**30
+WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
 log = logging.getLogger(__name__)
 
 

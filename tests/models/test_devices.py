@@ -20,7 +20,7 @@ def printed(program):
     reason="needs x86 and glibc",
 )
 def test_a_prepared_process_starts_its_large_tensors_on_pages():
-    program = "prepare('cpu'); import torch; print(*map(torch.Tensor.data_ptr, map(torch.ones, (2**20, 2**21 + 1))))"
+    program = "prepare('cpu'); import torch\nfor n in (1, 3): print(torch.ones(n << 20).data_ptr())"
     assert [int(address) % mmap.PAGESIZE for address in printed(program)] == [0, 0]
 
 
