@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import count_gpus
+from hoipipe.pipeline.forking import fork_server
 
 WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
 log = logging.getLogger(__name__)
@@ -85,13 +86,15 @@ class Runner(ExitStack):
             raise HoipipeError(f"--device cuda, but {lack}")
         return count
 
-    def _connect(self, gpus: int) -> Any:
-        from hoipipe.pipeline import cluster
-
+    def _connect(self, gpus: int, packages: Sequence[str] = ()) -> Any:
         if self._client and gpus > self._client_gpus and not self.remote:
             self.close()  # it was started for work that did not ask about GPUs
             self._client = None
         if not self._client:
+            if forked := "transformers" in packages and not (gpus or self.remote):
+                self.enter_context(fork_server(packages))
+            from hoipipe.pipeline import cluster
+
             if self.resources.scheduler:
                 started = cluster.existing(self.resources.scheduler)
             elif self.resources.slurm:
@@ -100,16 +103,17 @@ class Runner(ExitStack):
                     self.resources.slurm, self.workers, self.gpus > 0, self.cache
                 )
             else:
-                started = cluster.local(max(self.workers, gpus), gpus)
+                started = cluster.local(max(self.workers, gpus), gpus, forked)
             self._client, self._client_gpus = self.enter_context(started), gpus
         return self._client
 
     def map(
-        self, tasks: Iterable[Task], count: int, accelerated: bool
+        self, tasks: Iterable[Task], count: int, accelerated: bool, packages: Sequence[str] = ()
     ) -> Iterator[tuple[int, Any]]:
         """Each task's position and its result or `HoipipeError`, as they finish.
 
         Tasks are drawn only as workers come free, so their data is never all in memory.
+        `packages` are those that they will import.
         """
         gpus = self.gpus if accelerated else 0
         width = gpus or self.workers
@@ -119,9 +123,9 @@ class Runner(ExitStack):
                 task.device = "cuda" if gpus else "cpu"
                 yield number, attempt(task)
             return
+        client, numbers = self._connect(gpus, packages), {}
         from distributed import KilledWorker, as_completed
 
-        client, numbers = self._connect(gpus), {}
         if self.resources.scheduler and not self._offered():
             log.info("waiting for a worker to join %s", self.resources.scheduler)
         running = as_completed(loop=client.loop)

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from tests.conftest import sets
+from tests.models.tiny import save_backbone
 
 SCRIPTS, BIN = Path(__file__).parents[2] / "scripts", Path(sys.executable).parent
 SMALL_SHARDS = ("--shard-size", "2")
@@ -125,6 +126,31 @@ def test_ctrl_c_leaves_no_process(finished, fresh):
         assert children
         wait_for(lambda: not living(children), 10)
     assert fresh.predictions() == finished.expected
+
+
+def test_forked_workers_survive_each_fault_and_leave_no_process(fresh, tmp_path):
+    network = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}")
+    expected = fresh.copy(tmp_path / "other").predictions(*network)
+    fresh("parts")  # so that a network's stage is the one that starts the cluster
+    for fault in ("ctrl-c", "sigkill", "worker"):
+        shutil.rmtree(fresh.cache / "crops", ignore_errors=True)
+        before = fresh.files()
+        with evaluating(fresh, *network) as process:
+            wait_for(lambda before=before: fresh.files() != before)
+            family = psutil.Process(process.pid).children(recursive=True)
+            workers = [member for member in family if member.ppid() != process.pid]
+            assert len(workers) == 2
+            if fault == "ctrl-c":
+                os.killpg(process.pid, signal.SIGINT)
+                errors = process.communicate(timeout=60)[1]
+                assert (process.returncode, "Traceback" in errors) == (130, False), errors
+            elif fault == "sigkill":
+                process.kill()
+            else:
+                workers[0].kill()
+                succeeds(process)
+            wait_for(lambda family=family: not living(family), 30)
+    assert fresh.predictions(*network) == expected
 
 
 def test_two_runs_at_once(finished, fresh):
