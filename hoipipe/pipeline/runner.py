@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import count_gpus
-from hoipipe.pipeline.forking import fork_server
+from hoipipe.pipeline.forking import fork_server, gains_by_forking
 
 WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class Runner(ExitStack):
             self.close()  # it was started for work that did not ask about GPUs
             self._client = None
         if not self._client:
-            if forked := "transformers" in packages and not (gpus or self.remote):
+            if forked := gains_by_forking(packages) and not (gpus or self.remote):
                 self.enter_context(fork_server(packages))
             from hoipipe.pipeline import cluster
 

@@ -153,6 +153,22 @@ def test_forked_workers_survive_each_fault_and_leave_no_process(fresh, tmp_path)
     assert fresh.predictions(*network) == expected
 
 
+@pytest.mark.parametrize("temporary", [None, "long" * 30])
+def test_workers_ignore_the_working_directory_and_a_long_tmpdir(
+    fresh, tmp_path, monkeypatch, temporary
+):
+    network = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}")
+    fresh("parts")
+    (tmp_path / "torch.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    if temporary:
+        (tmp_path / temporary).mkdir()
+        monkeypatch.setenv("TMPDIR", str(tmp_path / temporary))
+    with started(BIN / "hoipipe", "extract", *fresh.options(2), *network) as process:
+        succeeds(process)
+    assert "crops" not in fresh.rebuilt(*network)
+
+
 def test_two_runs_at_once(finished, fresh):
     with evaluating(fresh, workers=1) as first, evaluating(fresh, workers=1) as second:
         succeeds(first)
