@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import count_gpus
-from hoipipe.pipeline.forking import fork_server, gains_by_forking
 
 WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
 log = logging.getLogger(__name__)
@@ -91,9 +90,11 @@ class Runner(ExitStack):
             self.close()  # it was started for work that did not ask about GPUs
             self._client = None
         if not self._client:
+            from hoipipe.pipeline.forking import fork_server, gains_by_forking
+
             if forked := gains_by_forking(packages) and not (gpus or self.remote):
                 self.enter_context(fork_server(packages))
-            from hoipipe.pipeline import cluster
+            from hoipipe.pipeline import cluster  # only now, so that both import at once
 
             if self.resources.scheduler:
                 started = cluster.existing(self.resources.scheduler)
