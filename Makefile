@@ -16,6 +16,7 @@ CONDA = micromamba
 
 BIN = $(VENV)/bin
 READY = $(VENV)/.ready
+USABLE = import sys; sys.version_info >= (3, 11) or sys.exit(1)
 quote = '$(subst ','\'',$(1))'
 option = $(if $(2),$(1) $(call quote,$(2)))
 OPTIONS = $(strip --dataset $(call quote,$(DATASET)) $(call option,--root,$(ROOT)) \
@@ -34,7 +35,11 @@ help:
 setup: $(READY)
 
 .venv/.ready: setup.cfg
-	$(PYTHON) -m venv .venv
+	@.venv/bin/python -c '$(USABLE); import pip' 2>/dev/null || { \
+		$(PYTHON) -c '$(USABLE)' 2>/dev/null || { \
+			echo "hoipipe needs Python 3.11 or later, which $(PYTHON) is not." \
+				"Name one, as in: make setup PYTHON=python3.12" >&2; exit 1; }; \
+		$(PYTHON) -m venv --clear .venv; }
 	.venv/bin/python -m pip install --quiet --editable '.[dev]' >&2
 	@touch $@
 

@@ -5,6 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# A reader raises these when a file has another layout than it expects, and also when it has a bug.
+AMBIGUOUS_ERRORS = (
+    TypeError,
+    AttributeError,
+    IndexError,
+    NameError,
+    ArithmeticError,
+    AssertionError,
+)
+
 
 class HoipipeError(Exception):
     """A mistake in the input or the settings. The message names the cause."""
@@ -16,6 +26,14 @@ class ImageError(HoipipeError):
 
 class StoppedError(HoipipeError):
     """A signal ended the work early. The same command goes on from there."""
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun: `1 image`, `1,200 images`, `2 classes`."""
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
@@ -43,5 +61,10 @@ def reading(path: Path, expected: str) -> Iterator[None]:
         raise HoipipeError(f"{path}: no such file (expected {expected})") from None
     except KeyError as error:
         raise HoipipeError(f"{path}: not {expected}: it lacks the entry {error}") from error
+    except AMBIGUOUS_ERRORS as error:
+        raise HoipipeError(
+            f"{path}: either it is not laid out as {expected}, or hoipipe's reader has a bug "
+            f"({type(error).__name__}: {error}). --debug shows where."
+        ) from error
     except Exception as error:  # parsers of binary formats raise nearly every type there is
         raise HoipipeError(f"{path}: cannot be read as {expected}: {error}") from error

@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 
 from hoipipe import __version__
+from hoipipe.cache import index
 from hoipipe.cache.formats import FORMATS, Record
-from hoipipe.cache.keys import KEY_LENGTH, checksum, digest
-from hoipipe.cache.memo import remember, stamp
+from hoipipe.cache.keys import KEY_LENGTH, digest
+from hoipipe.cache.memo import remember
 from hoipipe.cache.sealed import FORMAT, read_sealed, write_sealed
-from hoipipe.data.files import scratch_file
+from hoipipe.data.files import checksum, scratch_file, stamp
 from hoipipe.errors import HoipipeError
 
 MANIFEST = ".manifest.json"
@@ -30,6 +31,11 @@ log = logging.getLogger(__name__)
 
 def manifest_of(path: Path) -> Path:
     return path.with_name(path.name + MANIFEST)
+
+
+def _items(manifest: dict[str, Any]) -> np.ndarray:
+    """The keys of a shard's images."""
+    return np.frombuffer(bytes.fromhex(manifest["items"]), ">u8").astype(np.uint64)
 
 
 class DamagedError(HoipipeError):
@@ -105,9 +111,13 @@ class Artifact:
         return {"format": FORMAT, **described, **provenance}
 
     def manifests(self) -> list[tuple[Stored, dict[str, Any]]]:
-        """The whole files. Those that are not as they were written are hashed again."""
+        """Every whole file, with its manifest."""
+        return self._whole(sorted(self.folder.glob(f"*{MANIFEST}")))
+
+    def _whole(self, manifests: Sequence[Path]) -> list[tuple[Stored, dict[str, Any]]]:
+        """The whole files among these. Those that are not as they were written are hashed again."""
         found, doubted = {}, []
-        for path in sorted(self.folder.glob(f"*{MANIFEST}")):
+        for path in manifests:
             data = path.with_name(path.name.removesuffix(MANIFEST))
             if (manifest := read_sealed(path)) and manifest["key"] == self.key and data.exists():
                 stored = Stored(data, manifest["checksum"], manifest.get("tally", {}))
@@ -134,11 +144,19 @@ class Artifact:
             self.folder.rmdir()
 
     def locate(self, items: np.ndarray) -> Places:
-        manifests = self.manifests()
-        held = [np.frombuffer(bytes.fromhex(m["items"]), ">u8") for _, m in manifests]
+        """Where the images with these keys are stored."""
+        ending = self.suffix + MANIFEST
+
+        def items_of(stem: str) -> np.ndarray:
+            manifest = read_sealed(self.folder / (stem + ending))
+            return _items(manifest) if manifest else np.zeros(0, np.uint64)
+
+        stems = index.shards_holding(self.folder, items, ending, items_of)
+        manifests = self._whole([self.folder / (stem + ending) for stem in stems])
+        held = [_items(manifest) for _, manifest in manifests]
         if not held:
             return Places([], np.full(len(items), -1), np.zeros(len(items), int))
-        keys = np.concatenate(held).astype(np.uint64)
+        keys = np.concatenate(held)
         order = np.argsort(keys, kind="stable")
         row = order[keys[order].searchsorted(items).clip(max=len(keys) - 1)]
         edges = np.cumsum([0, *map(len, held)])
@@ -167,6 +185,8 @@ class Artifact:
     ) -> Stored:
         about = self.about() | {"items": items.astype(">u8").tobytes().hex()}
         writer = FORMATS[self.suffix].write
-        return self.commit(
+        stored = self.commit(
             lambda path: writer(path, names, records, about), items=about["items"], tally=tally
         )
+        index.append(self.folder, {stored.path.stem: items})
+        return stored

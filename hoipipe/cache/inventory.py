@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.cache.artifact import MANIFEST
-from hoipipe.cache.keys import KEY_LENGTH, checksum
+from hoipipe.cache.keys import KEY_LENGTH
 from hoipipe.cache.sealed import read_sealed
-from hoipipe.data.files import TEMPORARY_SUFFIX
+from hoipipe.data.files import TEMPORARY_SUFFIX, checksum
 
 KEY = re.compile(rf"[0-9a-f]{{{KEY_LENGTH}}}")
 DATA = re.compile(rf"{KEY.pattern}\.(parquet|h5|json|safetensors)")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from hoipipe.data.files import writing
+from hoipipe.errors import HoipipeError
 
 LOCK = "lock"
 LEASES = "leases"
@@ -22,6 +23,24 @@ def _try_lock(file: IO[str]) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def require_locks(cache: Path) -> None:
+    """Raise if the cache's file system has no `flock`. A cache that cannot be written needs none."""
+    try:
+        (cache / LEASES).mkdir(parents=True, exist_ok=True)
+        gate = (cache / LEASES / LOCK).open("a")
+    except OSError:
+        return
+    with gate:
+        try:
+            _try_lock(gate)
+        except OSError as error:
+            raise HoipipeError(
+                f"{cache} is on a file system without file locks (flock: {error.strerror}), which "
+                "training and `gc` need. Pass --cache on another one, or have it mounted with the "
+                "flock option."
+            ) from None
 
 
 @contextmanager

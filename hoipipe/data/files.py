@@ -1,7 +1,9 @@
-"""Reading JSON, and writing any file so that it is either whole or absent."""
+"""Reading JSON, telling whether a file has changed, and writing one whole or not at all."""
 
+import hashlib
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,27 @@ from typing import Any
 from hoipipe.errors import HoipipeError, reading
 
 TEMPORARY_SUFFIX = ".hoipipe-tmp"
+# A file this young may change again within the resolution of its time stamps.
+SETTLED_NS = 2 * 10**9
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stamp(path: Path | str) -> list[int]:
+    """Size and times. The change time catches an edit that puts the modification time back."""
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def file_version(path: Path) -> tuple[int | str, ...]:
+    """A value that changes with the file's content: the key for what a process keeps in memory."""
+    size, modified, changed = stamp(path)
+    if changed < time.time_ns() - SETTLED_NS:
+        return size, modified, changed
+    return size, modified, changed, checksum(path)
 
 
 def read_json(path: Path, expected: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.facts import coco_categories, vcoco_vocabulary
-from hoipipe.data.files import read_json
+from hoipipe.data.files import file_version, read_json
 from hoipipe.data.layout import Layout
 from hoipipe.data.ppdm import read_ppdm
 from hoipipe.data.rows import objects, positions
@@ -42,7 +42,7 @@ def _images(root: Path, split: str, names: Sequence[str], sizes: Any, numbers: A
 
 
 @lru_cache(maxsize=1)
-def _coco_file(path: Path, _stamp: tuple[int, int]) -> Any:
+def _coco_file(path: Path, _version: tuple[int | str, ...]) -> Any:
     return read_json(path, "COCO instances in JSON")
 
 
@@ -50,7 +50,7 @@ def _read_instances(root: Path, split: str, ids: list[int]) -> tuple[Images, Ins
     """The COCO boxes of these images, cleaned as the official evaluator does, and their ids."""
     path = root / "data" / INSTANCES
     with reading(path, "COCO instances in JSON"):
-        coco = _coco_file(path, (path.stat().st_size, path.stat().st_ctime_ns))
+        coco = _coco_file(path, file_version(path))
         known = {entry["id"]: entry for entry in coco["images"]}
         if absent := [number for number in ids if number not in known]:
             raise HoipipeError(

@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import sys
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -16,13 +17,39 @@ from hoipipe.pipeline.commands import analysis, photos, stages, upkeep
 # Reading labels makes millions of small objects, none of them garbage, and the default is 700.
 YOUNG_OBJECTS = 200_000
 INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
+DEBUG = "hoipipe.debug"
 
 
 def _terminate(_number: int, _frame: FrameType | None) -> None:
     raise SystemExit(TERMINATED)  # unwinds, so that workers are stopped and scratch files removed
 
 
+def _remember_debug(context: click.Context, _option: click.Parameter, given: bool) -> None:
+    if given:
+        context.meta[DEBUG] = True
+
+
+debug = click.option(
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_debug,
+    help="Show the traceback of an error.",
+)
+
+
+def _print_traceback(error: BaseException) -> None:
+    """With every error that led to it, even those that its message stands in for."""
+    link: BaseException | None = error
+    while link:
+        link.__suppress_context__ = False
+        link = link.__context__
+    traceback.print_exception(error)
+
+
 class Commands(click.Group):
+    """The group of all commands. It turns a user's mistake into one message and an exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -43,6 +70,8 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise
         except (HoipipeError, OSError) as error:
+            if ctx.meta.get(DEBUG):
+                _print_traceback(error)
             raise click.ClickException(str(error)) from None
         finally:
             signal.signal(signal.SIGTERM, before)
@@ -50,9 +79,11 @@ class Commands(click.Group):
             logger.setLevel(logging.NOTSET)
 
 
-@click.group(
-    cls=Commands, commands=[photos.predict, *stages.COMMANDS, *analysis.COMMANDS, *upkeep.COMMANDS]
-)
+COMMANDS = [photos.predict, *stages.COMMANDS, *analysis.COMMANDS, *upkeep.COMMANDS]
+
+
+@click.group(cls=Commands, commands=[debug(command) for command in COMMANDS])
+@debug
 @click.version_option(__version__, prog_name="hoipipe")
 def main() -> None:
     """Find (person, action, object) triplets in photographs.

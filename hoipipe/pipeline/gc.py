@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from hoipipe.cache import index
 from hoipipe.cache.artifact import manifest_of
 from hoipipe.cache.inventory import holdings
-from hoipipe.cache.locks import LEASES, LOCK, exclusive, running_jobs
+from hoipipe.cache.locks import LEASES, LOCK, exclusive, require_locks, running_jobs
 from hoipipe.errors import HoipipeError, listing
 
 TRAINED = ("models", "checkpoints")
@@ -52,6 +53,7 @@ def find_garbage(
 
 def collect(cache: Path, garbage: list[Garbage]) -> None:
     """While this runs, no job starts. While any job runs, nothing is deleted."""
+    require_locks(cache)
     with exclusive(cache / LEASES, "waiting for another gc"):
         if jobs := running_jobs(cache):
             raise HoipipeError(
@@ -62,6 +64,7 @@ def collect(cache: Path, garbage: list[Garbage]) -> None:
                 # A job may have finished this very file since it was listed.
                 if heap.why != "unfinished" or not manifest_of(path).exists():
                     path.unlink(missing_ok=True)
+            index.remove(heap.folder)
             if [path.name for path in heap.folder.iterdir()] == [LOCK]:
                 (heap.folder / LOCK).unlink()
             with suppress(OSError):

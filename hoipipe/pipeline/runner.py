@@ -2,6 +2,7 @@
 
 import logging
 import os
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ def attempt(task: Task) -> Any:
     try:
         return task()
     except HoipipeError as error:
+        # A traceback does not survive the way back from a worker, but a note does.
+        error.add_note(f"In its task:\n{traceback.format_exc()}")
         return error
 
 

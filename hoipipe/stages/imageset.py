@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from hoipipe.cache.keys import checksum, combine, item_keys
+from hoipipe.cache.keys import combine, item_keys
 from hoipipe.cache.memo import remember
+from hoipipe.data.files import checksum
 from hoipipe.data.rows import objects
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, ImageError, listing

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from hoipipe.cache.keys import item_keys
-from hoipipe.cache.memo import file_checksum, stamp
+from hoipipe.cache.memo import file_checksum
+from hoipipe.data.files import stamp
 from hoipipe.data.results import Entry, ResultsFile, is_results_file, read_results
 from hoipipe.data.rows import positions
 from hoipipe.data.split import Split

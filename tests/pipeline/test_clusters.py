@@ -30,10 +30,11 @@ def wait_for(condition, seconds=180):
 
 @contextmanager
 def started(*command):
-    """In a process group of its own, as a shell starts a job."""
+    """As a terminal starts a job: in its own process group, and heeding Ctrl-C even if we do not."""
     process = subprocess.Popen(
         list(map(str, command)),
         process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,

@@ -1,7 +1,7 @@
 """Several images' instances and pairs, as flat tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -72,10 +72,10 @@ class Batch:
                 return [moved(item) for item in value]
             return value.to(device) if isinstance(value, Tensor | Levels) else value
 
-        return (
-            self
-            if device == "cpu"
-            else replace(self, **{k: moved(v) for k, v in vars(self).items()})
+        if device == "cpu":
+            return self
+        return replace(
+            self, **{spec.name: moved(getattr(self, spec.name)) for spec in fields(self)}
         )
 
     @cached_property
@@ -171,7 +171,7 @@ def collate(
     }
     for name in ("category", "person", "keypoints", "body_box", "part_box", "part_valid"):
         arrays[name] = getattr(entities, name)
-    fields: Any = {k: torch.tensor(v) for k, v in arrays.items() if v is not None}
+    tensors: Any = {k: torch.tensor(v) for k, v in arrays.items() if v is not None}
     if examples[0].sample.features:
-        fields |= _features(examples, views, flips)
-    return Batch(**fields, pair_counts=pair_counts)
+        tensors |= _features(examples, views, flips)
+    return Batch(**tensors, pair_counts=pair_counts)

@@ -117,9 +117,10 @@ def run_of(options: Options, download: bool = True) -> "Run":
 @contextmanager
 def running(options: Options) -> Iterator["Run"]:
     """A run that holds a lease on its cache, and stops its workers afterwards."""
-    from hoipipe.cache.locks import lease
+    from hoipipe.cache.locks import lease, require_locks
 
     run = run_of(options)
     run.data.dataset.splits(run.data.home)  # a wrong root leaves no empty cache behind
+    require_locks(run.cache)
     with lease(run.cache), run.runner:
         yield run

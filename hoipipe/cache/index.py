@@ -1,0 +1,84 @@
+"""An artifact's index: which shards hold which images, so that a lookup reads only their manifests.
+
+It is a file of fixed-size entries that writers append to. It holds only hints: the manifests decide
+what is served, so a lost or damaged index costs time and nothing else.
+"""
+
+import fcntl
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from hoipipe.cache.keys import KEY_LENGTH
+
+INDEX = "index"
+ENTRY = np.dtype([("item", "<u8"), ("shard", f"S{KEY_LENGTH}")])
+# The folders that this process has compared with their index, each with its length at the time.
+_COMPARED: dict[Path, int] = {}
+
+
+def _entries(shards: Mapping[str, np.ndarray]) -> np.ndarray:
+    entries = np.empty(sum(map(len, shards.values())), ENTRY)
+    if len(entries):
+        entries["item"] = np.concatenate(list(shards.values()))
+        entries["shard"] = np.repeat(list(shards), [len(items) for items in shards.values()])
+    return entries
+
+
+def _read(folder: Path) -> np.ndarray:
+    try:
+        content = (folder / INDEX).read_bytes()
+    except OSError:
+        content = b""
+    return np.frombuffer(content, ENTRY, len(content) // ENTRY.itemsize)
+
+
+def append(folder: Path, shards: Mapping[str, np.ndarray]) -> None:
+    """Enter shards, each by its name's stem with its images' keys."""
+    try:
+        with (folder / INDEX).open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            size = os.fstat(file.fileno()).st_size
+            file.truncate(size - size % ENTRY.itemsize)  # what a killed writer left half written
+            file.write(_entries(shards).tobytes())
+    except OSError:
+        remove(folder)  # an index that lacks these would hide them
+
+
+def remove(folder: Path) -> None:
+    """Delete the index. The next lookup makes it again from the manifests."""
+    with suppress(OSError):
+        (folder / INDEX).unlink()
+
+
+def _unindexed(folder: Path, entries: np.ndarray, ending: str) -> list[str]:
+    indexed = set(entries["shard"].tolist())
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    stems = (name.removesuffix(ending) for name in names if name.endswith(ending))
+    return [stem for stem in stems if len(stem) == KEY_LENGTH and os.fsencode(stem) not in indexed]
+
+
+def shards_holding(
+    folder: Path, items: np.ndarray, ending: str, items_of: Callable[[str], np.ndarray]
+) -> list[str]:
+    """The stems of the shards that may hold any of `items`, in order.
+
+    Where the index lacks an image, the folder is listed, once per process, for shards that were
+    never entered: those of a killed job, or of another cache that was copied in. Their manifests'
+    names are their stems with `ending`, and `items_of(stem)` reads one.
+    """
+    entries = _read(folder)
+    compared = 0 < _COMPARED.get(folder, 0) <= len(entries)
+    if not (compared or np.isin(items, entries["item"]).all()):
+        if found := {stem: items_of(stem) for stem in _unindexed(folder, entries, ending)}:
+            append(folder, found)
+            entries = np.concatenate([entries, _entries(found)])
+        _COMPARED[folder] = len(entries)
+    stems = set(entries["shard"][np.isin(entries["item"], items)].tolist())
+    return sorted(stem.decode() for stem in stems if stem.isalnum())
