@@ -8,13 +8,13 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import HOIPIPE, Row, process, real_data, sets
 from hoipipe.metrics.intervals import Resampled
 from hoipipe.pipeline.build import build
 from hoipipe.pipeline.data import Data
-from hoipipe.pipeline.graph import Graph
 from hoipipe.pipeline.run import Run
 from hoipipe.pipeline.runner import Resources, Runner
 from hoipipe.stages.regroup import predictions_node
@@ -24,11 +24,9 @@ from hoipipe.stages.score import scores_node
 def _score_with(run: Run, changes: dict[str, str]) -> float:
     """The run's own trained head and constants, on test inputs that are made another way."""
     model, scores, _ = run.score()
-    graph = Graph(run.cache, run.settings.changed(changes))
+    graph = replace(run.graph, settings=run.settings.changed(changes))
     other = scores_node(run.cache, run.settings, model, graph.head_inputs)
-    predictions = predictions_node(
-        run.cache, run.fitted(model, scores), run.data.training.vocabulary, other
-    )
+    predictions = predictions_node(run.cache, run.fitted(model, scores), other)
     build(run.runner, [*graph.upto("extract"), other, predictions], [run.test])
     return Resampled.of(run.data.test, run.detections(predictions), resamples=0).score
 

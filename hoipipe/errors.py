@@ -24,6 +24,18 @@ class ImageError(HoipipeError):
     """One image cannot be used. The other images of a run carry on."""
 
 
+class OtherImagesError(HoipipeError):
+    """A file of predictions is about images that the split does not have."""
+
+
+class CellError(ValueError):
+    """A cell of a table holds no value of its column's type. The reader adds the file and the line."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
 class StoppedError(HoipipeError):
     """A signal ended the work early. The same command goes on from there."""
 

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.data.demo import generate
 from hoipipe.pipeline.cli import main
 
@@ -124,3 +125,26 @@ def built(finished, tmp_path):
 @pytest.fixture
 def fresh(finished, tmp_path):
     return finished.copy(tmp_path / "fresh", cache=False)
+
+
+@pytest.fixture
+def own(tmp_path):
+    from tests.own import Own
+
+    return Own.create(tmp_path / "own")
+
+
+def contents(folder):
+    """Every file under a folder, with its bytes and its time."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def as_released(model):
+    """Strip a model file of what 0.1.0 did not record."""
+    file = ModelFile.open(model)
+    newer = ("learned_content", "learned_unverified", "fitted_on", "weights")
+    about = {key: value for key, value in file.about.items() if key not in newer}
+    del about["regroup"]["prior"]["unshared"]
+    model.write_bytes(serialise(file.tensors(), about))
+    return model

@@ -33,6 +33,11 @@ class Holding:
         return max(self.finished.values(), key=lambda manifest: manifest["written"], default={})
 
 
+def any_manifest(folder: Path) -> dict[str, Any] | None:
+    """One of an artifact's manifests. They agree on its settings and inputs."""
+    return next(filter(None, map(read_sealed, folder.glob(f"*{MANIFEST}"))), None)
+
+
 def size_of(paths: list[Path]) -> int:
     return sum(path.stat().st_size for path in paths if path.exists())
 

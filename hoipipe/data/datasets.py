@@ -1,13 +1,15 @@
 """The table of datasets, and the one way to open their splits."""
 
+import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hoipipe.data import custom, hicodet, vcoco
 from hoipipe.data.layout import Layout
 from hoipipe.data.split import Split, concatenate
+from hoipipe.data.table import refuse_workbooks
 from hoipipe.errors import HoipipeError, listing
 
 
@@ -27,31 +29,55 @@ class Dataset:
     settings: dict[str, str] = field(default_factory=dict)
     merge: Callable[[Sequence[Split]], Split] = concatenate
     generate: Callable[[Path], None] | None = None
+    companions: tuple[str, ...] = ()  # names of other files that its readers look for
+
+    def labels(self, root: Path) -> list[tuple[str, Layout, Path]]:
+        """Every file of labels under `root`, with its split and its layout."""
+        return [(name, layout, path) for layout in self.layouts for name, path in layout.find(root)]
 
     def splits(self, root: Path) -> dict[str, tuple[Layout, Path]]:
         """The splits under `root`, each with the first layout that has it."""
         if self.generate and not (root.exists() and any(root.iterdir())):
             self.generate(root)
         found: dict[str, tuple[Layout, Path]] = {}
-        for layout in self.layouts:
-            for name, path in layout.find(root):
-                found.setdefault(name, (layout, path))
+        for name, layout, path in self.labels(root):
+            found.setdefault(name, (layout, path))
         if not found:
-            state = "holds no labels of this dataset" if root.is_dir() else "is not a folder"
-            raise HoipipeError(f"--root {root} {state}. {self.advice}")
+            raise HoipipeError(self._no_labels(root))
         return found
+
+    def _no_labels(self, root: Path) -> str:
+        if not root.is_dir():
+            return f"--root {root} is not a folder. {self.advice}"
+        for name, other in DATASETS.items():
+            if labels := other.labels(root):
+                return f"--root {root} holds {labels[0][2].name}; for that, pass --dataset {name}."
+        refuse_workbooks(sorted(root.iterdir()))
+        return f"--root {root} holds no labels of this dataset. {self.advice}"
+
+    def would_read(self, root: Path, path: Path, splits: Collection[str]) -> bool:
+        """Whether a file at `path` would be taken for labels: of `splits`, or of one that has some."""
+        others = {name for name, _, file in self.labels(root) if file.name != path.name}
+        labelled = [
+            name for own in self.layouts if own.matches(root, path) for name in own.splits_of(path)
+        ]
+        inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+        return not {*splits, *others}.isdisjoint(labelled) or (
+            inside and path.name in self.companions
+        )
 
     def load(self, root: Path, names: Sequence[str]) -> Split:
         """Read the named splits as one."""
         found, parts = self.splits(root), []
         for name in names:
             if name not in found:
+                refuse_workbooks(path for path in root.iterdir() if path.stem == name)
                 raise HoipipeError(
                     f"{root} has no split {name!r}, only {listing(found)}. "
                     "Name the splits with --train-split and --split."
                 )
             layout, path = found[name]
-            parts.append(layout.read(root.absolute(), name, path))
+            parts.append(replace(layout.read(root.absolute(), name, path), files={name: path}))
         split = self.merge(parts)
         if len(set(split.images.name)) < len(split):
             twice = [name for name, count in Counter(split.images.name).items() if count > 1]
@@ -60,7 +86,7 @@ class Dataset:
 
 
 DATASETS = {
-    "hicodet": Dataset(hicodet.LAYOUTS, hicodet.DOWNLOAD),
+    "hicodet": Dataset(hicodet.LAYOUTS, hicodet.DOWNLOAD, companions=("anno.mat",)),
     "vcoco": Dataset(vcoco.LAYOUTS, vcoco.DOWNLOAD, train_split="trainval"),
     "custom": Dataset(custom.LAYOUTS, custom.ADVICE, merge=custom.merge),
     "demo": Dataset(

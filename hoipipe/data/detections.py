@@ -9,7 +9,7 @@ from hoipipe.data.rows import Rows, positions
 from hoipipe.data.split import Split
 from hoipipe.data.table import Names, Table, image_name
 from hoipipe.data.vocabulary import Vocabulary, plain
-from hoipipe.errors import suggest
+from hoipipe.errors import OtherImagesError, suggest
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,12 @@ def resolve(table: Table, split: Split) -> Detections:
         names = [name.rpartition("/")[2] for name in names]
     image = positions(map(image_name, names), map(image_name, split.images.name))[table.image.codes]
     table.refuse(
-        image < 0,
-        lambda row: (
-            f"{table.image[row]!r} is no image of {split.name}; are these for another split?"
-        ),
+        image < 0, lambda row: f"{table.image[row]!r} is no image of {split.name}", OtherImagesError
     )
     numbers, actions = table.actions()
-    action = vocabulary.action_positions(actions)[numbers]
+    action = vocabulary.action_positions(actions).astype(np.int32)[numbers]
     table.refuse(action < 0, lambda row: _unknown_action(actions[numbers[row]], vocabulary))
-    category = vocabulary.object_positions(table.object.values)[table.object.codes]
+    category = vocabulary.object_positions(table.object.values).astype(np.int32)[table.object.codes]
     if vocabulary.by_object:
         named, boxed = table.object.where(bool), ~np.isnan(table.object_box[:, 0])
         table.refuse(

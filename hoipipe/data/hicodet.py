@@ -14,7 +14,7 @@ from hoipipe.data.ppdm import read_ppdm
 from hoipipe.data.rows import positions
 from hoipipe.data.split import Images, Instances, Split, Triplets, link_pairs
 from hoipipe.data.vcoco import image_number
-from hoipipe.data.vocabulary import PERSON
+from hoipipe.data.vocabulary import PERSON, plain
 from hoipipe.errors import HoipipeError, reading
 
 RELEASE = "hico_20160224_det"
@@ -23,6 +23,7 @@ DOWNLOAD = (
     f"so that it holds {RELEASE}/anno_bbox.mat, anno.mat and images/."
 )
 TEST_IMAGES = 9658
+OWN_CLASSES = "For classes of your own, write the labels as a table and pass --dataset custom."
 
 
 def load_mat(path: Path, *variables: str) -> dict[str, Any]:
@@ -67,7 +68,7 @@ def _split(
     )
     if (labels.classes < 0).any():
         name = names[links.image[labels.classes.argmin()]]
-        raise ValueError(f"{name} has a pair that is none of the 600 classes")
+        raise ValueError(f"{name} has a pair that is none of the 600 classes. {OWN_CLASSES}")
     return labels
 
 
@@ -76,7 +77,7 @@ def _link(image: Any, number: Any, humans: Any, targets: Any) -> tuple[Instances
     vocabulary = hico_vocabulary()
     number = np.array(number, int)
     if ((number < 0) | (number >= len(vocabulary.combinations))).any():
-        raise ValueError("a class number is outside the 600 classes")
+        raise ValueError(f"a class number is outside the 600 classes. {OWN_CLASSES}")
     action, category = np.array(vocabulary.combinations)[number].T
     return link_pairs(
         np.array(image, int),
@@ -105,6 +106,8 @@ def read_official(root: Path, split: str, path: Path) -> Split:
                     continue
                 people, things = _corners(hoi["bboxhuman"]), _corners(hoi["bboxobject"])
                 for human, target in hoi["connection"].astype(int).reshape(-1, 2):
+                    if not (0 < human <= len(people) and 0 < target <= len(things)):
+                        raise ValueError(f"a pair of {names[-1]} names a box that it lacks")
                     image.append(row)
                     number.append(int(hoi["id"].item()) - 1)
                     humans.append(people[human - 1])
@@ -112,13 +115,51 @@ def read_official(root: Path, split: str, path: Path) -> Split:
         return _split(root, split, names, sizes, *_link(image, number, humans, targets))
 
 
+def _check_lists(path: Path, stored: dict[str, Any]) -> None:
+    """Refuse an `instances_*.json` whose parallel lists differ in length."""
+    counts = {key: len(stored[key]) for key in ("filenames", "size", "annotation")}
+    if len(set(counts.values())) > 1:
+        raise HoipipeError(f"{path}: needs an entry per image in each list, but has {counts}")
+    for name, note in zip(stored["filenames"], stored["annotation"], strict=True):
+        if not len(note["hoi"]) == len(note["boxes_h"]) == len(note["boxes_o"]):
+            raise HoipipeError(
+                f"{path}: {name} has {len(note['hoi'])} in `hoi`, but {len(note['boxes_h'])} in "
+                f"`boxes_h` and {len(note['boxes_o'])} in `boxes_o`; each class needs both boxes"
+            )
+
+
+def _check_classes(path: Path, stored: dict[str, Any], classes: np.ndarray) -> None:
+    """Refuse an `instances_*.json` whose class numbers do not mean what they do in HICO-DET."""
+    vocabulary = hico_vocabulary()
+    tables = {"objects": vocabulary.objects, "verbs": [verb for verb, _ in vocabulary.actions]}
+    agree = [
+        list(map(plain, stored.get(key, names))) == list(map(plain, names))
+        for key, names in tables.items()
+    ]
+    combinations = np.array(vocabulary.combinations)
+    if "correspondence" in stored:
+        rows = [
+            [number, category, verb]
+            for number, (verb, category) in enumerate(combinations.tolist())
+        ]
+        agree.append(stored["correspondence"] == rows)
+    given = [number for note in stored["annotation"] for number in note.get("object", ())]
+    if len(given) == len(classes) > 0:  # in a file that was cut free of its tables
+        agree.append(bool((given == combinations[:, 1].take(classes, mode="clip")).mean() > 0.5))
+    if not all(agree):
+        raise HoipipeError(f"{path}: its verbs and objects are not HICO-DET's. {OWN_CLASSES}")
+
+
 def read_instances(root: Path, split: str, path: Path) -> Split:
     stored = read_json(path, "HICO-DET labels in JSON")
     with reading(path, "HICO-DET labels"):
+        _check_lists(path, stored)
         notes = stored["annotation"]
+        classes = np.array([number for note in notes for number in note["hoi"]], int)
+        _check_classes(path, stored, classes)
         labels = _link(
             np.repeat(np.arange(len(notes)), [len(note["hoi"]) for note in notes]),
-            [number for note in notes for number in note["hoi"]],
+            classes,
             [box for note in notes for box in note["boxes_h"]],
             [box for note in notes for box in note["boxes_o"]],
         )

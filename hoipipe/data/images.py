@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from hoipipe.errors import ImageError
 
@@ -14,6 +14,15 @@ MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif"}
+TURNS = {  # what makes an image upright, by its EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @contextmanager
@@ -32,15 +41,18 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise ImageError(f"{path}: cannot be decoded: {error}") from error
 
 
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these upright by itself
+        return 1
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return int(orientation) if orientation in TURNS else 1
+
+
 def read_header(path: Path) -> tuple[int, int, int]:
     """Width and height as stored, and the EXIF orientation (1 is upright)."""
     with _opened(path) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        width, height = image.size
-        orientation = orientation if orientation in range(1, 9) else 1
-        if image.format == "TIFF":  # Pillow turns these upright by itself
-            orientation = 1
-        return width, height, int(orientation)
+        orientation = _orientation(image)
+        return image.width, image.height, orientation
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -58,9 +70,10 @@ def to_rgb(image: Image.Image) -> Image.Image:
 def load_image(path: Path, upright: bool, size: tuple[int, int] | None = None) -> Image.Image:
     """Decode to RGB, applying the EXIF rotation if `upright`, and hold it to the labels' `size`."""
     with _opened(path) as image:
-        if upright:
-            ImageOps.exif_transpose(image, in_place=True)
+        orientation = _orientation(image) if upright else 1
         pixels = to_rgb(image)
+    if orientation in TURNS:
+        pixels = pixels.transpose(TURNS[orientation])
     if size and pixels.size != size:
         raise ImageError(size_mismatch(path, pixels.size, size))
     return pixels

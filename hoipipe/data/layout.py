@@ -1,7 +1,9 @@
 """How a dataset's splits are found under its root."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from hoipipe.data.split import Split
@@ -15,8 +17,18 @@ class Layout:
     read: Callable[[Path, str, Path], Split]
     splits: tuple[str, ...] = ()
 
-    def find(self, root: Path) -> Iterator[tuple[str, Path]]:
+    def splits_of(self, path: Path) -> tuple[str, ...]:
+        """The splits that a file with a matching name labels."""
         before, _, after = Path(self.pattern).name.partition("*")
+        return self.splits or (path.name.removeprefix(before).removesuffix(after),)
+
+    def matches(self, root: Path, path: Path) -> bool:
+        """Whether a file at `path` would be found under `root`. It need not exist."""
+        pattern = root / self.pattern
+        same_folder = os.path.realpath(path.parent) == os.path.realpath(pattern.parent)
+        return same_folder and fnmatchcase(path.name, pattern.name)
+
+    def find(self, root: Path) -> Iterator[tuple[str, Path]]:
         for path in sorted(root.glob(self.pattern)):
-            for name in self.splits or [path.name.removeprefix(before).removesuffix(after)]:
+            for name in self.splits_of(path):
                 yield name, path

@@ -13,6 +13,7 @@ from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError, listing
 
+PHOTOGRAPHS = "the photographs"  # the name of their split
 OUTPUT_MARK = ".hoipipe-pictures"  # a folder that holds this file is our own output
 UNREADABLE = frozenset(
     [".heic", ".heif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".jxl"]
@@ -47,7 +48,7 @@ def find_photos(inputs: Sequence[Path]) -> list[tuple[Path, str]]:
     bases: dict[Path, Path] = {}
     for given in inputs:
         path = Path(os.path.abspath(given))
-        if not path.exists():
+        if not os.path.lexists(path):
             raise HoipipeError(f"{given}: no such file or folder")
         files = _files(path) if path.is_dir() else []
         if others := [file.name for file in files if file.suffix.lower() in UNREADABLE]:
@@ -73,5 +74,5 @@ def photo_split(photos: Sequence[tuple[Path, str]], vocabulary: Vocabulary) -> S
             raise HoipipeError(f"{folder / name!a}: its name is not valid Unicode; rename it")
     none, nowhere = np.zeros(0, int), np.zeros((0, 4))
     labels = link_pairs(none, none, none, nowhere, nowhere, 0)
-    images = Images.listed("the photographs", names, folders)
-    return Split("the photographs", "custom", vocabulary, images, *labels, upright=True)
+    images = Images.listed(PHOTOGRAPHS, names, folders)
+    return Split(PHOTOGRAPHS, "custom", vocabulary, images, *labels, upright=True)

@@ -3,9 +3,13 @@
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
+from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_images
 from hoipipe.data.detections import Detections, resolve
+from hoipipe.data.rows import codes
 from hoipipe.data.split import Split
-from hoipipe.data.table import read_table
+from hoipipe.data.table import Table, image_name, read_table
 from hoipipe.errors import HoipipeError
 
 OFFICIAL = {  # per protocol: the module that reads and writes its files, and their suffixes
@@ -14,7 +18,7 @@ OFFICIAL = {  # per protocol: the module that reads and writes its files, and th
 }
 
 
-def read_predictions(path: Path, split: Split) -> Detections:
+def _read(path: Path, split: Split) -> Table:
     suffix = ".mat" if path.is_dir() else path.suffix.lower()
     for protocol, (module, suffixes) in OFFICIAL.items():
         if suffix in suffixes:
@@ -22,8 +26,45 @@ def read_predictions(path: Path, split: Split) -> Detections:
                 raise HoipipeError(
                     f"{path}: is in the official format of {protocol}; pass --dataset {protocol}"
                 )
-            return resolve(import_module(module).read_results(path, split), split)
-    return resolve(read_table(path, scored=True), split)
+            table: Table = import_module(module).read_results(path, split)
+            return table
+    return read_table(path, scored=True)
+
+
+def _sample(detections: Detections) -> Detections:
+    """The predictions of a few images, best first."""
+    counts = np.bincount(detections.image)
+    chosen = np.zeros(len(counts), bool)
+    chosen[sample_images(np.flatnonzero(counts))] = True
+    sample = detections[np.flatnonzero(chosen[detections.image])]
+    return sample[np.argsort(-sample.score, kind="stable")]
+
+
+def mostly_repeated(detections: Detections) -> bool:
+    """Whether half of the rows or more repeat another exactly, as in a table that was pasted twice."""
+    sample = _sample(detections)
+    boxes = np.nan_to_num(np.concatenate([sample.human_box, sample.object_box], 1))
+    distinct = np.unique(
+        codes(sample.image, sample.action, sample.category, sample.score, *boxes.T)
+    )
+    return 0 < 2 * len(distinct) <= len(sample)
+
+
+def read_predictions(path: Path, split: Split, to_score: bool = True) -> Detections:
+    """A file's predictions, checked. `to_score`, they must be of images that are new to their model."""
+    table = _read(path, split)
+    detections = resolve(table, split)
+    if to_score and table.learned:
+        table.refuse(
+            table.image.where({image_name(name) for name in table.learned}.__contains__),
+            lambda row: (
+                f"the model that wrote it was trained on {table.image[row]!r}, so its score would "
+                "be too high. Score it on a split without such images"
+            ),
+        )
+    sample = _sample(detections)
+    check_given_boxes(path, split, PlacedBoxes(sample.image, sample.human_box), split.images.size)
+    return detections
 
 
 def check_official(path: Path, split: Split) -> None:

@@ -1,10 +1,13 @@
 """Columns that stay aligned, and the index arithmetic for grouping and joining them."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+
+BLOCK = 65_536
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,17 @@ def join(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     keys = right[order]
     rows, found = spans(keys.searchsorted(left, "left"), keys.searchsorted(left, "right"))
     return rows, order[found]
+
+
+def join_in_blocks(left: np.ndarray, right: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`join` for a sorted `right`, in blocks of about `BLOCK` pairs. A left row's pairs stay together."""
+    for first in range(0, len(left), BLOCK):
+        keys = left[first : first + BLOCK]
+        start, stop = right.searchsorted(keys, "left"), right.searchsorted(keys, "right")
+        edges = np.flatnonzero(starts(np.cumsum(stop - start) // BLOCK)).tolist()
+        for begin, end in pairwise([*edges, len(keys)]):
+            rows, found = spans(start[begin:end], stop[begin:end])
+            yield rows + first + begin, found
 
 
 def starts(groups: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The in-memory form of a dataset split, whatever files it came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -72,7 +72,7 @@ class Split:
     `protocol` names the evaluation rules. `upright` says that boxes refer to images with their
     EXIF rotation applied; `repeats`, that one instance may have been boxed several times.
     `present` (images, objects) holds HICO's image-level labels. `lacks` names the files without
-    which scores are not official.
+    which scores are not official. `files` are those that it was read from, by their splits' names.
     """
 
     name: str
@@ -85,6 +85,7 @@ class Split:
     repeats: bool = False
     present: np.ndarray | None = None
     lacks: str = ""
+    files: dict[str, Path] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -166,6 +167,7 @@ def concatenate(splits: Sequence[Split]) -> Split:
     return replace(
         splits[0],
         name=",".join(split.name for split in splits),
+        files={name: path for split in splits for name, path in split.files.items()},
         images=Images.concatenate([split.images for split in splits]),
         instances=Instances.concatenate(instances),
         triplets=Triplets.concatenate(triplets),

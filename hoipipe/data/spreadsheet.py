@@ -4,6 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hoipipe.errors import HoipipeError
+from hoipipe.errors import CellError, HoipipeError
 
 DELIMITERS = ",;\t"
 HEADER_LINES = 50
@@ -51,12 +52,42 @@ def _find_header(path: Path, file: TextIO, needed: Sequence[str]) -> tuple[int, 
     )
 
 
-def _rows(
-    path: Path, file: TextIO, above: int, delimiter: str, names: list[str]
+def _swallows_rows(lines: Sequence[str], delimiter: str, columns: int) -> bool:
+    """Whether a record with a line break in a cell has that from a quote left open by mistake."""
+    try:
+        next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    # A stray quote further down may have closed it. Then both ends are whole rows by themselves.
+    return sum(line.count(delimiter) >= columns - 1 for line in lines) > 1
+
+
+def _records(
+    path: Path, file: TextIO, above: int, delimiter: str, columns: int
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        line = above + reader.line_num
+    """Each record's first line and its cells. A whole row has at least `columns` of them."""
+    source, again = itertools.tee(file)
+    reader, done = csv.reader(source, delimiter=delimiter, skipinitialspace=True), 0
+    with suppress(csv.Error):  # a cell past the module's limit, as when it takes in a long file
+        for cells in reader:
+            lines = list(itertools.islice(again, reader.line_num - done))
+            broken = len(lines) > 1 or (cells and cells[-1].endswith(("\n", "\r")))
+            if broken and _swallows_rows(lines, delimiter, columns):
+                break
+            yield above + done + 1, cells
+            done = reader.line_num
+        else:
+            return
+    raise HoipipeError(
+        f'{path}, line {above + done + 1}: a quote (") opens a cell and is not closed, so the cell '
+        "would take in the rows below. Close it, or remove it."
+    )
+
+
+def _rows(
+    path: Path, file: TextIO, above: int, delimiter: str, names: list[str], needed: Sequence[str]
+) -> Iterator[tuple[int, list[str]]]:
+    for line, cells in _records(path, file, above, delimiter, len(needed)):
         if not "".join(cells).strip() or [column_name(c) for c in cells[:2]] == names[:2]:
             continue
         if "".join(cells[len(names) :]).strip():
@@ -72,7 +103,7 @@ def read_csv(path: Path, needed: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             above, delimiter, names = _find_header(path, file, needed)
-            rows = _rows(path, file, above, delimiter, names)
+            rows = _rows(path, file, above, delimiter, names, needed)
             schema = pa.schema([(name, pa.string()) for name in names])
             batches, lines = [], [np.zeros(0, int)]
             while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
@@ -103,7 +134,7 @@ def _decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str:
 
 
 def parse_numbers(columns: dict[str, pa.ChunkedArray]) -> dict[str, np.ndarray]:
-    """Text to floats, NaN for an empty cell. Raises ValueError(row, cause)."""
+    """Text to floats, NaN for an empty cell."""
     text = {name: pc.utf8_trim_whitespace(pc.fill_null(c, "")) for name, c in columns.items()}
     numbers, mark = {}, _decimal_mark(text.values())
     for name, column in text.items():
@@ -119,6 +150,6 @@ def parse_numbers(columns: dict[str, pa.ChunkedArray]) -> dict[str, np.ndarray]:
         if row >= 0:
             value = column[row].as_py()
             doubt = "; a comma here could mark decimals or thousands" if "," in value else ""
-            raise ValueError(row, f"{name} is {value!r}, not a number such as 1234.5{doubt}")
+            raise CellError(row, f"{name} is {value!r}, not a number such as 1234.5{doubt}")
         numbers[name] = pc.cast(cells, pa.float64()).to_numpy()
     return numbers

@@ -2,8 +2,9 @@
 
 import csv
 import io
+import json
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -14,13 +15,15 @@ import pyarrow.parquet as pq
 
 from hoipipe.data.files import write_whole
 from hoipipe.data.vocabulary import ROLES
-from hoipipe.errors import HoipipeError, reading
+from hoipipe.errors import CellError, HoipipeError, reading
 
 NAMES = ("image", "verb", "role", "object")
 HUMAN = ("human_x1", "human_y1", "human_x2", "human_y2")
 OBJECT = ("object_x1", "object_y1", "object_x2", "object_y2")
 COLUMNS = (*NAMES, "score", *HUMAN, *OBJECT)
 PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+LEARNED = b"hoipipe.learned"  # the key of `Table.learned` in a Parquet file's metadata
 NULL_NAMES = frozenset(
     {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none", "-"}
 )
@@ -64,7 +67,8 @@ class Names:
 class Table:
     """Triplets by name. `object_box` is NaN where there is no object.
 
-    `source`, and `place`, which names a row as its file does, are for error messages.
+    `source`, and `place`, which names a row as its file does, are for error messages. `learned` are
+    those of its images that the model behind it was trained on.
     """
 
     image: Names
@@ -76,16 +80,19 @@ class Table:
     object_box: np.ndarray
     source: str = "predictions"
     place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
+    learned: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.score)
 
-    def refuse(self, bad: np.ndarray, cause: Callable[[int], str]) -> None:
+    def refuse(
+        self, bad: np.ndarray, cause: Callable[[int], str], error: type[HoipipeError] = HoipipeError
+    ) -> None:
         """Raise for the first row where `bad` is true."""
         if bad.any():
             row, count = int(bad.argmax()), int(bad.sum())
             more = f" ({count} of {len(self)} rows are like this)" if count > 1 else ""
-            raise HoipipeError(f"{self.source}, {self.place(row)}: {cause(row)}{more}")
+            raise error(f"{self.source}, {self.place(row)}: {cause(row)}{more}")
 
     def from_file(self, path: Path, place: Callable[[int], str]) -> "Table":
         """The same rows, checked, and blamed on a file in another format."""
@@ -101,7 +108,9 @@ class Table:
     def arrow(self) -> pa.Table:
         numbers = [self.score, *self.human_box.T, *self.object_box.T]
         text = [names.arrow() for names in (self.image, self.verb, self.role, self.object)]
-        return pa.table(text + [pa.array(c, mask=np.isnan(c)) for c in numbers], COLUMNS)
+        metadata = {LEARNED: json.dumps(sorted(self.learned))} if self.learned else None
+        columns = text + [pa.array(column, mask=np.isnan(column)) for column in numbers]
+        return pa.table(columns, COLUMNS, metadata=metadata)
 
 
 def tidy(text: str) -> str:
@@ -113,66 +122,105 @@ def image_name(text: str) -> str:
     return tidy(text).replace("\\", "/").removeprefix("./")
 
 
-def _is_text(column: pa.ChunkedArray) -> bool:
-    return not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
+def _is_text(kind: pa.DataType) -> bool:
+    return not (pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
-def _numbers(
-    columns: dict[str, pa.ChunkedArray], where: Callable[[int], str]
-) -> dict[str, np.ndarray]:
-    numbers = {name: c.to_numpy() for name, c in columns.items() if not _is_text(c)}
-    if text := {name: c.cast(pa.string()) for name, c in columns.items() if _is_text(c)}:
-        from hoipipe.data.spreadsheet import parse_numbers
+@dataclass(frozen=True)
+class _Columns:
+    """A file's columns, each read when it is asked for, so that a large table is not held twice."""
 
-        try:
-            numbers |= parse_numbers(text)
-        except ValueError as error:
-            raise HoipipeError(f"{where(error.args[0])}: {error.args[1]}") from None
-    return {n: v if v.dtype.kind == "f" else v.astype(np.float64) for n, v in numbers.items()}
+    schema: pa.Schema
+    rows: int
+    read: Callable[[str], pa.ChunkedArray]
+    place: Callable[[int], str]
+    unguard: Callable[[str], str] = str
+
+    @classmethod
+    def of_parquet(cls, path: Path) -> Self:
+        path.stat()
+        schema = pq.read_schema(path)
+        file = pq.ParquetFile(
+            path, read_dictionary=[name for name in NAMES if name in schema.names]
+        )
+
+        def read(name: str) -> pa.ChunkedArray:
+            return file.read([name])[name]
+
+        return cls(schema, file.metadata.num_rows, read, lambda row: f"row {row + 1}")
+
+    @classmethod
+    def of_csv(cls, path: Path, needed: Sequence[str]) -> Self:
+        from hoipipe.data.spreadsheet import from_text, read_csv
+
+        cells, lines = read_csv(path, needed)
+        return cls(
+            cells.schema, len(cells), cells.column, lambda row: f"line {lines[row]}", from_text
+        )
+
+    def names(self, column: str) -> Names:
+        if column not in self.schema.names:
+            return Names(np.zeros(self.rows, np.int32), [""])
+        found = Names.of(self.read(column)).renamed(lambda text: tidy(self.unguard(text)))
+        return found.renamed(lambda text: "" if text in NULL_NAMES else text)
+
+    def numbers(self, *groups: Sequence[str]) -> list[np.ndarray]:
+        """Each group of columns as (rows, columns)."""
+        kinds = {name: self.schema.field(name).type for group in groups for name in group}
+        parsed = {}
+        if text := [name for name, kind in kinds.items() if _is_text(kind)]:
+            from hoipipe.data.spreadsheet import parse_numbers
+
+            parsed = parse_numbers({name: self.read(name).cast(pa.string()) for name in text})
+        arrays = []
+        for group in groups:
+            single = all(kinds[name] == pa.float32() for name in group)
+            arrays.append(np.empty((self.rows, len(group)), np.float32 if single else np.float64))
+            for place, name in enumerate(group):
+                arrays[-1][:, place] = (
+                    parsed.pop(name) if name in text else self.read(name).to_numpy()
+                )
+        return arrays
+
+
+def refuse_workbooks(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.suffix.lower() in WORKBOOKS:
+            raise HoipipeError(f'{path}: is a workbook, which is not read; save it as "CSV UTF-8"')
 
 
 def read_table(path: Path, scored: bool) -> Table:
     """Read Parquet or CSV. A missing `role` is `obj`. Labels (not `scored`) get the score 1."""
     needed = [name for name in COLUMNS if name != "role" and (scored or name != "score")]
-    unguard: Callable[[str], str] = str
+    refuse_workbooks([path])
     with reading(path, "a Parquet or CSV table"):
-        if path.suffix.lower() in PARQUET:
-            path.stat()
-            stored = pq.read_schema(path).names
-            encoded = [name for name in NAMES if name in stored]
-            columns = pq.ParquetFile(path, read_dictionary=encoded).read()
-            unit, lines = "row", np.arange(1, len(columns) + 1)
-        else:
-            from hoipipe.data.spreadsheet import from_text, read_csv
-
-            (columns, lines), unit, unguard = read_csv(path, needed), "line", from_text
-        if missing := [name for name in needed if name not in columns.column_names]:
+        is_parquet = path.suffix.lower() in PARQUET
+        columns = _Columns.of_parquet(path) if is_parquet else _Columns.of_csv(path, needed)
+        stored, place = columns.schema.names, columns.place
+        if missing := [name for name in needed if name not in stored]:
             raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")
-        if twice := [name for name in COLUMNS if columns.column_names.count(name) > 1]:
+        if twice := [name for name in COLUMNS if stored.count(name) > 1]:
             raise HoipipeError(f"{path}: has two columns named {twice[0]}")
-
-        def place(row: int) -> str:
-            return f"{unit} {lines[row]}"
-
-        def names(column: str) -> Names:
-            if column not in columns.column_names:
-                return Names(np.zeros(len(columns), np.int32), [""])
-            found = Names.of(columns[column]).renamed(lambda text: tidy(unguard(text)))
-            return found.renamed(lambda text: "" if text in NULL_NAMES else text)
-
-        numeric = {name: columns[name] for name in needed if name not in NAMES}
-        numbers = _numbers(numeric, lambda row: f"{path}, {place(row)}")
+        try:
+            score, human_box, object_box = columns.numbers(
+                ["score"] if scored else [], HUMAN, OBJECT
+            )
+        except CellError as error:
+            raise HoipipeError(f"{path}, {place(error.row)}: {error}") from None
         table = Table(
-            names("image").renamed(image_name),
-            names("verb"),
-            names("role").renamed(lambda role: role.lower() or "obj"),
-            names("object"),
-            numbers["score"] if scored else np.ones(len(columns)),
-            np.stack([numbers[name] for name in HUMAN], 1),
-            np.stack([numbers[name] for name in OBJECT], 1),
-            str(path),
-            place,
+            image=columns.names("image").renamed(image_name),
+            verb=columns.names("verb"),
+            role=columns.names("role").renamed(lambda role: role.lower() or "obj"),
+            object=columns.names("object"),
+            score=score[:, 0] if scored else np.ones(columns.rows),
+            human_box=human_box,
+            object_box=object_box,
+            source=str(path),
+            place=place,
+            learned=frozenset(json.loads((columns.schema.metadata or {}).get(LEARNED, "[]"))),
         )
+    del columns
+    pa.default_memory_pool().release_unused()
     check_rows(table, scored)
     return table
 

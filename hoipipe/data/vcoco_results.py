@@ -15,7 +15,7 @@ from hoipipe.data.pickles import read_pickle
 from hoipipe.data.rows import starts
 from hoipipe.data.split import Split
 from hoipipe.data.table import Table
-from hoipipe.errors import HoipipeError, suggest
+from hoipipe.errors import HoipipeError, OtherImagesError, suggest
 
 EXPECTED = "V-COCO results: a pickled list of dicts"
 NOWHERE = [-9.0, -9.0, -8.0, -8.0]
@@ -35,8 +35,8 @@ def read_results(path: Path, split: Split) -> Table:
     for number, entry in enumerate(entries, 1):
         try:
             if (image := images.get(int(entry["image_id"]))) is None:
-                raise ValueError(
-                    f"{entry['image_id']} is no image of {split.name}; are these for another split?"
+                raise OtherImagesError(
+                    f"{path}, entry {number}: {entry['image_id']} is no image of {split.name}"
                 )
             x1, y1, x2, y2 = map(float, entry["person_box"])
             for key, value in entry.items():

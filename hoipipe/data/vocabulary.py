@@ -1,8 +1,9 @@
 """The names that a dataset or a model knows."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,32 @@ from hoipipe.data.rows import positions
 PERSON = "person"
 ROLES = ("obj", "instr", "agent")
 NO_INTERACTION = "no_interaction"
+SYNONYMS = {  # PASCAL VOC's names for COCO's objects, which RT-DETR's and D-FINE's checkpoints use
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
 
 
 def plain(name: str) -> str:
     """The form in which names are joined: `Dining_Table` and `dining table` are one."""
     return " ".join(name.replace("_", " ").casefold().split())
+
+
+def common_name(name: str) -> str:
+    """An object's plain name, or COCO's word for it."""
+    return SYNONYMS.get(plain(name), plain(name))
+
+
+def join_objects(names: Iterable[str], known: Sequence[str]) -> np.ndarray:
+    """Where each object's name stands in `known`; failing that, its synonym; or -1."""
+    index = {common_name(name): position for position, name in enumerate(known)}
+    index |= {plain(name): position for position, name in enumerate(known)}
+    found = [index.get(plain(name), index.get(common_name(name), -1)) for name in names]
+    return np.array(found, np.int64)
 
 
 @dataclass(frozen=True)
@@ -43,7 +65,13 @@ class Vocabulary:
         )
 
     def object_positions(self, names: Iterable[str]) -> np.ndarray:
-        return positions(map(plain, names), map(plain, self.objects))
+        return join_objects(names, self.objects)
+
+    def with_every_combination(self) -> Self:
+        """With a class for every verb and object, besides the classes that have no object."""
+        verbs = np.flatnonzero(~self.agent).tolist()
+        every = {*self.combinations, *product(verbs, range(len(self.objects)))}
+        return replace(self, combinations=tuple(sorted(every)))
 
     def action_positions(self, actions: Iterable[tuple[str, str]]) -> np.ndarray:
         known = ((plain(verb), role) for verb, role in self.actions)

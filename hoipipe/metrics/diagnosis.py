@@ -1,6 +1,6 @@
 """Why predictions are wrong, over the classes of the headline score."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from hoipipe.data.rows import Rows, codes
 from hoipipe.data.split import Split
 from hoipipe.metrics.matching import best_match, match
 from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
-from hoipipe.metrics.ranking import Ranking, mean_over
+from hoipipe.metrics.ranking import Ranking, count_over, mean_over
 
 KINDS = (
     "correct",
@@ -25,6 +25,7 @@ KINDS = (
     "never proposed",
 )
 CORRECT, DUPLICATE, PERSON_BOX, OBJECT_BOX, BOTH, MISGROUPED, VERB, MISSED, UNPROPOSED = range(9)
+ROWS_AT_ONCE = 250_000
 CROWDS = {"0 or 1": (0, 1), "2": (2, 2), "3 or 4": (3, 4), "5 or more": (5, np.inf)}
 
 
@@ -36,7 +37,7 @@ class Boxes(Rows):
 
     @classmethod
     def predicted(cls, split: Split, found: Detections) -> Self:
-        """The distinct boxes that these predictions use."""
+        """The boxes that these predictions use."""
         real = found[~np.isnan(found.object_box[:, 0])]
         people = cls(found.image, np.full(len(found), split.person), found.human_box)
         boxes = cls.concatenate([people, cls(real.image, real.category, real.object_box)])
@@ -103,6 +104,21 @@ def _false_kinds(split: Split, rows: Detections) -> np.ndarray:
     return np.select([test for test, _ in rules], [kind for _, kind in rules], MISGROUPED)
 
 
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE)]
+
+
+def _proposed(split: Split, detections: Detections, proposals: Boxes | None) -> np.ndarray:
+    """Per triplet: whether some box that was offered holds its person, and some its object."""
+    truth = _labelled(split)
+    if proposals is not None:
+        return np.asarray(np.logical_and(*_ends_covered(split, proposals, truth)))
+    covered = np.zeros((2, len(truth)), bool)
+    for rows in _blocks(np.arange(len(detections))):
+        covered |= np.array(_ends_covered(split, Boxes.predicted(split, detections[rows]), truth))
+    return np.asarray(covered.all(0))
+
+
 def count_people(split: Split) -> np.ndarray:
     people = split.instances[split.instances.category == split.person]
     counts = np.bincount(people.image, minlength=len(split))
@@ -125,39 +141,43 @@ class Diagnosis:
         classes, matches = headline_classes(split.vocabulary), match(split, detections)
         ranking = headline_ranking(matches, detections.score)
         target = matches.target[ranking.row]
-        kind = np.where(ranking.hit, CORRECT, DUPLICATE)
-        kind[target < 0] = _false_kinds(split, detections[ranking.row[target < 0]])
-        offered = Boxes.predicted(split, detections) if proposals is None else proposals
-        fate = np.where(
-            np.logical_and(*_ends_covered(split, offered, _labelled(split))), MISSED, UNPROPOSED
-        )
+        kind = np.where(ranking.hit, np.int8(CORRECT), np.int8(DUPLICATE))
+        for places in _blocks(np.flatnonzero(target < 0)):
+            kind[places] = _false_kinds(split, detections[ranking.row[places]])
+        fate = np.where(_proposed(split, detections, proposals), MISSED, UNPROPOSED)
         fate[target[ranking.hit]] = CORRECT
         return cls(split, ranking, kind, np.where(classes[split.classes], fate, -1))
 
-    def _without(self, kind: int) -> Ranking:
-        """A false positive is mended by dropping it, and a missed pair by not asking for it."""
-        ranking, rows, links = self.ranking, self.kind != kind, self.fate != kind
-        ranked: dict[str, Any] = {
-            n: getattr(ranking, n)[rows] for n in ("row", "label", "image", "hit")
-        }
-        ranked |= {n: getattr(ranking, n)[links] for n in ("positive_label", "positive_image")}
-        return replace(ranking, **ranked)
+    def _mended(self, kind: int) -> Ranking:
+        """A false positive is mended by dropping it, and a missed triplet by finding it first."""
+        if kind in (MISSED, UNPROPOSED):
+            return self.ranking.with_found(self.fate == kind)
+        return self.ranking.without(self.kind == kind)
 
     def summary(self) -> dict[str, Any]:
         classes, before = headline_classes(self.split.vocabulary), self.ranking.average_precision()
         errors, crowds, people = [], [], count_people(self.split)
         for kind in range(DUPLICATE, len(KINDS)):
-            after = np.fmax(self._without(kind).average_precision(), before)
+            gains = (self._mended(kind).average_precision() - before).clip(
+                0
+            )  # rounding may go below
             count = int((self.kind == kind).sum() + (self.fate == kind).sum())
-            errors.append(
-                {"kind": KINDS[kind], "count": count, "gain": mean_over(after - before, classes)}
-            )
+            errors.append({"kind": KINDS[kind], "count": count, "gain": mean_over(gains, classes)})
         for name, (fewest, most) in CROWDS.items():
             chosen = (people >= fewest) & (people <= most)
-            score = mean_over(self.ranking.average_precision(chosen.astype(int)), classes)
-            crowds.append({"people": name, "images": int(chosen.sum()), "score": score})
-        facts = {"measure": headline_name(self.split), "score": mean_over(before, classes)}
-        return facts | {
+            precision = self.ranking.average_precision(chosen.astype(int))
+            crowds.append(
+                {
+                    "people": name,
+                    "images": int(chosen.sum()),
+                    "classes": count_over(precision, classes),
+                    "score": mean_over(precision, classes),
+                }
+            )
+        return {
+            "measure": headline_name(self.split),
+            "classes": count_over(before, classes),
+            "score": mean_over(before, classes),
             "correct": int(self.ranking.hit.sum()),
             "errors": errors,
             "by_people": crowds,

@@ -1,4 +1,9 @@
-"""A paired bootstrap over images. Detections are matched once; a resample only reweighs images."""
+"""Paired intervals, from subsamples of the images. Detections are matched once for all of them.
+
+A bootstrap repeats some images, and AP counts a repeated hit of a rare class as a better ranking, so
+its draws lie to one side of the score. A subsample repeats none. Only the draws' spread is used,
+scaled as in the delete-d jackknife, and the interval is centred on the difference itself.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,43 +16,62 @@ from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.matching import match
 from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
-from hoipipe.metrics.ranking import mean_over
+from hoipipe.metrics.ranking import Ranking, mean_over
 
 RESAMPLES = 1000
+LEFT_OUT = 0.4  # of the images. Leaving out more makes the interval too narrow for rare classes
+
+
+def _left_out(images: int) -> int:
+    return max(round(LEFT_OUT * images), 1)
 
 
 @dataclass(frozen=True)
 class Resampled:
-    """The headline score of one set of predictions. All on one split share their resamples."""
+    """The headline score of one set of predictions. All on one split share their subsamples."""
 
     per_class: np.ndarray
     score: float
-    draws: np.ndarray
+    draws: np.ndarray  # the score on each subsample; NaN on one with no label
+    images: int
 
     @classmethod
     def of(
         cls, split: Split, detections: Detections, resamples: int = RESAMPLES, seed: int = 0
     ) -> Self:
-        classes, matches = headline_classes(split.vocabulary), match(split, detections)
-        ranking = headline_ranking(matches, detections.score)
-        per_class = np.where(classes, ranking.average_precision(), np.nan)
-        if (score := mean_over(per_class, classes)) is None:
+        ranking = headline_ranking(match(split, detections), detections.score)
+        classes = headline_classes(split.vocabulary)
+        if not ranking.positives()[classes].any():
             raise HoipipeError(f"{split.name} has no labelled interaction to score")
+        return cls.of_ranking(ranking, classes, len(split), resamples, seed)
+
+    @classmethod
+    def of_ranking(
+        cls, ranking: Ranking, classes: np.ndarray, images: int, resamples: int, seed: int = 0
+    ) -> Self:
+        """The mean AP over the masked `classes`, some of which must have a positive."""
+        per_class = np.where(classes, ranking.average_precision(), np.nan)
         random, draws = np.random.default_rng(seed), []
         for _ in range(resamples):
-            weights = np.bincount(
-                random.integers(len(split), size=len(split)), minlength=len(split)
-            )
-            draws.append(mean_over(ranking.average_precision(weights), classes))
-        return cls(per_class, score, np.array(draws, float))
+            kept = random.permutation(images) >= _left_out(images)
+            draws.append(mean_over(ranking.average_precision(kept.astype(int)), classes))
+        return cls(
+            per_class, float(per_class[~np.isnan(per_class)].mean()), np.array(draws, float), images
+        )
 
 
 def difference(baseline: Sequence[Resampled], other: Sequence[Resampled]) -> dict[str, float]:
-    """Of the means over each side's runs, with its 95% percentile interval."""
+    """The difference of the means over each side's runs, with its 95% interval if there can be one."""
+    from scipy.special import stdtrit
+
+    gain = float(np.mean([run.score for run in other]) - np.mean([run.score for run in baseline]))
     draws = np.mean([run.draws for run in other], 0) - np.mean([run.draws for run in baseline], 0)
-    low, high = np.nanpercentile(draws, [2.5, 97.5]).tolist()
-    gain = np.mean([run.score for run in other]) - np.mean([run.score for run in baseline])
-    return {"difference": float(gain), "low": low, "high": high}
+    draws, images = draws[~np.isnan(draws)], baseline[0].images
+    if len(draws) < 2:
+        return {"difference": gain}
+    error = draws.std(ddof=1) * (images / _left_out(images) - 1) ** 0.5
+    margin = float(error * stdtrit(min(images, len(draws)) - 1, 0.975))
+    return {"difference": gain, "low": gain - margin, "high": gain + margin}
 
 
 def summarise(split: Split, variants: dict[str, list[Resampled]], baseline: str) -> dict[str, Any]:
@@ -67,6 +91,7 @@ def summarise(split: Split, variants: dict[str, list[Resampled]], baseline: str)
         )
     return {
         "measure": headline_name(split),
+        "classes": int(headline_classes(split.vocabulary)[np.unique(split.classes)].sum()),
         "split": split.name,
         "baseline": baseline,
         "rows": rows,

@@ -7,11 +7,9 @@ import numpy as np
 
 from hoipipe.data.boxes import MATCH_IOU, iou, to_inclusive
 from hoipipe.data.detections import Detections
-from hoipipe.data.rows import best_of_runs, join, starts
+from hoipipe.data.rows import best_of_runs, join_in_blocks, starts
 from hoipipe.data.split import Split
 from hoipipe.metrics.ranking import Ranking, first_claims
-
-ROWS_AT_ONCE = 32_768
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,11 @@ class Matches:
         return order[np.argsort(self.label.astype(narrow)[order], kind="stable")]
 
     def ranked(self, order: np.ndarray) -> Ranking:
-        split, rows = self.split, order[self.counts[order]]
+        split, rows = self.split, order[self.counts[order]].astype(np.int32)
         return Ranking(
             rows,
-            self.label[rows],
-            self.image[rows],
+            self.label.astype(np.int32)[rows],
+            self.image.astype(np.int32)[rows],
             first_claims(self.target[rows]),
             split.classes,
             split.triplets.image,
@@ -51,9 +49,8 @@ def best_match(
     """For each row, the other row of equal key with the most overlap (the first on ties), and that."""
     best, most = np.full(len(keys), -1), np.zeros(len(keys))
     order = np.argsort(others, kind="stable")
-    for start in range(0, len(keys), ROWS_AT_ONCE):
-        rows, found = join(keys[start : start + ROWS_AT_ONCE], others[order])
-        rows, found = rows + start, order[found]
+    for rows, found in join_in_blocks(keys, others[order]):
+        found = order[found]
         values = overlap(rows, found)
         top = best_of_runs(rows, values)
         best[rows[top]], most[rows[top]] = found[top], values[top]

@@ -11,7 +11,7 @@ from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import unseen_classes
 from hoipipe.metrics.matching import Matches, match_pairs, match_roles
-from hoipipe.metrics.ranking import Ranking, mean_over
+from hoipipe.metrics.ranking import Ranking, count_over, mean_over
 
 RARE_BELOW = 10
 UNOFFICIAL = "unofficial_"
@@ -34,6 +34,11 @@ class Column:
     def summary(self, values: np.ndarray) -> dict[str, float]:
         means = {name: mean_over(values, classes) for name, classes in self.means.items()}
         return {name: mean for name, mean in means.items() if mean is not None}
+
+    def class_counts(self, values: np.ndarray) -> dict[str, int]:
+        """How many classes each mean of `summary` is over."""
+        counts = {name: count_over(values, classes) for name, classes in self.means.items()}
+        return {name: count for name, count in counts.items() if count}
 
 
 def headline_classes(vocabulary: Vocabulary) -> np.ndarray:
@@ -127,11 +132,14 @@ def evaluate(split: Split, detections: Detections, groups: dict[str, np.ndarray]
         if split.vocabulary.by_object
         else _vcoco(split, detections)
     )
-    result: dict[str, Any] = {"summary": {}, "per_class": {}, "mean_recall": {}, "recall": {}}
+    result: dict[str, Any] = {
+        key: {} for key in ("summary", "classes", "per_class", "mean_recall", "recall")
+    }
     left_out: dict[str, None] = {}
     for name, column in columns.items():
         precision, recall = column.ranking.average_precision(), column.ranking.recall()
         result["summary"] |= column.summary(precision)
+        result["classes"] |= column.class_counts(precision)
         result["mean_recall"] |= column.summary(recall)
         result["per_class"][name], result["recall"][name] = (
             column.by_name(precision),
@@ -143,11 +151,12 @@ def evaluate(split: Split, detections: Detections, groups: dict[str, np.ndarray]
         split.protocol == "vcoco"
         and (unleaked := np.isin(split.images.number, vcoco_unleaked_ids())).any()
     ):
-        means = [
-            c.summary(c.ranking.average_precision(unleaked.astype(int))) for c in columns.values()
-        ]
-        summary = {name: mean for some in means for name, mean in some.items()}
-        result["unleaked"] = {"images": int(unleaked.sum()), "summary": summary}
+        subset: dict[str, Any] = {"images": int(unleaked.sum()), "summary": {}, "classes": {}}
+        for column in columns.values():
+            precision = column.ranking.average_precision(unleaked.astype(int))
+            subset["summary"] |= column.summary(precision)
+            subset["classes"] |= column.class_counts(precision)
+        result["unleaked"] = subset
     facts = {
         "protocol": split.protocol,
         "split": split.name,

@@ -1,6 +1,6 @@
 """Average precision of ranked detections, for all classes at once and under any image weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,7 +27,7 @@ class Ranking:
     @cached_property
     def _hits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The hits' places and classes, and where each class begins among all rows and among hits."""
-        places, edges = np.flatnonzero(self.hit), np.arange(self.classes + 1)
+        places, edges = np.flatnonzero(self.hit), np.arange(self.classes + 1, dtype=np.int32)
         label = self.label[places]
         return places, label, self.label.searchsorted(edges), label.searchsorted(edges)
 
@@ -70,6 +70,30 @@ class Ranking:
             ) / positives.clip(1)
         return np.where(positives > 0, 100 * area, np.nan)
 
+    def without(self, dropped: np.ndarray) -> "Ranking":
+        """Less the detections that a mask marks."""
+        kept = ~dropped
+        return replace(
+            self,
+            row=self.row[kept],
+            label=self.label[kept],
+            image=self.image[kept],
+            hit=self.hit[kept],
+        )
+
+    def with_found(self, positives: np.ndarray) -> "Ranking":
+        """With a hit for each positive that a mask marks, at the top of its class. Its row is -1."""
+        label, image = self.positive_label[positives], self.positive_image[positives]
+        order = np.argsort(label, kind="stable")
+        places = self.label.searchsorted(label[order])
+        return replace(
+            self,
+            row=np.insert(self.row, places, -1),
+            label=np.insert(self.label, places, label[order]),
+            image=np.insert(self.image, places, image[order]),
+            hit=np.insert(self.hit, places, True),
+        )
+
     def recall(self) -> np.ndarray:
         positives = self.positives()
         return np.where(positives > 0, 100 * np.diff(self._hits[3]) / positives.clip(1), np.nan)
@@ -82,6 +106,11 @@ def first_claims(targets: np.ndarray) -> np.ndarray:
     hit = np.zeros(len(targets), bool)
     hit[rows[starts(targets[rows])]] = True
     return hit
+
+
+def count_over(values: np.ndarray, classes: np.ndarray) -> int:
+    """How many classes `mean_over` takes in."""
+    return int((classes & ~np.isnan(values)).sum())
 
 
 def mean_over(values: np.ndarray, classes: np.ndarray) -> float | None:

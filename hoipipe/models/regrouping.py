@@ -1,11 +1,14 @@
 """From a head's factors to final scores: Eq. 1, then a way to settle rivals for a person or an object."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from hoipipe.data.rows import Rows, codes
 from hoipipe.data.split import Split
+from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.errors import HoipipeError
 from hoipipe.settings.stages import Regroup
 
 # fmt: off
@@ -36,26 +39,45 @@ class Candidates(Rows):
 
 @dataclass(frozen=True)
 class Prior(Rows):
-    """Per class, from training labels."""
+    """Per class: how far people and objects keep to one partner."""
 
     exclusive: np.ndarray
     object_share: np.ndarray  # of pairs whose object has no other person, smoothed
     person_share: np.ndarray  # of pairs whose person has no other object, smoothed
 
 
-def count_prior(split: Split, settings: Regroup) -> Prior:
-    names, real = split.vocabulary.class_names, split.triplets.object >= 0
+@dataclass(frozen=True)
+class Shares(Rows):
+    """What the training labels say of each class. No setting has a part in it."""
+
+    unshared: np.ndarray  # of pairs whose object has no other person, which β is held against
+    object_share: np.ndarray
+    person_share: np.ndarray
+
+    def prior(self, settings: Regroup, class_names: Sequence[str]) -> Prior:
+        exclusive = self.unshared > settings.beta
+        if settings.prior == "paper":
+            exclusive = np.isin(class_names, PAPER_EXCLUSIVE)
+        return Prior(exclusive, self.object_share, self.person_share)
+
+
+def count_shares(split: Split) -> Shares:
+    classes, real = len(split.vocabulary.class_names), split.triplets.object >= 0
     rows = np.stack([split.classes, split.triplets.human, split.triplets.object])[:, real]
     label, human, target = rows
     distinct = np.unique(codes(*rows), return_index=True)[1]
-    pairs, alone = np.bincount(label, minlength=len(names)), []
+    pairs, alone = np.bincount(label, minlength=classes), []
     for side in (target, human):
         group = codes(label, side)
-        alone.append(np.bincount(label, np.bincount(group[distinct])[group] == 1, len(names)))
-    exclusive = alone[0] / pairs.clip(1) > settings.beta
-    if settings.prior == "paper":
-        exclusive = np.isin(names, PAPER_EXCLUSIVE)
-    return Prior(exclusive, (alone[0] + 1) / (pairs + 2), (alone[1] + 1) / (pairs + 2))
+        alone.append(np.bincount(label, np.bincount(group[distinct])[group] == 1, classes))
+    return Shares(
+        alone[0] / pairs.clip(1), (alone[0] + 1) / (pairs + 2), (alone[1] + 1) / (pairs + 2)
+    )
+
+
+def check_prior(settings: Regroup, vocabulary: Vocabulary) -> None:
+    if settings.prior == "paper" and vocabulary.by_object:
+        raise HoipipeError("regroup.prior=paper is a list of V-COCO's classes; use `labels`")
 
 
 def lis(scores: np.ndarray) -> np.ndarray:

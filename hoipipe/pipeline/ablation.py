@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from hoipipe.cache.artifact import Artifact, DamagedError
 from hoipipe.cache.inventory import holdings
 from hoipipe.cache.keys import digest
 from hoipipe.data.split import Split
-from hoipipe.errors import HoipipeError, StoppedError
+from hoipipe.errors import HoipipeError, StoppedError, listing
 from hoipipe.metrics.intervals import Resampled, summarise
 from hoipipe.pipeline.printing import columns
 from hoipipe.pipeline.run import Run, repairing
@@ -21,6 +21,7 @@ from hoipipe.pipeline.status import survey
 from hoipipe.pipeline.study import Study
 from hoipipe.progress import progress
 from hoipipe.stages.imageset import ImageSet
+from hoipipe.versions import version_of
 
 KIND = "studies"
 log = logging.getLogger(__name__)
@@ -49,15 +50,23 @@ def _labels_key(truth: Split) -> str:
 
 
 def stored_studies(cache: Path, truth: Split) -> list[dict[str, Any]]:
-    """The results of the studies that were scored on these labels."""
+    """The latest result of each study that was scored on these labels."""
     found = []
     for about in (holding.about for holding in holdings(cache, KIND) if holding.finished):
         artifact = Artifact(
             cache, KIND, ".json", about["version"], about["settings"], about["inputs"], {}
         )
         if about["inputs"]["labels"] == _labels_key(truth) and (stored := artifact.single()):
-            found.append(stored.read_json()["result"])
-    return found
+            result = stored.read_json()["result"]
+            if about["version"] != version_of(KIND):
+                result["rows"] = [
+                    {k: v for k, v in row.items() if k != "low"} for row in result["rows"]
+                ]
+                result["notes"] = [
+                    "An earlier hoipipe made this table. Run the study again for its intervals."
+                ]
+            found.append((result["name"], about["written"], result))
+    return list({name: result for name, _, result in sorted(found, key=lambda f: f[:2])}.values())
 
 
 def _scored(run: Run, resamples: int) -> Resampled:
@@ -97,7 +106,7 @@ class Ablation:
         states: dict[str, dict[Any, bool]] = defaultdict(dict)
         for name, run in self._each():
             with self._contained(name):
-                run.check()
+                run.check(scored=True)
                 lines = survey(run)
                 model = next(line.key for line in lines if line.kind == "models")
                 for line in lines:
@@ -137,6 +146,17 @@ class Ablation:
                             raise result
                 bar.update()
 
+    def _notes(self, names: Collection[str]) -> list[str]:
+        """What `evaluate` says of these variants' data, with their names unless it holds for all."""
+        holders = defaultdict(list)
+        for name in names:
+            for note in self.runs[name][0].notes():
+                holders[note].append(name)
+        return [
+            note if len(own) == len(names) else f"{listing(own)}: {note}"
+            for note, own in holders.items()
+        ]
+
     def run(self, resamples: int) -> dict[str, Any]:
         self._train()
         scores = defaultdict(list)
@@ -146,10 +166,10 @@ class Ablation:
         whole = {name: runs for name, runs in scores.items() if name not in self.failed}
         truth = self.base.data.for_scoring[0]
         result = summarise(truth, whole, self.study.baseline)
-        result |= {"name": self.study.name, "failed": self.failed}
+        result |= {"name": self.study.name, "failed": self.failed, "notes": self._notes(whole)}
         inputs = {"labels": _labels_key(truth)}
         artifact = Artifact(
-            self.base.cache, KIND, ".json", 1, {"study": self.study.name}, inputs, {}
+            self.base.cache, KIND, ".json", version_of(KIND), {"study": self.study.name}, inputs, {}
         )
         artifact.clear(artifact.write_json({"result": result}))
         return result

@@ -12,6 +12,7 @@ import numpy as np
 from hoipipe.cache.artifact import Places
 from hoipipe.cache.keys import combine
 from hoipipe.errors import HoipipeError, listing
+from hoipipe.pipeline.checks import check_detected_boxes
 from hoipipe.pipeline.runner import Runner
 from hoipipe.pipeline.sharding import cut
 from hoipipe.progress import progress
@@ -47,6 +48,7 @@ class Pending:
     def shards(self, chunks: Sequence[np.ndarray]) -> Iterator[Shard]:
         nodes = [node for node, wanted in self.wanted.items() if wanted.any()]
         inputs = {p.kind: places(p, self.images) for node in nodes for p in node.parents}
+        work = nodes[0].work
         for rows in chunks:
             outputs = {
                 node.kind: Output(
@@ -55,9 +57,10 @@ class Pending:
                 for node in nodes
             }
             found = {kind: where[rows] for kind, where in inputs.items()}
-            yield Shard(
-                nodes[0].work, self.images.split.take(rows), self.images.training, found, outputs
-            )
+            split, files = self.images.split.take(rows), work.files(self.images)
+            if "pixels" in nodes[0].facets:
+                files |= self.images.image_checksums(rows)
+            yield Shard(work, split, self.images.training, found, outputs, files)
 
 
 def _pending(group: Sequence[Node], sets: Sequence[ImageSet]) -> list[Pending]:
@@ -124,8 +127,8 @@ def _review(node: Node, sets: Sequence[ImageSet], speak: bool) -> None:
 def build(runner: Runner, nodes: Sequence[Node], sets: Sequence[ImageSet]) -> None:
     """Compute what `nodes`, listed parents first, lack. All that can be checked is checked first."""
     unfinished = [(n, images) for n in nodes for images in sets if lacking(n, images).any()]
-    for node, images in unfinished:
-        node.work.check(images.split)
+    for node, _ in unfinished:
+        node.work.check()
     if runner.resources.device == "cuda" and unfinished:
         log.info("using %d GPUs", runner.gpus)
     for _, members in groupby(nodes, lambda node: id(node.work)):
@@ -135,6 +138,9 @@ def build(runner: Runner, nodes: Sequence[Node], sets: Sequence[ImageSet]) -> No
         while busy and (pending := _pending(group, sets)):
             _compute(runner, group, pending)
         _review(group[0], sets, speak=busy)
+        if group[0].kind == "boxes" and group[0].work.network:
+            for images in sets:
+                check_detected_boxes(group[0], images)
 
 
 def settle_bad_images(sets: Sequence[ImageSet]) -> None:

@@ -5,10 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from hoipipe.data.checks.units import check_label_boxes
 from hoipipe.data.custom import shared_vocabulary, translate
 from hoipipe.data.datasets import DATASETS, Dataset
+from hoipipe.data.detections import Detections
+from hoipipe.data.predictions import read_predictions
 from hoipipe.data.split import Split
-from hoipipe.errors import HoipipeError
+from hoipipe.errors import HoipipeError, OtherImagesError
 from hoipipe.pipeline.recipe import read_recipe
 from hoipipe.settings import Settings
 
@@ -62,11 +65,23 @@ class Data:
         vocabulary = shared_vocabulary([self.test.vocabulary, self.training.vocabulary])
         return translate(self.test, vocabulary), translate(self.training, vocabulary)
 
-    def refuse_overwriting(self, out: Path, *inputs: Path | None) -> None:
-        names = {*self.train_splits, self.split or DEFAULT_SPLIT}
-        read = [*inputs, *(p for n, (_, p) in self.dataset.splits(self.home).items() if n in names)]
-        if out.resolve() in [path.resolve() for path in read if path]:
-            raise HoipipeError(f"--out {out} is one of this command's inputs; choose another name")
+    @property
+    def split_names(self) -> tuple[str, ...]:
+        """The splits that a run with these options reads."""
+        return (*self.train_splits, self.split or DEFAULT_SPLIT)
+
+    def read_predictions(self, path: Path, to_score: bool = True) -> Detections:
+        """A file's predictions, numbered as the labels of `for_scoring` are."""
+        truth = self.for_scoring[0]
+        check_label_boxes(truth, truth.images.size)
+        try:
+            return read_predictions(path, truth, to_score)
+        except OtherImagesError as error:
+            if self.name == "demo":
+                advice = "The labels are the demo's; name yours with --dataset and --root."
+            else:
+                advice = "Are these for another split? --split chooses it."
+            raise HoipipeError(f"{error}. {advice}") from None
 
     def settings(self, recipe: str, changes: dict[str, Any]) -> Settings:
         """The dataset's defaults, overridden by the recipe and then by `changes`."""

@@ -1,52 +1,62 @@
 """A model file that stands alone: the weights, with all that is needed to apply them to new images."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
-from hoipipe.cache.memo import file_checksum
+import numpy as np
+
 from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.files import write_whole
 from hoipipe.data.results import is_results_file
-from hoipipe.pipeline.graph import Graph
+from hoipipe.models.perception.catalogue import JOBS, full_name
+from hoipipe.models.perception.hub import with_commit
 from hoipipe.pipeline.run import Run
+from hoipipe.pipeline.status import nearest_model
 from hoipipe.settings.stages import Detect
+from hoipipe.stages.leaks import Learned
 
 log = logging.getLogger(__name__)
 
 
-def backbone_weights(graph: Graph) -> list[str]:
-    """Checksums of the backbone's weights. A head means nothing on other features."""
-    network = graph.extract["maps"].work.network if "maps" in graph.reads else None
-    weights = (
-        [path for path in network.files if path.suffix not in (".json", ".yaml")] if network else []
-    )
-    return [file_checksum(graph.cache, path, "extract.backbone") for path in weights]
-
-
 def _perception(run: Run) -> dict[str, Any]:
-    """Annotations and results files say nothing about new images, so the default networks stand in."""
-    settings = run.settings
+    """The settings that make a head's inputs, with each hub model's commit.
+
+    Annotations and results files say nothing about new images, so the default networks stand in.
+    """
+    settings, defaults = run.settings, Detect().pick()
     values: dict[str, Any] = {}
     for section in (settings.detect, settings.detectron2, settings.parts, settings.extract):
         values |= section.pick()
-    for name in ("boxes", "masks", "keypoints"):
-        source = values[f"detect.{name}"]
-        if source == "annotations" or is_results_file(source):
-            values[f"detect.{name}"] = getattr(Detect(), name)
-            if name in run.graph.detect:
-                log.warning(
-                    "on new images its %s will come from %s", name, values[f"detect.{name}"]
-                )
+    values |= Detect().pick("categories", "unknown_objects")
+    for setting in JOBS:
+        if values[setting] == "annotations" or is_results_file(values[setting]):
+            values[setting] = defaults[setting]
+            if (kind := setting.removeprefix("detect.")) in run.graph.detect:
+                log.warning("on new images its %s will come from %s", kind, values[setting])
+        network = run.graph.networks.get(setting)
+        if network:
+            values[setting] = network.hub_name or values[setting]
+        else:
+            values[setting] = with_commit(full_name(setting, values[setting]))
     return values
 
 
-def export_model(run: Run, path: Path) -> None:
+def export_model(run: Run) -> bytes:
+    """The file's content. If no trained model has the run's options, it says so and trains one."""
+    run.check(scored=False)
+    if not run.model_artifact().single():
+        log.warning(
+            "no trained model has these options, so one will be trained now, and exported unscored. %s",
+            nearest_model(run),
+        )
     model = run.train()
+    file = ModelFile.open(model.verified())
     fitted = run.fitted(model, run.scores_node(model))
+    rows, held_out = run.learnable, set(file.about["held_out"])
+    held = np.array([name in held_out for name in run.training.labels.images.name[rows]], bool)
     about = {
+        **run.provenance(rows[~held]),
+        "fitted_on": Learned.of_images(run.training, rows[held]).to_json(),
         "perception": _perception(run),
-        "backbone": backbone_weights(run.graph),
         "regroup": fitted.to_json(),
     }
-    write_whole(path, ModelFile.open(model.verified()).changed(about))
+    return file.changed(about)

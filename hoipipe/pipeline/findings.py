@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hoipipe.data.detections import Detections
-from hoipipe.data.predictions import read_predictions
+from hoipipe.data.predictions import mostly_repeated
 from hoipipe.data.split import Split
 from hoipipe.metrics import protocols
 from hoipipe.metrics.diagnosis import Boxes, Diagnosis
@@ -30,8 +30,14 @@ class Findings:
     def of_file(cls, path: Path, data: Data, settings: Settings) -> Self:
         truth, training = data.for_scoring
         groups = protocols.class_groups(truth, training, settings.train.zero_shot)
-        detections = read_predictions(path, truth)
-        scores = protocols.evaluate(truth, detections, groups) | {"boxes": f"as in {path.name}"}
+        detections = data.read_predictions(path)
+        scores = protocols.evaluate(truth, detections, groups)
+        scores["boxes"] = f"as in {path.name}"
+        if mostly_repeated(detections):
+            scores["notes"].append(
+                "Half of the rows or more repeat another exactly. As in the official code, each "
+                "repeat is a false positive."
+            )
         return cls(truth, detections, scores)
 
     @classmethod

@@ -11,6 +11,8 @@ from hoipipe.cache.artifact import manifest_of
 from hoipipe.cache.inventory import holdings
 from hoipipe.cache.locks import LEASES, LOCK, exclusive, require_locks, running_jobs
 from hoipipe.errors import HoipipeError, listing
+from hoipipe.pipeline.run import Run
+from hoipipe.pipeline.status import survey
 
 TRAINED = ("models", "checkpoints")
 DAY = 86_400
@@ -21,6 +23,25 @@ class Garbage:
     folder: Path
     files: list[Path]  # each manifest comes before its data, so no half-deleted file is served
     why: str
+
+
+def files_in_use(run: Run) -> set[Path]:
+    """The files of a run. One that has none is refused: its options are most likely not those meant."""
+    data, files = run.data, set()
+    if data.dataset.labels(data.home) or not data.dataset.generate:  # no demo is made just for this
+        for network in run.graph.networks.values():
+            if network.absent:
+                raise HoipipeError(
+                    f"the run's files cannot be told from the others: {network.absent}"
+                )
+        files = {path for line in survey(run) for path in line.files}
+    if not files:
+        raise HoipipeError(
+            f"the run with these options (--dataset {run.data.name} --root {run.data.home}) has "
+            f"nothing in {run.cache}, so --unused would take everything. Give the options of the "
+            "run to keep; `--older-than 0` alone takes everything."
+        )
+    return files
 
 
 def find_garbage(

@@ -2,8 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from io import IOBase
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,26 +17,30 @@ from hoipipe.cache.locks import lease
 from hoipipe.cache.memo import file_checksum
 from hoipipe.cache.model_file import ModelFile
 from hoipipe.cache.reader import Reader
+from hoipipe.cache.watch import unchanged
 from hoipipe.data.detections import Detections
 from hoipipe.data.images import to_rgb
-from hoipipe.data.photos import find_photos, photo_split
+from hoipipe.data.photos import PHOTOGRAPHS, find_photos, photo_split
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import as_guest
+from hoipipe.models.regrouping import check_prior
 from hoipipe.pipeline.build import build, readable, settle_bad_images
-from hoipipe.pipeline.export import backbone_weights
+from hoipipe.pipeline.checks import check_inputs
 from hoipipe.pipeline.graph import Graph
 from hoipipe.pipeline.run import repairing
 from hoipipe.pipeline.runner import Resources, Runner
-from hoipipe.settings import Settings
-from hoipipe.settings.stages import MIN_SCORE
+from hoipipe.settings import Settings, known_name
+from hoipipe.settings.stages import DEVICES, MIN_SCORE
 from hoipipe.stages import regroup, score
 from hoipipe.stages.imageset import ImageSet
+from hoipipe.stages.leaks import Learned, name_marks
 from hoipipe.stages.step import Node
 
 SHIPPED = Path(__file__).parents[1] / "models" / "shipped" / "context-vcoco.safetensors"
 CHANGEABLE = ("detect.", "detectron2.", "extract.backbone", "extract.precision", "regroup.")
 Box = tuple[float, float, float, float]
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
+PHOTO_TYPES = (str, os.PathLike, Image.Image, np.ndarray)
 
 
 class Triplet(NamedTuple):
@@ -51,56 +57,78 @@ class Triplet(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictor:
+    """An exported model, with the stages that apply it to photographs."""
+
     file: ModelFile
+    checksum: str
     graph: Graph
     fitted: regroup.Fitted
 
     @classmethod
-    def open(
-        cls, path: Path | None, changes: Mapping[str, Any], cache: Path, download: bool = True
-    ) -> "Predictor":
-        file = ModelFile.open(Path(os.path.abspath(path or SHIPPED)))
-        if "perception" not in file.about:
+    def open(cls, path: Path | None, changes: Mapping[str, Any], cache: Path) -> "Predictor":
+        path = Path(os.path.abspath(path or SHIPPED))
+        checksum = file_checksum(cache, path, "--model")
+        with unchanged({path: checksum}):
+            file = ModelFile.open(path)
+            file.tensors()  # a damaged file is reported before any work
+        about = file.about
+        if "perception" not in about:
             raise HoipipeError(
                 f"{path}: is a model from the cache; `hoipipe export --format model` completes it"
             )
-        if fixed := [name for name in changes if not name.startswith(CHANGEABLE)]:
+        if fixed := [name for name in map(known_name, changes) if not name.startswith(CHANGEABLE)]:
             raise HoipipeError(f"{fixed[0]} was fixed when the model was trained")
-        fitted = regroup.Fitted.from_json(file.about["regroup"])
-        values = (
-            file.about["settings"]
-            | file.about["perception"]
-            | fitted.settings.pick()
-            | dict(changes)
+        fitted = regroup.Fitted.from_json(about["regroup"], file.vocabulary)
+        settings = Settings.of(
+            about["settings"] | about["perception"] | fitted.settings.pick() | dict(changes)
         )
-        settings = Settings.of(values)
         if "annotations" in vars(settings.detect).values():
             raise HoipipeError("photographs have no annotations; choose another detect.* source")
+        check_prior(settings.regroup, file.vocabulary)
+        counted_anew = (settings.regroup.beta, settings.regroup.prior) != (
+            fitted.settings.beta,
+            fitted.settings.prior,
+        )
+        if (
+            counted_anew
+            and settings.regroup.prior == "labels"
+            and "unshared" not in about["regroup"]["prior"]
+        ):
+            raise HoipipeError(
+                f"{path}: hoipipe 0.1.0 fixed its exclusive classes; export it again to change "
+                "regroup.beta or regroup.prior"
+            )
         fitted = replace(fitted, settings=regroup.unfitted(settings.regroup))
-        return cls(file, Graph(cache, settings, download), fitted)
+        graph = Graph(cache, settings, objects=file.vocabulary.objects, splits=(PHOTOGRAPHS,))
+        return cls(file, checksum, graph, fitted)
 
     def nodes(self) -> list[Node]:
         graph, path = self.graph, self.file.path
-        if backbone_weights(graph) != self.file.about["backbone"]:
+        if graph.backbone_weights != self.file.about["backbone"]:
             raise HoipipeError(
                 f"{path}: was trained on other weights than those of {graph.settings.extract.backbone}; "
                 "set extract.backbone to the ones that it knows"
             )
-        model = Stored(path, file_checksum(graph.cache, path, "--model"))
-        scores = score.scores_node(graph.cache, graph.settings, model, graph.head_inputs)
-        predictions = regroup.predictions_node(
-            graph.cache, self.fitted, self.file.vocabulary, scores
-        )
+        with unchanged({path: self.checksum}):
+            model = Stored(path, self.checksum)
+            scores = score.scores_node(graph.cache, graph.settings, model, graph.head_inputs)
+        predictions = regroup.predictions_node(graph.cache, self.fitted, scores)
         return [*graph.upto("extract"), scores, predictions]
 
     def images(self, photos: Sequence[tuple[Path, str]], skip_bad: bool) -> ImageSet:
-        return ImageSet(
-            self.graph.cache, photo_split(photos, self.file.vocabulary), False, skip_bad
-        )
+        labels = photo_split(photos, self.file.vocabulary)
+        return ImageSet(self.graph.cache, labels, False, skip_bad)
+
+    def learned(self, images: ImageSet) -> np.ndarray:
+        """Per image: whether the model's weights or its fitted constants came from it."""
+        about = self.file.about
+        held_out = about.get("fitted_on", {"learned": name_marks(about["held_out"])})
+        return (Learned.from_json(about) | Learned.from_json(held_out)).among(images)
 
     def predict(self, images: ImageSet, runner: Runner, min_score: float) -> Detections:
         """For the usable images, each one's best first."""
-        self.file.tensors()  # a damaged file is reported before any work
+        images.find_unusable()
+        check_inputs(self.graph, images)
 
         def run() -> Detections:
             nodes = self.nodes()
@@ -147,6 +175,37 @@ def _saved(photo: Image.Image | np.ndarray, folder: Path, name: str) -> tuple[Pa
     return folder, name
 
 
+def _listed(photos: Any) -> list[Photo]:
+    """The photographs of a call, each of a type that is read."""
+    single = isinstance(photos, (*PHOTO_TYPES, bytes, bytearray, IOBase)) or not isinstance(
+        photos, Iterable
+    )
+    given = [photos] if single else list(photos)
+    for photo in given:
+        if not isinstance(photo, PHOTO_TYPES):
+            raise HoipipeError(
+                f"a photograph cannot be given as {type(photo).__name__}; give a path, a PIL image "
+                "or an RGB array. PIL.Image.open(io.BytesIO(data)) makes an image of a file's bytes."
+            )
+    return given
+
+
+def _check_arguments(model: Any, min_score: Any, cache: Any, device: Any, settings: Any) -> None:
+    for name, path in (("model", model), ("cache", cache)):
+        if not isinstance(path, str | os.PathLike | None):
+            raise HoipipeError(f"{name} must be a path, not {type(path).__name__}")
+    if not (isinstance(min_score, Real) and 0 <= float(min_score) <= 1):
+        raise HoipipeError(f"min_score must be a number from 0 to 1, not {min_score!r}")
+    if device not in DEVICES:
+        raise HoipipeError(f"device must be one of {', '.join(DEVICES)}, not {device!r}")
+    named = isinstance(settings, Mapping) and all(isinstance(name, str) for name in settings)
+    if not (settings is None or named):
+        raise HoipipeError(
+            'settings must be a dict of names and values, such as {"detect.object_score": 0.2}, '
+            f"not {settings!r:.80}"
+        )
+
+
 def predict(
     photos: Photo | Sequence[Photo],
     model: str | os.PathLike[str] | None = None,
@@ -160,11 +219,8 @@ def predict(
     An image from memory is named by its position in `photos`. Work is kept only if `cache` names
     a folder. `model` is a file from `hoipipe export --format model`.
     """
-    given = (
-        [photos]
-        if isinstance(photos, str | os.PathLike | Image.Image | np.ndarray)
-        else list(photos)
-    )
+    given = _listed(photos)
+    _check_arguments(model, min_score, cache, device, settings)
     paths = [Path(photo) for photo in given if not isinstance(photo, Image.Image | np.ndarray)]
     with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, as_guest():
         found = find_photos(paths) if paths else []

@@ -1,28 +1,20 @@
 """A picture per photograph, with each person linked to their objects."""
 
-import io
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from hoipipe.cache.keys import digest
 from hoipipe.data import boxes
-from hoipipe.data.files import write_whole
-from hoipipe.data.images import load_image
-from hoipipe.data.photos import OUTPUT_MARK
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.photos import Box, Triplet
 
 SIDES = (800, 1400)  # a picture's longer side lies between these
 COLOURS = ("#ffd43b", "#66d9e8", "#ff8fab", "#8ce99a", "#ffa94d", "#b197fc", "#e9ecef", "#c0eb75")
 MOST_LINKS = 20
-SIGNATURE = b"hoipipe "
 
 
 def worth_saying(found: Sequence[Triplet], vocabulary: Vocabulary) -> list[Triplet]:
@@ -104,32 +96,3 @@ def draw(photo: Image.Image, found: Sequence[Triplet]) -> Image.Image:
     for label in labels:
         canvas.label(*label)
     return canvas.image
-
-
-def picture_path(folder: Path, name: str) -> Path:
-    """The photograph's own suffix stays in the name, so `a.png` and `a.jpg` do not collide."""
-    return folder / f"{name}.jpg"
-
-
-def claim(folder: Path) -> None:
-    """Pictures go only into a folder that is ours, so that no photograph is ever overwritten."""
-    if not (folder / OUTPUT_MARK).exists():
-        if folder.exists() and any(folder.iterdir()):
-            raise HoipipeError(
-                f"{folder} holds files that hoipipe did not write; choose another --out"
-            )
-        write_whole(
-            folder / OUTPUT_MARK, "`hoipipe predict` rewrites the pictures in this folder.\n"
-        )
-
-
-def write_picture(photo: Path, checksum: str, found: Sequence[Triplet], path: Path) -> None:
-    """Unless it is there already: a picture's JPEG comment says what it shows."""
-    comment = SIGNATURE + digest(checksum, found).encode()
-    if path.is_file():
-        with path.open("rb") as file:
-            if comment in file.read(256):
-                return
-    content = io.BytesIO()
-    draw(load_image(photo, upright=True), found).save(content, "JPEG", quality=88, comment=comment)
-    write_whole(path, content.getvalue())

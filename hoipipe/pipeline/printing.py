@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hoipipe.errors import listing
+from hoipipe.errors import counted, listing
 
 TITLES = {
     "agent": "agent",
@@ -11,8 +11,6 @@ TITLES = {
     "role_s2": "role, scenario 2",
     "default": "Default",
     "known_object": "Known Object",
-    "25": "25 classes",
-    "24": "24 classes (no point)",
     "full": "Full",
     "rare": "Rare",
     "non_rare": "Non-rare",
@@ -45,12 +43,21 @@ def columns(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
     )
 
 
-def title(key: str) -> str:
-    """The words for a key of `summary` or `per_class`."""
+def title(key: str, classes: int | None = None) -> str:
+    """The words for a key of `per_class`, or for one of `summary` with its number of classes."""
     name = key.removeprefix("unofficial_")
     mode = next(mode for mode in TITLES if name.startswith(mode))
-    words = [TITLES[part] for part in (mode, name[len(mode) + 1 :]) if part]
-    return ", ".join(["unofficial"] * (name != key) + words)
+    group = name.removeprefix(mode).removeprefix("_")
+    words = ["unofficial"] if name != key else []
+    words.append(TITLES[mode])
+    if group.isdigit():  # V-COCO's keys count the classes that a whole split has
+        words.append(counted(int(group) if classes is None else classes, "class"))
+        return ", ".join(words) + (" (no point)" if group == "24" else "")
+    if group:
+        words.append(TITLES[group])
+    if classes is not None:
+        words.append(counted(classes, "class"))
+    return ", ".join(words)
 
 
 def remarks(result: dict[str, Any]) -> list[str]:
@@ -64,12 +71,13 @@ def remarks(result: dict[str, Any]) -> list[str]:
 def summary_rows(result: dict[str, Any]) -> list[list[Any]]:
     rows: list[list[Any]] = [["", "mAP", "mean recall"]]
     rows += [
-        [title(key), value, result["mean_recall"][key]] for key, value in result["summary"].items()
+        [title(key, result["classes"][key]), value, result["mean_recall"][key]]
+        for key, value in result["summary"].items()
     ]
     if unleaked := result.get("unleaked"):
-        rows[0].append(f"mAP on the {unleaked['images']:,} in COCO val2017")
+        rows[0] += [f"mAP on the {unleaked['images']:,} in COCO val2017", "its classes"]
         for row, key in zip(rows[1:], result["summary"], strict=True):
-            row.append(unleaked["summary"].get(key))
+            row += [unleaked["summary"].get(key), unleaked["classes"].get(key)]
     return rows
 
 
@@ -104,5 +112,8 @@ def diagnosis_rows(found: dict[str, Any]) -> list[list[tuple[Any, ...]]]:
     """Two tables: the kinds of error, and the score by the number of people."""
     return [
         [("error", "count", "gain"), *(tuple(row.values()) for row in found["errors"])],
-        [("people", "images", "mAP"), *(tuple(row.values()) for row in found["by_people"])],
+        [
+            ("people", "images", "classes", "mAP"),
+            *(tuple(row.values()) for row in found["by_people"]),
+        ],
     ]

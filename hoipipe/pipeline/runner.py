@@ -62,6 +62,7 @@ class Runner(ExitStack):
         self.remote = bool(resources.scheduler or resources.slurm)
         self._client: Any = None
         self._client_gpus = 0
+        self.has_worked = False
 
     def _offered(self) -> list[dict[str, Any]]:
         return list(self._connect(0).scheduler_info(n_workers=-1)["workers"].values())
@@ -119,6 +120,7 @@ class Runner(ExitStack):
         Tasks are drawn only as workers come free, so their data is never all in memory.
         `packages` are those that they will import.
         """
+        self.has_worked = True
         gpus = self.gpus if accelerated else 0
         width = gpus or self.workers
         numbered = enumerate(tasks)

@@ -1,12 +1,13 @@
 """What a run has in the cache, what it lacks and why. Nothing is computed or downloaded."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from hoipipe.cache.artifact import Artifact
-from hoipipe.cache.inventory import holdings, size_of
+from hoipipe.cache.inventory import any_manifest, holdings, size_of
 from hoipipe.errors import listing
 from hoipipe.pipeline.build import lacking, places
 from hoipipe.pipeline.run import Run
@@ -25,6 +26,7 @@ STAGES = {
 }
 STAGE_OF = {kind: stage for stage, kinds in STAGES.items() for kind in kinds}
 LATER = ("scores", "regrouping", "predictions", "metrics")
+Manifest = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,25 +47,59 @@ class Line:
         return size_of(self.files)
 
 
-def _why_new(artifact: Artifact) -> str:
-    """How it differs from the most similar artifact of its kind in the cache."""
-    wanted, differences = json.loads(json.dumps(artifact.about())), []
-    for about in filter(
-        None, (holding.about for holding in holdings(artifact.cache, artifact.kind))
-    ):
-        changed = [
-            f"{name}={show(value)} (was {show(about['settings'].get(name, 'unset'))})"
-            for name, value in wanted["settings"].items()
-            if about["settings"].get(name, ()) != value
-        ]
-        for name in sorted({*wanted["inputs"], *about["inputs"]}):
-            if wanted["inputs"].get(name) != about["inputs"].get(name):
-                changed.append(f"other weights in {name}" if "." in name else f"other {name}")
-        differences.append(
-            changed or ["a new version of hoipipe"] * (about["version"] != artifact.version)
+def _differences(
+    artifact: Artifact, about: Manifest, upstream: Mapping[str, Artifact]
+) -> list[str]:
+    """How an artifact differs from a stored one. Inputs in `upstream` are told by their own settings."""
+    wanted, before = json.loads(json.dumps(artifact.settings)), about["settings"]
+    if wanted.get("train.head") != before.get("train.head"):  # then no head's setting is shared
+        wanted = {name: value for name, value in wanted.items() if name in before}
+    changed = [
+        f"{name}={show(value)} (was {show(before.get(name, 'unset'))})"
+        for name, value in wanted.items()
+        if before.get(name, ()) != value
+    ]
+    for name in sorted({*artifact.inputs, *about["inputs"]}):
+        if artifact.inputs.get(name) == about["inputs"].get(name):
+            continue
+        parent = upstream.get(name)
+        stored = parent and any_manifest(artifact.cache / name / about["inputs"].get(name, "none"))
+        if parent and stored:
+            changed += _differences(parent, stored, upstream)
+        else:
+            changed.append(f"other weights in {name}" if "." in name else f"other {name}")
+    if upstream and about.get("source") != (source := artifact.notes.get("source")):
+        setting = (
+            "extract.backbone"
+            if STAGE_OF[artifact.kind] == "extract"
+            else f"detect.{artifact.kind}"
         )
-    fewest = min(differences, key=len) if differences else []
-    return listing(fewest, 4) or "not run yet"
+        changed = [change for change in changed if setting not in change]
+        changed.append(
+            f"{setting}={source or 'annotations'} (was {about.get('source', 'annotations')})"
+        )
+    if not changed and about["version"] != artifact.version:
+        return ["a new version of hoipipe"]
+    return list(dict.fromkeys(changed))
+
+
+def _nearest(artifact: Artifact, upstream: Mapping[str, Artifact]) -> list[str]:
+    """How it differs from the most similar artifact of its kind in the cache."""
+    stored = [holding.about for holding in holdings(artifact.cache, artifact.kind) if holding.about]
+    return min((_differences(artifact, about, upstream) for about in stored), key=len, default=[])
+
+
+def _why_new(artifact: Artifact) -> str:
+    return listing(_nearest(artifact, {}), 4) or "not run yet"
+
+
+def nearest_model(run: Run) -> str:
+    """A sentence on how a run's model differs from the most similar one that is trained."""
+    upstream = {node.kind: node.artifact for node in run.graph.upto("extract")}
+    if not (changes := _nearest(run.model_artifact(), upstream)):
+        return f"{run.cache} holds none at all."
+    changes = [change for change in changes if change != "other images"] or changes
+    return f"It differs from the nearest trained one in: {listing(changes, 12)}."
 
 
 def _of_node(node: Node, sets: Sequence[ImageSet]) -> Line:
@@ -73,7 +109,7 @@ def _of_node(node: Node, sets: Sequence[ImageSet]) -> Line:
         files |= {found.shards[number].path for number in set(found.shard.tolist()) - {-1}}
     absent, total = sum(int(lacking(node, s).sum()) for s in sets), sum(len(s.good) for s in sets)
     why = ""
-    if absent and node.artifact.manifests():
+    if absent and any_manifest(node.artifact.folder):
         source = node.artifact.notes.get("source", "") if "name" in node.facets else ""
         changed = f"they, their labels or {source or 'their inputs'} changed"
         why = f"{absent:,} images are new or unfinished, or {changed}"
@@ -88,10 +124,24 @@ def _of_single(artifact: Artifact) -> Line:
     return Line(artifact.kind, artifact.key, why=_why_new(artifact))
 
 
+def not_downloaded(node: Node) -> str:
+    """Why a node has no key yet: it, or one before it, runs a network that is not here. Or empty."""
+    own = node.work.network.absent if node.work.network else ""
+    return own or next(filter(None, map(not_downloaded, node.parents)), "")
+
+
 def _known(run: Run) -> Iterator[Line]:
     """The lines, as far as their keys can be known: those after training hash the model itself."""
-    for node in run.graph.upto("extract"):
-        yield _of_node(node, run.both)
+    nodes, images = run.graph.upto("extract"), sum(map(len, run.both))
+    if any("pixels" in node.facets and not not_downloaded(node) for node in nodes):
+        for own in run.both:
+            own.find_unusable()  # a run builds nothing for those, not even what needs no pixels
+    for node in nodes:
+        why = not_downloaded(node)
+        yield Line(node.kind, total=images, why=why) if why else _of_node(node, run.both)
+    if any(map(not_downloaded, nodes)):
+        yield Line("models", why=f"waits for {STAGE_OF[nodes[-1].kind]}")
+        return
     artifact = run.model_artifact()
     if not (model := artifact.single()):
         checkpoint = replace(artifact, kind="checkpoints").single()

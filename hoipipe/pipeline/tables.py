@@ -5,11 +5,14 @@ import io
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hoipipe.data.files import write_whole
 from hoipipe.data.spreadsheet import as_text
+from hoipipe.errors import counted
 from hoipipe.pipeline.printing import cell, columns, printable, title
+
+if TYPE_CHECKING:
+    from hoipipe.pipeline.outputs import Outputs
 
 FIELDS = ("mean", "spread", "difference", "low", "high")
 LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
@@ -23,11 +26,14 @@ LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
 
 
 def cells(result: dict[str, Any]) -> list[list[str]]:
-    rows = [["variant", "runs", "mAP", "std", "difference", "95% interval"]]
+    measure = f"mAP, {counted(result['classes'], 'class')}" if "classes" in result else "mAP"
+    rows = [["variant", "runs", measure, "std", "difference", "95% interval"]]
     for row in result["rows"]:
         gain = ["baseline" * (row["name"] == result["baseline"]), ""]
         if "difference" in row:
-            gain = [f"{row['difference']:+.2f}", f"{row['low']:+.2f} to {row['high']:+.2f}"]
+            gain[0] = f"{row['difference']:+.2f}"
+        if "low" in row:
+            gain[1] = f"{row['low']:+.2f} to {row['high']:+.2f}"
         rows.append(
             [
                 printable(row["name"]),
@@ -43,25 +49,36 @@ def cells(result: dict[str, Any]) -> list[list[str]]:
 
 
 def as_plain(result: dict[str, Any]) -> str:
-    return (
-        f"{title(result['measure'])}, on {printable(result['split'])}\n\n{columns(cells(result))}\n"
-    )
+    heading = f"{title(result['measure'], result.get('classes'))}, on {printable(result['split'])}"
+    blocks = [heading, columns(cells(result)), *map(printable, result.get("notes", ()))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_{}\[\]<>|~&$#!])", r"\\\1", text)
 
 
 def as_markdown(result: dict[str, Any]) -> str:
     header, *rows = cells(result)
-    rows = [[re.sub(r"([\\`*_{}\[\]<>|~&$#!])", r"\\\1", name), *rest] for name, *rest in rows]
+    rows = [[_markdown_text(name), *rest] for name, *rest in rows]
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    notes = "".join(f"\n{_markdown_text(printable(note))}\n" for note in result.get("notes", ()))
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + notes
 
 
 def as_csv(result: dict[str, Any]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["variant", "runs", *FIELDS])
+    shared = {name: result[name] for name in ("classes",) if name in result}
+    writer.writerow(["variant", "runs", *FIELDS, *shared])
     for row in result["rows"]:
-        writer.writerow([as_text(row["name"]), len(row["scores"]), *map(row.get, FIELDS)])
-    writer.writerows([as_text(name), 0, *[None] * len(FIELDS)] for name in result.get("failed", ()))
+        writer.writerow(
+            [as_text(row["name"]), len(row["scores"]), *map(row.get, FIELDS), *shared.values()]
+        )
+    writer.writerows(
+        [as_text(name), 0, *[None] * (len(FIELDS) + len(shared))]
+        for name in result.get("failed", ())
+    )
     return text.getvalue()
 
 
@@ -83,12 +100,30 @@ def as_latex(result: dict[str, Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_tables(result: dict[str, Any], folder: Path) -> None:
-    for suffix, render in {
-        "txt": as_plain,
-        "md": as_markdown,
-        "csv": as_csv,
-        "tex": as_latex,
-    }.items():
-        write_whole(folder / f"table.{suffix}", render(result))
-    write_whole(folder / "table.json", json.dumps(result, indent=1))
+def as_json(result: dict[str, Any]) -> str:
+    return json.dumps(result, indent=1)
+
+
+FILES = {
+    "table.txt": as_plain,
+    "table.md": as_markdown,
+    "table.csv": as_csv,
+    "table.tex": as_latex,
+    "table.json": as_json,
+}
+
+
+def render_tables(result: dict[str, Any]) -> dict[str, str]:
+    """The table in every format, by its file's name."""
+    return {name: render(result) for name, render in FILES.items()}
+
+
+def claim_tables(outputs: "Outputs", folder: Path) -> None:
+    for name in FILES:
+        outputs.claim(folder / name, "comparison")
+
+
+def write_tables(outputs: "Outputs", result: dict[str, Any], folder: Path) -> None:
+    claim_tables(outputs, folder)
+    for name, text in render_tables(result).items():
+        outputs.write(folder / name, "comparison", text)

@@ -7,6 +7,7 @@ from hoipipe.settings.heads import HEADS
 from hoipipe.settings.section import Section, setting
 
 PRECISIONS = ("float32", "float16", "bfloat16")
+DEVICES = ("auto", "cpu", "cuda")
 MIN_SCORE = 0.4  # below which `predict` shows nothing
 ZERO_SHOT = ("none", "RF-UC", "NF-UC", "UO", "UV")
 STREAMS = ("classifier", "integration", "decomposition")
@@ -23,6 +24,12 @@ class Detect(Section):
     keypoints: str = setting(
         "vitpose",
         "`vitpose`, `detectron2`, `annotations`, `none`, a results file, a name or folder",
+    )
+    categories: str = setting(
+        "", "names for a results file's numbers: a YOLO data.yaml, COCO's categories, or `coco`"
+    )
+    unknown_objects: str = setting(
+        "refuse", "labelled objects that the boxes' source has no name for", ("refuse", "miss")
     )
     precision: str = setting("float32", "arithmetic of the three models", PRECISIONS)
     human_score: float = setting(0.5, "lowest score of a selected person", low=0, high=1)

@@ -3,9 +3,8 @@
 A selection lists people first, each group by falling score. Its row numbers are the instance ids.
 """
 
-import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,21 +12,22 @@ from typing import Any
 import numpy as np
 
 from hoipipe.cache.formats import Record
+from hoipipe.cache.keys import digest
 from hoipipe.data import boxes as geometry
-from hoipipe.data.results import KEYPOINTS
+from hoipipe.data.results import KEYPOINTS, Entry
 from hoipipe.data.rows import objects
 from hoipipe.data.split import Split
-from hoipipe.data.vocabulary import PERSON, plain
-from hoipipe.errors import HoipipeError, listing
+from hoipipe.data.vocabulary import PERSON, common_name, join_objects, plain
+from hoipipe.errors import HoipipeError
 from hoipipe.settings import Settings
 from hoipipe.settings.stages import Detect
+from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.sources import Sourced
 from hoipipe.stages.step import Node, Results, Shard, Work, node
 
 SAME_INSTANCE = 0.9  # boxes this close are one instance, whatever their categories
 POSE_MARGIN = 0.15  # of a person's longer side: a joint within it is not outside the box
 MOST_ANNOTATED = 1000
-log = logging.getLogger(__name__)
 
 
 def _record(box: Any, score: Any, category: Any) -> Record:
@@ -36,6 +36,12 @@ def _record(box: Any, score: Any, category: Any) -> Record:
         "score": np.asarray(score, np.float32),
         "category": objects([plain(name) for name in category]),
     }
+
+
+def from_entries(entries: Sequence[Entry]) -> Record:
+    """The boxes of one image's entries in a results file."""
+    box, score, name = ([entry[key] for entry in entries] for key in ("bbox", "score", "category"))
+    return _record(geometry.from_xywh(np.reshape(box, (-1, 4))), score, name)
 
 
 def annotated_boxes(split: Split, row: int, paired_only: bool = False) -> Record:
@@ -51,20 +57,34 @@ def annotated_boxes(split: Split, row: int, paired_only: bool = False) -> Record
 
 
 class Boxes(Sourced):
-    def check(self, split: Split) -> None:
-        super().check(split)
-        known = set(map(plain, self.network.categories if self.network else ()))
-        if known and PERSON not in known:
-            raise HoipipeError(f"the detector has no category {PERSON!r}; change detect.boxes")
-        if known and (
-            unknown := [name for name in split.vocabulary.objects if plain(name) not in known]
-        ):
-            log.warning(
-                "the detector cannot find these objects of %s: %s. Use its names for them, or "
-                "change detect.boxes.",
-                split.name,
-                listing(unknown),
-            )
+    """Every box that a detector, a results file or the labels offer."""
+
+    def names_in_file(self, cache: Path, split: str) -> list[str]:
+        """The categories that occur in a split's results file."""
+        return list(self.remembered(cache, split, lambda: self.results(split).names, "names"))
+
+    def possible_names(self, cache: Path, splits: Sequence[str]) -> list[str] | None:
+        """The categories that its boxes can have in these splits, or None if that is not known."""
+        if self.network:
+            return list(self.network.categories) or None
+        present = [split for split in splits if self.path(split).is_file()]
+        return [name for split in present for name in self.names_in_file(cache, split)]
+
+    def extents(self, images: ImageSet) -> np.ndarray | None:
+        """(N, 2): how far each image's boxes in the results file reach. None without a file."""
+        if not self.file:
+            return None
+        labels, extents = images.labels, np.zeros((len(images), 2))
+        for split in self.checksums(images):
+            rows = np.flatnonzero(labels.images.split == split)
+
+            def measure(rows: np.ndarray = rows) -> list[list[float]]:
+                boxes = (from_entries(found)["box"] for found in self.entries(labels, rows))
+                return [box[:, 2:].max(0, initial=0).tolist() for box in boxes]
+
+            names = images.name[rows]
+            extents[rows] = self.remembered(images.cache, split, measure, "extents", names)
+        return extents
 
     def _found(self, shard: Shard) -> Iterator[tuple[int, Record]]:
         if self.network:
@@ -72,13 +92,10 @@ class Boxes(Sourced):
                 rows, images = zip(*batch, strict=True)
                 for row, found in zip(rows, shard.load().detect(images), strict=True):
                     yield row, _record(**found)
-            return
-        for row in range(len(shard)):
-            if self.file:
-                entries = self.entries(shard.split, row)
-                box, score, name = ([e[k] for e in entries] for k in ("bbox", "score", "category"))
-                yield row, _record(geometry.from_xywh(np.reshape(box, (-1, 4))), score, name)
-            else:
+        elif self.file:
+            yield from enumerate(map(from_entries, self.entries(shard.split, range(len(shard)))))
+        else:
+            for row in range(len(shard)):
                 yield row, annotated_boxes(shard.split, row)
 
     def run(self, shard: Shard) -> Results:
@@ -88,14 +105,23 @@ class Boxes(Sourced):
 
 @dataclass(frozen=True)
 class Selection(Work):
+    """The boxes that the head gets. `objects` are the names that it knows; None takes any."""
+
     settings: Detect | None  # None keeps every box
+    objects: tuple[str, ...] | None = None
+
+    def _named(self, names: np.ndarray) -> np.ndarray:
+        """The head's name for each category, or the empty string."""
+        if self.objects is None:
+            return names
+        return objects([*self.objects, ""])[join_objects(names, self.objects)]
 
     def _choose(self, raw: Record) -> np.ndarray:
         order = np.argsort(-raw["score"], kind="stable")
         if not (rules := self.settings):
             return order
         floor = np.where(raw["category"] == PERSON, rules.human_score, rules.object_score)
-        sound = (raw["box"][:, 2:] > raw["box"][:, :2]).all(1)
+        sound = (raw["box"][:, 2:] > raw["box"][:, :2]).all(1) & (raw["category"] != "")
         order = order[(sound & (raw["score"] >= floor.astype(np.float32)))[order]]
         leaders = geometry.group_overlaps(raw["box"][order], raw["category"][order], rules.nms)
         order = order[leaders == np.arange(len(order))]
@@ -109,6 +135,7 @@ class Selection(Work):
             raw = shard.reader.read("boxes", row)
             if self.settings:
                 raw["box"] = geometry.clip(raw["box"], *shard.size(row))
+                raw["category"] = self._named(raw["category"])
             kept = self._choose(raw)
             chosen = {name: values[kept] for name, values in raw.items()} | {"raw": kept}
             if self.settings and self.settings.add_annotated and shard.training:
@@ -124,7 +151,10 @@ def attach(chosen: Record, boxes: Any, categories: Any) -> np.ndarray:
     if not len(boxes):
         return np.full(len(chosen["box"]), -1)
     overlap = geometry.iou_matrix(chosen["box"], np.asarray(boxes))
-    same = chosen["category"][:, None] == objects([plain(name) for name in categories])
+    own, given = (
+        objects(list(map(common_name, names))) for names in (chosen["category"], categories)
+    )
+    same = own[:, None] == given
     overlap *= overlap >= np.where(same, geometry.MATCH_IOU, SAME_INSTANCE)
     return np.where(overlap.any(1), (overlap + same * (overlap > 0)).argmax(1), -1)
 
@@ -149,20 +179,10 @@ class Attached(Sourced):
         """None in `values` is an instance for which there is nothing."""
         raise NotImplementedError
 
-    def check(self, split: Split) -> None:
-        super().check(split)
-        values = getattr(split.instances, self.column)
-        if not (self.network or self.file) and (values is None or not any(values)):
-            raise HoipipeError(
-                f"the labels of {split.name} have no {self.field}; change {self.setting}"
-            )
-
-    def _borrow(self, shard: Shard, row: int, chosen: Record) -> list[Any]:
+    def _borrow(self, shard: Shard, row: int, chosen: Record, entries: list[Entry]) -> list[Any]:
         split, rows = shard.split, shard.split.instance_rows(row)
         if self.file:
-            offers = [
-                (e[self.field], e.get("bbox"), e["category"]) for e in self.entries(split, row)
-            ]
+            offers = [(e[self.field], e.get("bbox"), e["category"]) for e in entries]
         else:
             boxed = split.instances[rows]
             sized = geometry.to_xywh(boxed.box).tolist()
@@ -195,7 +215,9 @@ class Attached(Sourced):
                     row: self.compute(shard.load(), image, chosen[row]) for row, image in batch
                 }
         else:
-            values |= {row: self._borrow(shard, row, chosen[row]) for row in busy}
+            entries = self.entries(shard.split, busy) if self.file else [[] for _ in busy]
+            for row, own in zip(busy, entries, strict=True):
+                values[row] = self._borrow(shard, row, chosen[row], own)
         for row, found in values.items():
             yield row, {self.kind: self.record(found, chosen[row], shard.tally)}
 
@@ -262,24 +284,27 @@ class Keypoints(Attached):
         return super().review(tally)
 
 
-def boxes_node(cache: Path, settings: Settings, download: bool) -> Node:
-    work = Boxes.of("detect.boxes", settings, download)
-    return node(cache, "boxes.parquet", work, **work.keyed(cache, settings))
+def boxes_node(cache: Path, settings: Settings, work: Boxes) -> Node:
+    return node(cache, "boxes.parquet", work, **work.keyed(settings))
 
 
-def selection_node(cache: Path, settings: Detect, boxes: Node) -> Node:
+def selection_node(cache: Path, settings: Detect, boxes: Node, known: Sequence[str] | None) -> Node:
+    """`known` are the head's objects, if the boxes may have other names; the rest take no place."""
     if settings.boxes == "annotations":
         return node(cache, "selection.parquet", Selection(None), {}, [boxes])
     used = settings.pick("human_score", "object_score", "nms", "max_people", "max_objects")
     facets = ("training_boxes",) if settings.add_annotated else ()
     used |= settings.pick("add_annotated")
-    return node(cache, "selection.parquet", Selection(settings), used, [boxes], facets)
+    names = None if known is None else tuple(sorted(map(plain, known)))
+    inputs = {} if names is None else {"objects": digest(names)}
+    return node(
+        cache, "selection.parquet", Selection(settings, names), used, [boxes], facets, inputs
+    )
 
 
 def attached_node(
     kind: type[Attached], cache: Path, settings: Settings, download: bool, selection: Node
 ) -> Node:
     """Masks or keypoints."""
-    work = kind.of(f"detect.{kind.kind}", settings, download)
-    keyed = work.keyed(cache, settings)
-    return node(cache, f"{kind.kind}.parquet", work, parents=[selection], **keyed)
+    work = kind.of(cache, f"detect.{kind.kind}", settings, download)
+    return node(cache, f"{kind.kind}.parquet", work, parents=[selection], **work.keyed(settings))

@@ -13,8 +13,7 @@ from hoipipe.data.split import Split
 from hoipipe.metrics.protocols import evaluate
 from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.step import Node
-
-VERSION = 1
+from hoipipe.versions import version_of
 
 
 def metrics_artifact(
@@ -33,7 +32,7 @@ def metrics_artifact(
         "images": digest(images.items(predictions), images.good),
         "labels": digest(images.triplets, images.name, *protocol),
     }
-    return Artifact(cache, "metrics", ".json", VERSION, {}, inputs, {})
+    return Artifact(cache, "metrics", ".json", version_of("metrics"), {}, inputs, {})
 
 
 def cached_scores(

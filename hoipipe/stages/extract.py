@@ -9,9 +9,8 @@ import numpy as np
 
 from hoipipe.cache.formats import Record
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.catalogue import network_for
 from hoipipe.settings import Settings
-from hoipipe.stages.step import Node, Results, Shard, Work, identity, node
+from hoipipe.stages.step import Node, Results, Shard, Work, identity, node, open_network
 
 if TYPE_CHECKING:
     from hoipipe.models.perception.backbones import FeatureMap
@@ -74,10 +73,10 @@ def feature_nodes(
     cache: Path, settings: Settings, download: bool, selection: Node, body_parts: Node | None
 ) -> list[Node]:
     """Only valid body parts are cropped. They are stored person by person, in keypoint order."""
-    network = network_for("extract.backbone", settings, download)
+    network = open_network(cache, "extract.backbone", settings, download)
     work = Features(settings.extract.side, settings.extract.storage, network=network)
     used = settings.extract.pick("side", "precision", "storage")
-    inputs = identity(cache, network, "extract.backbone")
+    inputs = identity(network, "extract.backbone")
     parents = {"maps": None, "crops": selection} | (
         {"part_crops": body_parts} if body_parts else {}
     )

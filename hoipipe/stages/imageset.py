@@ -2,34 +2,29 @@
 
 import json
 import logging
+import os
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hoipipe.cache.keys import combine, item_keys
-from hoipipe.cache.memo import remember
-from hoipipe.data.files import checksum
+from hoipipe.cache.memo import file_checksum, remember
+from hoipipe.data.image_files import ImageFile, inspect_image
 from hoipipe.data.rows import objects
 from hoipipe.data.split import Split
-from hoipipe.errors import HoipipeError, ImageError, listing
-from hoipipe.stages.step import Node
+from hoipipe.errors import HoipipeError, listing
 
+if TYPE_CHECKING:
+    from hoipipe.stages.step import Node
+
+# From images to how far their detected boxes reach, (N, 2); or None if the labels give the boxes.
+DetectedExtents = Callable[["ImageSet"], np.ndarray | None]
 log = logging.getLogger(__name__)
-
-
-def describe(path: Path) -> list[Any] | str:
-    """Checksum, stored width and height, and orientation; or what is wrong with the file."""
-    from hoipipe.data.images import read_header
-
-    try:
-        header = read_header(path)
-    except ImageError as error:
-        return str(error)
-    return [checksum(path), *header]
 
 
 def _per_image(split: Split, owner: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -44,12 +39,27 @@ def _of_values(values: Any) -> np.ndarray:
 
 
 class ImageSet:
-    """`bad` holds, by row, why an image cannot be used. It grows as stages decode them."""
+    """A split's images, with the fingerprints that key their artifacts.
 
-    def __init__(self, cache: Path, labels: Split, training: bool, skip_bad: bool = False) -> None:
-        self.cache, self.labels, self.training, self.skip_bad = cache, labels, training, skip_bad
+    `bad` holds, by row, why an image cannot be used. It is filled once a stage asks for `pixels`.
+    """
+
+    def __init__(
+        self,
+        cache: Path,
+        labels: Split,
+        training: bool,
+        skip_bad: bool = False,
+        detected_extents: DetectedExtents = lambda _: None,
+    ) -> None:
+        self.cache = cache
+        self.labels = labels
+        self.training = training
+        self.skip_bad = skip_bad
+        self.detected_extents = detected_extents
         self.bad: dict[int, str] = {}
         self._items: dict[str, np.ndarray] = {}
+        self._checksums: dict[Path, str] = {}
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -59,77 +69,122 @@ class ImageSet:
         return np.setdiff1d(np.arange(len(self)), list(self.bad), assume_unique=True)
 
     def part(self, rows: np.ndarray) -> "ImageSet":
-        return ImageSet(self.cache, self.labels.take(rows), self.training, self.skip_bad)
+        """The images at `rows`. What has been read of their files is not read again."""
+        labels = self.labels.take(rows)
+        part = ImageSet(self.cache, labels, self.training, self.skip_bad, self.detected_extents)
+        part._checksums = self._checksums
+        if "files" in vars(self):
+            part.files = [self.files[row] for row in rows.tolist()]
+        return part
 
-    def items(self, node: Node) -> np.ndarray:
+    def items(self, node: "Node") -> np.ndarray:
+        """Each image's key within the node's artifact."""
         key = node.artifact.key
         if key not in self._items:
             facets = [getattr(self, facet) for facet in node.facets]
-            facets += node.work.facets(self.cache, self.labels)
+            facets += node.work.facets(self)
             self._items[key] = combine(*facets, *map(self.items, node.parents))
         return self._items[key]
 
+    def checksum(self, path: Path, setting: str) -> str:
+        """The checksum of the file that `setting` names, as it was when first asked for."""
+        if path not in self._checksums:
+            self._checksums[path] = file_checksum(self.cache, path, setting)
+        return self._checksums[path]
+
     @cached_property
-    def files(self) -> list[Any]:
-        """Per image: checksum, orientation, width and height; a message; or None if missing."""
+    def files(self) -> list[ImageFile | None]:
+        """Each image's file, or None where there is none."""
         images, rows = self.labels.images, defaultdict(list)
         for row, folder in enumerate(images.folder):
             rows[folder].append(row)
-        found: list[Any] = [None] * len(self)
+        found: list[ImageFile | None] = [None] * len(self)
         for folder, here in rows.items():
-            described = remember(self.cache, folder, images.name[here].tolist(), describe)
-            for row, entry in zip(here, described, strict=True):
-                found[row] = entry
-                if isinstance(entry, list):
-                    turn = entry[3] if self.labels.upright else 1
-                    found[row] = [entry[0], turn, *(entry[2:0:-1] if turn > 4 else entry[1:3])]
+            remembered = remember(self.cache, folder, images.name[here].tolist(), inspect_image)
+            for row, fields in zip(here, remembered, strict=True):
+                if fields:
+                    file = ImageFile(*fields)
+                    if file.problem:  # its cause may have passed, as a lack of permission can
+                        file = inspect_image(images.path(row))
+                    found[row] = file.as_read(self.labels.upright)
         return found
+
+    def image_checksums(self, rows: np.ndarray) -> dict[Path, str]:
+        """The files of the images at `rows`, with the checksums that their keys hold."""
+        files = {row: self.files[row] for row in rows.tolist()}
+        return {self.labels.images.path(row): file.checksum for row, file in files.items() if file}
+
+    @cached_property
+    def known_sizes(self) -> np.ndarray:
+        """(N, 2): each image's size as labelled, or else as stored; 0 where neither says."""
+        sizes = self.labels.images.size.copy()
+        for row in np.flatnonzero(sizes[:, 0] == 0).tolist():
+            if file := self.files[row]:
+                sizes[row] = file.width, file.height
+        return sizes
+
+    def _extents(self) -> np.ndarray:
+        """(N, 2): how far the boxes that the head gets reach. Labels that it lacks play no part."""
+        extents, boxed = np.ones((len(self), 2)), self.labels.instances
+        detected = self.detected_extents(self)
+        if detected is not None:
+            extents = np.maximum(extents, detected)
+        if detected is None or self.training:
+            np.maximum.at(extents, boxed.image, boxed.box[:, 2:])
+        return np.ceil(extents).astype(int)
 
     @cached_property
     def split(self) -> Split:
-        """The labels, with every image's size: as labelled, as stored, or as far as its boxes go."""
-        labels = self.labels
-        sizes = labels.images.size.copy()
-        for row in np.flatnonzero(sizes[:, 0] == 0):
-            if isinstance(self.files[row], list):
-                sizes[row] = self.files[row][2:]
+        """The labels, with every image's size. An unknown size is that of the image's boxes."""
+        labels, sizes = self.labels, self.known_sizes
         if (unknown := sizes[:, 0] == 0).any():
-            reach = np.ones_like(sizes)
-            np.maximum.at(
-                reach, labels.instances.image, np.ceil(labels.instances.box[:, 2:]).astype(int)
-            )
-            sizes[unknown] = reach[unknown]
+            sizes = np.where(unknown[:, None], self._extents(), sizes)
             if count := len(set(np.flatnonzero(unknown).tolist()) - self.bad.keys()):
                 log.info(
                     "%d images of %s have no readable file and no labelled size; each is taken to "
-                    "reach as far as its boxes",
+                    "be just large enough for its boxes",
                     count,
                     labels.name,
                 )
         return replace(labels, images=replace(labels.images, size=sizes))
 
-    # The facets. Each is a key per image.
+    def problem(self, row: int) -> str:
+        """Why an image's pixels cannot be used, or the empty string."""
+        file, images = self.files[row], self.labels.images
+        if file is None:
+            path = images.path(row)
+            return inspect_image(path).problem if os.path.islink(path) else f"{path}: no such file"
+        width, height = images.size[row].tolist()
+        if not file.problem and width and (file.width, file.height) != (width, height):
+            from hoipipe.data.images import size_mismatch
 
-    @cached_property
-    def pixels(self) -> np.ndarray:
+            return size_mismatch(images.path(row), (file.width, file.height), (width, height))
+        return file.problem
+
+    def find_unusable(self) -> None:
+        """Fill `bad`, for a run that needs the images' pixels. Raises if files are missing."""
         images = self.labels.images
-        missing = [row for row, entry in enumerate(self.files) if entry is None]
+        absent = (images.path(row) for row, file in enumerate(self.files) if file is None)
+        missing = [path for path in absent if not os.path.islink(path)]
         if missing and (not self.skip_bad or len(missing) == len(self)):
             raise HoipipeError(
                 f"{len(missing)} of the {len(self)} images of {self.labels.name} are missing: "
-                f"{listing((images.path(row) for row in missing), 3)}. Check --root. To go on "
+                f"{listing(missing, 3)}. Check --root. To go on "
                 "without them, pass --skip-bad-images; to use no pixels at all, set "
                 "detect.boxes=annotations detect.masks=box detect.keypoints=none "
                 "extract.backbone=none."
             )
-        for row, (entry, size) in enumerate(zip(self.files, images.size.tolist(), strict=True)):
-            if not isinstance(entry, list):
-                self.bad[row] = entry or f"{images.path(row)}: no such file"
-            elif size[0] and entry[2:] != size:
-                from hoipipe.data.images import size_mismatch
+        self.bad |= {row: problem for row in range(len(self)) if (problem := self.problem(row))}
 
-                self.bad[row] = size_mismatch(images.path(row), entry[2:], size)
-        return _of_values(self.files)
+    # The facets. Each is a key per image.
+
+    @cached_property
+    def pixels(self) -> np.ndarray:
+        self.find_unusable()
+        return _of_values(
+            file and (file.checksum, file.orientation, file.width, file.height)
+            for file in self.files
+        )
 
     @cached_property
     def size(self) -> np.ndarray:

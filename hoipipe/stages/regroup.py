@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,12 +17,12 @@ from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.metrics.matching import match
 from hoipipe.metrics.protocols import headline_classes
-from hoipipe.models.regrouping import Candidates, Prior, count_prior, fuse, regroup
+from hoipipe.models.regrouping import Candidates, Prior, Shares, count_shares, fuse, regroup
 from hoipipe.settings.stages import Regroup
 from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.step import Node, Results, Shard, Work, node
+from hoipipe.versions import version_of
 
-VERSION = 1
 # The values tried for a setting that is `auto`. The first stands unless another is clearly better.
 GRIDS = {
     "power": (2.0, 0.5, 1.0, 4.0),
@@ -88,25 +89,39 @@ def flatten(
 
 @dataclass(frozen=True)
 class Fitted:
-    """Settings with no `auto` left among those in use, and the prior."""
+    """Settings with no `auto` left among those in use, and the training labels' shares."""
 
     settings: Regroup
-    prior: Prior
+    shares: Shares
+    vocabulary: Vocabulary
+
+    @cached_property
+    def prior(self) -> Prior:
+        used = Regroup(**self._used_settings())
+        return self.shares.prior(used, self.vocabulary.class_names)
+
+    def _used_settings(self) -> dict[str, Any]:
+        return {name: getattr(self.settings, name) for name in _used(self.settings)}
 
     def scores(self, rows: Candidates) -> np.ndarray:
         return regroup(rows, fuse(rows, self.settings), self.prior, self.settings)
 
     def to_json(self) -> dict[str, Any]:
-        prior = {name: values.tolist() for name, values in vars(self.prior).items()}
-        return {
-            "settings": {name: getattr(self.settings, name) for name in _used(self.settings)},
-            "prior": prior,
-        }
+        columns = vars(self.prior) | vars(self.shares)
+        prior = {name: values.tolist() for name, values in columns.items()}
+        return {"settings": self._used_settings(), "prior": prior}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        prior = Prior(**{name: np.array(values) for name, values in stored["prior"].items()})
-        return cls(Regroup(**stored["settings"]), prior)
+    def from_json(cls, stored: dict[str, Any], vocabulary: Vocabulary) -> Self:
+        """0.1.0 stored only which classes are exclusive. Those stand in as shares of 1 and 0."""
+        prior = stored["prior"]
+        columns = (
+            prior.get("unshared", prior["exclusive"]),
+            prior["object_share"],
+            prior["person_share"],
+        )
+        shares = Shares(*(np.array(column, float) for column in columns))
+        return cls(Regroup(**stored["settings"]), shares, vocabulary)
 
 
 def _search(
@@ -127,50 +142,49 @@ def _search(
 
 def fit(settings: Regroup, training: Split, held_out: Split, scores: Reader) -> Fitted:
     """`scores` holds the records of `held_out`'s images."""
-    prior, vocabulary = count_prior(training, settings), training.vocabulary
+    shares, vocabulary = count_shares(training), training.vocabulary
     free = [name for name in GRIDS if name in _used(settings) and getattr(settings, name) is None]
     settings = unfitted(settings)
     if not (free and len(held_out)):
-        return Fitted(settings, prior)
+        return Fitted(settings, shares, vocabulary)
     records = [scores.read("scores", row) for row in range(len(held_out))]
     rows, detections = flatten(records, vocabulary, settings.streams)
     matches = match(held_out, detections)
 
     def measure(trial: Regroup) -> np.ndarray:
-        final = Fitted(trial, prior).scores(rows)
+        final = Fitted(trial, shares, vocabulary).scores(rows)
         order = matches.order(final)
         precision = matches.ranked(order[final[order] > 0]).average_precision()
         return precision[headline_classes(vocabulary) & ~np.isnan(precision)]
 
-    return Fitted(_search(settings, free, measure), prior)
+    return Fitted(_search(settings, free, measure), shares, vocabulary)
 
 
-def fit_artifact(cache: Path, settings: Regroup, scores: Node, training: ImageSet) -> Artifact:
+def fit_artifact(settings: Regroup, scores: Node, training: ImageSet, rows: np.ndarray) -> Artifact:
     """The model's checksum, within the key of the scores, stands for the held-out images."""
-    good = training.good
     inputs = {
         "scores": scores.artifact.key,
-        "labels": digest(training.triplets[good], training.items(scores)[good]),
+        "labels": digest(training.triplets[rows], training.items(scores)[rows]),
     }
-    return Artifact(
-        cache, "regrouping", ".json", VERSION, settings.pick(*_used(settings)), inputs, {}
-    )
+    version, used = version_of("regrouping"), settings.pick(*_used(settings))
+    return Artifact(training.cache, "regrouping", ".json", version, used, inputs, {})
 
 
-def store_fit(artifact: Artifact, fitted: Fitted, vocabulary: Vocabulary) -> None:
-    artifact.write_json(fitted.to_json() | {"classes": vocabulary.class_names})
+def store_fit(artifact: Artifact, fitted: Fitted) -> None:
+    artifact.write_json(fitted.to_json() | {"classes": fitted.vocabulary.class_names})
 
 
 @dataclass(frozen=True)
 class Regrouping(Work):
     fitted: Fitted
-    vocabulary: Vocabulary
 
     def run(self, shard: Shard) -> Results:
         for start in range(0, len(shard), SOME):
             some = range(start, min(start + SOME, len(shard)))
             records = [shard.reader.read("scores", row) for row in some]
-            rows, detections = flatten(records, self.vocabulary, self.fitted.settings.streams)
+            rows, detections = flatten(
+                records, self.fitted.vocabulary, self.fitted.settings.streams
+            )
             scores = self.fitted.scores(rows)
             columns = {
                 name: values[scores > 0]
@@ -184,12 +198,12 @@ class Regrouping(Work):
                 )
 
 
-def predictions_node(cache: Path, fitted: Fitted, vocabulary: Vocabulary, scores: Node) -> Node:
+def predictions_node(cache: Path, fitted: Fitted, scores: Node) -> Node:
     used, prior = (
         fitted.settings.pick(*_used(fitted.settings)),
         {"prior": digest(vars(fitted.prior))},
     )
-    work, notes = Regrouping(fitted, vocabulary), {"vocabulary": asdict(vocabulary)}
+    work, notes = Regrouping(fitted), {"vocabulary": asdict(fitted.vocabulary)}
     return node(cache, "predictions.parquet", work, used, [scores], (), prior, notes)
 
 

@@ -105,4 +105,5 @@ def scores_node(cache: Path, settings: Settings, model: Stored, inputs: list[Nod
     work = Scoring(model, file.vocabulary, labelled_only)
     facets = ("size", "triplets") if labelled_only else ("size",)
     keys, notes = {"model": model.checksum}, {"vocabulary": asdict(work.vocabulary)}
-    return node(cache, "scores.h5", work, settings.score.pick(), inputs, facets, keys, notes)
+    used, head = settings.score.pick(), settings.train.head
+    return node(cache, "scores.h5", work, used, inputs, facets, keys, notes, head)

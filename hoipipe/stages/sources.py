@@ -1,22 +1,23 @@
 """Where boxes, masks and keypoints come from: a network, a results file or the annotations."""
 
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from hoipipe.cache.keys import item_keys
-from hoipipe.cache.memo import file_checksum
-from hoipipe.data.files import stamp
+from hoipipe.cache.keys import digest, item_keys
+from hoipipe.cache.memo import file_checksum, remember_by_key
+from hoipipe.cache.watch import unchanged
+from hoipipe.data.categories import Numbering, read_numbering
 from hoipipe.data.results import Entry, ResultsFile, is_results_file, read_results
 from hoipipe.data.rows import positions
 from hoipipe.data.split import Split
-from hoipipe.errors import HoipipeError, listing
-from hoipipe.models.perception.catalogue import network_for
 from hoipipe.settings import Settings
-from hoipipe.stages.step import Work, identity
+from hoipipe.stages.imageset import ImageSet
+from hoipipe.stages.step import Work, identity, open_network
 
 # Per setting: the field of a results file, and the facet that holds the annotated kind.
 FIELDS = {
@@ -33,15 +34,17 @@ class Sourced(Work):
 
     setting: str
     file: str = ""
+    numbering: Numbering | None = None  # of the file's categories, if `detect.categories` gives it
 
     @classmethod
-    def of(cls, setting: str, settings: Settings, download: bool) -> Self:
+    def of(cls, cache: Path, setting: str, settings: Settings, download: bool) -> Self:
         value = settings.flat()[setting]
         if value == "annotations":
             return cls(setting)
         if is_results_file(value):
-            return cls(setting, os.path.abspath(os.path.expanduser(value)))
-        return cls(setting, network=network_for(setting, settings, download))
+            numbering = read_numbering(settings.detect.categories)
+            return cls(setting, os.path.abspath(os.path.expanduser(value)), numbering)
+        return cls(setting, network=open_network(cache, setting, settings, download))
 
     @property
     def field(self) -> str:
@@ -50,19 +53,21 @@ class Sourced(Work):
     def path(self, split: str) -> Path:
         return Path(self.file.replace(SPLIT, split))
 
-    def keyed(self, cache: Path, settings: Settings) -> dict[str, Any]:
+    def keyed(self, settings: Settings) -> dict[str, Any]:
         """The arguments of `node` that depend on the source."""
         if self.network:
             return {
                 "settings": settings.detect.pick("precision"),
                 "facets": ("pixels",),
-                "inputs": identity(cache, self.network, self.setting),
+                "inputs": identity(self.network, self.setting),
                 "notes": {"source": settings.flat()[self.setting]},
             }
         if self.file:
             notes = {"source": self.file}
+            inputs = {"categories": digest(vars(self.numbering))} if self.numbering else {}
             return {
                 "settings": {self.setting: "a file"},
+                "inputs": inputs,
                 "facets": ("size", "name"),
                 "notes": notes,
             }
@@ -71,41 +76,37 @@ class Sourced(Work):
             "facets": ("size", FIELDS[self.setting][1]),
         }
 
-    def facets(self, cache: Path, split: Split) -> list[np.ndarray]:
-        if not self.file:
+    def checksums(self, images: ImageSet) -> dict[str, str]:
+        """The checksum of each split's results file, by the split's name."""
+        names = sorted(set(images.labels.images.split)) if self.file else []
+        return {name: images.checksum(self.path(name), self.setting) for name in names}
+
+    def facets(self, images: ImageSet) -> list[np.ndarray]:
+        if not (checksums := self.checksums(images)):
             return []
-        names = sorted(set(split.images.split))
-        sums = item_keys(file_checksum(cache, self.path(n), self.setting).encode() for n in names)
-        return [sums[positions(split.images.split, names)]]
+        keys = item_keys(total.encode() for total in checksums.values())
+        return [keys[positions(images.labels.images.split, checksums)]]
 
-    def _results(self, split: str) -> ResultsFile:
-        return read_results(self.path(split), self.field, tuple(stamp(self.path(split))))
+    def files(self, images: ImageSet) -> dict[Path, str]:
+        results = {self.path(name): total for name, total in self.checksums(images).items()}
+        return super().files(images) | results
 
-    def entries(self, split: Split, row: int) -> list[Entry]:
-        """An image's entries in its results file."""
+    def results(self, split: str) -> ResultsFile:
+        return read_results(self.path(split), self.field, self.numbering)
+
+    def entries(self, split: Split, rows: Iterable[int]) -> list[list[Entry]]:
+        """The entries of the images at `rows`, each from its split's results file."""
         images = split.images
-        return self._results(images.split[row]).of(images.name[row], int(images.number[row]))
+        files = {name: self.results(name) for name in set(images.split)}
+        return [files[images.split[r]].of(images.name[r], int(images.number[r])) for r in rows]
 
-    def check(self, split: Split) -> None:
-        super().check(split)
-        for name in sorted(set(split.images.split)) if self.file else ():
-            self._check_coverage(split, name)
+    def remembered(self, cache: Path, split: str, compute: Callable[[], Any], *key: Any) -> Any:
+        """What `compute` finds in a split's results file. `key` is all else that it depends on."""
+        path, numbering = self.path(split), self.numbering and vars(self.numbering)
+        total = file_checksum(cache, path, self.setting)
 
-    def _check_coverage(self, split: Split, name: str) -> None:
-        rows, known = np.flatnonzero(split.images.split == name), self._results(name).by_image
-        if len(split.instances):  # an image with nobody in it need not be covered
-            rows = np.intersect1d(rows, split.instances.image)
-        covered = sum(bool(self.entries(split, row)) for row in rows.tolist())
-        if 2 * covered < len(rows):
-            raise HoipipeError(
-                f"{self.path(name)}: has {self.field} for {covered} of the {len(rows)} images of "
-                f"{name}; is it for another split? It lists {listing(known, 3) or 'no such image'}. "
-                f"Change {self.setting}; {SPLIT} in its value stands for each split's name."
-            )
-        numbered = any(isinstance(key, int) or key.isdigit() for key in known)
-        if numbered and split.protocol == "hicodet" and SPLIT not in self.file:
-            raise HoipipeError(
-                f"{self.file}: HICO-DET's splits reuse their image numbers, so its ids are "
-                'ambiguous. Give each entry a "file_name", or use a file per split, as in '
-                f"{self.setting}={SPLIT}.json"
-            )
+        def watched() -> Any:
+            with unchanged({path: total}):
+                return compute()
+
+        return remember_by_key(cache, digest(total, self.field, numbering, *key), watched)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,10 +15,15 @@ from hoipipe.cache.formats import Record
 from hoipipe.cache.keys import digest
 from hoipipe.cache.memo import file_checksum
 from hoipipe.cache.reader import Reader
+from hoipipe.cache.watch import unchanged
 from hoipipe.data.split import Split
 from hoipipe.errors import ImageError
 from hoipipe.models.devices import prepare
+from hoipipe.models.perception.catalogue import network_for
 from hoipipe.models.perception.network import Network
+from hoipipe.settings import Settings
+from hoipipe.stages.imageset import ImageSet
+from hoipipe.versions import version_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,12 +47,18 @@ class Work:
         """The fewest images worth a task, and the most that a killed task should lose."""
         return (1, 64) if self.network else (256, 2048)
 
-    def facets(self, cache: Path, split: Split) -> list[np.ndarray]:
+    def facets(self, images: ImageSet) -> list[np.ndarray]:
         """Keys per image for anything that it reads beyond its node's facets and parents."""
         return []
 
-    def check(self, split: Split) -> None:
-        """Raise, before any work starts, for what would make this work fail or be empty."""
+    def files(self, images: ImageSet) -> dict[Path, str]:
+        """The files that it reads besides the images, with the checksums that its keys hold."""
+        if not self.network:
+            return {}
+        return dict(zip(self.network.files, self.network.checksums, strict=True))
+
+    def check(self) -> None:
+        """Raise, before any work starts, if a package or a network that it needs is missing."""
         if self.network:
             self.network.check()
 
@@ -82,9 +93,10 @@ def node(
     facets: tuple[str, ...] = (),
     inputs: dict[str, str] | None = None,
     notes: dict[str, Any] | None = None,
-    version: int = 1,
+    head: str = "",
 ) -> Node:
-    """`file` is the kind with its format's suffix. Raise `version` when the results change."""
+    """`file` is the kind with its format's suffix. `head` names the head that the work runs."""
+    version = version_of(Path(file).stem, head, work.network.loader if work.network else "")
     present = tuple(parent for parent in parents if parent)
     keys = {parent.kind: parent.artifact.key for parent in present} | (inputs or {})
     artifact = Artifact(
@@ -93,10 +105,16 @@ def node(
     return Node(artifact, work, present, facets)
 
 
-def identity(cache: Path, network: Network, setting: str) -> dict[str, str]:
+def open_network(cache: Path, setting: str, settings: Settings, download: bool) -> Network:
+    """The network that a setting names, with its files' checksums."""
+    network = network_for(setting, settings, download)
+    checksums = tuple(file_checksum(cache, path, setting) for path in network.files)
+    return replace(network, checksums=checksums)
+
+
+def identity(network: Network, setting: str) -> dict[str, str]:
     """A network as an input: the same wherever its files lie."""
-    sums = [file_checksum(cache, path, setting) for path in network.files]
-    return {setting: digest(network.loader, sums)}
+    return {setting: digest(network.loader, network.checksums)}
 
 
 @dataclass(frozen=True)
@@ -114,13 +132,14 @@ class Outcome:
 
 @dataclass
 class Shard:
-    """A task. Calling it writes one shard per output."""
+    """A task. Calling it writes one shard per output, if its `files` had these checksums all along."""
 
     work: Work
     split: Split
     training: bool
     places: dict[str, Places]
     outputs: dict[str, Output]
+    files: dict[Path, str]
     device: str = "cpu"
     tally: Counter[str] = field(default_factory=Counter)
     failures: dict[int, str] = field(default_factory=dict)
@@ -169,7 +188,9 @@ class Shard:
 
     def __call__(self) -> Outcome:
         self.tally.clear()
-        results, written = dict(self.work.run(self)), 0
+        with unchanged(self.files):
+            results = dict(self.work.run(self))
+        written = 0
         for kind, output in self.outputs.items():
             if rows := [row for row in sorted(results) if output.wanted[row]]:
                 records = [results[row][kind] for row in rows]

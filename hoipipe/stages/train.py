@@ -8,69 +8,74 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hoipipe.cache.artifact import Artifact, Places
-from hoipipe.cache.keys import digest, item_keys
+from hoipipe.cache.artifact import Artifact, Places, manifest_of
+from hoipipe.cache.keys import digest
 from hoipipe.cache.locks import exclusive
 from hoipipe.cache.memo import file_checksum
 from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.cache.reader import Reader
+from hoipipe.cache.sealed import read_sealed
+from hoipipe.cache.watch import unchanged
 from hoipipe.data.split import Split
 from hoipipe.data.zero_shot import hidden_combinations, seen_labels
-from hoipipe.errors import HoipipeError, listing
+from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import prepare
 from hoipipe.settings import Settings
 from hoipipe.stages.imageset import ImageSet
+from hoipipe.stages.leaks import name_marks
 from hoipipe.stages.samples import Samples
 from hoipipe.stages.step import Node
+from hoipipe.versions import version_of
 
 if TYPE_CHECKING:
     from hoipipe.models.heads.base import Head
     from hoipipe.models.training.feed import Feed
     from hoipipe.models.training.trainer import Position, Tensors
 
-VERSION = 1
 MOST_HELD_OUT = 2000
 CALIBRATION_IMAGES = 256
 ONE_AT_A_TIME = threading.Lock()  # torch's random numbers belong to the process
 log = logging.getLogger(__name__)
 
 
-def name_marks(names: Sequence[str] | np.ndarray) -> np.ndarray:
-    """A short hash per image name. A model stores those of the images that it learned from."""
-    return (item_keys(name.encode() for name in names) >> np.uint64(24)).astype(np.int64)
-
-
-def hold_out(names: np.ndarray, share: float, learned: Sequence[int] = ()) -> np.ndarray:
-    """A mask that depends on the names alone. Images in `learned` are not held out."""
-    marks = name_marks(names)
-    order = np.argsort(marks, kind="stable")
-    order = order[~np.isin(marks[order], learned)]
+def hold_out(names: np.ndarray, share: float, learned: np.ndarray | None = None) -> np.ndarray:
+    """A mask that depends on the names alone. Images that `learned` marks are not held out."""
+    order = np.argsort(name_marks(names), kind="stable")
+    if learned is not None:
+        order = order[~learned[order]]
     count = min(math.ceil(share * len(names)), MOST_HELD_OUT, len(names) - 1)
     return np.isin(np.arange(len(names)), order[:count])
 
 
-def refuse_overlap(training: Split, test: Split) -> None:
-    if shared := sorted(set(training.images.name) & set(test.images.name)):
-        raise HoipipeError(
-            f"{len(shared)} images are in both {training.name} and {test.name}, such as "
-            f"{listing(shared, 3)}. A model is never trained on its test images; change "
-            "--train-split or --split."
-        )
+@dataclass(frozen=True)
+class StartingModel:
+    """The model that `train.init` names."""
 
+    file: ModelFile
+    checksum: str
+    same_backbone: bool  # whether it read the very features that the new head will
 
-def _starting_model(settings: Settings) -> ModelFile | None:
-    path = settings.train.init
-    return ModelFile.open(Path(os.path.abspath(os.path.expanduser(path)))) if path else None
+    @classmethod
+    def open(cls, cache: Path, name: str, backbone: list[str], maps: Node | None) -> Self:
+        """`backbone` holds the checksums of the new head's, and `maps` is the node of its features."""
+        path = Path(os.path.abspath(os.path.expanduser(name)))
+        total = file_checksum(cache, path, "train.init")
+        with unchanged({path: total}):
+            file = ModelFile.open(path)
+        if "learned" not in file.about:
+            raise HoipipeError(f"{path}: is a checkpoint, not a finished model; change train.init")
+        if "backbone" in file.about:
+            return cls(file, total, file.about["backbone"] == backbone)
+        inputs = (read_sealed(manifest_of(path)) or {}).get("inputs", {})  # in a cache of 0.1.0
+        return cls(file, total, inputs.get("maps") == (maps and maps.artifact.key))
 
 
 def check_training(settings: Settings, labels: Split) -> None:
-    _starting_model(settings)
     if not len(seen_labels(labels, settings.train.zero_shot).triplets):
         raise HoipipeError(f"{labels.name} has no labelled interaction to learn from")
 
@@ -83,19 +88,22 @@ def _learned_settings(settings: Settings) -> dict[str, Any]:
 
 
 def model_artifact(
-    cache: Path, settings: Settings, nodes: Sequence[Node], images: ImageSet
+    settings: Settings,
+    nodes: Sequence[Node],
+    images: ImageSet,
+    rows: np.ndarray,
+    start: StartingModel | None,
 ) -> Artifact:
-    good, labels = images.good, images.labels
+    """The model that learns from the images at `rows`."""
+    labels = images.labels
     inputs = {node.kind: node.artifact.key for node in nodes}
-    inputs["images"] = digest([images.items(node)[good] for node in nodes], images.size[good])
-    inputs["labels"] = digest(images.triplets[good], images.name[good], asdict(labels.vocabulary))
-    if settings.train.init:
-        inputs["train.init"] = file_checksum(
-            cache, Path(settings.train.init).expanduser(), "train.init"
-        )
-    notes = {"trained_on": labels.name}
+    inputs["images"] = digest([images.items(node)[rows] for node in nodes], images.size[rows])
+    inputs["labels"] = digest(images.triplets[rows], images.name[rows], asdict(labels.vocabulary))
+    if start:
+        inputs["train.init"] = digest(start.checksum, start.same_backbone)
+    version, notes = version_of("models", settings.train.head), {"trained_on": labels.name}
     return Artifact(
-        cache, "models", ".safetensors", VERSION, _learned_settings(settings), inputs, notes
+        images.cache, "models", ".safetensors", version, _learned_settings(settings), inputs, notes
     )
 
 
@@ -114,26 +122,24 @@ def _stop_on_signals() -> Iterator[threading.Event]:
 
 @dataclass
 class Training:
-    """The task. `split` holds the usable training images, and `places` their records."""
+    """The task. `split` holds the training images, `places` their records, and `held` marks the
+    held-out ones. `provenance` goes into the model's description."""
 
     artifact: Artifact
     settings: Settings
     split: Split
     places: dict[str, Places]
+    held: np.ndarray
+    start: StartingModel | None
+    provenance: dict[str, Any]
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        self.start = _starting_model(self.settings)
         self.split = seen_labels(self.split, self.settings.train.zero_shot)
 
     @property
     def checkpoints(self) -> Artifact:
         return replace(self.artifact, kind="checkpoints")
-
-    @cached_property
-    def held(self) -> np.ndarray:
-        learned = self.start.about["learned"] if self.start else ()
-        return hold_out(self.split.images.name, self.settings.train.holdout, learned)
 
     def _new_head(self, samples: Samples) -> "Head":
         import torch
@@ -161,14 +167,14 @@ class Training:
         if head.inputs.channels:
             head.appearance.calibrate(feed.plain(8, CALIBRATION_IMAGES))
         if self.start:
-            loaded = load_fitting(
-                head, self.start.tensors(), self.start.vocabulary == head.vocabulary
-            )
-            if not loaded:
-                raise HoipipeError(
-                    f"{self.start.path}: no part of it fits this head; change train.init"
-                )
-            log.info("loaded from %s: %s", self.start.path, ", ".join(loaded))
+            file, same_backbone = self.start.file, self.start.same_backbone
+            with unchanged({file.path: self.start.checksum}):
+                tensors = file.tensors()
+            known, own = file.vocabulary, head.vocabulary
+            same_vocabulary = (known.actions, known.objects) == (own.actions, own.objects)
+            if not (loaded := load_fitting(head, tensors, same_vocabulary, same_backbone)):
+                raise HoipipeError(f"{file.path}: no part of it fits this head; change train.init")
+            log.info("loaded from %s: %s", file.path, ", ".join(loaded))
 
     def _save(self, tensors: "Tensors", position: "Position") -> None:
         content = serialise(tensors, {"position": asdict(position)})
@@ -194,16 +200,12 @@ class Training:
             trainer.restore(saved.tensors(), Position(**saved.about["position"]))
             log.info("resuming training at step %d", trainer.position.step)
         history = trainer.run()
-        learned = {
-            *name_marks(split.images.name[~self.held]).tolist(),
-            *(self.start.about["learned"] if self.start else ()),
-        }
         about = {
             "vocabulary": asdict(split.vocabulary),
             "settings": self.artifact.settings,
             "inputs": asdict(head.inputs),
             "trained_on": split.name,
-            "learned": sorted(learned),
+            **self.provenance,
             "held_out": split.images.name[self.held].tolist(),
             "history": history,
             "findings": head.findings(learning),

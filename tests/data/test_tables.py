@@ -54,7 +54,7 @@ def test_files_as_people_save_them_read_alike(tmp_path, text):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("9.jpg,hold,obj,cup,1,1,2,3,4,5,6,7,8", "another split"),
+        ("9.jpg,hold,obj,cup,1,1,2,3,4,5,6,7,8", "is no image of test"),
         ("0.jpg,holt,obj,cup,1,1,2,3,4,5,6,7,8", "unknown verb 'holt'"),
         ("0.jpg,hold,obj,mug,1,1,2,3,4,5,6,7,8", "unknown object 'mug'"),
         ("0.jpg,hold,obj,cup,inf,1,2,3,4,5,6,7,8", "not a finite number"),

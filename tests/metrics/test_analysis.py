@@ -3,11 +3,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from hoipipe.data import rows as row_helpers
 from hoipipe.data.detections import Detections
 from hoipipe.data.split import Images, Split, link_pairs
+from hoipipe.metrics import diagnosis
 from hoipipe.metrics.diagnosis import Boxes, Diagnosis
 from hoipipe.metrics.intervals import Resampled, difference, movers
+from hoipipe.metrics.ranking import Ranking
+from tests import scenes
 from tests.scenes import SMALL
 
 HOLD, PET = SMALL.action_positions([("hold", "obj"), ("pet", "obj")])
@@ -99,3 +105,80 @@ def test_the_interval_covers_zero_for_equal_models_and_not_for_unequal_ones():
     worse = noisy(random, split)
     worse = Resampled.of(split, replace(worse, score=-worse.score), 200, seed=trial)
     assert difference([a], [worse])["high"] < 0
+
+
+def test_a_missed_triplet_gains_what_finding_it_would():
+    action, category = np.array([(HOLD, DOG), (PET, DOG), (HOLD, SMALL.objects.index("cup"))]).T
+    labels = link_pairs(np.arange(3), action, category, boxes([0] * 3), boxes([1] * 3), PERSON)
+    split = replace(scene(3, 1), instances=labels[0], triplets=labels[1])
+    two = Detections(np.arange(3), action, category, np.ones(3), *split.pair_boxes)[:2]
+    found = Diagnosis.of(split, two).summary()
+    assert (found["score"], found["classes"]) == (pytest.approx(200 / 3), 3)
+    assert found["errors"][-1] == {
+        "kind": "never proposed",
+        "count": 1,
+        "gain": pytest.approx(100 / 3),
+    }
+
+
+@pytest.mark.parametrize("make", [scenes.pair_split, scenes.role_split])
+@given(st.integers(0, 10**6).map(np.random.default_rng))
+def test_a_diagnosis_does_not_depend_on_its_blocks(make, random):
+    split = make(random, Path())
+    detections = scenes.random_detections(random, split, 25)
+    whole = Diagnosis.of(split, detections)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(diagnosis, "ROWS_AT_ONCE", 4)
+        patch.setattr(row_helpers, "BLOCK", 3)
+        blocked = Diagnosis.of(split, detections)
+    assert (blocked.kind.tolist(), blocked.fate.tolist()) == (
+        whole.kind.tolist(),
+        whole.fate.tolist(),
+    )
+
+
+IMAGES, CLASSES = 150, 60
+
+
+def rare_world(random, change):
+    """Two models' rankings on a new test set, in which most classes have a few positives at most."""
+    frequency = 1 / np.arange(1, CLASSES + 1) ** 1.2
+    frequency /= frequency.sum()
+    positives = np.repeat(np.arange(IMAGES), 2), random.choice(CLASSES, 2 * IMAGES, p=frequency)
+    image = np.append(positives[0], random.integers(IMAGES, size=6 * IMAGES))
+    label = np.append(
+        positives[1], random.choice(CLASSES, 6 * IMAGES, p=(frequency + 1 / CLASSES) / 2)
+    )
+    hit = (np.arange(len(image)) < 2 * IMAGES) & (random.random(len(image)) < 0.8)
+    score = random.normal(1.5 * hit, 1)
+
+    def ranked(image, label, score, hit):
+        order = np.lexsort((-score, label))
+        return Ranking(
+            order, label[order], image[order], hit[order], *positives[::-1], CLASSES, True
+        )
+
+    if change == "copies":
+        lower = np.tile(score, 5) - np.repeat([0, 1, 1, 1, 1], len(score)) / 100
+        other = ranked(np.tile(image, 5), np.tile(label, 5), lower, np.pad(hit, (0, 4 * len(hit))))
+    else:
+        other = ranked(image, label, score + random.normal(0.5 * hit, 0.7), hit)
+    return ranked(image, label, score, hit), other
+
+
+@pytest.mark.parametrize("change", ["copies", "better"])
+def test_the_interval_holds_its_estimate_and_covers_the_truth_with_rare_classes(change):
+    random, every = np.random.default_rng(0), np.ones(CLASSES, bool)
+
+    def compared(resamples):
+        a, b = (
+            Resampled.of_ranking(r, every, IMAGES, resamples) for r in rare_world(random, change)
+        )
+        return difference([a], [b])
+
+    truth = np.mean([compared(0)["difference"] for _ in range(1000)])
+    trials = [compared(40) for _ in range(200)]
+    assert all(found["low"] < found["difference"] < found["high"] for found in trials)
+    covered = np.mean([found["low"] <= truth <= found["high"] for found in trials])
+    print(f"covered {covered:.3f}")
+    assert 0.92 <= covered <= 0.99

@@ -81,7 +81,8 @@ def test_the_unleaked_score_covers_only_images_in_val2017():
     detections = scenes.random_detections(random, split, 200)
     alone = evaluate(split.take(np.arange(2)), detections[detections.image < 2])["summary"]
     assert len(vcoco_unleaked_ids()) == 579
-    assert evaluate(split, detections)["unleaked"] == {"images": 2, "summary": pytest.approx(alone)}
+    unleaked = evaluate(split, detections)["unleaked"]
+    assert (unleaked["images"], unleaked["summary"]) == (2, pytest.approx(alone))
 
 
 @pytest.mark.parametrize(("dataset", "root", "split", "name"), REFERENCES)

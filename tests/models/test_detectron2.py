@@ -1,5 +1,6 @@
 """The model zoo's architectures with seeded weights, against detectron2's own predictor."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -13,6 +14,7 @@ from hoipipe.models.perception.catalogue import network_for
 from hoipipe.settings import Settings
 from hoipipe.settings.stages import Detectron2
 from tests.conftest import sets
+from tests.test_versions import BOXES, hold_to_record, scene, seed_weights, sums
 
 pytestmark = pytest.mark.detectron2
 SMALLER = """
@@ -117,3 +119,18 @@ def test_all_seven_stages(files, fresh):
         name.split("/")[0] for name in fresh.files()
     }
     assert fresh.rebuilt(*changes) == set()
+
+
+def test_the_detectors_names_are_known_before_it_is_loaded(files):
+    network = network_for(
+        "detect.boxes", Settings.of(files | {"detect.boxes": "detectron2"}), False
+    )
+    assert list(network.categories) == network.load("cpu").names
+
+
+def test_its_results_move_only_with_its_version(files):
+    network = copy.deepcopy(load("detect.boxes", files))
+    seed_weights(network.model)
+    (features,) = network.describe([scene()], 0)
+    masks = network.segment(scene(), BOXES, np.array(["person", "horse"], object))
+    hold_to_record("rcnn:Rcnn", sums(features.values, features.summary, *masks), 1e-2)

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hoipipe.models.heads import attention, blocks
 from hoipipe.models.heads.attention import Groups
 from hoipipe.models.heads.base import build_head
 from hoipipe.models.heads.batch import collate
@@ -105,3 +106,53 @@ def test_a_context_head_started_from_a_geometry_model_scores_as_that_model():
     example = random_example(np.random.default_rng(0), SMALL, 2, 3, 4)
     blind = replace(example, sample=replace(example.sample, features={}))
     torch.testing.assert_close(head.score(collate([example])), geometry.score(collate([blind])))
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"), [(Spatial(), "pose"), (Idn(), "location"), (Context(), "pairs")]
+)
+def test_nothing_that_read_another_backbone_is_loaded(settings, kept):
+    """What reads appearance is what changes shape with the channels, or is there only with them."""
+    blind, wider, head = (head_for(settings, channels) for channels in (0, 48, 40))
+    tensors = {name: values.numpy() for name, values in head.state_dict().items()}
+    shapes = [{name: v.shape for name, v in other.state_dict().items()} for other in (blind, wider)]
+    reading = {
+        n.partition(".")[0] for n, v in tensors.items() if any(s.get(n) != v.shape for s in shapes)
+    }
+    everything = set(load_fitting(head, tensors, True, same_backbone=True))
+    assert "appearance" in everything & reading
+    assert kept in (loaded := set(load_fitting(head, tensors, True, same_backbone=False)))
+    assert loaded == everything - reading
+
+
+def test_a_batch_moves_after_its_derived_values_were_read():
+    batch = collate([random_example(np.random.default_rng(0), SMALL, 2, 3, 4)])
+    assert len(batch.union) == len(batch.union_views[0])
+    moved = batch.to("meta")
+    assert {t.device.type for t in (moved.union, moved.box, moved.maps[0].values)} == {"meta"}
+
+
+@pytest.mark.parametrize("channels", [0, 4])
+@given(seed=st.integers(0, 10**6))
+@hypothesis.settings(max_examples=10)
+def test_the_context_head_scores_alike_in_blocks(channels, seed):
+    head, random = (
+        head_for(Context(object_human=True), channels).eval(),
+        np.random.default_rng(seed),
+    )
+    for parameter in head.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    batch = collate(
+        [random_example(random, SMALL, *random.integers(1, 6, 2), channels) for _ in range(3)]
+    )
+    expected = head.score(batch)
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in (
+            (blocks, "ROWS_AT_ONCE"),
+            (attention, "ROWS_AT_ONCE"),
+            (attention, "PADDED_AT_ONCE"),
+        ):
+            patch.setattr(module, name, 7)
+        for gradients in (False, True):
+            with torch.set_grad_enabled(gradients):
+                torch.testing.assert_close(head.score(batch), expected, atol=1e-5, rtol=1e-4)

@@ -8,7 +8,7 @@ from hoipipe.models.regrouping import (
     PAPER_EXCLUSIVE,
     Candidates,
     Prior,
-    count_prior,
+    count_shares,
     fuse,
     lis,
     regroup,
@@ -18,6 +18,10 @@ from tests.references import regrouping as literal
 from tests.scenes import SMALL
 
 ALWAYS = Prior(np.ones(1, bool), np.ones(1), np.ones(1))
+
+
+def count_prior(split, settings):
+    return count_shares(split).prior(settings, split.vocabulary.class_names)
 
 
 def skiers():

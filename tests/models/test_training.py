@@ -8,7 +8,7 @@ from hoipipe.models.heads.sample import Entities, Pairs, Truth, candidates
 from hoipipe.models.training import labels
 from hoipipe.models.training.feed import shuffled
 from hoipipe.settings.stages import Train
-from hoipipe.stages.train import hold_out, name_marks
+from hoipipe.stages.train import hold_out
 from tests.scenes import SMALL
 
 CUP, DOG, PERSON = SMALL.object_positions(["cup", "dog", "person"])
@@ -120,6 +120,14 @@ def test_held_out_images_depend_on_names_and_avoid_those_learned_before():
     held = hold_out(names, 0.1)
     assert held.sum() == 10
     assert (hold_out(names[::-1], 0.1)[::-1] == held).all()
-    again = hold_out(names, 0.1, name_marks(names[held]).tolist())
+    again = hold_out(names, 0.1, held)
     assert again.sum() == 10
     assert not (again & held).any()
+
+
+def test_thinning_keeps_whole_people_and_their_positive_pairs():
+    human, target = np.divmod(np.arange(200), 20)
+    pairs = Pairs(human, target, np.ones((200, 1), bool), (target == 19)[:, None])
+    kept = labels.thinned(pairs, 50, np.random.default_rng(0))
+    assert sorted(np.unique(kept.human, return_counts=True)[1]) == [10, 20, 20]
+    assert kept.labels.sum() == 3

@@ -13,6 +13,7 @@ from hoipipe.data.table import COLUMNS
 from hoipipe.pipeline.data import Data
 from hoipipe.pipeline.recipe import RECIPES
 from tests.conftest import Project, hoipipe, sets
+from tests.models.tiny import save_backbone
 
 
 def test_the_demo_is_learned(tmp_path, monkeypatch):
@@ -206,3 +207,15 @@ def test_gc_deletes_only_what_it_should(built):
     built("gc", "--model", model.split("/")[1], "--yes")
     assert built.files() == kept
     assert all(path.exists() for path in foreign)
+
+
+def test_a_starting_models_appearance_is_loaded_only_for_the_same_backbone(own, tmp_path):
+    first, second = (f"extract.backbone={save_backbone(tmp_path / str(n), seed=n)}" for n in (0, 1))
+
+    def normalisation(*changes):
+        path = own("train", *sets("train.head=context", *changes)).stdout.strip()
+        return path, ModelFile.open(path).tensors()["appearance.mean"].tolist()
+
+    (start, its_own), (_, fresh) = normalisation(first), normalisation(second)
+    assert normalisation(second, f"train.init={start}")[1] == fresh != its_own
+    assert normalisation(first, f"train.init={start}", "extract.side=64")[1] == its_own

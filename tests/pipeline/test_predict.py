@@ -11,20 +11,12 @@ from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.data.boxes import iou
 from hoipipe.data.datasets import DATASETS
 from hoipipe.pipeline.photos import SHIPPED
-from hoipipe.stages.train import name_marks
-from tests.conftest import Project, hoipipe, sets
+from hoipipe.stages.leaks import name_marks
+from tests.conftest import Project, contents, hoipipe, sets
 from tests.models.tiny import save_backbone
 from tests.stages.test_detect import results_file
 
 RIDER = "datasets/hicodet/hico_20160224_det/images/test2015/HICO_test2015_00000002.jpg"
-
-
-def contents(folder):
-    return {
-        path: (path.read_bytes(), path.stat().st_mtime_ns)
-        for path in folder.rglob("*")
-        if path.is_file()
-    }
 
 
 def test_a_real_photo_folder(shared, tmp_path):

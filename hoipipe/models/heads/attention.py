@@ -1,6 +1,6 @@
 """Attention within groups of a flat list of tokens, and from pairs to their image's map."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +8,11 @@ from torch.nn import functional
 
 from hoipipe.models.heads.base import silent
 from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.blocks import ROWS_AT_ONCE, in_blocks
 
 HEADS = 4
 MAP_WIDTH = 64
+PADDED_AT_ONCE = 4 * ROWS_AT_ONCE
 STEEPNESS = 20.0  # at the start: the logit that a cell loses per image width from a head's box
 
 
@@ -22,6 +24,21 @@ class Groups:
         order = self.group.argsort(stable=True)
         self.slot = order.argsort() - (counts.cumsum(0) - counts)[self.group]
         self.filled = torch.arange(int(counts.max()), device=keys.device) < counts[:, None]
+
+    @property
+    def fits_at_once(self) -> bool:
+        return self.filled.numel() <= PADDED_AT_ONCE
+
+    def blocks(self) -> Iterator[Tensor]:
+        """The tokens' rows, a few whole groups at a time. Groups of like size go together."""
+        counts = self.filled.sum(1)
+        rows = (self.group - counts[self.group] * len(counts)).argsort(stable=True)  # largest first
+        sizes = counts.sort(descending=True).values.tolist()
+        while sizes:
+            taken = max(ROWS_AT_ONCE // sizes[0], 1)
+            count = sum(sizes[:taken])
+            yield rows[:count]
+            rows, sizes = rows[count:], sizes[taken:]
 
     def attend(self, tokens: Tensor) -> Tensor:
         """From queries, keys and values (T, 3, heads, D) to (T, heads · D)."""
@@ -47,16 +64,30 @@ class GroupedLayer(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
         )
 
+    def _attend(self, tokens: Tensor, groupings: Sequence[Groups]) -> Tensor:
+        """(T, width): each grouping's heads, side by side."""
+        shape = len(groupings), 3, HEADS // len(groupings), -1
+        if all(groups.fits_at_once for groups in groupings):
+            shares = self.project(tokens).unflatten(1, shape).unbind(1)
+            return torch.cat(
+                [groups.attend(share) for groups, share in zip(groupings, shares, strict=True)], 1
+            )
+        mixed = tokens.new_empty(len(tokens), len(groupings), tokens.shape[1] // len(groupings))
+        for number, groups in enumerate(groupings):
+            for rows in groups.blocks():
+                share = self.project(tokens[rows]).unflatten(1, shape)[:, number]
+                mixed[rows, number] = Groups(groups.group[rows]).attend(share)
+        return mixed.flatten(1)
+
     def forward(self, tokens: Tensor, groupings: Sequence[Groups]) -> Tensor:
-        shares = self.project(tokens).view(
-            len(tokens), len(groupings), 3, HEADS // len(groupings), -1
-        )
-        mixed = [
-            groups.attend(share) for groups, share in zip(groupings, shares.unbind(1), strict=True)
-        ]
-        tokens = tokens + self.merge(torch.cat(mixed, 1))
-        output: Tensor = tokens + self.feed(tokens)
-        return output
+        mixed = self._attend(tokens, groupings)
+
+        def update(rows: slice) -> Tensor:
+            merged = tokens[rows] + self.merge(mixed[rows])
+            output: Tensor = merged + self.feed(merged)
+            return output
+
+        return in_blocks(update, len(tokens), None if torch.is_grad_enabled() else mixed)
 
 
 class MapAttention(nn.Module):

@@ -39,6 +39,7 @@ class Head(nn.Module):
     streams: ClassVar[tuple[str, ...]] = ("action",)
     sees_rivals: ClassVar[bool] = False  # then it gets whole images, and each instance once
     by_vocabulary: ClassVar[tuple[str, ...]]  # sub-modules with a row per action or category
+    by_backbone: ClassVar[tuple[str, ...]] = ()  # sub-modules that read or rebuild appearance
     admitted: Tensor  # (objects + 1, actions): the compatibility mask
     interactive: Tensor
 

@@ -78,6 +78,16 @@ class Batch:
             self, **{spec.name: moved(getattr(self, spec.name)) for spec in fields(self)}
         )
 
+    def pairs(self, rows: slice) -> Self:
+        """The same images and instances, with only a range of the pairs."""
+        edges = np.cumsum([0, *self.pair_counts]).clip(rows.start, rows.stop)
+        names = ("human", "target", "alone", "allowed", "labels")
+        own = {name: getattr(self, name) for name in names}
+        chosen: Any = {
+            name: None if values is None else values[rows] for name, values in own.items()
+        }
+        return replace(self, **chosen, pair_counts=np.diff(edges).tolist())
+
     @cached_property
     def union(self) -> Tensor:
         return union_of(self.box[self.human], self.box[self.target])

@@ -15,6 +15,7 @@ from hoipipe.models.heads.appearance import drop_channels, union_crops
 from hoipipe.models.heads.attention import GroupedLayer, Groups, MapAttention
 from hoipipe.models.heads.base import Head, layers, silent
 from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.blocks import in_blocks
 from hoipipe.models.heads.sample import Inputs
 from hoipipe.settings.heads import Context
 
@@ -30,6 +31,7 @@ class ContextHead(Head):
     effort = 110
     sees_rivals = True
     by_vocabulary = ("categories", "actions", "probe")
+    by_backbone = ("looks", "image", "probe")
     settings: Context
 
     def __init__(self, settings: Context, vocabulary: Vocabulary, inputs: Inputs) -> None:
@@ -78,7 +80,7 @@ class ContextHead(Head):
             tokens = layer(tokens, images)
         return tokens
 
-    def _pairs(self, batch: Batch, instances: Tensor) -> Tensor:
+    def _pair_tokens(self, batch: Batch, instances: Tensor) -> Tensor:
         roles = self.roles(torch.cat([instances, self.categories.weight[-1:]]))
         as_human, as_object = roles.chunk(2, 1)
         target = batch.target.masked_fill(batch.alone, len(instances))
@@ -89,6 +91,12 @@ class ContextHead(Head):
         if self.parts:
             summed = summed + self.parts(geometry.parts_to_person(batch))
         tokens: Tensor = self.pair(summed.relu())
+        return tokens
+
+    def _pairs(self, batch: Batch, instances: Tensor) -> Tensor:
+        tokens = in_blocks(
+            lambda rows: self._pair_tokens(batch.pairs(rows), instances), len(batch.human)
+        )
         # An image's "no object" candidates form one group, in which its people meet.
         claimed = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
         rivals = [Groups(batch.human), Groups(claimed)]
@@ -109,6 +117,18 @@ class ContextHead(Head):
         logits = logits + (means @ target.T)[batch.target] * ~batch.alone[:, None]
         return logits + scale * union_crops(batch, [values @ union.T for values in maps], 1, 1)
 
+    def _logits(
+        self, batch: Batch, pairs: Tensor, means: Tensor | None, maps: list[Tensor]
+    ) -> Tensor:
+        """(P, A + 1): those of the actions, then that of interactiveness."""
+        if self.image:
+            pairs = self.image(pairs, batch, maps)
+        pairs = self.norm(pairs)
+        actions = self.actions(pairs)
+        if means is not None:
+            actions = actions + self._probe(batch, means, maps)
+        return torch.cat([actions, self.interactiveness(pairs)], 1)
+
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Logits of the actions (P, A) and of interactiveness (P,)."""
         means = self.appearance.pooled(batch.crops) if batch.crops else None
@@ -117,13 +137,10 @@ class ContextHead(Head):
             for values in self.appearance.maps(batch)
         ]
         pairs = self._pairs(batch, self._instances(batch, means))
-        if self.image:
-            pairs = self.image(pairs, batch, maps)
-        pairs = self.norm(pairs)
-        actions = self.actions(pairs)
-        if means is not None:
-            actions = actions + self._probe(batch, means, maps)
-        return actions, self.interactiveness(pairs)[:, 0]
+        logits = in_blocks(
+            lambda rows: self._logits(batch.pairs(rows), pairs[rows], means, maps), len(pairs)
+        )
+        return logits[:, :-1], logits[:, -1]
 
     def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
         assert batch.labels is not None

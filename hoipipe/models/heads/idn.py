@@ -50,6 +50,7 @@ class IdnHead(Head, Packable):
     effort = 80
     streams = STREAMS
     by_vocabulary = ("categories", "classifier", "integrate", "decompose")
+    by_backbone = ("encoder", "decoder")
     settings: Idn
     positive_weight: Tensor
 

@@ -106,6 +106,7 @@ def smaller(crops: Tensor) -> Tensor:
 class SpatialHead(Head):
     effort = 60
     by_vocabulary = ("categories", "actions", "probe")
+    by_backbone = ("reduce", "human", "object", "union", "human_object", "probe")
     settings: Spatial
 
     def __init__(self, settings: Spatial, vocabulary: Vocabulary, inputs: Inputs) -> None:

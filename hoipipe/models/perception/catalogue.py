@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from hoipipe.data.facts import coco_categories
+from hoipipe.models.perception.hub import DETR, NotDownloadedError
 from hoipipe.models.perception.network import Network, pretrained
 from hoipipe.models.perception.zoo import from_zoo
 from hoipipe.settings import Settings
@@ -18,9 +20,7 @@ class Job:
 
 
 JOBS = {
-    "detect.boxes": Job(
-        "detr:Detector", "ObjectDetection", {"detr": "facebook/detr-resnet-50"}, ("annotations",)
-    ),
+    "detect.boxes": Job("detr:Detector", "ObjectDetection", {"detr": DETR}, ("annotations",)),
     "detect.masks": Job(
         "sam:Segmenter", "Sam", {"sam": "facebook/sam-vit-base"}, ("annotations", "box")
     ),
@@ -36,17 +36,29 @@ JOBS = {
 BUILT_IN = {("extract.backbone", "colours"): "backbones:Colours"}
 
 
-def network_for(setting: str, settings: Settings, download: bool) -> Network:
-    job, values = JOBS[setting], settings.flat()
-    name = values[setting]
+def _find(setting: str, name: str, settings: Settings, download: bool) -> Network:
+    job = JOBS[setting]
     if name == "detectron2":
         role = "poser" if setting == "detect.keypoints" else "detector"
-        network = from_zoo(settings.detectron2, role, download)
-    elif (setting, name) in BUILT_IN:
-        network = Network(BUILT_IN[setting, name], (), ())
-    else:
-        keywords = (*job.aliases, "detectron2", *job.keywords)
-        network = pretrained(
-            job.loader, job.aliases.get(name, name), setting, keywords, job.kind, download
-        )
+        return from_zoo(settings.detectron2, role, download)
+    if (setting, name) in BUILT_IN:
+        return Network(BUILT_IN[setting, name], (), ())
+    keywords = (*job.aliases, "detectron2", *job.keywords)
+    return pretrained(job.loader, name, setting, keywords, job.kind, download)
+
+
+def full_name(setting: str, value: str) -> str:
+    """What a setting's value stands for: `detr` is a hub name."""
+    return JOBS[setting].aliases.get(value, value)
+
+
+def network_for(setting: str, settings: Settings, download: bool) -> Network:
+    """The network that a setting names. Without `download`, one that is not here is `absent`."""
+    values = settings.flat()
+    name = full_name(setting, values[setting])
+    try:
+        network = _find(setting, name, settings, download)
+    except NotDownloadedError as error:
+        categories = tuple(coco_categories().values()) if name == DETR else ()
+        network = Network("", (), (), categories=categories, absent=str(error))
     return replace(network, precision=values[f"{setting.partition('.')[0]}.precision"])

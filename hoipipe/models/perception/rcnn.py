@@ -18,8 +18,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from hoipipe.data.pickles import read_pickle
-from hoipipe.data.rows import objects, positions
-from hoipipe.data.vocabulary import plain
+from hoipipe.data.rows import objects
+from hoipipe.data.vocabulary import join_objects
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.perception.backbones import FeatureMap
 from hoipipe.models.perception.running import Runs, manageable
@@ -115,7 +115,7 @@ class Rcnn(Runs):
         self, image: Image.Image, boxes: np.ndarray, categories: np.ndarray
     ) -> Iterator[np.ndarray]:
         """The mask head needs a category. One that it does not know gets an empty mask."""
-        classes = positions(categories, map(plain, self.names))
+        classes = join_objects(categories, self.names)
         instances, _ = self._given(image, boxes, classes.clip(0), "MASK_ON")
         for mask, box, known in zip(
             instances.pred_masks.float().cpu(), boxes, classes >= 0, strict=True

@@ -1,42 +1,92 @@
 """Finding detectron2's configs and weights. Only a download imports detectron2."""
 
+import logging
 import os
+import pickletools
+from contextlib import suppress
+from http.client import HTTPException
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
+from hoipipe.data.facts import coco_categories
+from hoipipe.data.files import scratch_file, write_whole
 from hoipipe.errors import HoipipeError, reading
-from hoipipe.models.perception.network import Network, NotDownloadedError, require
+from hoipipe.models.perception.hub import NotDownloadedError
+from hoipipe.models.perception.network import Network, require
 from hoipipe.settings.stages import Detectron2
 
+log = logging.getLogger(__name__)
 
-def _with_bases(config: Path) -> list[Path]:
-    """A config file, and those that it extends."""
+
+def _with_bases(config: Path) -> dict[Path, dict[str, Any]]:
+    """A config file and those that it extends, each with its own entries."""
     import yaml
 
     with reading(config, "a detectron2 config in YAML"):
-        base = yaml.safe_load(config.read_bytes()).get("_BASE_")
-    return [config, *(_with_bases(config.parent / os.path.expanduser(base)) if base else [])]
+        entries = yaml.safe_load(config.read_bytes())
+        base = entries.get("_BASE_")
+    return {config: entries} | (
+        _with_bases(config.parent / os.path.expanduser(base)) if base else {}
+    )
+
+
+def _categories(configs: list[dict[str, Any]]) -> tuple[str, ...]:
+    """A detector's names, if its configs list them or name COCO as their dataset."""
+    for entries in configs:
+        if "CLASS_NAMES" in entries:
+            return tuple(map(str, entries["CLASS_NAMES"]))
+    datasets = [entries.get("DATASETS", {}).get("TRAIN") for entries in configs]
+    first = str(next(filter(None, datasets), "")).lstrip("([\"'")
+    return tuple(coco_categories().values()) if first.startswith("coco_20") else ()
+
+
+def _is_whole_pickle(path: Path) -> bool:
+    """Whether the file holds a pickle up to its end mark. Nothing in it is run."""
+    try:
+        with path.open("rb") as file:
+            return any(code.name == "STOP" for code, _, _ in pickletools.genops(file))
+    except (ValueError, FileNotFoundError):
+        return False
+
+
+def _is_downloaded(path: Path) -> bool:
+    """Whether the weights are here and whole. A note beside them keeps the size that was checked."""
+    if not path.exists():
+        return False
+    note, size = path.with_suffix(".size"), str(path.stat().st_size)
+    if note.exists() and note.read_text() == size:
+        return True
+    if not _is_whole_pickle(path):
+        return False
+    with suppress(HoipipeError):  # a read-only folder is only slower
+        write_whole(note, size)
+    return True
 
 
 def _zoo_weights(name: str, setting: str, download: bool) -> Path:
     from huggingface_hub import cached_assets_path
 
     path = cached_assets_path("hoipipe", "detectron2") / f"{name.replace('/', '--')}.pkl"
-    if path.exists():
+    if _is_downloaded(path):
         return path
     if not download:
         raise NotDownloadedError(f"{name} is not downloaded yet; `hoipipe download` fetches it")
     from detectron2.model_zoo import get_checkpoint_url
     from torch.hub import download_url_to_file
 
-    try:
-        download_url_to_file(get_checkpoint_url(f"{name}.yaml"), str(path))
-    except (OSError, RuntimeError) as error:
-        raise HoipipeError(
-            f"the weights of {name} cannot be downloaded ({error}). Run `hoipipe download` "
-            f"where the model zoo can be reached, or set {setting}_weights to a file."
-        ) from None
-    return path
+    log.info("downloading %s", name)
+    with scratch_file(path.parent) as scratch:
+        try:
+            download_url_to_file(get_checkpoint_url(f"{name}.yaml"), str(scratch))
+            if not _is_whole_pickle(scratch):
+                raise OSError("the download was cut off")
+        except (OSError, RuntimeError, HTTPException) as error:
+            raise HoipipeError(
+                f"the weights of {name} cannot be downloaded ({error}). Run `hoipipe download` "
+                f"where the model zoo can be reached, or set {setting}_weights to a file."
+            ) from None
+        return scratch.replace(path)
 
 
 def from_zoo(settings: Detectron2, role: str, download: bool) -> Network:
@@ -57,4 +107,6 @@ def from_zoo(settings: Detectron2, role: str, download: bool) -> Network:
     if not weights.is_file():
         raise HoipipeError(f"{weights}: no such file; change {setting}_weights")
     location = (os.path.abspath(config), os.path.abspath(weights))
-    return Network("rcnn:Rcnn", location, (*_with_bases(config), weights))
+    configs = _with_bases(config)
+    categories = _categories(list(configs.values()))
+    return Network("rcnn:Rcnn", location, (*configs, weights), categories=categories)

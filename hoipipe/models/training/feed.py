@@ -17,6 +17,8 @@ from hoipipe.settings.stages import Train
 
 BLOCK, WINDOW = 16, 1024
 AHEAD = 2
+# Of a batch of whole images. Half go to whichever images come first, and half are shared equally.
+MOST_PAIRS = 32_768
 
 
 def shuffled(count: int, random: np.random.Generator) -> np.ndarray:
@@ -59,8 +61,13 @@ class Feed:
     ) -> Batch | None:
         """None if these images hold nothing to learn from."""
         random, examples = np.random.default_rng(seed), []
+        room, share = MOST_PAIRS // 2, MOST_PAIRS // 2 // len(images)
         for image in images:
             example = self._example(image, random)
+            if self.head.sees_rivals and len(example.pairs) > max(room, share):
+                pairs = labels.thinned(example.pairs, max(room, share), random)
+                example = replace(example, pairs=pairs)
+            room -= len(example.pairs)
             if example.pairs.allowed.any():
                 examples.append(self.head.augment(example, image, random) if augment else example)
         if not (examples and augment):

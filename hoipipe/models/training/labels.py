@@ -10,6 +10,7 @@ from hoipipe.models.heads.sample import Entities, Pairs, Truth
 from hoipipe.settings.stages import Train
 
 ANNOTATED_SHARE = 0.3  # how often an annotated box replaces its detection, where only one may stay
+PAIRS_AT_ONCE = 8192
 
 
 def matches(entities: Entities, truth: Truth, by_object: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -31,8 +32,10 @@ def label(pairs: Pairs, entities: Entities, truth: Truth, by_object: bool) -> Pa
     """
     as_human, as_object = matches(entities, truth, by_object)
     labels = np.zeros_like(pairs.allowed)
-    pair, triplet = np.nonzero(as_human[pairs.human] & as_object[pairs.object])
-    labels[pair, truth.action[triplet]] = True
+    for start in range(0, len(pairs), PAIRS_AT_ONCE):
+        some = slice(start, start + PAIRS_AT_ONCE)
+        pair, triplet = np.nonzero(as_human[pairs.human[some]] & as_object[pairs.object[some]])
+        labels[start + pair, truth.action[triplet]] = True
     allowed = pairs.allowed
     if not truth.labelled.all():
         overlap = iou_matrix(entities.box, truth.people)
@@ -75,6 +78,19 @@ def sample_pairs(
     if rules.negatives:
         negatives = negatives[: rules.negatives * max(len(positives), 1)]
     return pairs[np.sort(np.concatenate([positives, negatives, np.flatnonzero(useful & ~real)]))]
+
+
+def thinned(pairs: Pairs, most: int, random: np.random.Generator) -> Pairs:
+    """At most `most` pairs: all those of as many people as fit, drawn at random.
+
+    Where not even one person's fit, the positive pairs go first.
+    """
+    if len(pairs) <= most:
+        return pairs
+    assert pairs.labels is not None
+    turn = random.permutation(pairs.human.max() + 1)[pairs.human]
+    order = np.lexsort((~pairs.labels.any(1), turn))
+    return pairs[np.sort(order[:most])]
 
 
 def admitted(vocabulary: Vocabulary, observed: np.ndarray, rules: Train) -> np.ndarray:

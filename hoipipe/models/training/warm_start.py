@@ -8,8 +8,16 @@ import torch
 from hoipipe.models.heads.base import Head
 
 
-def load_fitting(head: Head, tensors: dict[str, np.ndarray], same_vocabulary: bool) -> list[str]:
-    """Load each sub-module whose tensors are all there in the right shapes. Returns their names."""
+def load_fitting(
+    head: Head, tensors: dict[str, np.ndarray], same_vocabulary: bool, same_backbone: bool = True
+) -> list[str]:
+    """Load each sub-module whose tensors are all there in the right shapes. Returns their names.
+
+    Another vocabulary's rows, and another backbone's channels, mean other things whatever their number.
+    """
+    unfit = set() if same_vocabulary else set(head.by_vocabulary)
+    if head.inputs.channels and not same_backbone:
+        unfit |= {"appearance", *head.by_backbone}
     modules = defaultdict[str, dict[str, torch.Tensor]](dict)
     for name, values in head.state_dict().items():
         if values.numel() and name != "admitted":
@@ -19,7 +27,7 @@ def load_fitting(head: Head, tensors: dict[str, np.ndarray], same_vocabulary: bo
         fits = all(
             name in tensors and tensors[name].shape == values.shape for name, values in own.items()
         )
-        if fits and (same_vocabulary or module not in head.by_vocabulary):
+        if fits and module not in unfit:
             head.load_state_dict({name: torch.tensor(tensors[name]) for name in own}, strict=False)
             loaded.append(module)
     return loaded

@@ -53,11 +53,13 @@ def ablate(
     from hoipipe.pipeline.ablation import Ablation
     from hoipipe.pipeline.recipe import parse_assignments
     from hoipipe.pipeline.study import read_study
-    from hoipipe.pipeline.tables import as_plain, write_tables
+    from hoipipe.pipeline.tables import as_plain, claim_tables, write_tables
 
     plan = read_study(
         study, options.data_of(given), given["recipe"], parse_assignments(given["changes"])
     )
+    outputs, out = options.outputs_of(given), out or Path("results", plan.name)
+    claim_tables(outputs, out)
     with options.running(given) as run:
         run.data.for_scoring  # noqa: B018 - a missing test split is no failure of one variant
         ablation = Ablation(plan, run)
@@ -65,7 +67,7 @@ def ablate(
         if not dry_run:
             result = ablation.run(resamples)
             click.echo(json.dumps(result, indent=1) if as_json else as_plain(result))
-            write_tables(result, out := out or Path("results", plan.name))
+            write_tables(outputs, result, out)
             click.echo(f"the tables are in {out}", err=True)
     if ablation.failed:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in ablation.failed.items())
@@ -85,17 +87,18 @@ def compare(
     a: Path, b: Path, resamples: int, as_json: bool, out: Path | None, **given: Any
 ) -> None:
     """Give prediction file B's gain over A, with a 95% interval and the classes that moved most."""
-    from hoipipe.data.predictions import read_predictions
     from hoipipe.metrics.intervals import Resampled, movers, summarise
-    from hoipipe.pipeline.tables import as_plain, write_tables
+    from hoipipe.pipeline.tables import as_plain, claim_tables, write_tables
 
-    truth = options.data_of(given).for_scoring[0]
-    found = [read_predictions(path, truth) for path in (a, b)]
-    first, second = (Resampled.of(truth, detections, resamples) for detections in found)
+    data, outputs = options.data_of(given), options.outputs_of(given, a, b)
+    if out:
+        claim_tables(outputs, out)
+    truth = data.for_scoring[0]
+    first, second = (Resampled.of(truth, data.read_predictions(path), resamples) for path in (a, b))
     result = summarise(truth, {f"A: {a}": [first], f"B: {b}": [second]}, f"A: {a}")
     result["moved"] = movers(truth, first, second)
     if out:
-        write_tables(result, out)
+        write_tables(outputs, result, out)
     moved = [
         ("class", "positives", "A", "B", "difference"),
         *(tuple(m.values()) for m in result["moved"][:MOVERS_SHOWN]),
@@ -112,7 +115,10 @@ def diagnose(predictions: Path | None, as_json: bool, **given: Any) -> None:
     """Sort the errors into kinds, with the mAP that mending each would gain."""
     found = _with_findings(predictions, given, lambda findings, _: findings.diagnosis.summary())
     text = "\n\n".join(
-        [columns([(title(found["measure"]), found["score"])]), *map(columns, diagnosis_rows(found))]
+        [
+            columns([(title(found["measure"], found["classes"]), found["score"])]),
+            *map(columns, diagnosis_rows(found)),
+        ]
     )
     click.echo(json.dumps(found, indent=1) if as_json else text)
 
@@ -123,14 +129,12 @@ def diagnose(predictions: Path | None, as_json: bool, **given: Any) -> None:
 @click.option("--out", type=options.PATH, default="report.html", show_default=True)
 def report(predictions: Path | None, out: Path, **given: Any) -> None:
     """Write one HTML file with the scores, the errors and a gallery."""
-    from hoipipe.data.files import write_whole
     from hoipipe.pipeline.report.page import render
 
-    options.data_of(given).refuse_overwriting(out, predictions)
-    write_whole(
-        out,
-        _with_findings(predictions, given, lambda found, run: render(found, run, given["cache"])),
-    )
+    outputs = options.outputs_of(given, predictions)
+    outputs.claim(out, "report")
+    page = _with_findings(predictions, given, lambda found, run: render(found, run, given["cache"]))
+    outputs.write(out, "report", page)
     click.echo(out)
 
 

@@ -12,8 +12,10 @@ from hoipipe.data.datasets import DATASETS
 from hoipipe.pipeline.data import Data
 from hoipipe.pipeline.recipe import parse_assignments
 from hoipipe.settings import Settings
+from hoipipe.settings.stages import DEVICES
 
 if TYPE_CHECKING:
+    from hoipipe.pipeline.outputs import Outputs
     from hoipipe.pipeline.run import Run
     from hoipipe.pipeline.runner import Runner
 
@@ -66,9 +68,7 @@ skip = click.option(
 )
 resources = _together(
     click.option("--workers", type=COUNT, help="Worker processes.  [default: one per core]"),
-    click.option(
-        "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
-    ),
+    click.option("--device", type=click.Choice(DEVICES), default="auto", show_default=True),
     click.option("--scheduler", metavar="ADDRESS|FILE", help="Use a running Dask scheduler."),
     click.option(
         "--slurm", type=PATH, metavar="FILE.toml", help="Start the workers as SLURM jobs."
@@ -93,6 +93,18 @@ def settings_of(options: Options) -> Settings:
     return data_of(options).settings(options["recipe"], parse_assignments(options["changes"]))
 
 
+def outputs_of(options: Options, *inputs: Path | None) -> "Outputs":
+    """The guard for a command's outputs. It reads `inputs`, and any file that a setting names."""
+    from hoipipe.pipeline.outputs import Outputs
+
+    read = [path for path in (*inputs, options.get("slurm")) if path]
+    if "recipe" in options:
+        values = [options["recipe"], *settings_of(options).flat().values()]
+        named = (Path(os.path.expanduser(value)) for value in values if isinstance(value, str))
+        read += [path for path in named if os.path.isfile(path)]
+    return Outputs(read, data_of(options))
+
+
 def runner_of(options: Options) -> "Runner":
     from hoipipe.pipeline.runner import Resources, Runner
 
@@ -106,7 +118,7 @@ def run_of(options: Options, download: bool = True) -> "Run":
 
     runner, skipping, share = (
         runner_of(options),
-        options["skip_bad_images"],
+        options.get("skip_bad_images", False),
         options.get("shard", (0, 1)),
     )
     return Run(

@@ -1,12 +1,13 @@
 """`predict`."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hoipipe.errors import HoipipeError
+from hoipipe.errors import counted
 from hoipipe.pipeline.commands import options
 from hoipipe.pipeline.printing import columns, printable
 from hoipipe.pipeline.recipe import parse_assignments
@@ -37,31 +38,47 @@ def predict(
     from hoipipe.cache.locks import lease
     from hoipipe.data.photos import find_photos
     from hoipipe.data.table import write_table
-    from hoipipe.pipeline import pictures
     from hoipipe.pipeline.build import settle_bad_images
+    from hoipipe.pipeline.outputs import Outputs
     from hoipipe.pipeline.photos import Predictor, triplets
+    from hoipipe.pipeline.picture_folder import PictureFolder
+    from hoipipe.pipeline.pictures import worth_saying
 
-    runner, folder = options.runner_of(given), out / "pictures"
+    runner = options.runner_of(given)
     predictor = Predictor.open(model, parse_assignments(given["changes"]), runner.cache)
-    photos = find_photos(inputs)
-    if any((base / name).resolve().is_relative_to(folder.resolve()) for base, name in photos):
-        raise HoipipeError(f"some of the photographs are in {folder}; choose another --out")
+    photos, vocabulary = find_photos(inputs), predictor.file.vocabulary
     images = predictor.images(photos, given["skip_bad_images"])
-    pictures.claim(folder)
+    outputs, table_path = Outputs([predictor.file.path]), out / "predictions.parquet"
+    pictures = PictureFolder(out / "pictures")
+    pictures.check(photos)
+    outputs.claim(table_path, "table")
     with lease(runner.cache), runner:
         found = predictor.predict(images, runner, min_score)
-    names, by_image = images.labels.images.name, defaultdict(list)
-    write_table(found.table(names, predictor.file.vocabulary), out / "predictions.parquet")
+
+    names, replacing = images.labels.images.name, table_path.exists()
+    table = replace(
+        found.table(names, vocabulary), learned=frozenset(names[predictor.learned(images)])
+    )
+    with outputs.writing(table_path, "table"):
+        removed = pictures.keep_only(names[images.good])
+        write_table(table, table_path)
+    if replacing or removed:
+        also = (
+            f", and removed its {counted(removed, 'picture')} of other photographs"
+            if removed
+            else ""
+        )
+        click.echo(f"replaced the earlier result in {out}{also}", err=True)
+
+    by_image = defaultdict(list)
     for triplet in triplets(found, images):
         by_image[triplet.image].append(triplet)
     for name, own in by_image.items():
-        by_image[name] = pictures.worth_saying(own, predictor.file.vocabulary)
+        by_image[name] = worth_saying(own, vocabulary)
     with progress("pictures", len(images.good), "image") as bar:
-        for row in images.good:
-            target = pictures.picture_path(folder, names[row])
-            pictures.write_picture(
-                images.labels.images.path(row), images.files[row][0], by_image[names[row]], target
-            )
+        checksums = images.image_checksums(images.good)
+        for name, (path, checksum) in zip(names[images.good], checksums.items(), strict=True):
+            pictures.write(name, path, checksum, by_image[name])
             bar.update()
     for name in names[images.good]:
         people = list(dict.fromkeys(triplet.human_box for triplet in by_image[name]))

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
@@ -28,7 +28,8 @@ def _sharded(stage: str) -> click.Command:
 
         with options.running(given) as run:
             repairing((lambda: run.perceive(stage)) if stage in PERCEPTION else getattr(run, stage))
-        click.echo(f"{stage} is up to date in {given['cache']}", err=True)
+        state = "is done; its results are" if run.runner.has_worked else "is up to date"
+        click.echo(f"{stage} {state} in {given['cache']}", err=True)
 
     return command
 
@@ -78,33 +79,36 @@ def evaluate(predictions: Path | None, as_json: bool, per_class: bool, **given: 
     show_default=True,
 )
 @click.option("--out", type=options.PATH, required=True, help="The file to write.")
-def export(predictions: Path | None, form: str, out: Path, **given: Any) -> None:
+def export(
+    predictions: Path | None, form: Literal["table", "official", "model"], out: Path, **given: Any
+) -> None:
     """Write the predictions, as a table or in the official format, or the trained model."""
-    from hoipipe.data.predictions import check_official, read_predictions, write_official
+    from hoipipe.data.predictions import check_official, write_official
     from hoipipe.data.table import check_table_name, write_table
     from hoipipe.errors import HoipipeError
     from hoipipe.pipeline.export import export_model
     from hoipipe.pipeline.run import repairing
 
-    data = options.data_of(given)
-    data.refuse_overwriting(out, predictions)
+    data, outputs = options.data_of(given), options.outputs_of(given, predictions)
+    outputs.claim(out, form)
     if form == "model":
         if predictions:
             raise HoipipeError("--format model takes no --predictions")
         with options.running(given) as run:
-            repairing(lambda: export_model(run, out))
+            outputs.write(out, form, repairing(lambda: export_model(run)))
     else:
         truth = data.for_scoring[0]
         check_table_name(out) if form == "table" else check_official(out, truth)
         if predictions:
-            found = read_predictions(predictions, truth)
+            found = data.read_predictions(predictions, to_score=False)
         else:
             with options.running(given) as run:
                 found = repairing(lambda: run.detections(run.regroup()))
-        if form == "table":
-            write_table(found.table(truth.images.name, truth.vocabulary), out)
-        else:
-            write_official(out, found, truth)
+        with outputs.writing(out, form):
+            if form == "table":
+                write_table(found.table(truth.images.name, truth.vocabulary), out)
+            else:
+                write_official(out, found, truth)
     click.echo(out)
 
 

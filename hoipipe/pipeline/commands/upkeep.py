@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.commands import options
@@ -26,27 +27,12 @@ def _size(count: float) -> str:
 @options.as_json
 def check(as_json: bool, **given: Any) -> None:
     """Count a dataset's images and labels, and list its problems. Exits with 1 if there are any."""
-    from hoipipe.data import check as checks
-    from hoipipe.stages.imageset import ImageSet
+    from hoipipe.pipeline.inspection import inspect
 
-    data = options.data_of(given)
-    names = data.train_splits * data.has_training + [data.split or "test"] * data.has_test
-    splits = [
-        data.dataset.load(data.home, [n])
-        for n in dict.fromkeys(names or data.dataset.splits(data.home))
-    ]
-    files = [ImageSet(given["cache"], split, False).files for split in splits]
-    counts, problems = (
-        {split.name: checks.counts(split) for split in splits},
-        checks.overlaps(splits, files),
-    )
-    for split, found in zip(splits, files, strict=True):
-        problems |= {
-            f"{kind} in {split.name}": cases
-            for kind, cases in checks.problems(split, found).items()
-        }
+    inspection = inspect(options.run_of(given, download=False))
+    counts, problems = inspection.splits, inspection.problems
     if as_json:
-        click.echo(json.dumps({"splits": counts, "problems": problems}, indent=1))
+        click.echo(json.dumps(vars(inspection), indent=1))
     else:
         classes = dict.fromkeys(name for found in counts.values() for name in found["classes"])
         rows = [
@@ -59,7 +45,7 @@ def check(as_json: bool, **given: Any) -> None:
             (fact.replace("_", " "), *(found[fact] for found in counts.values())) for fact in facts
         ]
         click.echo(columns([("", *counts), *rows]) + "\n")
-        for kind, cases in problems.items():
+        for kind, cases in (inspection.notes | problems).items():
             click.echo(f"{len(cases):,} {kind}:\n  " + listing(map(printable, cases), 10, "\n  "))
         click.echo("--json lists every case." if problems else "No problems found.")
     click.get_current_context().exit(int(bool(problems)))
@@ -70,14 +56,9 @@ def check(as_json: bool, **given: Any) -> None:
 @options.as_json
 def status(as_json: bool, **given: Any) -> None:
     """Show what is built, partial or missing for these options, and why."""
-    from hoipipe.models.perception.network import NotDownloadedError
     from hoipipe.pipeline.status import STAGE_OF, survey
 
-    try:
-        lines = survey(options.run_of(given, download=False))
-    except NotDownloadedError as error:
-        click.echo(json.dumps({"missing": str(error)}) if as_json else f"missing: {error}")
-        return
+    lines = survey(options.run_of(given, download=False))
     facts = ("kind", "key", "state", "done", "total", "size", "why")
     if as_json:
         found = [
@@ -123,18 +104,24 @@ def gc(
 ) -> None:
     """Delete what killed jobs left behind, and whatever else is asked for."""
     from hoipipe.cache.inventory import holdings, size_of
-    from hoipipe.pipeline.gc import TRAINED, collect, find_garbage
-    from hoipipe.pipeline.status import survey
+    from hoipipe.pipeline.gc import TRAINED, collect, files_in_use, find_garbage
 
     cache = options.runner_of(given).cache
     if not cache.is_dir():
         raise HoipipeError(f"--cache {given['cache']} is not a folder")
     kept: set[Path] | None = None if older_than is None else set()
     if unused:
-        kept = {
-            path for line in survey(options.run_of(given, download=False)) for path in line.files
-        }
+        kept = files_in_use(options.run_of(given, download=False))
     garbage = list(find_garbage(cache, kept, models, older_than or 0))
+    by_default = (
+        click.get_current_context().get_parameter_source("dataset") == ParameterSource.DEFAULT
+    )
+    others_boxes = any(h.folder.parent.name == "boxes" and h.why == "unused" for h in garbage)
+    if unused and by_default and not given["root"] and others_boxes:
+        raise HoipipeError(
+            "without --dataset, --unused keeps only the demo's files, and this cache holds other "
+            "detections too. Give the options of the run to keep, or --dataset demo if that is meant."
+        )
     rows = [(str(h.folder.relative_to(cache)), h.why, _size(size_of(h.files))) for h in garbage]
     total = _size(sum(size_of(heap.files) for heap in garbage)) or "nothing"
     if yes:
@@ -176,7 +163,7 @@ def download(model: Path | None, shipped: bool, **given: Any) -> None:
         graph = Graph(Path(scratch), options.settings_of(given))
         if model or shipped:
             graph = Predictor.open(model, parse_assignments(given["changes"]), Path(scratch)).graph
-        networks = [node.work.network for node in graph.upto("extract") if node.work.network]
+        networks = graph.networks.values()
     places = dict.fromkeys(network.location[-1] for network in networks if network.location)
     click.echo("\n".join(places) or "These settings need no pretrained model.")
 

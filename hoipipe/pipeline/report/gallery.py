@@ -96,7 +96,7 @@ def _add_stages(run: Run, truth: Split, cards: dict[int, dict[str, Any]]) -> Non
     model, scores, _ = run.score()
     rows = np.intersect1d(list(cards), run.test.good).astype(int)
     reader = run.reader([scores, *run.graph.upto("parts")], run.test, rows)
-    settings, vocabulary = run.fitted(model, scores).settings, run.data.training.vocabulary
+    settings, vocabulary = run.fitted(model, scores).settings, run.vocabulary
     for place, row in enumerate(rows.tolist()):
         card, boxes = cards[row], reader.read("selection", place)["box"]
         card["instances"] = [{"box": _numbers(box)} for box in boxes]

@@ -1,0 +1,45 @@
+"""What a dataset holds, and which of its boxes are odd."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from hoipipe.data.split import Split
+
+SLACK = 2  # pixels by which a box may pass its image's edge; the benchmarks' own boxes do
+SLACK_SHARE = 0.01
+CROSSING = "boxes over the border"  # a few are normal
+
+
+def counts(split: Split) -> dict[str, Any]:
+    per_class = Counter(split.classes.tolist())
+    return {
+        "images": len(split),
+        "without_labels": len(split) - len(np.unique(split.triplets.image)),
+        "boxes": len(split.instances),
+        "triplets": len(split.triplets),
+        "classes": {
+            split.vocabulary.class_names[number]: n for number, n in sorted(per_class.items())
+        },
+    }
+
+
+def odd_boxes(split: Split, sizes: np.ndarray) -> dict[str, list[str]]:
+    """The labelled boxes that deserve a look, by kind. `sizes` (images, 2) are 0 where unknown."""
+    box, size = split.instances.box, sizes[split.instances.image]
+    slack, known = SLACK + SLACK_SHARE * size, size[:, 0] > 0
+    crossing = ((box[:, :2] < -slack) | (box[:, 2:] > size + slack)).any(1) & known
+    outside = ((box[:, 2:] <= 0) | (box[:, :2] >= size)).any(1) & crossing
+    kinds = {
+        "empty or reversed boxes": (box[:, 2:] <= box[:, :2]).any(1),
+        "boxes outside their image": outside,
+        "boxes within one pixel, as if given in shares of the image": (box[:, 2:] <= 1).all(1),
+        CROSSING: crossing & ~outside,
+    }
+    names = split.images.name[split.instances.image]
+    return {
+        kind: [f"{names[row]}: {box[row].tolist()}" for row in np.flatnonzero(odd)]
+        for kind, odd in kinds.items()
+        if odd.any()
+    }

@@ -1,0 +1,223 @@
+"""Whether boxes are `x1, y1, x2, y2` in pixels of their image at its full size.
+
+A slip of units or order affects a whole file, so each rule asks for many boxes. A few odd ones pass,
+and so do boxes that are merely bad: only another reading that fits the labels well counts against them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hoipipe.data.boxes import MATCH_IOU, area, iou, to_xywh
+from hoipipe.data.rows import Rows, codes, join, starts
+from hoipipe.data.split import Split
+from hoipipe.errors import HoipipeError
+
+PIXELS = "Give them in pixels of the upright image at its full size."
+LARGEST_SHARE = 1.5  # no corner of a box that is given in shares of its image passes this
+BORDER = 0.05  # of an image's side: a box that passes the border by more crosses it
+SAMPLE_IMAGES, SAMPLE_PEOPLE, SAMPLE_BOXES = 64, 10, 100
+FEWEST_IMAGES = 4  # from which another reading can be told from luck
+GOOD_FIT, CLEAR_GAIN = 0.7, 0.2  # the mean IoU that another reading must reach, and must add
+SAME_SCALE = 0.04  # logarithms of scales this close are votes for one scale
+
+
+@dataclass(frozen=True)
+class PlacedBoxes(Rows):
+    """Boxes (N, 4), each with its image's row in a split."""
+
+    image: np.ndarray
+    box: np.ndarray
+
+    def first(self, count: int) -> "PlacedBoxes":
+        """The first `count` distinct boxes of each image, in image order."""
+        distinct = np.sort(np.unique(codes(self.image, *self.box.T), return_index=True)[1])
+        rows = distinct[np.argsort(self.image[distinct], kind="stable")]
+        place = np.arange(len(rows)) - self.image[rows].searchsorted(self.image[rows])
+        return self[rows[place < count]]
+
+
+def sample_images(rows: np.ndarray) -> np.ndarray:
+    """Enough of these images to judge a file by, spread evenly over them."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_IMAGES)).astype(int)]
+
+
+def _in_shares(boxes: PlacedBoxes) -> str:
+    reach = np.maximum(boxes.box[:, 2], boxes.box[:, 3])
+    tiny = np.unique(boxes.image[(reach > 0) & (reach <= LARGEST_SHARE)])
+    if not len(tiny):
+        return ""
+    count = len(np.setdiff1d(tiny, boxes.image[reach > LARGEST_SHARE]))
+    images = len(np.unique(boxes.image))
+    if 2 * count >= images or (count >= 3 and 10 * count >= images):
+        return (
+            f"its boxes lie within one pixel, as if given in shares of the image, 0 to 1. {PIXELS}"
+        )
+    return ""
+
+
+def _in_percent(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
+    """Many large images, with fractional boxes that come close to 100 both ways and never pass it."""
+    if not len(boxes) or boxes.box.max() > 100.5 or boxes.box[:, 2:].max(0).min() < 90:
+        return ""
+    large = len(np.unique(boxes.image)) >= 10 and sizes[boxes.image].max(1).min() >= 300
+    if large and (boxes.box % 1 > 0).mean() > 0.5:
+        return f"no box passes 100, as if they were given in percent of the image. {PIXELS}"
+    return ""
+
+
+def _crossing(box: np.ndarray, size: np.ndarray) -> np.ndarray:
+    crossing = (box[:, :2] < -BORDER * size) | (box[:, 2:] > (1 + BORDER) * size)
+    return np.asarray((crossing[:, 0] | crossing[:, 1]) & (size[:, 0] > 0))
+
+
+def _beyond(boxes: PlacedBoxes, sizes: np.ndarray, exact: bool) -> str:
+    """Most boxes lie outside their images; or, of `exact` ones such as labels, many cross the border."""
+    size = sizes[boxes.image]
+    crossing = _crossing(boxes.box, size)
+    box, known = boxes.box[crossing], np.count_nonzero(size[:, 0])
+    outside = ((box[:, :2] + box[:, 2:]) / 2 > size[crossing]).any(1).sum()
+    mostly_outside = outside >= 2 and outside > 0.5 * known
+    if not (mostly_outside or (exact and len(box) >= 8 and len(box) > 0.4 * known)):
+        return ""
+    width, height = size[crossing][0]
+    return (
+        f"{len(box):,} of {known:,} boxes pass the border of their image, as {box[0].round(1).tolist()} "
+        f"does at {width}x{height}. They seem to be for larger copies of the images. {PIXELS}"
+    )
+
+
+def check_label_boxes(split: Split, sizes: np.ndarray) -> None:
+    """Refuse labels in other units. `sizes` (images, 2) are 0 where unknown."""
+    boxes = PlacedBoxes(split.instances.image, split.instances.box)
+    for name, path in split.files.items():
+        own = boxes if len(split.files) == 1 else boxes[(split.images.split == name)[boxes.image]]
+        if fault := _in_shares(own) or _in_percent(own, sizes) or _beyond(own, sizes, exact=True):
+            raise HoipipeError(f"{path}: {fault}")
+
+
+@dataclass(frozen=True)
+class _Pairing:
+    """Every labelled person of some images, beside every box that is given for the same image."""
+
+    person: np.ndarray  # (K,) the person's number
+    labelled: np.ndarray  # (K, 4)
+    given: np.ndarray  # (K, 4)
+    size: np.ndarray  # (K, 2)
+    images: int
+
+    def fit(self, boxes: np.ndarray) -> np.ndarray:
+        """Each person's IoU with their best box, when `given` is read as `boxes`."""
+        return np.maximum.reduceat(iou(self.labelled, boxes), np.flatnonzero(starts(self.person)))
+
+    def rescaled(self, boxes: np.ndarray) -> tuple[np.ndarray, float]:
+        """The boxes over the one factor that lays most of them on a person, and that factor."""
+        factors = boxes[:, 2:].sum(1).clip(1e-9) / self.labelled[:, 2:].sum(1).clip(1e-9)
+        votes = np.sort(np.log(factors[iou(self.labelled, boxes / factors[:, None]) >= GOOD_FIT]))
+        if not len(votes):
+            return boxes, 1.0
+        ends = votes.searchsorted(votes + 2 * SAME_SCALE)
+        start = (ends - np.arange(len(votes))).argmax()
+        factor = float(np.exp(np.median(votes[start : ends[start]])))
+        return boxes / factor, factor
+
+    def shifted(self) -> np.ndarray:
+        """The boxes less their usual offset from the people whose shape they have."""
+        offsets = np.tile(self.given[:, :2] - self.labelled[:, :2], 2)
+        alike = iou(self.labelled, self.given - offsets) >= GOOD_FIT
+        return self.given - np.median(offsets[alike], 0) if alike.any() else self.given
+
+
+def _pairing(split: Split, boxes: PlacedBoxes, sizes: np.ndarray) -> _Pairing:
+    boxed = split.instances
+    is_person = (boxed.category == split.person) & split.paired & np.isin(boxed.image, boxes.image)
+    people = PlacedBoxes(boxed.image[is_person], boxed.box[is_person]).first(SAMPLE_PEOPLE)
+    person, found = join(people.image, boxes.image)
+    given, images = boxes.box[found].astype(np.float64), len(np.unique(people.image))
+    return _Pairing(person, people.box[person], given, sizes[boxes.image[found]], images)
+
+
+def _other_orders(given: np.ndarray, sized: bool) -> Iterator[tuple[np.ndarray, str]]:
+    order = "x, y, width, height" if sized else "x1, y1, x2, y2"
+    yield given[:, [1, 0, 3, 2]], f"with y before x. Give them as {order}."
+    if sized:
+        written = to_xywh(given)
+        yield written, f"as x1, y1, x2, y2. Give them as {order}."
+        centred = given - np.tile(written[:, 2:], 2) / 2
+        yield centred, f"with x and y at their centres. Give them as {order}, from the top left."
+
+
+def _other_scales(pairing: _Pairing) -> Iterator[tuple[np.ndarray, str]]:
+    boxes, factor = pairing.rescaled(pairing.given)
+    yield boxes, f"as {factor:.3g} times the labels' size. One of the two has other units. {PIXELS}"
+    if not pairing.size.all():
+        return
+    sides = {
+        "each side": np.tile(pairing.size, 2),
+        "the longer side": pairing.size.max(1, keepdims=True),
+        "the shorter side": pairing.size.min(1, keepdims=True),
+    }
+    for name, side in sides.items():
+        boxes, factor = pairing.rescaled(pairing.given * side)
+        yield boxes, f"as if {name} of the image were {factor:.3g} long. {PIXELS}"
+        boxes, factor = pairing.rescaled(pairing.given / side)
+        yield (
+            boxes,
+            f"against labels in which {name} of the image is {1 / factor:.3g} long. {PIXELS}",
+        )
+
+
+def _better_reading(pairing: _Pairing, sized: bool) -> str:
+    """Another reading of the boxes that fits the labels well, and better than luck explains."""
+    plain = pairing.fit(pairing.given)
+    if pairing.images < FEWEST_IMAGES or plain.mean() > 1 - CLEAR_GAIN:
+        return ""
+    readings = [(pairing.fit(boxes), words) for boxes, words in _other_orders(pairing.given, sized)]
+    # Boxes that are all off to one side are only bad, though another scale would fit them in part.
+    shifted = pairing.fit(pairing.shifted()).mean()
+    for boxes, words in _other_scales(pairing):
+        if (fit := pairing.fit(boxes)).mean() > shifted + CLEAR_GAIN / 4:
+            readings.append((fit, words))
+    fit, words = max(readings, key=lambda reading: round(reading[0].mean(), 2))
+    gains = fit - plain
+    luck = 3 * gains.std(ddof=1) / len(gains) ** 0.5
+    if fit.mean() < GOOD_FIT or gains.mean() < max(CLEAR_GAIN, luck):
+        return ""
+    return (
+        f"its boxes overlap the labelled people by {plain.mean():.2f}, but by {fit.mean():.2f} "
+        f"when read {words}"
+    )
+
+
+def _written_as_corners(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
+    """Of true sizes, many are smaller than their box's x or y. Of corners, none is."""
+    written, size = to_xywh(boxes.box), sizes[boxes.image]
+    if len(boxes) < 6 or (written[:, 2:] < written[:, :2]).any() or _crossing(written, size).any():
+        return ""
+    if _crossing(boxes.box, size).mean() < 1 / 4:
+        return ""
+    return "its boxes fit their images only as x1, y1, x2, y2. Give them as x, y, width, height."
+
+
+def check_given_boxes(
+    source: Path | str, split: Split, boxes: PlacedBoxes, sizes: np.ndarray, sized: bool = False
+) -> None:
+    """Refuse detected or predicted boxes in other units or another order.
+
+    `boxes` are those of a `sample_images`, best first. `sized` ones were given as x, y, width, height.
+    """
+    boxes = boxes[(area(boxes.box) > 0) & (boxes.box[:, 2] > 0)].first(SAMPLE_BOXES)
+    if not len(boxes):
+        return
+    pairing = _pairing(split, boxes, sizes)
+    fault = _in_shares(boxes)
+    if not fault and pairing.images:
+        fault = _better_reading(pairing, sized)
+    if not fault and sized:
+        fault = _written_as_corners(boxes, sizes)
+    if not fault and not (pairing.images and pairing.fit(pairing.given).mean() >= MATCH_IOU):
+        fault = _beyond(boxes, sizes, exact=False)
+    if fault:
+        raise HoipipeError(f"{source}: {fault}")

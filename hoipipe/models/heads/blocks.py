@@ -1,0 +1,21 @@
+"""Row-wise work in blocks, so that an image with a million pairs fits in a worker's memory."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+ROWS_AT_ONCE = 32_768  # no ordinary image or training batch has more pairs
+
+
+def in_blocks(compute: Callable[[slice], Tensor], count: int, out: Tensor | None = None) -> Tensor:
+    """`compute(rows)` for all `count` rows. With several blocks, `out` may be given to write into."""
+    if count <= ROWS_AT_ONCE:
+        return compute(slice(0, count))
+    for start in range(0, count, ROWS_AT_ONCE):
+        rows = slice(start, min(start + ROWS_AT_ONCE, count))
+        block = compute(rows)
+        if out is None:
+            out = block.new_empty(count, *block.shape[1:])
+        out[rows] = block
+    assert out is not None
+    return out

@@ -1,0 +1,68 @@
+"""Models on the Hugging Face hub, by `name` or `name@revision`."""
+
+import json
+import logging
+from pathlib import Path
+
+from hoipipe.errors import HoipipeError, listing
+
+DESCRIPTIONS = ("config.json", "preprocessor_config.json")
+DETR = "facebook/detr-resnet-50"
+# The commits that the default models' names stand for, wherever their `main` branches move.
+PINNED = {
+    DETR: "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/sam-vit-base": "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f",
+    "usyd-community/vitpose-base-simple": "a93ac0c67e0b7e2c55287d21d4c460c8f3c54d45",
+}
+log = logging.getLogger(__name__)
+
+
+class NotDownloadedError(HoipipeError):
+    """Raised in place of a download, for commands that only look."""
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether a folder holds a transformers model's descriptions and all of its weights."""
+    index = folder / "model.safetensors.index.json"
+    weights = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else []
+    return all((folder / n).is_file() for n in (*DESCRIPTIONS, *(weights or ["model.safetensors"])))
+
+
+def with_commit(name: str) -> str:
+    """A default model's name as `name@commit`. Any other name stays as it is."""
+    return f"{name}@{PINNED[name]}" if name in PINNED else name
+
+
+def _other_snapshots(repository: str) -> str:
+    """A sentence that offers the model's whole snapshots on this machine, if there are any."""
+    from huggingface_hub import constants
+
+    home = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
+    names = [f"{repository}@{path.name}" for path in sorted(home.glob("*")) if is_whole(path)]
+    return f" This machine has {listing(names, 3)}." if names else ""
+
+
+def snapshot(name: str, setting: str, otherwise: str, download: bool) -> Path:
+    """The model's folder, which is named by its commit. A whole one here needs no network."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    repository, _, revision = with_commit(name).partition("@")
+    try:
+        config = try_to_load_from_cache(repository, DESCRIPTIONS[0], revision=revision or None)
+        if isinstance(config, str) and is_whole(Path(config).parent):
+            return Path(config).parent
+        if download:
+            log.info("downloading %s", name)
+            patterns = [*DESCRIPTIONS, "model*.safetensors", "model.safetensors.index.json"]
+            return Path(
+                snapshot_download(repository, revision=revision or None, allow_patterns=patterns)
+            )
+    except Exception as error:  # the hub's client passes on those of its HTTP library
+        cause = str(error).strip().partition("\n")[0]
+        raise HoipipeError(
+            f"{setting}: {name} is no folder here, and cannot be downloaded ({cause}). Run "
+            f"`hoipipe download` where the hub can be reached, or set {setting} to {otherwise}."
+            + _other_snapshots(repository)
+        ) from None
+    raise NotDownloadedError(f"{name} is not downloaded yet; `hoipipe download` fetches it")

@@ -1,0 +1,41 @@
+"""The version of each piece of code whose results are cached. It is part of their keys.
+
+Raise one when a change moves that code's results, or the cache goes on serving the old ones.
+`tests/test_versions.py` fails until that is done.
+"""
+
+VERSIONS = {
+    # The kinds of artifact
+    "boxes": 1,
+    "selection": 1,
+    "masks": 1,
+    "keypoints": 1,
+    "object_parts": 1,
+    "body_parts": 1,
+    "maps": 1,
+    "crops": 1,
+    "part_crops": 1,
+    "models": 1,
+    "scores": 1,
+    "regrouping": 2,
+    "predictions": 1,
+    "metrics": 2,
+    "studies": 2,
+    "checks": 1,  # of the inputs, whose passing is remembered
+    # The heads, by `train.head`
+    "spatial": 1,
+    "idn": 1,
+    "context": 1,
+    # The networks, by their loaders
+    "detr:Detector": 1,
+    "sam:Segmenter": 1,
+    "vitpose:Poser": 1,
+    "backbones:Pretrained": 1,
+    "backbones:Colours": 1,
+    "rcnn:Rcnn": 1,
+}
+
+
+def version_of(*names: str) -> int:
+    """The version of what these pieces compute together. It rises whenever one of theirs does."""
+    return 1 + sum(VERSIONS.get(name, 1) - 1 for name in names)

@@ -1,0 +1,183 @@
+"""Cached results may move only together with the version in `hoipipe/versions.py` that keys them.
+
+Each piece of code runs on fixed inputs, and a few sums of its results are held to `versions.json`.
+After raising a version, record its new sums: `HOIPIPE_RECORD=1 make test ARGS=tests/test_versions.py`.
+"""
+
+import json
+import os
+import zlib
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from PIL import Image
+
+from hoipipe.cache.model_file import ModelFile
+from hoipipe.data.demo import Picture, generate
+from hoipipe.models.heads.base import build_head
+from hoipipe.models.heads.batch import collate
+from hoipipe.models.heads.sample import Inputs
+from hoipipe.models.perception.catalogue import BUILT_IN, JOBS, network_for
+from hoipipe.pipeline.status import STAGE_OF
+from hoipipe.settings import Settings
+from hoipipe.settings.heads import HEADS
+from hoipipe.versions import VERSIONS
+from tests.conftest import Project, sets
+from tests.models.tiny import save_vitpose
+from tests.scenes import SMALL, random_example
+from tests.stages.test_detect import results_file
+
+RECORD = Path(__file__).with_name("versions.json")
+KINDS = [kind for kind in STAGE_OF if kind != "checkpoints"]
+BOXES = np.array([[60.0, 40, 150, 220], [200, 30, 330, 240]])
+
+
+def sums(*arrays):
+    """Per array: its size, its mean magnitude, and a mean that also depends on the values' order."""
+    found = []
+    for array in arrays:
+        values = np.abs(np.nan_to_num(np.asarray(array, np.float64))).ravel()
+        weights = np.random.default_rng(0).random(len(values)) ** 4
+        found += (
+            [len(values), values.mean(), values @ weights / weights.sum()] if len(values) else [0]
+        )
+    return found
+
+
+def hold_to_record(name, found, tolerance=1e-3):
+    record = json.loads(RECORD.read_text())
+    if os.environ.get("HOIPIPE_RECORD") and record.get(name, {}).get("version") != VERSIONS[name]:
+        record[name] = {
+            "version": VERSIONS[name],
+            "sums": [float(f"{value:.6g}") for value in found],
+        }
+        lines = (f" {json.dumps(key)}: {json.dumps(record[key])}" for key in sorted(record))
+        RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    assert record[name]["version"] == VERSIONS[name], "record the new version's sums"
+    expected = pytest.approx(record[name]["sums"], rel=tolerance, abs=1e-6)
+    assert found == expected, f"the results of {name} have moved: raise its version"
+
+
+def seed_weights(module):
+    """By name and with NumPy, so that they are the same whatever torch's own initialisation does."""
+    for name, parameter in module.named_parameters():
+        random, fan_in = np.random.default_rng(zlib.crc32(name.encode())), parameter[0].numel()
+        values = random.normal(
+            parameter.dim() == 1 and "weight" in name, 0.5 / max(fan_in, 9) ** 0.5, parameter.shape
+        )
+        parameter.data = torch.tensor(values, dtype=torch.float32)
+    return module
+
+
+def test_every_kind_head_and_network_has_a_version():
+    loaders = {job.loader for job in JOBS.values()} | {*BUILT_IN.values(), "rcnn:Rcnn"}
+    assert {*KINDS, *HEADS, *loaders} == set(json.loads(RECORD.read_text())) <= set(VERSIONS)
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_heads(name):
+    random, found = np.random.default_rng(0), []
+    for channels in (0, 40):
+        head = seed_weights(
+            build_head(HEADS[name](), SMALL, Inputs(channels, channels, True, 3))
+        ).eval()
+        batch = collate([random_example(random, SMALL, people, 3, channels) for people in (2, 3)])
+        with torch.no_grad():
+            found += sums(*head.score(batch).values())
+            found += [
+                float(sum(head.losses(batch, phase.name).values())) for phase in head.phases()
+            ]
+    hold_to_record(name, found)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A few steps of SGD, which does not magnify a processor's rounding as Adam does."""
+    project = Project(tmp_path_factory.mktemp("versions"))
+    generate(project.root, {"train": 12, "test": 4})
+    sources = (f"detect.{name}={results_file(project)}" for name in ("boxes", "masks", "keypoints"))
+    training = "train.optimizer=sgd", "train.rate=0.05", "train.holdout=0.25", "spatial.dropout=0"
+    project("evaluate", *sets(*sources, *training), "--shard-size", 100)
+    return project
+
+
+def numbers_in(value):
+    if isinstance(value, dict):
+        return numbers_in([value[key] for key in sorted(value)])
+    if isinstance(value, list):
+        return [number for item in value for number in numbers_in(item)]
+    return [zlib.crc32(value.encode()) / 2**32] if isinstance(value, str) else [value or 0]
+
+
+def arrays_in(path):
+    """A file's first image, and its arrays."""
+    if path.suffix == ".h5":
+        with h5py.File(path) as file:
+            return file["image"][0], [file[name][:] for name in sorted(file["edges"])]
+    if path.suffix == ".parquet":
+        columns = pq.read_table(path).to_pydict()
+        return columns.pop("image")[0], [numbers_in(columns[name]) for name in sorted(columns)]
+    if path.suffix == ".safetensors":
+        return "", [
+            [epoch["loss"], epoch["held_out"]] for epoch in ModelFile.open(path).about["history"]
+        ]
+    stored = json.loads(path.read_text())
+    if "scores" in stored:  # AP jumps when rounding swaps two near ties, and recall does not
+        return "", [numbers_in(stored["scores"][key]) for key in ("classes", "recall")]
+    return "", [numbers_in(stored["prior"])]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_stages(run, kind):
+    paths = [path for path in run.cache.glob(f"{kind}/*/*.*") if "manifest" not in path.name]
+    files = sorted(map(arrays_in, paths), key=lambda file: file[0])
+    hold_to_record(kind, sums(*(array for _, arrays in files for array in arrays)), 5e-3)
+
+
+def scene():
+    picture = Picture(1, np.random.default_rng(1))
+    picture.fill()
+    return picture.image
+
+
+def load(setting, value):
+    return network_for(setting, Settings.of({setting: value}), download=True).load("cpu")
+
+
+def test_colours():
+    (found,) = load("extract.backbone", "colours").describe([scene()], 96)
+    hold_to_record("backbones:Colours", sums(found.values, found.summary))
+
+
+def test_vitpose(tmp_path):
+    image = Image.new("RGB", (384, 256))
+    for box in ((90, 100, 110, 120), (280, 190, 300, 210)):
+        image.paste("white", box)
+    hold_to_record(
+        "vitpose:Poser",
+        sums(load("detect.keypoints", save_vitpose(tmp_path)).pose(image, BOXES)),
+        1e-2,
+    )
+
+
+# These three have their real weights, and so a download, as the other tests on real data do.
+
+
+def test_the_default_backbone(shared):
+    (found,) = load("extract.backbone", Settings.of({}).extract.backbone).describe([scene()], 196)
+    hold_to_record("backbones:Pretrained", sums(found.values, found.summary), 5e-3)
+
+
+def test_detr(shared):
+    (found,) = load("detect.boxes", "detr").detect([scene()])
+    hold_to_record("detr:Detector", sums(found["box"], found["score"]), 1e-2)
+
+
+def test_sam(shared):
+    hold_to_record(
+        "sam:Segmenter", sums(*load("detect.masks", "sam").segment(scene(), BOXES, None)), 2e-2
+    )
