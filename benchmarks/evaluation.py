@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import HOIPIPE, Row, faster, process, real_data, sets, slower
+from benchmarks.measure import HOIPIPE, Row, alternately, faster, process, real_data, sets, slower
+from benchmarks.scale import GEOMETRY
 
 LOAD = """
 import json, sys, numpy, pyarrow.parquet
@@ -14,6 +16,14 @@ labels = [json.load(open(path, "rb")) for path in sys.argv[2:]]
 REPEAT = """
 import sys, pyarrow, pyarrow.parquet as pq
 pq.write_table(pyarrow.concat_tables([pq.read_table(sys.argv[1])] * 10), sys.argv[2])
+"""
+EVALUATE = """
+import sys
+from hoipipe.pipeline.cli import main
+from hoipipe.pipeline.run import Run
+if sys.argv.pop(1) == "unchecked":
+    Run.check, Run.copies, Run.notes = lambda run, scored: None, {}, lambda run: []
+main()
 """
 TABLES = {
     "vcoco-val": (
@@ -69,3 +79,27 @@ def cached(scratch: Path) -> Iterator[Row]:
     yield faster(
         "a fully cached evaluate, to importing torch", process(*command, repeats=3), torch, 1
     )
+
+
+def checks(scratch: Path) -> Iterator[Row]:
+    """A fully cached `evaluate`, against the same without the checks of inputs and leaks."""
+    datasets = real_data() / "datasets"
+    photos = datasets / "vcoco-photos"
+    runs = {
+        "the demo": ["--root", scratch / "demo"],
+        "vcoco-photos with its results file": [
+            *("--dataset", "vcoco", "--root", photos, *GEOMETRY),
+            *sets(f"detect.boxes={photos}/detections.json", "extract.backbone=colours"),
+        ],
+        "HICO-DET's labels": ["--dataset", "hicodet", "--root", datasets / "hicodet", *GEOMETRY],
+    }
+    for name, options in runs.items():
+        arguments = "evaluate", *options, "--cache", scratch / "cache", *sets("train.steps=20")
+        process(HOIPIPE, *arguments, repeats=2)
+        checked, unchecked = (
+            partial(process, sys.executable, "-c", EVALUATE, mode, *arguments)
+            for mode in ("checked", "unchecked")
+        )
+        yield slower(
+            f"cached evaluate on {name}, to no checks", *alternately(checked, unchecked, 15), 1.1
+        )

@@ -51,6 +51,13 @@ def slower(measure: str, ours: Cost, baseline: Cost, target: float) -> Row:
     )
 
 
+def peak(measure: str, cost: Cost, gigabytes: float) -> Row:
+    detail = f"{cost.seconds:.0f} s"
+    return Row(
+        f"{measure}: peak GB", cost.megabytes / 1024, gigabytes, True, detail, cost.megabytes
+    )
+
+
 def real_data() -> Path:
     if not (folder := os.environ.get("HOIPIPE_TEST_DATA")):
         raise SystemExit("this benchmark needs HOIPIPE_TEST_DATA; see docs/contributing.md")
@@ -80,6 +87,17 @@ def process(*command: Any, repeats: int = 1) -> Cost:
                 log.seek(0)
                 raise SystemExit(f"{command} failed:\n{log.read()[-2000:]}")
     return min(costs, key=lambda cost: cost.seconds)
+
+
+def alternately(
+    first: Callable[[], Cost], second: Callable[[], Cost], rounds: int
+) -> tuple[Cost, Cost]:
+    """The median cost of each, measured in turns so that both meet the same noise."""
+    costs = [(first(), second()) for _ in range(rounds)]
+    one, other = (
+        sorted(own, key=lambda cost: cost.seconds)[rounds // 2] for own in zip(*costs, strict=True)
+    )
+    return one, other
 
 
 def sets(*changes: str) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import HOIPIPE, Row, process, sets, slower
+from benchmarks.measure import HOIPIPE, Row, peak, process, sets, slower
 from hoipipe.data.demo import generate
 from hoipipe.data.detections import Detections
 from hoipipe.data.facts import hico_vocabulary
@@ -59,14 +59,7 @@ def half_a_million(scratch: Path) -> Iterator[Row]:
     options = "--dataset", "custom", "--root", scratch, "--cache", scratch / "cache", *GEOMETRY
     for stage in ("parts", "train", "evaluate"):
         cost = process(HOIPIPE, stage, *options, *sets("train.steps=20"))
-        yield Row(
-            f"up to {stage} on 500,000 images: peak GB",
-            cost.megabytes / 1024,
-            2,
-            True,
-            f"{cost.seconds:.0f} s",
-            cost.megabytes,
-        )
+        yield peak(f"up to {stage} on 500,000 images", cost, 2)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from PIL import Image
 
 from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.demo import Picture, generate
+from hoipipe.data.images import load_image
 from hoipipe.models.heads.base import build_head
 from hoipipe.models.heads.batch import collate
 from hoipipe.models.heads.sample import Inputs
@@ -172,9 +173,10 @@ def test_the_default_backbone(shared):
     hold_to_record("backbones:Pretrained", sums(found.values, found.summary), 5e-3)
 
 
-def test_detr(shared):
-    (found,) = load("detect.boxes", "detr").detect([scene()])
-    hold_to_record("detr:Detector", sums(found["box"], found["score"]), 1e-2)
+def test_detr(photos):
+    (found,) = load("detect.boxes", "detr").detect([load_image(photos[0], upright=False)])
+    surest = np.sort(np.argsort(-found["score"])[:2])
+    hold_to_record("detr:Detector", sums(found["box"][surest], found["score"][surest]))
 
 
 def test_sam(shared):

@@ -1,6 +1,6 @@
 """The regroup stage: a prior and fitted constants for the run, then each image's predictions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +40,7 @@ USED_BY = {
     "person_rivalry": "soft",
 }
 SOME = 32  # images regrouped at once, which keeps the tables of rivals in the processor's cache
+MOST_PAIRS = 100_000
 
 
 def _used(settings: Regroup) -> list[str]:
@@ -59,8 +60,10 @@ def flatten(
     records: Sequence[Record], vocabulary: Vocabulary, streams: Sequence[str]
 ) -> tuple[Candidates, Detections]:
     """The candidates of these score records, and the same rows as detections yet to be scored."""
-    joined = {name: np.concatenate([record[name] for record in records]) for name in records[0]}
-    values = np.mean([joined[name] for name in (["action"] if "action" in joined else streams)], 0)
+    joined = records[0]
+    if len(records) > 1:
+        joined = {name: np.concatenate([record[name] for record in records]) for name in joined}
+    values = joined["action"] if "action" in joined else np.mean([joined[n] for n in streams], 0)
     pair, action = np.nonzero(values)
     people, columns = joined["shape"].T
     image = np.cumsum(people * columns).searchsorted(pair, "right")
@@ -84,6 +87,8 @@ def flatten(
     )
     boxes = np.concatenate([joined["box"], np.full((1, 4), np.nan, np.float32)])
     detections = Detections(image, action, category, verb, boxes[human], boxes[target])
+    if (label >= 0).all():
+        return rows, detections
     return rows[label >= 0], detections[label >= 0]
 
 
@@ -174,18 +179,29 @@ def store_fit(artifact: Artifact, fitted: Fitted) -> None:
     artifact.write_json(fitted.to_json() | {"classes": fitted.vocabulary.class_names})
 
 
+def _few_at_a_time(shard: Shard) -> Iterator[tuple[range, list[Record]]]:
+    """Runs of images with their score records, which end early after a crowded image."""
+    start, records = 0, []
+    for row in range(len(shard)):
+        records.append(shard.reader.read("scores", row))
+        pairs = sum(len(record["interactiveness"]) for record in records)
+        if len(records) == SOME or pairs >= MOST_PAIRS or row + 1 == len(shard):
+            yield range(start, row + 1), records
+            start, records = row + 1, []
+
+
 @dataclass(frozen=True)
 class Regrouping(Work):
     fitted: Fitted
 
     def run(self, shard: Shard) -> Results:
-        for start in range(0, len(shard), SOME):
-            some = range(start, min(start + SOME, len(shard)))
-            records = [shard.reader.read("scores", row) for row in some]
+        for some, records in _few_at_a_time(shard):
             rows, detections = flatten(
                 records, self.fitted.vocabulary, self.fitted.settings.streams
             )
+            records.clear()
             scores = self.fitted.scores(rows)
+            del rows
             columns = {
                 name: values[scores > 0]
                 for name, values in (vars(detections) | {"score": scores}).items()

@@ -63,10 +63,13 @@ def score_image(head: "Head", sample: Sample, pairs: Pairs, device: str) -> Reco
             found = head.score(collate([Example(sample, some)]).to(device))
         rows = some.human * columns + some.object % columns
         for name, tensor in found.items():
-            values = tensor.cpu().numpy().clip(SMALLEST)
+            values = tensor.cpu().numpy()
+            values.clip(SMALLEST, out=values)
             if not np.isfinite(values).all():
                 raise HoipipeError("the model gives scores that are not finite; train it again")
-            record[name][rows] = values * some.allowed if values.ndim == 2 else values
+            if values.ndim == 2:
+                values *= some.allowed
+            record[name][rows] = values
     described = {"instance": entities.id, "box": entities.box, "category": entities.category}
     return (
         record | described | {"detection": entities.score, "shape": np.array([[people, columns]])}

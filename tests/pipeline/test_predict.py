@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ import hoipipe as api
 from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.data.boxes import iou
 from hoipipe.data.datasets import DATASETS
-from hoipipe.pipeline.photos import SHIPPED
+from hoipipe.pipeline.photos import SHIPPED, Predictor
 from hoipipe.stages.leaks import name_marks
 from tests.conftest import Project, contents, hoipipe, sets
 from tests.models.tiny import save_backbone
@@ -140,8 +141,21 @@ def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
     assert "format version 2" in hoipipe(*command, fails=True).stderr
 
 
-def test_the_shipped_model_is_small_and_never_saw_the_test_images(shared):
+def test_the_shipped_model_is_small_and_never_saw_the_test_split_of_vcoco_mini(shared):
     tested = DATASETS["vcoco"].load(shared / "datasets/vcoco-mini", ["test"]).images.name
     assert SHIPPED.stat().st_size <= 8e6
     assert len(tested) == 200
     assert not np.isin(name_marks(tested), ModelFile.open(SHIPPED).about["learned"]).any()
+
+
+def test_the_shipped_model_knows_the_official_test_images_that_its_card_names(shared, tmp_path):
+    mini, boxes = (shared / "datasets" / name for name in ("vcoco-mini", "vcoco-boxes"))
+    trained = DATASETS["vcoco"].load(mini, ["trainval"]).images
+    official = DATASETS["vcoco"].load(boxes, ["train", "val"]).images.name
+    tested = np.flatnonzero(~np.isin(trained.name, official))
+    for row in tested:
+        shutil.copy(trained.path(row), tmp_path / f"{row}.jpg")
+    predictor = Predictor.open(None, {}, tmp_path / "cache")
+    images = predictor.images([(tmp_path, f"{row}.jpg") for row in tested], skip_bad=False)
+    card = (Path(__file__).parents[2] / "docs/predict.md").read_text()
+    assert f"{predictor.learned(images).sum()} official V-COCO test images" in card
