@@ -19,10 +19,12 @@ pq.write_table(pyarrow.concat_tables([pq.read_table(sys.argv[1])] * 10), sys.arg
 """
 EVALUATE = """
 import sys
+from hoipipe.pipeline import caveats
 from hoipipe.pipeline.cli import main
+from hoipipe.stages.training_set import TrainingSet
 from hoipipe.pipeline.run import Run
 if sys.argv.pop(1) == "unchecked":
-    Run.check, Run.copies, Run.notes = lambda run, scored: None, {}, lambda run: []
+    Run.check, TrainingSet.copies, caveats.notes = lambda run, scored: None, [], lambda run: []
 main()
 """
 TABLES = {

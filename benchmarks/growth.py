@@ -28,7 +28,8 @@ from benchmarks.scale import GEOMETRY
 from hoipipe.data.detections import Detections
 from hoipipe.data.facts import hico_vocabulary
 from hoipipe.data.files import SETTLED_NS
-from hoipipe.data.table import NAMES, write_table
+from hoipipe.data.table import NAMES
+from hoipipe.data.table_files import write_table
 
 ROWS, EARLIER_CALLS, ROUNDS, CROWD = 10_000_000, 10_000, 9, 1000
 

@@ -10,7 +10,7 @@ from benchmarks.measure import HOIPIPE, Row, peak, process, sets, slower
 from hoipipe.data.demo import generate
 from hoipipe.data.detections import Detections
 from hoipipe.data.facts import hico_vocabulary
-from hoipipe.data.table import write_table
+from hoipipe.data.table_files import write_table
 
 STAGES = ("detect", "parts", "extract", "train", "score", "regroup", "evaluate")
 GEOMETRY = sets(

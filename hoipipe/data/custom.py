@@ -12,7 +12,7 @@ import numpy as np
 from hoipipe.data.layout import Layout
 from hoipipe.data.rows import codes, positions
 from hoipipe.data.split import Images, Split, concatenate, link_pairs
-from hoipipe.data.table import read_table
+from hoipipe.data.table_files import read_table
 from hoipipe.data.vocabulary import PERSON, Vocabulary, plain
 from hoipipe.errors import HoipipeError
 

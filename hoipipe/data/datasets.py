@@ -9,7 +9,7 @@ from pathlib import Path
 from hoipipe.data import custom, hicodet, vcoco
 from hoipipe.data.layout import Layout
 from hoipipe.data.split import Split, concatenate
-from hoipipe.data.table import refuse_workbooks
+from hoipipe.data.table_files import refuse_workbooks
 from hoipipe.errors import HoipipeError, listing
 
 

@@ -145,7 +145,8 @@ def _check_classes(path: Path, stored: dict[str, Any], classes: np.ndarray) -> N
         agree.append(stored["correspondence"] == rows)
     given = [number for note in stored["annotation"] for number in note.get("object", ())]
     if len(given) == len(classes) > 0:  # in a file that was cut free of its tables
-        agree.append(bool((given == combinations[:, 1].take(classes, mode="clip")).mean() > 0.5))
+        same = np.equal(given, combinations[:, 1].take(classes, mode="clip"))
+        agree.append(bool(same.mean() > 0.5))
     if not all(agree):
         raise HoipipeError(f"{path}: its verbs and objects are not HICO-DET's. {OWN_CLASSES}")
 

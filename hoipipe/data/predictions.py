@@ -9,7 +9,8 @@ from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_ima
 from hoipipe.data.detections import Detections, resolve
 from hoipipe.data.rows import codes
 from hoipipe.data.split import Split
-from hoipipe.data.table import Table, image_name, read_table
+from hoipipe.data.table import Table, image_name
+from hoipipe.data.table_files import read_table
 from hoipipe.errors import HoipipeError
 
 OFFICIAL = {  # per protocol: the module that reads and writes its files, and their suffixes

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them, read into columns of text with their line numbers."""
+"""CSV files as spreadsheets save them, read into columns with their line numbers."""
 
 import csv
 import itertools
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hoipipe.data.table import check_columns
 from hoipipe.errors import CellError, HoipipeError
 
 DELIMITERS = ",;\t"
@@ -98,22 +99,66 @@ def _rows(
         yield line, cells[: len(names)] + [""] * (len(names) - len(cells))
 
 
-def read_csv(path: Path, needed: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
-    """A table of strings, and each row's line in the file."""
+class _Numbers:
+    """Columns of numbers, parsed chunk by chunk. A chunk stays text until the decimal mark is known."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.parsed: dict[str, list[np.ndarray]] = {name: [] for name in names}
+        self.waiting: list[dict[str, pa.Array]] = []
+        self.mark = ""
+        self.rows = 0
+
+    def add(self, chunk: dict[str, pa.Array]) -> None:
+        self.waiting.append(chunk)
+        self.mark = self.mark or _decimal_mark(map(_trimmed, chunk.values()))
+        if self.mark:
+            self._parse()
+
+    def _parse(self) -> None:
+        for chunk in self.waiting:
+            try:
+                numbers = parse_numbers(chunk, self.mark)
+            except CellError as error:
+                raise CellError(self.rows + error.row, str(error)) from None
+            for name, values in numbers.items():
+                self.parsed[name].append(values)
+            self.rows += len(values)
+        self.waiting.clear()
+
+    def columns(self) -> dict[str, pa.ChunkedArray]:
+        self._parse()
+        return {name: pa.chunked_array(parts, pa.float64()) for name, parts in self.parsed.items()}
+
+
+def read_csv(path: Path, needed: Sequence[str], text: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
+    """The columns that are `needed` or among `text`, and each row's line. The others hold numbers."""
+    lines = [np.zeros(0, int)]
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             above, delimiter, names = _find_header(path, file, needed)
+            check_columns(path, names, needed, text)
             rows = _rows(path, file, above, delimiter, names, needed)
-            schema = pa.schema([(name, pa.string()) for name in names])
-            batches, lines = [], [np.zeros(0, int)]
+            words: dict[str, list[pa.Array]] = {name: [] for name in text if name in names}
+            numbers = _Numbers([name for name in needed if name not in text])
             while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
-                numbers, cells = zip(*chunk, strict=True)
-                lines.append(np.array(numbers))
-                columns = [pa.array(column, pa.string()) for column in zip(*cells, strict=True)]
-                batches.append(pa.RecordBatch.from_arrays(columns, schema=schema))
+                first_lines, records = zip(*chunk, strict=True)
+                lines.append(np.array(first_lines))
+                cells = dict(zip(names, zip(*records, strict=True), strict=True))
+                for name, parts in words.items():
+                    parts.append(pa.array(cells[name], pa.string()).dictionary_encode())
+                numbers.add({name: pa.array(cells[name], pa.string()) for name in numbers.parsed})
+            columns = numbers.columns()
     except UnicodeDecodeError:
         raise HoipipeError(f'{path}: not UTF-8 text; save it as "CSV UTF-8"') from None
-    return pa.Table.from_batches(batches, schema), np.concatenate(lines)
+    except CellError as error:
+        raise HoipipeError(f"{path}, line {np.concatenate(lines)[error.row]}: {error}") from None
+    coded = pa.dictionary(pa.int32(), pa.string())
+    columns |= {name: pa.chunked_array(parts, coded) for name, parts in words.items()}
+    return pa.table(columns), np.concatenate(lines)
+
+
+def _trimmed(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    return pc.utf8_trim_whitespace(pc.fill_null(column, ""))
 
 
 def _grouped(group: str) -> str:
@@ -133,10 +178,12 @@ def _decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str:
     return found.pop() if len(found) == 1 else ""
 
 
-def parse_numbers(columns: dict[str, pa.ChunkedArray]) -> dict[str, np.ndarray]:
-    """Text to floats, NaN for an empty cell."""
-    text = {name: pc.utf8_trim_whitespace(pc.fill_null(c, "")) for name, c in columns.items()}
-    numbers, mark = {}, _decimal_mark(text.values())
+def parse_numbers(
+    columns: dict[str, pa.Array | pa.ChunkedArray], mark: str = ""
+) -> dict[str, np.ndarray]:
+    """Text to floats, NaN for an empty cell. Without a decimal `mark`, the cells must show theirs."""
+    text = {name: _trimmed(column) for name, column in columns.items()}
+    numbers, mark = {}, mark or _decimal_mark(text.values())
     for name, column in text.items():
         cells, group = column, GROUPS.get(mark, "")
         grouped = pc.match_substring_regex(cells, rf"{_grouped(group)}([{mark or '.'}]\d+)?$")
@@ -144,12 +191,15 @@ def parse_numbers(columns: dict[str, pa.ChunkedArray]) -> dict[str, np.ndarray]:
             cells = pc.if_else(
                 grouped, pc.replace_substring_regex(cells, f"[{group}{SPACES}]", ""), cells
             )
-        cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
+        if mark == ",":  # a point that is left belongs to no such number, and must not pass as one
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(NULLS)), None, cells)
         row = pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py()
         if row >= 0:
             value = column[row].as_py()
             doubt = "; a comma here could mark decimals or thousands" if "," in value else ""
+            if mark == "," and "." in value:
+                doubt = ", for other cells have decimal commas"
             raise CellError(row, f"{name} is {value!r}, not a number such as 1234.5{doubt}")
-        numbers[name] = pc.cast(cells, pa.float64()).to_numpy()
+        numbers[name] = pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
     return numbers

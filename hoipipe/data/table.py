@@ -1,32 +1,23 @@
 """The prediction table: a row per triplet. Custom labels are the same table, less its scores."""
 
-import csv
-import io
 import json
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from hoipipe.data.files import write_whole
 from hoipipe.data.vocabulary import ROLES
-from hoipipe.errors import CellError, HoipipeError, reading
+from hoipipe.errors import HoipipeError
 
 NAMES = ("image", "verb", "role", "object")
 HUMAN = ("human_x1", "human_y1", "human_x2", "human_y2")
 OBJECT = ("object_x1", "object_y1", "object_x2", "object_y2")
 COLUMNS = (*NAMES, "score", *HUMAN, *OBJECT)
-PARQUET = (".parquet", ".pq")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 LEARNED = b"hoipipe.learned"  # the key of `Table.learned` in a Parquet file's metadata
-NULL_NAMES = frozenset(
-    {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none", "-"}
-)
 
 
 @dataclass(frozen=True)
@@ -122,107 +113,14 @@ def image_name(text: str) -> str:
     return tidy(text).replace("\\", "/").removeprefix("./")
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return not (pa.types.is_floating(kind) or pa.types.is_integer(kind))
-
-
-@dataclass(frozen=True)
-class _Columns:
-    """A file's columns, each read when it is asked for, so that a large table is not held twice."""
-
-    schema: pa.Schema
-    rows: int
-    read: Callable[[str], pa.ChunkedArray]
-    place: Callable[[int], str]
-    unguard: Callable[[str], str] = str
-
-    @classmethod
-    def of_parquet(cls, path: Path) -> Self:
-        path.stat()
-        schema = pq.read_schema(path)
-        file = pq.ParquetFile(
-            path, read_dictionary=[name for name in NAMES if name in schema.names]
-        )
-
-        def read(name: str) -> pa.ChunkedArray:
-            return file.read([name])[name]
-
-        return cls(schema, file.metadata.num_rows, read, lambda row: f"row {row + 1}")
-
-    @classmethod
-    def of_csv(cls, path: Path, needed: Sequence[str]) -> Self:
-        from hoipipe.data.spreadsheet import from_text, read_csv
-
-        cells, lines = read_csv(path, needed)
-        return cls(
-            cells.schema, len(cells), cells.column, lambda row: f"line {lines[row]}", from_text
-        )
-
-    def names(self, column: str) -> Names:
-        if column not in self.schema.names:
-            return Names(np.zeros(self.rows, np.int32), [""])
-        found = Names.of(self.read(column)).renamed(lambda text: tidy(self.unguard(text)))
-        return found.renamed(lambda text: "" if text in NULL_NAMES else text)
-
-    def numbers(self, *groups: Sequence[str]) -> list[np.ndarray]:
-        """Each group of columns as (rows, columns)."""
-        kinds = {name: self.schema.field(name).type for group in groups for name in group}
-        parsed = {}
-        if text := [name for name, kind in kinds.items() if _is_text(kind)]:
-            from hoipipe.data.spreadsheet import parse_numbers
-
-            parsed = parse_numbers({name: self.read(name).cast(pa.string()) for name in text})
-        arrays = []
-        for group in groups:
-            single = all(kinds[name] == pa.float32() for name in group)
-            arrays.append(np.empty((self.rows, len(group)), np.float32 if single else np.float64))
-            for place, name in enumerate(group):
-                arrays[-1][:, place] = (
-                    parsed.pop(name) if name in text else self.read(name).to_numpy()
-                )
-        return arrays
-
-
-def refuse_workbooks(paths: Iterable[Path]) -> None:
-    for path in paths:
-        if path.suffix.lower() in WORKBOOKS:
-            raise HoipipeError(f'{path}: is a workbook, which is not read; save it as "CSV UTF-8"')
-
-
-def read_table(path: Path, scored: bool) -> Table:
-    """Read Parquet or CSV. A missing `role` is `obj`. Labels (not `scored`) get the score 1."""
-    needed = [name for name in COLUMNS if name != "role" and (scored or name != "score")]
-    refuse_workbooks([path])
-    with reading(path, "a Parquet or CSV table"):
-        is_parquet = path.suffix.lower() in PARQUET
-        columns = _Columns.of_parquet(path) if is_parquet else _Columns.of_csv(path, needed)
-        stored, place = columns.schema.names, columns.place
-        if missing := [name for name in needed if name not in stored]:
-            raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")
-        if twice := [name for name in COLUMNS if stored.count(name) > 1]:
-            raise HoipipeError(f"{path}: has two columns named {twice[0]}")
-        try:
-            score, human_box, object_box = columns.numbers(
-                ["score"] if scored else [], HUMAN, OBJECT
-            )
-        except CellError as error:
-            raise HoipipeError(f"{path}, {place(error.row)}: {error}") from None
-        table = Table(
-            image=columns.names("image").renamed(image_name),
-            verb=columns.names("verb"),
-            role=columns.names("role").renamed(lambda role: role.lower() or "obj"),
-            object=columns.names("object"),
-            score=score[:, 0] if scored else np.ones(columns.rows),
-            human_box=human_box,
-            object_box=object_box,
-            source=str(path),
-            place=place,
-            learned=frozenset(json.loads((columns.schema.metadata or {}).get(LEARNED, "[]"))),
-        )
-    del columns
-    pa.default_memory_pool().release_unused()
-    check_rows(table, scored)
-    return table
+def check_columns(
+    path: Path, stored: Sequence[str], needed: Sequence[str], optional: Sequence[str]
+) -> None:
+    """Refuse a file that lacks a needed column, or has a needed or optional one twice."""
+    if missing := [name for name in needed if name not in stored]:
+        raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")
+    if twice := [name for name in (*needed, *optional) if stored.count(name) > 1]:
+        raise HoipipeError(f"{path}: has two columns named {twice[0]}")
 
 
 def check_rows(table: Table, scored: bool = True) -> None:
@@ -259,28 +157,3 @@ def _check_boxes(table: Table, which: str, boxes: np.ndarray, expected: np.ndarr
             "boxes are x1, y1, x2, y2, not x, y, width, height"
         ),
     )
-
-
-def check_table_name(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", *PARQUET):
-        raise HoipipeError(f"{path}: a table's name must end in .parquet or .csv")
-
-
-def write_table(table: Table, path: Path) -> None:
-    """Write CSV or Parquet, by the suffix."""
-    check_table_name(path)
-    columns = table.arrow()
-    if path.suffix.lower() == ".csv":
-        from hoipipe.data.spreadsheet import as_text
-
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(COLUMNS)
-        for batch in columns.to_batches(100_000):
-            for row in zip(*batch.to_pydict().values(), strict=True):
-                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
-        write_whole(path, text.getvalue())
-    else:
-        sink = io.BytesIO()
-        pq.write_table(columns, sink, compression="zstd")
-        write_whole(path, sink.getvalue())

@@ -15,6 +15,7 @@ from hoipipe.cache.keys import digest
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, StoppedError, listing
 from hoipipe.metrics.intervals import Resampled, summarise
+from hoipipe.pipeline import caveats
 from hoipipe.pipeline.printing import columns
 from hoipipe.pipeline.run import Run, repairing
 from hoipipe.pipeline.status import survey
@@ -150,7 +151,7 @@ class Ablation:
         """What `evaluate` says of these variants' data, with their names unless it holds for all."""
         holders = defaultdict(list)
         for name in names:
-            for note in self.runs[name][0].notes():
+            for note in caveats.notes(self.runs[name][0]):
                 holders[note].append(name)
         return [
             note if len(own) == len(names) else f"{listing(own)}: {note}"

@@ -22,7 +22,8 @@ from hoipipe.data.vocabulary import PERSON, join_objects, plain
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.graph import Graph
 from hoipipe.settings.stages import Detect
-from hoipipe.stages.detect import Attached, Boxes, from_entries
+from hoipipe.stages.attached import Attached
+from hoipipe.stages.detect import Boxes, from_entries
 from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.sources import SPLIT, Sourced
 from hoipipe.stages.step import Node

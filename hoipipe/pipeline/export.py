@@ -9,8 +9,8 @@ from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.results import is_results_file
 from hoipipe.models.perception.catalogue import JOBS, full_name
 from hoipipe.models.perception.hub import with_commit
+from hoipipe.pipeline.differences import nearest_model
 from hoipipe.pipeline.run import Run
-from hoipipe.pipeline.status import nearest_model
 from hoipipe.settings.stages import Detect
 from hoipipe.stages.leaks import Learned
 
@@ -51,10 +51,11 @@ def export_model(run: Run) -> bytes:
     model = run.train()
     file = ModelFile.open(model.verified())
     fitted = run.fitted(model, run.scores_node(model))
-    rows, held_out = run.learnable, set(file.about["held_out"])
+    rows, held_out = run.training_set.rows, set(file.about["held_out"])
     held = np.array([name in held_out for name in run.training.labels.images.name[rows]], bool)
     about = {
-        **run.provenance(rows[~held]),
+        **run.training_set.learned(held).to_json(),
+        "backbone": run.graph.backbone_weights,
         "fitted_on": Learned.of_images(run.training, rows[held]).to_json(),
         "perception": _perception(run),
         "regroup": fitted.to_json(),

@@ -10,6 +10,7 @@ from hoipipe.data.vocabulary import plain
 from hoipipe.models.perception.network import Network
 from hoipipe.settings import Settings
 from hoipipe.stages import detect, extract, parts
+from hoipipe.stages.attached import Attached, Keypoints, Masks, attached_node
 from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.step import Node
 
@@ -56,13 +57,13 @@ class Graph:
         boxes = detect.boxes_node(self.cache, self.settings, self.source)
         known = None if self._knows_every_name else self.objects
         selection = detect.selection_node(self.cache, self.settings.detect, boxes, known)
-        wanted: list[type[detect.Attached]] = []
+        wanted: list[type[Attached]] = []
         if "object_parts" in self.reads and self.settings.detect.masks != "box":
-            wanted.append(detect.Masks)
+            wanted.append(Masks)
         if "keypoints" in self.reads:
-            wanted.append(detect.Keypoints)
+            wanted.append(Keypoints)
         attached = [
-            detect.attached_node(kind, self.cache, self.settings, self.download, selection)
+            attached_node(kind, self.cache, self.settings, self.download, selection)
             for kind in wanted
         ]
         return {node.kind: node for node in (boxes, selection, *attached)}

@@ -81,5 +81,5 @@ def inspect(run: Run) -> Inspection:
                 cases
             )
     if data.has_training:
-        found.attempt(run.check_leaks)
+        found.attempt(lambda: run.training_set.check_leaks(run.settings.train.zero_shot))
     return found

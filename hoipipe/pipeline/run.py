@@ -17,18 +17,20 @@ from hoipipe.data.detections import Detections, resolve
 from hoipipe.data.table import Table
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
-from hoipipe.errors import HoipipeError, counted, listing
+from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols import class_groups
 from hoipipe.models.regrouping import check_prior
 from hoipipe.pipeline import checks
 from hoipipe.pipeline.build import build, readable, settle_bad_images
+from hoipipe.pipeline.caveats import with_caveats
 from hoipipe.pipeline.data import Data
 from hoipipe.pipeline.graph import Graph
 from hoipipe.pipeline.runner import Runner
 from hoipipe.settings import Settings
-from hoipipe.stages import evaluate, leaks, regroup, score, train
+from hoipipe.stages import evaluate, regroup, score, train
 from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.step import Node
+from hoipipe.stages.training_set import TrainingSet
 
 T = TypeVar("T")
 MOST_REPAIRS = 50
@@ -116,38 +118,14 @@ class Run:
         self._build(self.graph.upto(stage), self._shares(self.both))
 
     @cached_property
-    def start(self) -> train.StartingModel | None:
-        if not (name := self.settings.train.init):
-            return None
-        maps = self.graph.extract.get("maps")
-        return train.StartingModel.open(self.cache, name, self.graph.backbone_weights, maps)
-
-    @cached_property
-    def copies(self) -> dict[int, int]:
-        """The training images that are copies of test images, each with that image's row."""
-        return leaks.copies_of(self.test, self.training) if self.data.has_test else {}
-
-    @property
-    def learnable(self) -> np.ndarray:
-        """The rows of the training images that are usable, and no copies of test images."""
-        for node in self.graph.head_inputs:
-            self.training.items(node)  # finds the unusable images, if the head needs pixels
-        return np.setdiff1d(self.training.good, list(self.copies), assume_unique=True)
-
-    def check_leaks(self) -> None:
-        """Refuse training that would learn from the test data."""
-        if self.start:
-            leaks.check_zero_shot(self.start.file, self.settings.train.zero_shot)
-        if not self.data.has_test:
-            return
-        leaks.refuse_shared_names(self.data.training, self.data.test)
-        if self.start:
-            leaks.check_starting_model(self.start.file, self.test)
-        if len(self.copies) == len(self.training):
-            raise HoipipeError(
-                f"every image of {self.data.training.name} is a copy of one in {self.data.test.name}, "
-                "so nothing is left to train on; change --train-split or --split."
+    def training_set(self) -> TrainingSet:
+        graph, start = self.graph, None
+        if name := self.settings.train.init:
+            start = train.StartingModel.open(
+                self.cache, name, graph.backbone_weights, graph.extract.get("maps")
             )
+        test = self.test if self.data.has_test else None
+        return TrainingSet(self.training, test, start, graph.head_inputs)
 
     def check(self, scored: bool) -> None:
         """Refuse a training that would fail or mislead. `scored` checks the test inputs too."""
@@ -156,29 +134,13 @@ class Run:
             raise HoipipeError("score.pairs=annotated needs detect.boxes=annotations")
         check_prior(settings.regroup, self.vocabulary)
         train.check_training(settings, self.training.labels)
-        self.check_leaks()
+        self.training_set.check_leaks(settings.train.zero_shot)
         self.check_inputs([self.training, self.test] if scored else [self.training])
 
     def model_artifact(self) -> Artifact:
-        inputs = self.graph.head_inputs
+        chosen = self.training_set
         return train.model_artifact(
-            self.settings, inputs, self.training, self.learnable, self.start
-        )
-
-    def provenance(self, rows: np.ndarray) -> dict[str, Any]:
-        """What a model's description says of its features, and of the images that it learned from."""
-        learned = leaks.Learned.of_images(self.training, rows)
-        if self.start:
-            learned |= leaks.Learned.from_json(self.start.file.about)
-        return learned.to_json() | {"backbone": self.graph.backbone_weights}
-
-    def _held_out_mask(self, rows: np.ndarray) -> np.ndarray:
-        known = None
-        if self.start:
-            learned = leaks.Learned.from_json(self.start.file.about)
-            known = (learned.among(self.training) | learned.maybe_among(self.training))[rows]
-        return train.hold_out(
-            self.training.labels.images.name[rows], self.settings.train.holdout, known
+            self.settings, chosen.inputs, chosen.images, chosen.rows, chosen.start
         )
 
     def training_task(self, also: Sequence[ImageSet] | None = None) -> train.Training | None:
@@ -187,18 +149,18 @@ class Run:
         self._build(self.graph.upto("extract"), [self.training, *(also or ())])
         if (artifact := self.model_artifact()).single():
             return None
-        if self.copies:
-            log.info(self._copies_note())
-        rows = self.learnable
-        held = self._held_out_mask(rows)
+        chosen = self.training_set
+        if chosen.copies:
+            log.info(chosen.copies_note)
+        rows, held = chosen.rows, chosen.held_out(self.settings.train.holdout)
         return train.Training(
             artifact=artifact,
             settings=self.settings,
             split=self.training.split.take(rows),
-            places=readable(self.graph.head_inputs, self.training, rows),
+            places=readable(chosen.inputs, self.training, rows),
             held=held,
-            start=self.start,
-            provenance=self.provenance(rows[~held]),
+            start=chosen.start,
+            provenance=chosen.learned(held).to_json() | {"backbone": self.graph.backbone_weights},
         )
 
     def train(self, also: Sequence[ImageSet] | None = None) -> Stored:
@@ -226,13 +188,15 @@ class Run:
         return model, scores, test
 
     def fit_artifact(self, scores: Node) -> Artifact:
-        return regroup.fit_artifact(self.settings.regroup, scores, self.training, self.learnable)
+        return regroup.fit_artifact(
+            self.settings.regroup, scores, self.training, self.training_set.rows
+        )
 
     def fitted(self, model: Stored, scores: Node) -> regroup.Fitted:
         if not (artifact := self.fit_artifact(scores)).single():
             held, hidden = self.held_out(model), self.settings.train.zero_shot
             build(self.runner, [scores], [held])
-            labels = seen_labels(self.training.labels.take(self.learnable), hidden)
+            labels = seen_labels(self.training.labels.take(self.training_set.rows), hidden)
             reader = self.reader([scores], held, held.good)
             fitted = regroup.fit(
                 self.settings.regroup, labels, seen_labels(held.labels, hidden), reader
@@ -268,49 +232,11 @@ class Run:
             self.cache, predictions, self.test, self.data.for_scoring[0], self.groups
         )
 
-    def _copies_note(self) -> str:
-        names = self.data.training.images.name[sorted(self.copies)]
-        return (
-            f"Left out of training, as copies of test images: {counted(len(names), 'image')} "
-            f"({listing(names, 3)})."
-        )
-
-    def notes(self) -> list[str]:
-        """What a reader of the scores must know of this run's data."""
-        notes = []
-        if annotations := self.graph.annotations:
-            notes.append(f"The head was given the test images' annotated {listing(annotations)}.")
-        if self.copies:
-            notes.append(self._copies_note())
-        if skipped := len(self.test.bad):
-            notes.append(f"{skipped} images were skipped; their labels count as missed.")
-        if unnamed := checks.objects_never_named(self.graph, self.test):
-            notes.append(f"The boxes have no name for {listing(unnamed)}; those count as missed.")
-        truth, training = self.data.for_scoring
-        if training and len(untrained := np.setdiff1d(truth.classes, training.classes)):
-            names = listing(truth.vocabulary.class_names[number] for number in untrained)
-            notes.append(f"These classes have no label in {training.name}: {names}.")
-        return notes
-
-    def _boxes(self) -> str:
-        """Which boxes the scores were made with. Detected ones may come with other annotations."""
-        annotations = self.graph.annotations
-        if "boxes" in annotations:
-            return "annotated pairs" if "pairs" in annotations else "annotated"
-        return (
-            f"detected, with annotated {' and '.join(annotations)}" if annotations else "detected"
-        )
-
     def evaluate(self) -> dict[str, Any]:
         predictions, truth = self.regroup(), self.data.for_scoring[0]
         artifact = self.metrics_artifact(predictions)
         result = evaluate.cached_scores(
             artifact, truth, self.groups, lambda: self.detections(predictions)
         )
-        return result | {
-            "boxes": self._boxes(),
-            "annotations": self.graph.annotations,
-            "copies_left_out": len(self.copies),
-            "notes": result["notes"] + self.notes(),
-            "settings": self.settings.flat() | predictions.artifact.settings,
-        }
+        settings = self.settings.flat() | predictions.artifact.settings
+        return with_caveats(result, self) | {"settings": settings}

@@ -1,17 +1,14 @@
 """What a run has in the cache, what it lacks and why. Nothing is computed or downloaded."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from hoipipe.cache.artifact import Artifact
-from hoipipe.cache.inventory import any_manifest, holdings, size_of
-from hoipipe.errors import listing
+from hoipipe.cache.inventory import any_manifest, size_of
 from hoipipe.pipeline.build import lacking, places
+from hoipipe.pipeline.differences import why_new
 from hoipipe.pipeline.run import Run
-from hoipipe.settings.section import show
 from hoipipe.stages.imageset import ImageSet
 from hoipipe.stages.step import Node
 
@@ -26,7 +23,6 @@ STAGES = {
 }
 STAGE_OF = {kind: stage for stage, kinds in STAGES.items() for kind in kinds}
 LATER = ("scores", "regrouping", "predictions", "metrics")
-Manifest = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -47,61 +43,6 @@ class Line:
         return size_of(self.files)
 
 
-def _differences(
-    artifact: Artifact, about: Manifest, upstream: Mapping[str, Artifact]
-) -> list[str]:
-    """How an artifact differs from a stored one. Inputs in `upstream` are told by their own settings."""
-    wanted, before = json.loads(json.dumps(artifact.settings)), about["settings"]
-    if wanted.get("train.head") != before.get("train.head"):  # then no head's setting is shared
-        wanted = {name: value for name, value in wanted.items() if name in before}
-    changed = [
-        f"{name}={show(value)} (was {show(before.get(name, 'unset'))})"
-        for name, value in wanted.items()
-        if before.get(name, ()) != value
-    ]
-    for name in sorted({*artifact.inputs, *about["inputs"]}):
-        if artifact.inputs.get(name) == about["inputs"].get(name):
-            continue
-        parent = upstream.get(name)
-        stored = parent and any_manifest(artifact.cache / name / about["inputs"].get(name, "none"))
-        if parent and stored:
-            changed += _differences(parent, stored, upstream)
-        else:
-            changed.append(f"other weights in {name}" if "." in name else f"other {name}")
-    if upstream and about.get("source") != (source := artifact.notes.get("source")):
-        setting = (
-            "extract.backbone"
-            if STAGE_OF[artifact.kind] == "extract"
-            else f"detect.{artifact.kind}"
-        )
-        changed = [change for change in changed if setting not in change]
-        changed.append(
-            f"{setting}={source or 'annotations'} (was {about.get('source', 'annotations')})"
-        )
-    if not changed and about["version"] != artifact.version:
-        return ["a new version of hoipipe"]
-    return list(dict.fromkeys(changed))
-
-
-def _nearest(artifact: Artifact, upstream: Mapping[str, Artifact]) -> list[str]:
-    """How it differs from the most similar artifact of its kind in the cache."""
-    stored = [holding.about for holding in holdings(artifact.cache, artifact.kind) if holding.about]
-    return min((_differences(artifact, about, upstream) for about in stored), key=len, default=[])
-
-
-def _why_new(artifact: Artifact) -> str:
-    return listing(_nearest(artifact, {}), 4) or "not run yet"
-
-
-def nearest_model(run: Run) -> str:
-    """A sentence on how a run's model differs from the most similar one that is trained."""
-    upstream = {node.kind: node.artifact for node in run.graph.upto("extract")}
-    if not (changes := _nearest(run.model_artifact(), upstream)):
-        return f"{run.cache} holds none at all."
-    changes = [change for change in changes if change != "other images"] or changes
-    return f"It differs from the nearest trained one in: {listing(changes, 12)}."
-
-
 def _of_node(node: Node, sets: Sequence[ImageSet]) -> Line:
     files = set()
     for images in sets:
@@ -114,14 +55,14 @@ def _of_node(node: Node, sets: Sequence[ImageSet]) -> Line:
         changed = f"they, their labels or {source or 'their inputs'} changed"
         why = f"{absent:,} images are new or unfinished, or {changed}"
     elif absent:
-        why = _why_new(node.artifact)
+        why = why_new(node.artifact)
     return Line(node.kind, node.artifact.key, total - absent, total, sorted(files), why)
 
 
 def _of_single(artifact: Artifact) -> Line:
     if stored := artifact.single():
         return Line(artifact.kind, artifact.key, 1, 1, [stored.path])
-    return Line(artifact.kind, artifact.key, why=_why_new(artifact))
+    return Line(artifact.kind, artifact.key, why=why_new(artifact))
 
 
 def not_downloaded(node: Node) -> str:

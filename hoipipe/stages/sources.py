@@ -42,7 +42,8 @@ class Sourced(Work):
         if value == "annotations":
             return cls(setting)
         if is_results_file(value):
-            numbering = read_numbering(settings.detect.categories)
+            of_people = setting == "detect.keypoints"
+            numbering = None if of_people else read_numbering(settings.detect.categories)
             return cls(setting, os.path.abspath(os.path.expanduser(value)), numbering)
         return cls(setting, network=open_network(cache, setting, settings, download))
 

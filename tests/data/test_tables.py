@@ -14,7 +14,8 @@ from hoipipe.data.facts import coco_categories, hico_vocabulary
 from hoipipe.data.predictions import read_predictions, write_official
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.data.spreadsheet import parse_numbers
-from hoipipe.data.table import COLUMNS, read_table, write_table
+from hoipipe.data.table import COLUMNS
+from hoipipe.data.table_files import read_table, write_table
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols import evaluate
 from tests import scenes
@@ -168,3 +169,22 @@ def test_a_folder_of_mat_files_is_numbered_in_coco_order(tmp_path):
         "bicycle",
         10,
     )
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 100])
+def test_numbers_read_alike_whatever_the_chunks(tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr("hoipipe.data.spreadsheet.CHUNK_ROWS", chunk)
+
+    def scores(*cells):
+        rows = [f"{n}.jpg;run;obj;;{cell};1;2;3;4;;;;" for n, cell in enumerate(cells)]
+        (tmp_path / "p.csv").write_text("\n".join([HEADER.replace(",", ";"), *rows]))
+        return read_table(tmp_path / "p.csv", scored=True).score.tolist()
+
+    assert scores("1.400", "7", "0,5", "2.500") == [1400, 7, 0.5, 2500]
+    assert scores("1.400", "7", "0.5", "2,500") == [1.4, 7, 0.5, 2500]
+    assert scores() == []
+    with pytest.raises(HoipipeError, match="line 5: score is 'x'"):
+        scores("1", "0.5", "2", "x")
+    for mixed in (("0,5", "1", "0.5"), ("0.5", "1", "0,5")):
+        with pytest.raises(HoipipeError, match=r"score is '0[.,]5'"):
+            scores(*mixed)

@@ -37,7 +37,7 @@ def predict(
     """Find the interactions in your own photographs."""
     from hoipipe.cache.locks import lease
     from hoipipe.data.photos import find_photos
-    from hoipipe.data.table import write_table
+    from hoipipe.data.table_files import write_table
     from hoipipe.pipeline.build import settle_bad_images
     from hoipipe.pipeline.outputs import Outputs
     from hoipipe.pipeline.photos import Predictor, triplets

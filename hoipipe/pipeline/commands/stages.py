@@ -84,7 +84,7 @@ def export(
 ) -> None:
     """Write the predictions, as a table or in the official format, or the trained model."""
     from hoipipe.data.predictions import check_official, write_official
-    from hoipipe.data.table import check_table_name, write_table
+    from hoipipe.data.table_files import check_table_name, write_table
     from hoipipe.errors import HoipipeError
     from hoipipe.pipeline.export import export_model
     from hoipipe.pipeline.run import repairing

@@ -1,0 +1,108 @@
+"""`hoipipe.predict`: from a caller's photographs and arguments to triplets."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from io import IOBase
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from hoipipe.cache.locks import lease
+from hoipipe.data.images import to_rgb
+from hoipipe.data.photos import find_photos
+from hoipipe.errors import HoipipeError
+from hoipipe.models.devices import as_guest
+from hoipipe.pipeline.build import settle_bad_images
+from hoipipe.pipeline.photos import Predictor, Triplet, triplets
+from hoipipe.pipeline.runner import Resources, Runner
+from hoipipe.settings.stages import DEVICES, MIN_SCORE
+
+Photo = str | os.PathLike[str] | Image.Image | np.ndarray
+PHOTO_TYPES = (str, os.PathLike, Image.Image, np.ndarray)
+
+
+def _saved(photo: Image.Image | np.ndarray, folder: Path, name: str) -> tuple[Path, str]:
+    if isinstance(photo, np.ndarray):
+        if (
+            photo.dtype != np.uint8
+            or photo.shape[2:] not in ((), (3,), (4,))
+            or photo.ndim < 2
+            or not photo.size
+        ):
+            raise HoipipeError(
+                f"image {name} is a {photo.dtype} array of shape {photo.shape}; "
+                "give uint8 of shape (height, width, 3), in RGB order"
+            )
+        photo = Image.fromarray(photo)
+    to_rgb(ImageOps.exif_transpose(photo)).save(folder / name, "PNG", compress_level=1)
+    return folder, name
+
+
+def _listed(photos: Any) -> list[Photo]:
+    """The photographs of a call, each of a type that is read."""
+    single = isinstance(photos, (*PHOTO_TYPES, bytes, bytearray, IOBase)) or not isinstance(
+        photos, Iterable
+    )
+    given = [photos] if single else list(photos)
+    for photo in given:
+        if not isinstance(photo, PHOTO_TYPES):
+            raise HoipipeError(
+                f"a photograph cannot be given as {type(photo).__name__}; give a path, a PIL image "
+                "or an RGB array. PIL.Image.open(io.BytesIO(data)) makes an image of a file's bytes."
+            )
+    return given
+
+
+def _check_arguments(model: Any, min_score: Any, cache: Any, device: Any, settings: Any) -> None:
+    for name, path in (("model", model), ("cache", cache)):
+        if not isinstance(path, str | os.PathLike | None):
+            raise HoipipeError(f"{name} must be a path, not {type(path).__name__}")
+    if not (isinstance(min_score, Real) and 0 <= float(min_score) <= 1):
+        raise HoipipeError(f"min_score must be a number from 0 to 1, not {min_score!r}")
+    if device not in DEVICES:
+        raise HoipipeError(f"device must be one of {', '.join(DEVICES)}, not {device!r}")
+    named = isinstance(settings, Mapping) and all(isinstance(name, str) for name in settings)
+    if not (settings is None or named):
+        raise HoipipeError(
+            'settings must be a dict of names and values, such as {"detect.object_score": 0.2}, '
+            f"not {settings!r:.80}"
+        )
+
+
+def predict(
+    photos: Photo | Sequence[Photo],
+    model: str | os.PathLike[str] | None = None,
+    min_score: float = MIN_SCORE,
+    cache: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+) -> list[Triplet]:
+    """The interactions in photographs: paths of files or folders, PIL images, or RGB uint8 arrays.
+
+    An image from memory is named by its position in `photos`. Work is kept only if `cache` names
+    a folder. `model` is a file from `hoipipe export --format model`.
+    """
+    given = _listed(photos)
+    _check_arguments(model, min_score, cache, device, settings)
+    paths = [Path(photo) for photo in given if not isinstance(photo, Image.Image | np.ndarray)]
+    with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, as_guest():
+        found = find_photos(paths) if paths else []
+        for number, photo in enumerate(given):
+            if isinstance(photo, Image.Image | np.ndarray):
+                found.append(_saved(photo, Path(scratch), str(number)))
+        if not found:
+            return []
+        home = Path(os.path.abspath(cache or Path(scratch, "cache")))
+        predictor = Predictor.open(Path(model) if model else None, settings or {}, home)
+        images = predictor.images(found, skip_bad=False)
+        with lease(home), Runner(Resources(workers=1, device=device), home) as runner:
+            detections = predictor.predict(images, runner, min_score)
+        settle_bad_images([images])
+        return triplets(detections, images)
+
+
+__all__ = ["Triplet", "predict"]
