@@ -152,7 +152,7 @@ def test_the_context_head_scores_alike_in_blocks(channels, seed):
             (attention, "ROWS_AT_ONCE"),
             (attention, "PADDED_AT_ONCE"),
         ):
-            patch.setattr(module, name, 7)
+            patch.setattr(module, name, 12)
         for gradients in (False, True):
             with torch.set_grad_enabled(gradients):
                 torch.testing.assert_close(head.score(batch), expected, atol=1e-5, rtol=1e-4)

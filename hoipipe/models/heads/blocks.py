@@ -11,8 +11,9 @@ def in_blocks(compute: Callable[[slice], Tensor], count: int, out: Tensor | None
     """`compute(rows)` for all `count` rows. With several blocks, `out` may be given to write into."""
     if count <= ROWS_AT_ONCE:
         return compute(slice(0, count))
-    for start in range(0, count, ROWS_AT_ONCE):
-        rows = slice(start, min(start + ROWS_AT_ONCE, count))
+    size = ROWS_AT_ONCE // 4  # a crowd's whole tensors need the room
+    for start in range(0, count, size):
+        rows = slice(start, min(start + size, count))
         block = compute(rows)
         if out is None:
             out = block.new_empty(count, *block.shape[1:])
