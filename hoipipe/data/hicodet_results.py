@@ -35,7 +35,8 @@ def _files(path: Path, split: Split) -> list[tuple[Path, np.ndarray]]:
     ]
 
 
-def read_results(path: Path, split: Split) -> Table:
+def _read_rows(path: Path, split: Split) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every row (N, 9), with its class and its image. The cells, millions of them, are then let go."""
     blocks, places = [np.zeros((0, 9))], [(0, 0)]
     for file, classes in _files(path, split):
         stored = load_mat(file, VARIABLE)
@@ -56,10 +57,15 @@ def read_results(path: Path, split: Split) -> Table:
                             )
                         blocks.append(cell)
                         places.append((number, image))
-    values = np.concatenate(blocks).astype(np.float64)
-    class_of, image_of = np.repeat(places, [len(block) for block in blocks], 0).T
-    action, category = np.array(split.vocabulary.combinations)[class_of].T
-    humans, targets = boxes.from_inclusive(values[:, :4]), boxes.from_inclusive(values[:, 4:8])
+    class_of, image_of = np.repeat(np.array(places, np.int32), [len(b) for b in blocks], 0).T
+    return np.concatenate(blocks, dtype=np.float64), class_of, image_of
+
+
+def read_results(path: Path, split: Split) -> Table:
+    values, class_of, image_of = _read_rows(path, split)
+    action, category = np.array(split.vocabulary.combinations, np.int32)[class_of].T
+    values[:, :8] += np.tile(boxes.from_inclusive(np.zeros(4)), 2)  # in place, as they may be many
+    humans, targets = values[:, :4], values[:, 4:8]
     found = Detections(image_of, action, category, values[:, 8], humans, targets)
     table = found.table(split.images.name, split.vocabulary)
     return table.from_file(
