@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hoipipe.cache.keys import KEY_LENGTH
+from hoipipe.cache.keys import KEY_LENGTH, is_among
 
 INDEX = "index"
 ENTRY = np.dtype([("item", "<u8"), ("shard", f"S{KEY_LENGTH}")])
@@ -75,10 +75,10 @@ def shards_holding(
     """
     entries = _read(folder)
     compared = 0 < _COMPARED.get(folder, 0) <= len(entries)
-    if not (compared or np.isin(items, entries["item"]).all()):
+    if not (compared or is_among(items, entries["item"]).all()):
         if found := {stem: items_of(stem) for stem in _unindexed(folder, entries, ending)}:
             append(folder, found)
             entries = np.concatenate([entries, _entries(found)])
         _COMPARED[folder] = len(entries)
-    stems = set(entries["shard"][np.isin(entries["item"], items)].tolist())
+    stems = set(entries["shard"][is_among(entries["item"], items)].tolist())
     return sorted(stem.decode() for stem in stems if stem.isalnum())

@@ -29,6 +29,11 @@ def item_keys(contents: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
+def is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`np.isin` for 64-bit keys. Its default method overflows on them in NumPy 2.0."""
+    return np.isin(keys, others, kind="sort")
+
+
 def combine(*columns: np.ndarray) -> np.ndarray:
     """One key per row of aligned integer columns, by SplitMix64's mixing function."""
     keys = np.zeros(len(columns[0]), np.uint64)

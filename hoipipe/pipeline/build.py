@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from hoipipe.cache.artifact import Places
-from hoipipe.cache.keys import combine
+from hoipipe.cache.keys import combine, is_among
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.checks import check_detected_boxes
 from hoipipe.pipeline.runner import Runner
@@ -71,7 +71,7 @@ def _pending(group: Sequence[Node], sets: Sequence[ImageSet]) -> list[Pending]:
         rows = np.flatnonzero(np.logical_or.reduce(list(wanted.values())))
         keys, first = np.unique(combine(*map(images.items, group))[rows], return_index=True)
         rows, claimed = (
-            np.sort(rows[first[~np.isin(keys, claimed)]]),
+            np.sort(rows[first[~is_among(keys, claimed)]]),
             np.concatenate([claimed, keys]),
         )
         if len(rows):

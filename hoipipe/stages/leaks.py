@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hoipipe.cache.keys import combine, item_keys
+from hoipipe.cache.keys import combine, is_among, item_keys
 from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.facts import hico_vocabulary
 from hoipipe.data.split import Split
@@ -75,7 +75,7 @@ def copies_of(test: ImageSet, training: ImageSet) -> dict[int, int]:
         return {}
     rows, marks = _file_marks(training)
     originals = dict(zip(test_marks.tolist(), test_rows.tolist(), strict=True))
-    copied = np.flatnonzero(np.isin(marks, test_marks))
+    copied = np.flatnonzero(is_among(marks, test_marks))
     return {int(rows[place]): originals[int(marks[place])] for place in copied}
 
 
@@ -121,20 +121,20 @@ class Learned:
     def among(self, images: ImageSet) -> np.ndarray:
         """Per image: whether it is one of these."""
         by_name, names = _known_by_name(images.labels), images.labels.images.name
-        named = np.isin(name_marks(names), self.names)
-        named |= np.isin(name_marks(_base_names(names)), self.names)
+        named = is_among(name_marks(names), self.names)
+        named |= is_among(name_marks(_base_names(names)), self.names)
         owners, content = _file_marks(images)
-        same_file = _mask(images, owners[np.isin(content, self.content)])
+        same_file = _mask(images, owners[is_among(content, self.content)])
         # Labels decide only where one side or the other has no file.
-        same_labels = np.isin(_label_marks(images, with_file=False), self.content)
-        same_labels |= np.isin(_label_marks(images, with_file=True), self.content) & ~_mask(
+        same_labels = is_among(_label_marks(images, with_file=False), self.content)
+        same_labels |= is_among(_label_marks(images, with_file=True), self.content) & ~_mask(
             images, owners
         )
         return np.asarray((by_name & named) | same_file | same_labels)
 
     def maybe_among(self, images: ImageSet) -> np.ndarray:
         """Per image: whether it has the name of one whose content is not known."""
-        return np.isin(name_marks(images.labels.images.name), self.unverified)
+        return is_among(name_marks(images.labels.images.name), self.unverified)
 
 
 def check_starting_model(start: ModelFile, test: ImageSet) -> None:
