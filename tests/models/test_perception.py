@@ -7,6 +7,7 @@ import transformers
 from PIL import Image, ImageDraw
 
 from hoipipe.data import boxes, masks
+from hoipipe.data.facts import coco_categories
 from hoipipe.data.images import load_image
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.catalogue import network_for
@@ -132,3 +133,17 @@ def test_a_missing_model_names_its_setting(value, message):
 def test_a_model_of_the_wrong_kind_is_refused(tmp_path):
     with pytest.raises(HoipipeError, match="is a Dinov2Model"):
         load("detect.masks", save_backbone(tmp_path))
+
+
+def test_a_detectors_names_leave_out_cocos_unused_ids(tmp_path):
+    def names(labels):
+        transformers.DetrImageProcessor().save_pretrained(tmp_path)
+        (tmp_path / "config.json").write_text(json.dumps({"id2label": labels}))
+        (tmp_path / "model.safetensors").touch()
+        return network_for(
+            "detect.boxes", Settings.of({"detect.boxes": tmp_path}), False
+        ).categories
+
+    coco = coco_categories()
+    assert names({0: "N/A", 26: "hat"} | coco) == tuple(coco.values())
+    assert names({0: "person", 1: "hat"}) == ("person", "hat")
