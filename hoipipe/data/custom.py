@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hoipipe.data.layout import Layout
-from hoipipe.data.rows import codes, positions
+from hoipipe.data.rows import first_rows, positions
 from hoipipe.data.split import Images, Split, concatenate, link_pairs
 from hoipipe.data.table_files import read_table
 from hoipipe.data.vocabulary import PERSON, Vocabulary, plain
@@ -85,8 +85,8 @@ def read_custom(root: Path, split: str, path: Path) -> Split:
         table.object_box[acts],
         vocabulary.objects.index(PERSON),
     )
-    first_rows = np.unique(codes(*vars(triplets).values()), return_index=True)[1]
-    triplets = triplets[np.sort(first_rows)]  # identical rows are one label
+    distinct = first_rows(triplets.image, triplets.action, triplets.human, triplets.object)
+    triplets = triplets[np.sort(distinct)]  # identical rows are one label
     folder = root / "images"
     if not folder.is_dir() or (
         names and not (folder / names[0]).exists() and (root / names[0]).exists()

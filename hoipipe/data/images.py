@@ -14,7 +14,9 @@ MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif"}
-TURNS = {  # what makes an image upright, by its EXIF orientation
+# What makes an image upright, by its EXIF orientation. `ImageOps.exif_transpose` also rewrites the
+# metadata, which could fail on a file that `inspect_image` has passed.
+TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,

@@ -7,7 +7,7 @@ import numpy as np
 
 from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_images
 from hoipipe.data.detections import Detections, resolve
-from hoipipe.data.rows import codes
+from hoipipe.data.rows import first_rows
 from hoipipe.data.split import Split
 from hoipipe.data.table import Table, image_name
 from hoipipe.data.table_files import read_table
@@ -45,9 +45,7 @@ def mostly_repeated(detections: Detections) -> bool:
     """Whether half of the rows or more repeat another exactly, as in a table that was pasted twice."""
     sample = _sample(detections)
     boxes = np.nan_to_num(np.concatenate([sample.human_box, sample.object_box], 1))
-    distinct = np.unique(
-        codes(sample.image, sample.action, sample.category, sample.score, *boxes.T)
-    )
+    distinct = first_rows(sample.image, sample.action, sample.category, sample.score, *boxes.T)
     return 0 < 2 * len(distinct) <= len(sample)
 
 

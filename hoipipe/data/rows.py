@@ -84,6 +84,11 @@ def best_of_runs(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     return best[starts(groups[best])]
 
 
+def first_rows(*columns: np.ndarray) -> np.ndarray:
+    """Where each distinct row of aligned columns first occurs, in the rows' sorted order."""
+    return np.unique(codes(*columns), return_index=True)[1]
+
+
 def codes(*columns: np.ndarray) -> np.ndarray:
     """Number the distinct rows of aligned columns from 0, in their sorted order."""
     order = np.lexsort(columns[::-1])

@@ -136,7 +136,7 @@ def read_csv(path: Path, needed: Sequence[str], text: Sequence[str]) -> tuple[pa
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             above, delimiter, names = _find_header(path, file, needed)
-            check_columns(path, names, needed, text)
+            check_columns(path, names, needed)
             rows = _rows(path, file, above, delimiter, names, needed)
             words: dict[str, list[pa.Array]] = {name: [] for name in text if name in names}
             numbers = _Numbers([name for name in needed if name not in text])

@@ -113,13 +113,11 @@ def image_name(text: str) -> str:
     return tidy(text).replace("\\", "/").removeprefix("./")
 
 
-def check_columns(
-    path: Path, stored: Sequence[str], needed: Sequence[str], optional: Sequence[str]
-) -> None:
-    """Refuse a file that lacks a needed column, or has a needed or optional one twice."""
+def check_columns(path: Path, stored: Sequence[str], needed: Sequence[str]) -> None:
+    """Refuse a file that lacks a needed column, or has one of the table's twice."""
     if missing := [name for name in needed if name not in stored]:
         raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")
-    if twice := [name for name in (*needed, *optional) if stored.count(name) > 1]:
+    if twice := [name for name in COLUMNS if stored.count(name) > 1]:
         raise HoipipeError(f"{path}: has two columns named {twice[0]}")
 
 

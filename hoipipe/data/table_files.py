@@ -52,7 +52,7 @@ class _Columns:
     def of_parquet(cls, path: Path, needed: Sequence[str]) -> Self:
         path.stat()
         schema = pq.read_schema(path)
-        check_columns(path, schema.names, needed, NAMES)
+        check_columns(path, schema.names, needed)
         file = pq.ParquetFile(
             path, read_dictionary=[name for name in NAMES if name in schema.names]
         )

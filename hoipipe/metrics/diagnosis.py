@@ -7,7 +7,7 @@ import numpy as np
 
 from hoipipe.data.boxes import MATCH_IOU, iou, merge_repeats
 from hoipipe.data.detections import Detections
-from hoipipe.data.rows import Rows, codes
+from hoipipe.data.rows import Rows, first_rows
 from hoipipe.data.split import Split
 from hoipipe.metrics.matching import best_match, match
 from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
@@ -37,13 +37,11 @@ class Boxes(Rows):
 
     @classmethod
     def predicted(cls, split: Split, found: Detections) -> Self:
-        """The boxes that these predictions use."""
+        """The distinct boxes that these predictions use."""
         real = found[~np.isnan(found.object_box[:, 0])]
         people = cls(found.image, np.full(len(found), split.person), found.human_box)
         boxes = cls.concatenate([people, cls(real.image, real.category, real.object_box)])
-        return boxes[
-            np.unique(codes(boxes.image, boxes.category, *boxes.box.T), return_index=True)[1]
-        ]
+        return boxes[first_rows(boxes.image, boxes.category, *boxes.box.T)]
 
     def cover(self, others: "Boxes", by_category: bool) -> np.ndarray:
         """For each of `others`, whether one of these overlaps it enough."""
@@ -158,9 +156,8 @@ class Diagnosis:
         classes, before = headline_classes(self.split.vocabulary), self.ranking.average_precision()
         errors, crowds, people = [], [], count_people(self.split)
         for kind in range(DUPLICATE, len(KINDS)):
-            gains = (self._mended(kind).average_precision() - before).clip(
-                0
-            )  # rounding may go below
+            after = self._mended(kind).average_precision()
+            gains = (after - before).clip(0)  # rounding may go below
             count = int((self.kind == kind).sum() + (self.fate == kind).sum())
             errors.append({"kind": KINDS[kind], "count": count, "gain": mean_over(gains, classes)})
         for name, (fewest, most) in CROWDS.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hoipipe.data.rows import Rows, codes
+from hoipipe.data.rows import Rows, codes, first_rows
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
@@ -65,7 +65,7 @@ def count_shares(split: Split) -> Shares:
     classes, real = len(split.vocabulary.class_names), split.triplets.object >= 0
     rows = np.stack([split.classes, split.triplets.human, split.triplets.object])[:, real]
     label, human, target = rows
-    distinct = np.unique(codes(*rows), return_index=True)[1]
+    distinct = first_rows(*rows)
     pairs, alone = np.bincount(label, minlength=classes), []
     for side in (target, human):
         group = codes(label, side)

@@ -3,8 +3,6 @@
 import logging
 from typing import Any
 
-import numpy as np
-
 from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.results import is_results_file
 from hoipipe.models.perception.catalogue import JOBS, full_name
@@ -51,8 +49,7 @@ def export_model(run: Run) -> bytes:
     model = run.train()
     file = ModelFile.open(model.verified())
     fitted = run.fitted(model, run.scores_node(model))
-    rows, held_out = run.training_set.rows, set(file.about["held_out"])
-    held = np.array([name in held_out for name in run.training.labels.images.name[rows]], bool)
+    rows, held = run.training_set.rows, run.training_set.held_out(run.settings.train.holdout)
     about = {
         **run.training_set.learned(held).to_json(),
         "backbone": run.graph.backbone_weights,

@@ -77,9 +77,8 @@ def inspect(run: Run) -> Inspection:
         for kind, case in _file_problems(images):
             kinds[kind].append(case)
         for kind, cases in (kinds | contents.odd_boxes(images.labels, images.known_sizes)).items():
-            (found.notes if kind == contents.CROSSING else found.problems)[f"{kind} in {name}"] = (
-                cases
-            )
+            listed = found.notes if kind == contents.CROSSING else found.problems
+            listed[f"{kind} in {name}"] = cases
     if data.has_training:
         found.attempt(lambda: run.training_set.check_leaks(run.settings.train.zero_shot))
     return found

@@ -14,6 +14,7 @@ from typing import Literal
 
 from hoipipe.cache.keys import digest
 from hoipipe.data.files import checksum, write_whole
+from hoipipe.data.hicodet_results import HEADER as MAT_HEADER
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.data import Data
 
@@ -59,7 +60,7 @@ def _shows_it_is_ours(path: Path, kind: Kind) -> bool:
         "model": _is_exported_model,
         "table": _is_pipelines_table,
         "comparison": _is_comparison,
-        "official": lambda path: _head(path).startswith(b"MATLAB 5.0 MAT-file, written by hoipipe"),
+        "official": lambda path: _head(path).startswith(MAT_HEADER),
         "report": lambda path: b"<title>hoipipe report: " in _head(path),
     }
     try:

@@ -163,6 +163,10 @@ class ImageSet:
 
     def find_unusable(self) -> None:
         """Fill `bad`, for a run that needs the images' pixels. Raises if files are missing."""
+        self.bad |= self._problems
+
+    @cached_property
+    def _problems(self) -> dict[int, str]:
         images = self.labels.images
         absent = (images.path(row) for row, file in enumerate(self.files) if file is None)
         missing = [path for path in absent if not os.path.islink(path)]
@@ -174,7 +178,7 @@ class ImageSet:
                 "detect.boxes=annotations detect.masks=box detect.keypoints=none "
                 "extract.backbone=none."
             )
-        self.bad |= {row: problem for row in range(len(self)) if (problem := self.problem(row))}
+        return {row: problem for row in range(len(self)) if (problem := self.problem(row))}
 
     # The facets. Each is a key per image.
 

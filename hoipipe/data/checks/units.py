@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from hoipipe.data.boxes import MATCH_IOU, area, iou, to_xywh
-from hoipipe.data.rows import Rows, codes, join, starts
+from hoipipe.data.rows import Rows, first_rows, join, starts
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 
@@ -33,7 +33,7 @@ class PlacedBoxes(Rows):
 
     def first(self, count: int) -> "PlacedBoxes":
         """The first `count` distinct boxes of each image, in image order."""
-        distinct = np.sort(np.unique(codes(self.image, *self.box.T), return_index=True)[1])
+        distinct = np.sort(first_rows(self.image, *self.box.T))
         rows = distinct[np.argsort(self.image[distinct], kind="stable")]
         place = np.arange(len(rows)) - self.image[rows].searchsorted(self.image[rows])
         return self[rows[place < count]]

@@ -45,7 +45,6 @@ class Network:
 
     def load(self, device: str) -> Any:
         """The last network is kept, for as long as its files stay the same."""
-        self.check()
         return _load(self, device, tuple(map(file_version, self.files)))
 
 

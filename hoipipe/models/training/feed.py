@@ -64,7 +64,7 @@ class Feed:
         room, share = MOST_PAIRS // 2, MOST_PAIRS // 2 // len(images)
         for image in images:
             example = self._example(image, random)
-            if self.head.sees_rivals and len(example.pairs) > max(room, share):
+            if self.head.sees_rivals:
                 pairs = labels.thinned(example.pairs, max(room, share), random)
                 example = replace(example, pairs=pairs)
             room -= len(example.pairs)

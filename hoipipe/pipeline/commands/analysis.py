@@ -94,7 +94,8 @@ def compare(
     if out:
         claim_tables(outputs, out)
     truth = data.for_scoring[0]
-    first, second = (Resampled.of(truth, data.read_predictions(path), resamples) for path in (a, b))
+    found = [data.read_predictions(path) for path in (a, b)]
+    first, second = (Resampled.of(truth, detections, resamples) for detections in found)
     result = summarise(truth, {f"A: {a}": [first], f"B: {b}": [second]}, f"A: {a}")
     result["moved"] = movers(truth, first, second)
     if out:
