@@ -14,6 +14,7 @@ from tests.conftest import Project, hoipipe, sets
 
 SIZE = (400, 300)
 CLASSES = [("ride", "bicycle"), ("ride", "horse"), ("hold", "tennis racket")]
+NAMES = ["person", "horse", "bicycle", "tennis racket"]  # in the order of a YOLO data.yaml
 COLOURS = {"person": "green", "bicycle": "blue", "horse": "brown", "tennis racket": "red"}
 COCO_IDS = {name: number for number, name in coco_categories().items()}
 CORNERS = [*HUMAN, *OBJECT]

@@ -1,0 +1,126 @@
+"""Boxes in other units or another order are refused, and boxes that are merely bad are scored."""
+
+import json
+
+import numpy as np
+import pytest
+
+from hoipipe.data.table import HUMAN
+from tests.conftest import sets
+from tests.own import CORNERS, NAMES, SIZE, scaled
+
+SHARES = 1 / np.array(SIZE)
+ANNOTATED = sets("detect.boxes=annotations")
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+@pytest.mark.parametrize(
+    ("factors", "cause"),
+    [(SHARES, "shares of the image"), (3, "larger copies"), (1.7, "larger copies")],
+)
+def test_labels_in_other_units_are_refused(own, split, factors, cause):
+    own.write(split, scaled(own.rows(split), factors))
+    message = own.refusal(*ANNOTATED)
+    assert f"{split}.csv: " in message
+    assert cause in message
+
+
+def test_labels_in_percent_are_refused(own):
+    rows = own.rows("train")
+    rows[0] |= {"object_x2": 399, "object_y2": 299}
+    own.write("train", scaled(rows, 100 * SHARES))
+    assert "in percent of the image" in own.refusal(*ANNOTATED)
+
+
+def test_labels_of_smaller_copies_are_refused_beside_a_results_file(own):
+    own.write("test", scaled(own.rows("test"), 1 / 2))
+    assert "as 2 times the labels' size" in own.refusal()
+
+
+def test_labels_of_smaller_copies_are_refused_once_a_detector_has_run(own, detector):
+    own.write("test", scaled(own.rows("test"), 1 / 2))
+    options = detector(NAMES)
+    for _ in range(2):
+        assert "as 2 times the labels' size" in own("evaluate", *options, fails=True).stderr
+    assert {name.split("/")[0] for name in own.files()} == {"boxes"}
+
+
+def times(factors):
+    return lambda box: (np.array(box) * np.resize(factors, 4)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (times(SHARES), "shares of the image"),
+        (times(3), "as 3 times the labels' size"),
+        (times(1 / 2), "as 0.5 times the labels' size"),
+        (times(640 * SHARES), "each side of the image were 640 long"),
+        (lambda b: [b[0], b[1], b[0] + b[2], b[1] + b[3]], "as x1, y1, x2, y2"),
+        (lambda b: [b[0] + b[2] / 2, b[1] + b[3] / 2, b[2], b[3]], "at their centres"),
+        (lambda b: [b[1], b[0], b[3], b[2]], "y before x"),
+    ],
+)
+def test_a_results_file_in_other_units_or_order_is_refused(own, change, cause):
+    random = np.random.default_rng(0)
+    noisy = [e | {"bbox": (e["bbox"] + random.normal(0, 0.1, 4)).tolist()} for e in own.entries()]
+    own.write_results([e | {"bbox": change(e["bbox"])} for e in noisy])
+    message = own.refusal()
+    assert message.startswith(f"{own.results}: ")
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (times(SHARES), "shares of the image"),
+        (times(3), "larger copies"),
+        (lambda b: [b[0], b[1], b[0] + b[2], b[1] + b[3]], "only as x1, y1, x2, y2"),
+    ],
+)
+def test_predict_checks_a_results_file_with_no_labels_to_go_by(own, change, cause):
+    model = own.model()
+    own.write_results([e | {"bbox": change(e["bbox"])} for e in own.entries()])
+    assert cause in own.predict([own.root / "images"], model, own.folder / "out", fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("factors", "cause"),
+    [(SHARES, "shares of the image"), (3, "as 3 times"), (1 / 3, "as 0.333 times")],
+)
+def test_predictions_in_other_units_are_refused(own, factors, cause):
+    table = own.table(scaled(own.rows("test"), factors))
+    for command in ("evaluate", "diagnose"):
+        assert f"{table}: " in (message := own(command, "--predictions", table, fails=True).stderr)
+        assert cause in message
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_weak_models_predictions_are_scored(own, seed):
+    random, rows = np.random.default_rng(seed), own.rows("test")
+
+    def moved(row, offsets):
+        return row | {
+            c: float(row[c]) + o for c, o in zip(CORNERS, np.resize(offsets, 8), strict=True)
+        }
+
+    def anywhere(row):
+        return row | dict(
+            zip(HUMAN, np.sort(random.uniform(0, SIZE, (2, 2)), 0).ravel(), strict=True)
+        )
+
+    for weak in (
+        [moved(row, 15 + 15 * seed) for row in rows],
+        [moved(row, random.normal(0, 30, 2)) for row in rows],
+        [anywhere(row) for row in rows * (1 + 5 * seed)],
+    ):
+        assert own.score("--predictions", own.table(weak)) < 100
+
+
+def test_a_few_boxes_over_the_border_are_normal(own):
+    rows = own.rows("train")
+    own.write("train", [row | {"object_x2": SIZE[0] + 60} for row in rows[:4]] + rows[4:])
+    own.write_results(own.entries())
+    found = json.loads(own("check", "--json").stdout)
+    assert (found["problems"], len(found["notes"]["boxes over the border in train"])) == ({}, 4)
+    assert own.score() == 100
