@@ -43,3 +43,24 @@ def save_backbone(folder, family="dinov2", seed=0):
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     transformers.BitImageProcessor().save_pretrained(folder)
     return folder
+
+
+def save_detector(folder):
+    """A DETR whose six boxes depend on the image, and are all people."""
+    torch.manual_seed(0)
+    backbone = transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[4, 4, 4, 8], depths=[1] * 4, out_features=["stage4"]
+    )
+    sizes = {"d_model": 16, "num_queries": 6}
+    for half in ("encoder", "decoder"):
+        sizes |= {f"{half}_layers": 1, f"{half}_attention_heads": 2, f"{half}_ffn_dim": 16}
+    config = transformers.DetrConfig(
+        backbone_config=backbone, id2label={0: "person", 1: "cup"}, init_std=0.5, **sizes
+    )
+    model = transformers.DetrForObjectDetection(config)
+    with torch.no_grad():
+        model.class_labels_classifier.bias[:] = torch.tensor([2.0, 0, -9])
+    model.save_pretrained(folder)
+    size = {"shortest_edge": 128, "longest_edge": 192}
+    transformers.DetrImageProcessor(size=size).save_pretrained(folder)
+    return folder
