@@ -10,7 +10,6 @@ BENCHMARKS = {
     "evaluate": "evaluation:from_files",
     "cached": "evaluation:cached",
     "spatial": "heads:spatial",
-    "idn": "heads:idn",
     "regroup": "heads:regrouping",
     "feed": "feed:from_disk",
     "scale": "scale:ten_times",

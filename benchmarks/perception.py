@@ -40,12 +40,8 @@ def detect(scratch: Path) -> Iterator[Row]:
     options = _options(scratch)
     process(HOIPIPE, "download", *options)
     plain = process(*PLAIN, "detect", "facebook/detr-resnet-50", scratch)
-    one, two = (
-        process(HOIPIPE, "detect", *options, "--cache", scratch / str(n), "--workers", n)
-        for n in (1, 2)
-    )
-    yield faster(f"detect on {PHOTOS} photographs, to a plain loop", two, plain, 1.5)
-    yield faster(f"detect on {PHOTOS} photographs, two workers to one", two, one, 1.8)
+    ours = process(HOIPIPE, "detect", *options, "--cache", scratch / "cache", "--workers", 2)
+    yield faster(f"detect on {PHOTOS} photographs, to a plain loop", ours, plain, 1.5)
 
 
 def extract(scratch: Path) -> Iterator[Row]:

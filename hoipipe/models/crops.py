@@ -1,15 +1,12 @@
 """RoIAlign, as two matrix products.
 
 Bilinear sampling is separable, so a crop is `rows @ map @ columns.T`. The tests hold it to
-torchvision's `roi_align`, which works one channel at a time. On a large map nearly all of those
-weights are zero, so there a crop that needs no gradient gathers its few cells instead.
+torchvision's `roi_align`, which works one channel at a time.
 """
 
 import torch
-from torch.nn import functional
 
 STRIP_VALUES = 2**21  # between the two products, few enough to stay in the processor's cache
-GATHER_COST = 10  # a gathered value takes as long as this many in a matrix product
 
 
 def sampling(
@@ -22,22 +19,6 @@ def sampling(
     return weights.unflatten(1, (cells, samples)).mean(2)
 
 
-def _gathered(
-    values: torch.Tensor, down: torch.Tensor, across: torch.Tensor, taps: int
-) -> torch.Tensor:
-    """For weights that have at most `taps` above zero along each axis."""
-    (by_y, y), (by_x, x) = (w.topk(min(taps, w.shape[2])) for w in (down, across))
-    cells = y[:, :, None, :, None] * values.shape[1] + x[:, None, :, None]
-    weights = by_y[:, :, None, :, None] * by_x[:, None, :, None]
-    summed = functional.embedding_bag(
-        cells.flatten(3).flatten(0, 2),
-        values.flatten(0, 1).contiguous(),
-        mode="sum",
-        per_sample_weights=weights.flatten(3).flatten(0, 2),
-    )
-    return summed.view(*cells.shape[:3], values.shape[2])
-
-
 def crop(
     values: torch.Tensor, boxes: torch.Tensor, rows: int, columns: int, samples: int = 2
 ) -> torch.Tensor:
@@ -45,9 +26,6 @@ def crop(
     height, width, channels = values.shape
     down = sampling(boxes[:, 1] * height, boxes[:, 3] * height, height, rows, samples)
     across = sampling(boxes[:, 0] * width, boxes[:, 2] * width, width, columns, samples)
-    taps = 2 * samples
-    if not values.requires_grad and GATHER_COST * taps**2 * columns < height * width:
-        return _gathered(values, down, across, taps)
     count = max(STRIP_VALUES // (rows * width * channels), 1)
     crops = []
     for some_down, some_across in zip(down.split(count), across.split(count), strict=True):

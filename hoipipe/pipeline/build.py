@@ -102,10 +102,9 @@ def _compute(runner: Runner, group: Sequence[Node], pending: Sequence[Pending]) 
     chunks = [(p.images, rows) for p, own in plan for rows in own]
     tasks = (shard for p, own in plan for shard in p.shards(own))
     few = count <= fewest  # the sets' shards are then too small to be worth a cluster
-    needs = work.network.needs if work.network else ()
     sample, done, written = max(len(rows) for _, rows in chunks), 0, 0
     with progress(", ".join(node.kind for node in group), count, "image") as bar:
-        for number, result in runner.map(tasks, 1 if few else len(chunks), work.accelerated, needs):
+        for number, result in runner.map(tasks, 1 if few else len(chunks), work.accelerated):
             if isinstance(result, HoipipeError):
                 raise result
             images, rows = chunks[number]

@@ -14,7 +14,6 @@ import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
 from hoipipe.errors import HoipipeError, reading
-from hoipipe.pipeline.forking import wait_for_fork_server
 
 GPU = "GPU"
 LOOPBACK = "127.0.0.1"
@@ -47,19 +46,13 @@ def _client(cluster: SpecCluster) -> Iterator[Client]:
 
 
 @contextmanager
-def local(workers: int, gpus: int, forked: bool = False) -> Iterator[Client]:
-    """Single-threaded workers, of which the first `gpus` each see one GPU.
-
-    `forked` ones come from a `fork_server` that is already running.
-    """
+def local(workers: int, gpus: int) -> Iterator[Client]:
+    """Single-threaded workers, of which the first `gpus` each see one GPU."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     devices = visible.split(",") if visible else [str(number) for number in range(gpus)]
     shared = {"host": LOOPBACK, "protocol": "tls://", "security": Security.temporary()}
-    if forked:
-        wait_for_fork_server()
-    method = {"distributed.worker.multiprocessing-method": "forkserver" if forked else "spawn"}
     with (
-        dask.config.set(CONFIG | method),
+        dask.config.set(CONFIG),
         tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch,
     ):
         specs = {}

@@ -3,7 +3,7 @@
 import logging
 import os
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,16 +89,12 @@ class Runner(ExitStack):
             raise HoipipeError(f"--device cuda, but {lack}")
         return count
 
-    def _connect(self, gpus: int, packages: Sequence[str] = ()) -> Any:
+    def _connect(self, gpus: int) -> Any:
         if self._client and gpus > self._client_gpus and not self.remote:
             self.close()  # it was started for work that did not ask about GPUs
             self._client = None
         if not self._client:
-            from hoipipe.pipeline.forking import fork_server, gains_by_forking
-
-            if forked := gains_by_forking(packages) and not (gpus or self.remote):
-                self.enter_context(fork_server(packages))
-            from hoipipe.pipeline import cluster  # only now, so that both import at once
+            from hoipipe.pipeline import cluster
 
             if self.resources.scheduler:
                 started = cluster.existing(self.resources.scheduler)
@@ -108,17 +104,16 @@ class Runner(ExitStack):
                     self.resources.slurm, self.workers, self.gpus > 0, self.cache
                 )
             else:
-                started = cluster.local(max(self.workers, gpus), gpus, forked)
+                started = cluster.local(max(self.workers, gpus), gpus)
             self._client, self._client_gpus = self.enter_context(started), gpus
         return self._client
 
     def map(
-        self, tasks: Iterable[Task], count: int, accelerated: bool, packages: Sequence[str] = ()
+        self, tasks: Iterable[Task], count: int, accelerated: bool
     ) -> Iterator[tuple[int, Any]]:
         """Each task's position and its result or `HoipipeError`, as they finish.
 
         Tasks are drawn only as workers come free, so their data is never all in memory.
-        `packages` are those that they will import.
         """
         self.has_worked = True
         gpus = self.gpus if accelerated else 0
@@ -129,7 +124,7 @@ class Runner(ExitStack):
                 task.device = "cuda" if gpus else "cpu"
                 yield number, attempt(task)
             return
-        client, numbers = self._connect(gpus, packages), {}
+        client, numbers = self._connect(gpus), {}
         from distributed import KilledWorker, as_completed
 
         if self.resources.scheduler and not self._offered():

@@ -42,7 +42,7 @@ def load_head(model: Stored, device: str) -> "Head":
         Settings.of(file.about["settings"]).head, file.vocabulary, Inputs(**file.about["inputs"])
     )
     head.load_state_dict({name: torch.tensor(values) for name, values in file.tensors().items()})
-    return head.to(device).frozen()
+    return head.to(device).eval()
 
 
 def score_image(head: "Head", sample: Sample, pairs: Pairs, device: str) -> Record:

@@ -12,7 +12,6 @@ from hoipipe.models.heads.attention import Groups
 from hoipipe.models.heads.base import build_head
 from hoipipe.models.heads.batch import collate
 from hoipipe.models.heads.sample import Inputs
-from hoipipe.models.products import pack
 from hoipipe.models.training.warm_start import load_fitting
 from hoipipe.settings.heads import Context, Idn, Spatial
 from tests.scenes import SMALL, random_example
@@ -66,23 +65,6 @@ def test_scores_do_not_depend_on_the_rest_of_the_batch(settings):
     together, apart = head.score(collate(examples)), [head.score(collate([e])) for e in examples]
     for name, values in together.items():
         torch.testing.assert_close(values, torch.cat([scores[name] for scores in apart]))
-
-
-@pytest.mark.parametrize("channels", [0, 4])
-@pytest.mark.parametrize("settings", HEADS)
-@given(seed=st.integers(0, 10**6), posed=st.booleans())
-@hypothesis.settings(max_examples=6)
-def test_a_packed_head_scores_as_the_plain_one(settings, channels, seed, posed):
-    head, random = head_for(settings, channels).eval(), np.random.default_rng(seed)
-    for parameter in head.parameters():
-        parameter.data += 0.02 * torch.randn_like(parameter)
-    example = random_example(random, SMALL, *random.integers(1, 4, 2), channels)
-    if not posed:
-        example.sample.entities.body_crop[:] = -1
-    with torch.inference_mode():
-        expected = head.score(batch := collate([example]))
-        pack(head)
-        torch.testing.assert_close(head.score(batch), expected, atol=1e-5, rtol=1e-4)
 
 
 @given(st.integers(0, 10**6))

@@ -18,7 +18,7 @@ from tests.references.spatial import LiteralHead, coordinate_crops, joined
 from tests.scenes import random_example
 
 seeds = st.integers(0, 10**6)
-sides = st.integers(1, 9) | st.integers(30, 50)  # of maps that are multiplied, and gathered from
+sides = st.integers(1, 9) | st.integers(30, 50)
 PLAIN = Spatial(width=16, part_width=24, pose_width=16, channels=0, extras=False, dropout=0)
 
 
@@ -73,14 +73,6 @@ def test_crops_equal_torchvision(seed, height, width, cells):
     torch.testing.assert_close(
         crop(values, shares, *cells).permute(0, 3, 1, 2), expected, atol=rounding, rtol=0
     )
-
-
-@pytest.mark.parametrize(("shape", "count"), [((50, 60), 0), ((1, 1200), 3), ((1200, 2), 3)])
-def test_gathered_crops_equal_multiplied_ones(shape, count):
-    torch.manual_seed(0)
-    values, shares = torch.randn(*shape, 3), torch.rand(count, 2, 2).sort(1).values.flatten(1)
-    gathered = crop(values, shares, 7, 7)
-    torch.testing.assert_close(gathered, crop(values.requires_grad_(), shares, 7, 7))
 
 
 def test_pose_map():

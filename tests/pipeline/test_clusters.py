@@ -14,7 +14,6 @@ import psutil
 import pytest
 
 from tests.conftest import sets
-from tests.models.tiny import save_backbone
 
 SCRIPTS, BIN = Path(__file__).parents[2] / "scripts", Path(sys.executable).parent
 SMALL_SHARDS = ("--shard-size", "2")
@@ -129,45 +128,12 @@ def test_ctrl_c_leaves_no_process(finished, fresh):
     assert fresh.predictions() == finished.expected
 
 
-def test_forked_workers_survive_each_fault_and_leave_no_process(fresh, tmp_path):
-    network = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}")
-    expected = fresh.copy(tmp_path / "other").predictions(*network)
-    fresh("parts")  # so that a network's stage is the one that starts the cluster
-    for fault in ("ctrl-c", "sigkill", "worker"):
-        shutil.rmtree(fresh.cache / "crops", ignore_errors=True)
-        before = fresh.files()
-        with evaluating(fresh, *network) as process:
-            wait_for(lambda before=before: fresh.files() != before)
-            family = psutil.Process(process.pid).children(recursive=True)
-            workers = [member for member in family if member.ppid() != process.pid]
-            assert len(workers) == 2
-            if fault == "ctrl-c":
-                os.killpg(process.pid, signal.SIGINT)
-                errors = process.communicate(timeout=60)[1]
-                assert (process.returncode, "Traceback" in errors) == (130, False), errors
-            elif fault == "sigkill":
-                process.kill()
-            else:
-                workers[0].kill()
-                succeeds(process)
-            wait_for(lambda family=family: not living(family), 30)
-    assert fresh.predictions(*network) == expected
-
-
-@pytest.mark.parametrize("temporary", [None, "long" * 30])
-def test_workers_ignore_the_working_directory_and_a_long_tmpdir(
-    fresh, tmp_path, monkeypatch, temporary
-):
-    network = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}")
-    fresh("parts")
+def test_workers_ignore_the_working_directory(fresh, tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)
-    if temporary:
-        (tmp_path / temporary).mkdir()
-        monkeypatch.setenv("TMPDIR", str(tmp_path / temporary))
-    with started(BIN / "hoipipe", "extract", *fresh.options(2), *network) as process:
+    with started(BIN / "hoipipe", "extract", *fresh.options(2), *SMALL_SHARDS) as process:
         succeeds(process)
-    assert "crops" not in fresh.rebuilt(*network)
+    assert "maps" not in fresh.rebuilt()
 
 
 def test_two_runs_at_once(finished, fresh):

@@ -8,7 +8,6 @@ from torch import nn
 from hoipipe.models.heads.appearance import union_crops
 from hoipipe.models.heads.pose_map import pose_maps
 from hoipipe.models.heads.spatial import smaller
-from hoipipe.models.products import Packable, Product, gains
 
 
 def coordinate_crops(boxes, centres, unit):
@@ -25,7 +24,7 @@ def joined(parts, whole_object, offsets):
     return torch.cat([torch.cat([parts, whole_object.T[None]]), offsets], 1).flatten(0, 1)
 
 
-class LiteralHead(Packable):
+class LiteralHead(nn.Module):
     """For a head with all of the paper's parts and none of our additions."""
 
     def __init__(self, head):
@@ -36,13 +35,6 @@ class LiteralHead(Packable):
             joined(local.parts.weight, local.object.weight, local.offsets.weight).detach()
         )
         local.parts = local.object = local.offsets = None
-
-    def embed(self, inputs):
-        return inputs @ self.first
-
-    def pack(self, fewest_weights):
-        if gains(self.first, fewest_weights):
-            self.embed = Product(self.first.T)
 
     def forward(self, batch):
         head, human, target = self.head, batch.box[batch.human], batch.box[batch.target]
@@ -63,7 +55,7 @@ class LiteralHead(Packable):
         attention = head.attention(f_o).sigmoid() * batch.body_valid[batch.human]
         weights = torch.cat([attention, torch.ones_like(unit)], 1)[..., None]
         inputs = (weights * torch.cat([appearance, offsets], 2)).flatten(1)
-        f_ho = head.human_object.second((self.embed(inputs) + head.human_object.bias).relu())
+        f_ho = head.human_object.second((inputs @ self.first + head.human_object.bias).relu())
 
         boxes = torch.cat([batch.part_box[batch.target], human[:, None]], 1)
         valid = torch.cat([batch.part_valid[batch.target], torch.ones_like(unit)], 1)[..., None]

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hoipipe.models.products import Packable, Product, gains
-
 
 class Norm(nn.BatchNorm1d):
     """Batch norm that uses its running statistics for a batch of one."""
@@ -22,7 +20,7 @@ def normed(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(inputs, outputs), Norm(outputs), nn.ReLU()]
 
 
-class Bank(Packable):
+class Bank(nn.Module):
     """An MLP per verb, with one batch norm whose statistics pool the batch and the verbs."""
 
     def __init__(self, verbs: int, width: int, hidden: int) -> None:
@@ -33,16 +31,6 @@ class Bank(Packable):
         self.norm = Norm(hidden)
         self.second = nn.Parameter(torch.empty(verbs, hidden, width).uniform_(-bound, bound))
         self.second_bias = nn.Parameter(torch.zeros(verbs, width))
-        self.packed: dict[str, list[Product]] = {}
-
-    def _layer(self, name: str) -> tuple[Tensor, Tensor]:
-        return self.get_parameter(name), self.get_parameter(f"{name}_bias")
-
-    def pack(self, fewest_weights: int) -> None:
-        for name in ("first", "second"):
-            weights, biases = self._layer(name)
-            if gains(weights[0], fewest_weights):
-                self.packed[name] = list(map(Product, weights.mT, biases))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From (P, width), or one input per verb (V, P, width), to (V, P, width)."""
@@ -51,17 +39,17 @@ class Bank(Packable):
         hidden = self.norm(hidden.flatten(0, 1)).relu().view_as(hidden)
         return torch.baddbmm(self.second_bias[:, None], hidden, self.second)
 
-    def _products(self, name: str, inputs: Tensor, counts: dict[int, int]) -> Tensor:
-        runs = zip(counts, inputs.split(list(counts.values())), strict=True)
-        if packed := self.packed.get(name):
-            return torch.cat([packed[verb](rows) for verb, rows in runs])
-        weights, biases = self._layer(name)
-        return torch.cat([torch.addmm(biases[verb], rows, weights[verb]) for verb, rows in runs])
-
     def by_verb(self, inputs: Tensor, counts: dict[int, int]) -> Tensor:
         """Each row of (N, width) through one verb's MLP: the verbs in turn take `counts` rows."""
-        hidden = self.norm(self._products("first", inputs, counts)).relu_()
-        return self._products("second", hidden, counts)
+        hidden = _linear_by_verb(inputs, self.first, self.first_bias, counts)
+        return _linear_by_verb(self.norm(hidden).relu_(), self.second, self.second_bias, counts)
+
+
+def _linear_by_verb(
+    inputs: Tensor, weights: Tensor, biases: Tensor, counts: dict[int, int]
+) -> Tensor:
+    runs = zip(counts, inputs.split(list(counts.values())), strict=True)
+    return torch.cat([torch.addmm(biases[verb], rows, weights[verb]) for verb, rows in runs])
 
 
 def hinge(distances: Tensor, labels: Tensor, allowed: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import pairwise
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,10 +13,7 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads.appearance import Appearance
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.sample import Corpus, Example, Inputs
-from hoipipe.models.products import pack
 from hoipipe.settings.heads import HeadSettings
-
-FEWEST_PACKED = 2**18  # weights of a layer; every image brings another number of pairs
 
 
 @dataclass(frozen=True)
@@ -49,11 +46,6 @@ class Head(nn.Module):
         self.appearance = Appearance(inputs)
         self.register_buffer("admitted", torch.tensor(vocabulary.declared))
         self.register_buffer("interactive", torch.tensor(vocabulary.interactive), persistent=False)
-
-    def frozen(self) -> Self:
-        """Ready to score on its present device, and for nothing else."""
-        pack(self.eval().requires_grad_(False), FEWEST_PACKED)
-        return self
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
         """This serves a head whose `forward` gives logits of the actions and of interactiveness."""

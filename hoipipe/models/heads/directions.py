@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from hoipipe.models.heads.geometry import centre, extent
-from hoipipe.models.products import Packable, Product, gains
 
 CELLS = 5
 
@@ -39,26 +38,18 @@ class Offsets(nn.Module):
         return numbers.flatten(1) @ (self.basis @ self.weight).flatten(0, 1)
 
 
-class PartAppearance(Packable):
+class PartAppearance(nn.Module):
     """A linear layer on K attention-weighted part crops, (5, 5, C) each."""
 
     def __init__(self, parts: int, channels: int, outputs: int, fan_in: int) -> None:
         super().__init__()
         self.weight = _uniform(fan_in, parts, CELLS**2 * channels, outputs)
-        self.packed: list[Product] = []
-
-    def pack(self, fewest_weights: int) -> None:
-        if gains(self.weight[0], fewest_weights):
-            self.packed = [Product(weight.T) for weight in self.weight]
 
     def forward(self, crops: Tensor, valid: Tensor, human: Tensor, weights: Tensor) -> Tensor:
         """`crops` has a row per true value of `valid` (N, K). `human` (P,) picks each pair's row."""
         posed = valid.any(1)
         dense = crops.new_zeros(int(posed.sum()), *self.weight.shape[:2])
         dense[valid[posed]] = crops.flatten(1)
-        if self.packed:
-            products = torch.stack([part(dense[:, k]) for k, part in enumerate(self.packed)])
-        else:
-            products = torch.bmm(dense.transpose(0, 1), self.weight)  # (K, people, outputs)
+        products = torch.bmm(dense.transpose(0, 1), self.weight)  # (K, people, outputs)
         owner = human[:, None] == posed.nonzero().T
         return (weights[..., None] * owner[:, None]).flatten(1) @ products.flatten(0, 1)

@@ -20,7 +20,6 @@ from hoipipe.models.heads.base import Head, Phase, masked_mean
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.sample import Corpus, Example, Inputs
 from hoipipe.models.heads.substitutes import Instance, build_pools
-from hoipipe.models.products import Packable, Product, gains
 from hoipipe.settings.heads import Idn
 from hoipipe.settings.stages import STREAMS
 
@@ -46,7 +45,7 @@ def _location(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*normed(inputs, outputs // 2), *normed(outputs // 2, outputs))
 
 
-class IdnHead(Head, Packable):
+class IdnHead(Head):
     effort = 80
     streams = STREAMS
     by_vocabulary = ("categories", "classifier", "integrate", "decompose")
@@ -81,17 +80,6 @@ class IdnHead(Head, Packable):
         self.decompose = Bank(verbs, settings.code, settings.bank)
         self.register_buffer("positive_weight", torch.ones(verbs), persistent=False)
         self.pools: dict[Instance, list[Instance]] = {}
-        self.packed: list[Product] = []
-
-    def pack(self, fewest_weights: int) -> None:
-        """Cut the encoder's first layer by what it reads: the person, the object, the location."""
-        weight, bias = (self.encoder.get_parameter(f"0.{name}") for name in ("weight", "bias"))
-        if self.inputs.channels and gains(weight, fewest_weights):
-            half = self.settings.cells**2 * self.inputs.channels
-            human, target, location = weight.tensor_split([half, 2 * half], 1)
-            if self.settings.combine == "sum":
-                human = target = human + target
-            self.packed = [Product(human), Product(target), Product(location, bias)]
 
     def _described(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Each instance's half of the isolated input; per pair, its rest, and the coherent input."""
@@ -134,17 +122,6 @@ class IdnHead(Head, Packable):
             )
         return tuple(self.encoder(joined).chunk(len(inputs)))
 
-    def codes(self, batch: Batch) -> tuple[Tensor, ...]:
-        """f_u and f_h ⊕ f_o. Once packed, the latter's first products are per instance."""
-        if not self.packed:
-            parts = self.parts(batch)
-            return self.encode(parts.coherent, self.isolated(parts))
-        own, location, coherent = self._described(batch)
-        human, target, located = self.packed
-        isolated = located(location).add_(human(own)[batch.human])
-        isolated.addcmul_(target(own)[batch.target], ~batch.alone[:, None])
-        return tuple(self.encoder[1:](torch.cat([self.encoder[0](coherent), isolated])).chunk(2))
-
     def transform(self, f_u: Tensor, f_ho: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The integrated features (V, P, code), and both distances (P, V)."""
         integrated = self.integrate(f_ho)
@@ -170,7 +147,8 @@ class IdnHead(Head, Packable):
         return found
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
-        f_u, f_ho = self.codes(batch)
+        parts = self.parts(batch)
+        f_u, f_ho = self.encode(parts.coherent, self.isolated(parts))
         integration, decomposition = (-self.distances(f_u, f_ho, batch.allowed)).exp()
         return {
             "classifier": self.classifier(f_u).sigmoid(),

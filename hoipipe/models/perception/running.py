@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from hoipipe.errors import HoipipeError, listing
-from hoipipe.models.products import pack
+from hoipipe.models.perception.onednn import pack_weights
 
 T = TypeVar("T")
 LONGEST_SIDE = 4096
@@ -49,8 +49,8 @@ class Transformer(Runs):
         if missing := sorted(k for k in report["missing_keys"] if not k.startswith(self.optional)):
             raise HoipipeError(f"{folder}: lacks the weights {listing(missing, 3)}")
         self.model: Any = self.tuned(model.eval()).to(self.device)
-        if self.dtype == torch.float32:
-            pack(self.model)
+        if self.dtype == torch.float32 and self.device.type == "cpu":
+            pack_weights(self.model)
 
     def tuned(self, model: Any) -> Any:
         return model

@@ -1,10 +1,9 @@
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from hoipipe.models.products import Product, gains, pack
+from hoipipe.models.perception import onednn
 
 seeds, sizes = st.integers(0, 10**6), st.integers(1, 40)
 
@@ -13,7 +12,7 @@ def assert_packing_changes_nothing(model, inputs):
     names = list(model.state_dict())
     with torch.inference_mode():
         expected = model(inputs)
-        pack(model)
+        onednn.pack_weights(model)
         found = model(inputs)
     torch.testing.assert_close(found, expected)
     assert found.is_contiguous() == expected.is_contiguous()
@@ -37,8 +36,9 @@ def test_a_packed_convolution_equals_torchs(seed, kernel, stride, groups, paddin
     )
 
 
-@pytest.mark.skipif(not gains(torch.ones(1, 1)), reason="needs oneDNN on x86")
-def test_only_large_float32_layers_are_packed():
-    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 2), nn.Linear(8, 8).double())
-    pack(model, fewest_weights=64)
-    assert [isinstance(layer.forward, Product) for layer in model] == [True, False, False]
+def test_a_torch_without_the_operators_runs_its_own(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    monkeypatch.setattr(onednn, "onednn_works", onednn.onednn_works.__wrapped__)
+    layer = nn.Linear(8, 8)
+    assert_packing_changes_nothing(layer, torch.randn(3, 8))
+    assert "forward" not in vars(layer)
