@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import BENCHMARKS, run
-from hoipipe.pipeline.printing import columns
+from hoipipe.pipeline.printing import align_columns
 
 
 def main() -> None:
@@ -36,7 +36,7 @@ def main() -> None:
                 f"{row.megabytes:.0f}",
             ]
         )
-    print(columns(table, 2))
+    print(align_columns(table, 2))
     sys.exit(failed)
 
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.measure import HOIPIPE, Cost, Row, faster, process, sets
-from hoipipe.data.demo import generate
+from hoipipe.data.datasets.demo import generate
 
 # Features of the default backbone's size, from a backbone that takes little time.
 WIDE = {"hidden_size": 768, "num_hidden_layers": 0, "num_attention_heads": 12}
@@ -16,14 +16,14 @@ FEW, MANY = 150, 600
 
 def _train_timed(in_memory: bool, arguments: list[str]) -> None:
     """Run in a process of its own. Writes the seconds spent in the training loop."""
-    from hoipipe.cache.reader import Reader
+    from hoipipe.cache.shard_reader import ShardReader
     from hoipipe.models.training.trainer import Trainer
-    from hoipipe.pipeline.cli import main
+    from hoipipe.pipeline.cli.main import main
 
     run = Trainer.run
 
     def timed(trainer):
-        for feed in (trainer.feed, trainer.held_out):
+        for feed in (trainer.loader, trainer.held_out):
             for image in range(len(feed.corpus)):
                 feed.corpus.sample(image)
         began = time.perf_counter()
@@ -31,7 +31,10 @@ def _train_timed(in_memory: bool, arguments: list[str]) -> None:
         Path(arguments[0]).write_text(str(time.perf_counter() - began))
         return history
 
-    Trainer.run, Reader.read = timed, cache(Reader.read) if in_memory else Reader.read
+    Trainer.run, ShardReader.read = (
+        timed,
+        cache(ShardReader.read) if in_memory else ShardReader.read,
+    )
     main(arguments[1:])
 
 

@@ -25,11 +25,12 @@ from benchmarks.measure import (
     slower,
 )
 from benchmarks.scale import GEOMETRY
-from hoipipe.data.detections import Detections
-from hoipipe.data.facts import hico_vocabulary
 from hoipipe.data.files import SETTLED_NS
-from hoipipe.data.table import NAMES
-from hoipipe.data.table_files import write_table
+from hoipipe.data.formats.joining import to_table
+from hoipipe.data.formats.table_files import write_table
+from hoipipe.data.formats.triplet_table import NAMES
+from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.data.scored_triplets import ScoredTriplets
 
 ROWS, EARLIER_CALLS, ROUNDS, CROWD = 10_000_000, 10_000, 9, 1000
 
@@ -116,8 +117,8 @@ def crowd(scratch: Path) -> Iterator[Row]:
             Image.new("RGB", (2000, 2000), tuple(random.integers(256, size=3).tolist())).save(
                 scratch / name
             )
-        labels = Detections(image, action, category, np.ones(len(image)), humans, objects)
-        write_table(labels.table(names, vocabulary), scratch / f"{split}.parquet")
+        labels = ScoredTriplets(image, action, category, np.ones(len(image)), humans, objects)
+        write_table(to_table(labels, names, vocabulary), scratch / f"{split}.parquet")
     options = "--dataset", "custom", "--root", scratch, "--cache", scratch / "cache", "--workers", 1
     changes = *GEOMETRY, *sets("extract.backbone=colours", "train.epochs=2")
     for stage in ("train", "score", "regroup"):

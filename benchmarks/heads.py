@@ -9,15 +9,15 @@ import numpy as np
 import torch
 
 from benchmarks.measure import Row, call, faster
-from hoipipe.data.facts import hico_vocabulary
-from hoipipe.models.devices import prepare
-from hoipipe.models.heads.base import build_head
-from hoipipe.models.heads.batch import collate
-from hoipipe.models.heads.sample import Inputs
+from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.models.devices import prepare_process
+from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.head import build_head
+from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.regrouping import Prior, regroup
-from hoipipe.pipeline.data import Data
-from hoipipe.settings.stages import Regroup
-from hoipipe.stages.regroup import SOME
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.settings.stage_settings import RegroupSettings
+from hoipipe.stages.regroup.predictions import SOME
 from tests.references import regrouping as literal
 from tests.references.spatial import LiteralHead
 from tests.scenes import random_example
@@ -27,9 +27,11 @@ HICO_TEST_IMAGES = 9658
 
 def _paper_head(recipe, channels, cells):
     """The head, and an image of 8 people by 20 objects, with a map of these `cells`."""
-    prepare("cpu")
+    prepare_process("cpu")
     head = build_head(
-        Data().settings(recipe, {}).head, hico_vocabulary(), Inputs(channels, channels, True, 3)
+        ChosenSplits().settings(recipe, {}).head,
+        hico_vocabulary(),
+        InputSizes(channels, channels, True, 3),
     )
     example = random_example(np.random.default_rng(0), head.vocabulary, 8, 20, channels, cells)
     return head, collate([replace(example, pairs=example.pairs[example.pairs.object >= 8])])
@@ -50,7 +52,7 @@ def spatial(_scratch: Path) -> Iterator[Row]:
 
 def regrouping(_scratch: Path) -> Iterator[Row]:
     """About 55 pairs an image, in the groups of images that the stage takes at once."""
-    random, settings = np.random.default_rng(0), Regroup(method="exclusive")
+    random, settings = np.random.default_rng(0), RegroupSettings(method="exclusive")
     groups = [
         literal.random_candidates(random, hico_vocabulary(), SOME, 9, 22)
         for _ in range(HICO_TEST_IMAGES // SOME + 1)

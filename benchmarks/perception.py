@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measure import HOIPIPE, Row, faster, process, real_data, sets
-from hoipipe.data.table import COLUMNS
-from hoipipe.settings.stages import Extract
+from hoipipe.data.formats.triplet_table import COLUMNS
+from hoipipe.settings.stage_settings import ExtractSettings
 
 PHOTOS = int(os.environ.get("PHOTOS", 200))
 PRECISION = os.environ.get("PRECISION", "float32")
@@ -53,6 +53,6 @@ def extract(scratch: Path) -> Iterator[Row]:
     options = [*_options(scratch), *sets(f"detect.boxes={scratch / 'boxes.json'}")]
     process(HOIPIPE, "download", *options)
     process(HOIPIPE, "parts", *options, "--cache", scratch / "cache")
-    plain = process(*PLAIN, "extract", Extract().backbone, scratch, Extract().side)
+    plain = process(*PLAIN, "extract", ExtractSettings().backbone, scratch, ExtractSettings().side)
     ours = process(HOIPIPE, "extract", *options, "--cache", scratch / "cache", "--workers", 2)
     yield faster(f"extract on {PHOTOS} photographs, to a plain loop", ours, plain, 1.5)

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import HOIPIPE, Row, peak, process, sets, slower
-from hoipipe.data.demo import generate
-from hoipipe.data.detections import Detections
-from hoipipe.data.facts import hico_vocabulary
-from hoipipe.data.table_files import write_table
+from hoipipe.data.datasets.demo import generate
+from hoipipe.data.formats.joining import to_table
+from hoipipe.data.formats.table_files import write_table
+from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.data.scored_triplets import ScoredTriplets
 
 STAGES = ("detect", "parts", "extract", "train", "score", "regroup", "evaluate")
 GEOMETRY = sets(
@@ -31,9 +32,9 @@ def _write_labels(root: Path, images: int) -> None:
             [corners, corners + random.uniform(20, 200, corners.shape)], 2
         )
         humans[1::3] = humans[::3]
-        labels = Detections(image, action, category, np.ones(len(image)), humans, objects)
+        labels = ScoredTriplets(image, action, category, np.ones(len(image)), humans, objects)
         write_table(
-            labels.table([f"{split}/{n}.jpg" for n in range(count)], vocabulary),
+            to_table(labels, [f"{split}/{n}.jpg" for n in range(count)], vocabulary),
             root / f"{split}.parquet",
         )
 

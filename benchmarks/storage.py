@@ -13,15 +13,15 @@ from pathlib import Path
 
 from benchmarks.measure import HOIPIPE, Row, process, real_data, sets
 from hoipipe.metrics.intervals import Resampled
-from hoipipe.pipeline.build import build
-from hoipipe.pipeline.data import Data
-from hoipipe.pipeline.run import Run
-from hoipipe.pipeline.runner import Resources, Runner
-from hoipipe.stages.regroup import predictions_node
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.execution.build import build
+from hoipipe.pipeline.execution.executor import Executor, Resources
+from hoipipe.pipeline.experiment import Experiment
+from hoipipe.stages.regroup.predictions import predictions_node
 from hoipipe.stages.score import scores_node
 
 
-def _score_with(run: Run, changes: dict[str, str]) -> float:
+def _score_with(run: Experiment, changes: dict[str, str]) -> float:
     """The run's own trained head and constants, on test inputs that are made another way."""
     model, scores, _ = run.score()
     graph = replace(run.graph, settings=run.settings.changed(changes))
@@ -65,9 +65,9 @@ def sizes(scratch: Path) -> Iterator[Row]:
         cost.megabytes,
     )
 
-    data = Data("vcoco", root)
-    with Runner(Resources(), cache) as runner:
-        run = Run(data, data.settings("spatial", files), cache, runner)
+    data = ChosenSplits("vcoco", root)
+    with Executor(Resources(), cache) as runner:
+        run = Experiment(data, data.settings("spatial", files), cache, runner)
         usual, finer = _score_with(run, {}), _score_with(run, {"extract.storage": "float16"})
         yield Row(
             "8-bit storage, to float16: mAP lost",

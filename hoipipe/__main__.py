@@ -1,4 +1,4 @@
-from hoipipe.pipeline.cli import main
+from hoipipe.pipeline.cli.main import main
 
 if __name__ == "__main__":
     main(prog_name="hoipipe")

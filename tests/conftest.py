@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from hoipipe.cache.model_file import ModelFile, serialise
-from hoipipe.data.demo import generate
-from hoipipe.pipeline.cli import main
+from hoipipe.data.datasets.demo import generate
+from hoipipe.pipeline.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from hoipipe.data.facts import coco_categories
-from hoipipe.data.table import HUMAN, OBJECT
+from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
+from hoipipe.data.published_lists import coco_categories
 from tests.conftest import Project, hoipipe, sets
 
 SIZE = (400, 300)

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from hoipipe.data.custom import vocabulary_of
-from hoipipe.data.detections import Detections
-from hoipipe.data.facts import vcoco_vocabulary
-from hoipipe.data.split import Images, Instances, Split, Triplets, link_pairs
-from hoipipe.models.heads.sample import Entities, Example, Sample, candidates
-from hoipipe.models.perception.parts import box_points, part_boxes
+from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
+from hoipipe.data.translation import vocabulary_of
+from hoipipe.models.heads.inputs import Example, ImageInputs, SelectedInstances, candidate_pairs
+from hoipipe.models.perception.part_geometry import box_points, part_boxes
 
 SMALL = vocabulary_of(
     [
@@ -34,7 +34,7 @@ def random_example(random, vocabulary, people, objects, channels=0, cells=(6, 8)
     seen = (random.random((count, 17)) < 0.8) & person[:, None]
     joints = random.uniform(boxes[:, None, :2], boxes[:, None, 2:], (count, 17, 2))
     filled = random.random((count, 9)) < 0.8
-    entities = Entities(
+    instances = SelectedInstances(
         np.arange(count),
         boxes,
         np.ones(count, np.float32),
@@ -65,10 +65,10 @@ def random_example(random, vocabulary, people, objects, channels=0, cells=(6, 8)
         "crops": stored(count, 7, 7),
         "part_crops": stored(seen.sum(), 5, 5),
     }
-    pairs = candidates(entities, vocabulary.declared)
+    pairs = candidate_pairs(instances, vocabulary.declared)
     pairs = pairs if alone else pairs[pairs.object >= 0]
     pairs = replace(pairs, labels=pairs.allowed & (random.random(pairs.allowed.shape) < 0.2))
-    return Example(Sample((640, 480), entities, features if channels else {}), pairs)
+    return Example(ImageInputs((640, 480), instances, features if channels else {}), pairs)
 
 
 def coarse_boxes(random, count):
@@ -101,7 +101,7 @@ def role_split(random, folder, images=4, instances=14):
         random.integers(2, size=instances),
     )
     labelled = (category == 0) & (random.random(instances) < 0.8)
-    boxed = Instances(
+    boxed = LabelledInstances(
         image, coarse_boxes(random, instances), category, labelled, np.zeros(instances, bool)
     )
     vocabulary, links = vcoco_vocabulary(), []
@@ -109,7 +109,7 @@ def role_split(random, folder, images=4, instances=14):
         for action in np.flatnonzero(random.random(5) < 0.6):
             target = random.choice([-1, *np.flatnonzero(image == image[human])])
             links.append((image[human], action, human, -1 if vocabulary.agent[action] else target))
-    triplets = Triplets(*np.array(links, int).reshape(-1, 4).T)
+    triplets = LabelledTriplets(*np.array(links, int).reshape(-1, 4).T)
     return Split("test", "vcoco", vocabulary, _images(images, folder), boxed, triplets)
 
 
@@ -123,7 +123,7 @@ def random_detections(random, split, count=60):
         category = np.where(split.vocabulary.agent[action] | (random.random(count) < 0.3), -1, 1)
     objects = np.where(category[:, None] < 0, np.nan, coarse_boxes(random, count))
     scores = random.integers(1, 6, count) / 5
-    return Detections(
+    return ScoredTriplets(
         random.integers(len(split), size=count),
         action,
         category,

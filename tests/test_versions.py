@@ -17,15 +17,15 @@ import torch
 from PIL import Image
 
 from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.demo import Picture, generate
-from hoipipe.data.images import load_image
-from hoipipe.models.heads.base import build_head
-from hoipipe.models.heads.batch import collate
-from hoipipe.models.heads.sample import Inputs
+from hoipipe.data.datasets.demo import Picture, generate
+from hoipipe.data.images.loading import load_image
+from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.head import build_head
+from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.perception.catalogue import BUILT_IN, JOBS, network_for
-from hoipipe.pipeline.status import STAGE_OF
+from hoipipe.pipeline.housekeeping.status import STAGE_OF
 from hoipipe.settings import Settings
-from hoipipe.settings.heads import HEADS
+from hoipipe.settings.head_settings import HEADS
 from hoipipe.versions import VERSIONS
 from tests.conftest import Project, sets
 from tests.models.tiny import save_vitpose
@@ -84,7 +84,7 @@ def test_heads(name):
     random, found = np.random.default_rng(0), []
     for channels in (0, 40):
         head = seed_weights(
-            build_head(HEADS[name](), SMALL, Inputs(channels, channels, True, 3))
+            build_head(HEADS[name](), SMALL, InputSizes(channels, channels, True, 3))
         ).eval()
         batch = collate([random_example(random, SMALL, people, 3, channels) for people in (2, 3)])
         with torch.no_grad():

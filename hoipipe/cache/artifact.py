@@ -18,10 +18,10 @@ import numpy as np
 
 from hoipipe import __version__
 from hoipipe.cache import index
-from hoipipe.cache.formats import FORMATS, Record
+from hoipipe.cache.checked_json import FORMAT, read_checked_json, write_checked_json
 from hoipipe.cache.keys import KEY_LENGTH, digest
-from hoipipe.cache.memo import remember
-from hoipipe.cache.sealed import FORMAT, read_sealed, write_sealed
+from hoipipe.cache.remembered import remember
+from hoipipe.cache.shard_formats import FORMATS, Record
 from hoipipe.data.files import checksum, scratch_file, stamp
 from hoipipe.errors import HoipipeError
 
@@ -43,7 +43,7 @@ class DamagedError(HoipipeError):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFile:
     """One finished file."""
 
     path: Path
@@ -68,18 +68,18 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Places:
+class ShardLocations:
     """Where each of a list of images is stored: a shard (-1 if none has it) and a position."""
 
-    shards: Sequence[Stored]
+    shards: Sequence[StoredFile]
     shard: np.ndarray
     position: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Places":
+    def __getitem__(self, rows: np.ndarray) -> "ShardLocations":
         used, shard = np.unique(self.shard[rows], return_inverse=True)
         if len(used) and used[0] < 0:
             raise DamagedError("a shard has gone from the cache")
-        return Places([self.shards[number] for number in used], shard, self.position[rows])
+        return ShardLocations([self.shards[number] for number in used], shard, self.position[rows])
 
 
 @dataclass(frozen=True)
@@ -110,17 +110,21 @@ class Artifact:
         provenance = {"inputs": self.inputs, "hoipipe": __version__, **self.notes}
         return {"format": FORMAT, **described, **provenance}
 
-    def manifests(self) -> list[tuple[Stored, dict[str, Any]]]:
+    def manifests(self) -> list[tuple[StoredFile, dict[str, Any]]]:
         """Every whole file, with its manifest."""
         return self._whole(sorted(self.folder.glob(f"*{MANIFEST}")))
 
-    def _whole(self, manifests: Sequence[Path]) -> list[tuple[Stored, dict[str, Any]]]:
+    def _whole(self, manifests: Sequence[Path]) -> list[tuple[StoredFile, dict[str, Any]]]:
         """The whole files among these. Those that are not as they were written are hashed again."""
         found, doubted = {}, []
         for path in manifests:
             data = path.with_name(path.name.removesuffix(MANIFEST))
-            if (manifest := read_sealed(path)) and manifest["key"] == self.key and data.exists():
-                stored = Stored(data, manifest["checksum"], manifest.get("tally", {}))
+            if (
+                (manifest := read_checked_json(path))
+                and manifest["key"] == self.key
+                and data.exists()
+            ):
+                stored = StoredFile(data, manifest["checksum"], manifest.get("tally", {}))
                 found[data.name] = stored, manifest
                 if stamp(data) != manifest["stamp"]:
                     doubted.append(data.name)
@@ -130,11 +134,11 @@ class Artifact:
                 log.debug("%s is damaged, and will be rebuilt", found.pop(name)[0].path)
         return list(found.values())
 
-    def single(self) -> Stored | None:
+    def single(self) -> StoredFile | None:
         """The file of an artifact that is not split by image."""
         return next((stored for stored, _ in self.manifests()), None)
 
-    def clear(self, keep: Stored | None = None) -> None:
+    def clear(self, keep: StoredFile | None = None) -> None:
         """Delete the finished files, except `keep`."""
         for stored, _ in self.manifests():
             if stored != keep:
@@ -143,28 +147,28 @@ class Artifact:
         with suppress(OSError):  # unless something is left in it
             self.folder.rmdir()
 
-    def locate(self, items: np.ndarray) -> Places:
+    def locate(self, items: np.ndarray) -> ShardLocations:
         """Where the images with these keys are stored."""
         ending = self.suffix + MANIFEST
 
         def items_of(stem: str) -> np.ndarray:
-            manifest = read_sealed(self.folder / (stem + ending))
+            manifest = read_checked_json(self.folder / (stem + ending))
             return _items(manifest) if manifest else np.zeros(0, np.uint64)
 
         stems = index.shards_holding(self.folder, items, ending, items_of)
         manifests = self._whole([self.folder / (stem + ending) for stem in stems])
         held = [_items(manifest) for _, manifest in manifests]
         if not held:
-            return Places([], np.full(len(items), -1), np.zeros(len(items), int))
+            return ShardLocations([], np.full(len(items), -1), np.zeros(len(items), int))
         keys = np.concatenate(held)
         order = np.argsort(keys, kind="stable")
         row = order[keys[order].searchsorted(items).clip(max=len(keys) - 1)]
         edges = np.cumsum([0, *map(len, held)])
         shard = edges.searchsorted(row, "right") - 1
         shards = [stored for stored, _ in manifests]
-        return Places(shards, np.where(keys[row] == items, shard, -1), row - edges[shard])
+        return ShardLocations(shards, np.where(keys[row] == items, shard, -1), row - edges[shard])
 
-    def commit(self, write: Callable[[Path], object], **facts: Any) -> Stored:
+    def commit(self, write: Callable[[Path], object], **facts: Any) -> StoredFile:
         """Store the file that `write` makes."""
         with scratch_file(self.folder) as scratch:
             write(scratch)
@@ -173,16 +177,16 @@ class Artifact:
             total = checksum(scratch)
             path = scratch.replace(self.folder / (total[:KEY_LENGTH] + self.suffix))
         facts |= {"checksum": total, "stamp": stamp(path), "written": time.time()}
-        write_sealed(manifest_of(path), self.about() | facts)
-        return Stored(path, total)
+        write_checked_json(manifest_of(path), self.about() | facts)
+        return StoredFile(path, total)
 
-    def write_json(self, content: dict[str, Any]) -> Stored:
+    def write_json(self, content: dict[str, Any]) -> StoredFile:
         text = json.dumps(self.about() | content)
         return self.commit(lambda path: path.write_text(text, "utf-8"))
 
     def write_shard(
         self, items: np.ndarray, names: Sequence[str], records: list[Record], tally: dict[str, int]
-    ) -> Stored:
+    ) -> StoredFile:
         about = self.about() | {"items": items.astype(">u8").tobytes().hex()}
         writer = FORMATS[self.suffix].write
         stored = self.commit(

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.cache.artifact import MANIFEST
+from hoipipe.cache.checked_json import read_checked_json
 from hoipipe.cache.keys import KEY_LENGTH
-from hoipipe.cache.sealed import read_sealed
 from hoipipe.data.files import TEMPORARY_SUFFIX, checksum
 
 KEY = re.compile(rf"[0-9a-f]{{{KEY_LENGTH}}}")
@@ -17,7 +17,7 @@ SCRATCH = re.compile(rf"[0-9a-f]{{32}}{re.escape(TEMPORARY_SUFFIX)}")
 
 
 @dataclass(frozen=True)
-class Holding:
+class ArtifactFolder:
     """One artifact's folder. `finished` maps each data file to its manifest."""
 
     folder: Path
@@ -35,7 +35,7 @@ class Holding:
 
 def any_manifest(folder: Path) -> dict[str, Any] | None:
     """One of an artifact's manifests. They agree on its settings and inputs."""
-    return next(filter(None, map(read_sealed, folder.glob(f"*{MANIFEST}"))), None)
+    return next(filter(None, map(read_checked_json, folder.glob(f"*{MANIFEST}"))), None)
 
 
 def size_of(paths: list[Path]) -> int:
@@ -49,13 +49,13 @@ def _is_leftover(path: Path) -> bool:
     return bool(DATA.fullmatch(path.name)) and checksum(path).startswith(path.stem)
 
 
-def holdings(cache: Path, kind: str = "*") -> Iterator[Holding]:
+def artifact_folders(cache: Path, kind: str = "*") -> Iterator[ArtifactFolder]:
     for folder in sorted(cache.glob(f"{kind}/*")):
         if KEY.fullmatch(folder.name) and folder.is_dir():
             finished, files = {}, [path for path in sorted(folder.iterdir()) if path.is_file()]
             for path in files:
-                if path.name.endswith(MANIFEST) and (manifest := read_sealed(path)):
+                if path.name.endswith(MANIFEST) and (manifest := read_checked_json(path)):
                     finished[path.with_name(path.name.removesuffix(MANIFEST))] = manifest
-            yield Holding(
+            yield ArtifactFolder(
                 folder, finished, [p for p in files if p not in finished and _is_leftover(p)]
             )

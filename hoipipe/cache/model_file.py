@@ -9,9 +9,9 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from hoipipe.cache.formats import METADATA
+from hoipipe.cache.checked_json import FORMAT, refuse_newer
 from hoipipe.cache.keys import digest
-from hoipipe.cache.sealed import FORMAT, refuse_newer
+from hoipipe.cache.shard_formats import METADATA
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError, reading
 

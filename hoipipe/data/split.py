@@ -8,12 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from hoipipe.data.rows import Rows, codes, objects, spans
-from hoipipe.data.vocabulary import PERSON, Vocabulary, plain
+from hoipipe.data.arrays import AlignedArrays, object_array, row_numbers, spans
+from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
 
 
 @dataclass(frozen=True)
-class Images(Rows):
+class Images(AlignedArrays):
     name: np.ndarray  # as in the prediction table
     folder: np.ndarray  # the file is folder / name
     size: np.ndarray  # (N, 2) width and height, 0 where the labels do not say
@@ -31,11 +31,11 @@ class Images(Rows):
     ) -> Self:
         count = len(names)
         return cls(
-            objects(names),
-            objects([folders] * count if isinstance(folders, Path) else folders),
+            object_array(names),
+            object_array([folders] * count if isinstance(folders, Path) else folders),
             np.zeros((count, 2), int) if sizes is None else np.array(sizes, int).reshape(count, 2),
             np.full(count, -1) if numbers is None else np.array(numbers, int),
-            objects([split] * count),
+            object_array([split] * count),
         )
 
     def path(self, row: int) -> Path:
@@ -43,7 +43,7 @@ class Images(Rows):
 
 
 @dataclass(frozen=True)
-class Instances(Rows):
+class LabelledInstances(AlignedArrays):
     """Annotated boxes, in image order."""
 
     image: np.ndarray
@@ -56,8 +56,8 @@ class Instances(Rows):
 
 
 @dataclass(frozen=True)
-class Triplets(Rows):
-    """Annotated interactions, in image order. People and objects are rows of `Instances`."""
+class LabelledTriplets(AlignedArrays):
+    """Annotated interactions, in image order. People and objects are rows of `LabelledInstances`."""
 
     image: np.ndarray
     action: np.ndarray
@@ -79,8 +79,8 @@ class Split:
     protocol: str
     vocabulary: Vocabulary
     images: Images
-    instances: Instances
-    triplets: Triplets
+    instances: LabelledInstances
+    triplets: LabelledTriplets
     upright: bool = False
     repeats: bool = False
     present: np.ndarray | None = None
@@ -108,7 +108,9 @@ class Split:
     @cached_property
     def category_names(self) -> np.ndarray:
         """Per instance, in the form in which names are joined."""
-        return objects([plain(name) for name in self.vocabulary.objects])[self.instances.category]
+        return object_array([normalise_name(name) for name in self.vocabulary.objects])[
+            self.instances.category
+        ]
 
     @cached_property
     def paired(self) -> np.ndarray:
@@ -147,7 +149,7 @@ class Split:
             self,
             images=self.images[rows],
             instances=replace(self.instances[kept], image=owner),
-            triplets=Triplets(image, links.action, links.human + shift, targets),
+            triplets=LabelledTriplets(image, links.action, links.human + shift, targets),
             present=None if self.present is None else self.present[rows],
         )
 
@@ -161,7 +163,9 @@ def concatenate(splits: Sequence[Split]) -> Split:
         links = split.triplets
         instances.append(replace(split.instances, image=split.instances.image + image))
         targets = np.where(links.object < 0, -1, links.object + row)
-        triplets.append(Triplets(links.image + image, links.action, links.human + row, targets))
+        triplets.append(
+            LabelledTriplets(links.image + image, links.action, links.human + row, targets)
+        )
         image, row = image + len(split), row + len(split.instances)
     present = [split.present for split in splits if split.present is not None]
     return replace(
@@ -169,8 +173,8 @@ def concatenate(splits: Sequence[Split]) -> Split:
         name=",".join(split.name for split in splits),
         files={name: path for split in splits for name, path in split.files.items()},
         images=Images.concatenate([split.images for split in splits]),
-        instances=Instances.concatenate(instances),
-        triplets=Triplets.concatenate(triplets),
+        instances=LabelledInstances.concatenate(instances),
+        triplets=LabelledTriplets.concatenate(triplets),
         present=np.concatenate(present) if len(present) == len(splits) else None,
     )
 
@@ -182,7 +186,7 @@ def link_pairs(
     humans: np.ndarray,
     targets: np.ndarray,
     person: int,
-) -> tuple[Instances, Triplets]:
+) -> tuple[LabelledInstances, LabelledTriplets]:
     """Build both tables from one row per triplet. Equal boxes become one instance.
 
     `category` is -1 where a row has no object.
@@ -193,10 +197,12 @@ def link_pairs(
     owners = np.concatenate([image, image[real]])
     boxes = np.concatenate([humans[order], targets[order][real]]).astype(np.float64)
     kinds = np.concatenate([np.full(len(image), person), category[real]])
-    row = codes(owners, kinds, *boxes.T)
+    row = row_numbers(owners, kinds, *boxes.T)
     first = np.unique(row, return_index=True)[1]
     target_rows = np.full(len(image), -1)
     target_rows[real] = row[len(image) :]
     people = kinds[first] == person
-    instances = Instances(owners[first], boxes[first], kinds[first], people, np.zeros_like(people))
-    return instances, Triplets(image, action, row[: len(image)], target_rows)
+    instances = LabelledInstances(
+        owners[first], boxes[first], kinds[first], people, np.zeros_like(people)
+    )
+    return instances, LabelledTriplets(image, action, row[: len(image)], target_rows)

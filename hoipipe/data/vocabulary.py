@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hoipipe.data.rows import positions
+from hoipipe.data.arrays import positions
 
 PERSON = "person"
 ROLES = ("obj", "instr", "agent")
@@ -23,21 +23,21 @@ SYNONYMS = {  # PASCAL VOC's names for COCO's objects, which RT-DETR's and D-FIN
 }
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """The form in which names are joined: `Dining_Table` and `dining table` are one."""
     return " ".join(name.replace("_", " ").casefold().split())
 
 
 def common_name(name: str) -> str:
     """An object's plain name, or COCO's word for it."""
-    return SYNONYMS.get(plain(name), plain(name))
+    return SYNONYMS.get(normalise_name(name), normalise_name(name))
 
 
 def join_objects(names: Iterable[str], known: Sequence[str]) -> np.ndarray:
     """Where each object's name stands in `known`; failing that, its synonym; or -1."""
     index = {common_name(name): position for position, name in enumerate(known)}
-    index |= {plain(name): position for position, name in enumerate(known)}
-    found = [index.get(plain(name), index.get(common_name(name), -1)) for name in names]
+    index |= {normalise_name(name): position for position, name in enumerate(known)}
+    found = [index.get(normalise_name(name), index.get(common_name(name), -1)) for name in names]
     return np.array(found, np.int64)
 
 
@@ -74,8 +74,8 @@ class Vocabulary:
         return replace(self, combinations=tuple(sorted(every)))
 
     def action_positions(self, actions: Iterable[tuple[str, str]]) -> np.ndarray:
-        known = ((plain(verb), role) for verb, role in self.actions)
-        return positions(((plain(verb), role) for verb, role in actions), known)
+        known = ((normalise_name(verb), role) for verb, role in self.actions)
+        return positions(((normalise_name(verb), role) for verb, role in actions), known)
 
     @cached_property
     def agent(self) -> np.ndarray:
@@ -85,7 +85,7 @@ class Vocabulary:
     @cached_property
     def interactive(self) -> np.ndarray:
         """Per action: whether it makes its pair an interacting one."""
-        idle = [plain(verb) == plain(NO_INTERACTION) for verb, _ in self.actions]
+        idle = [normalise_name(verb) == normalise_name(NO_INTERACTION) for verb, _ in self.actions]
         return ~self.agent & ~np.array(idle, bool)
 
     @cached_property

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hoipipe.data.facts import hico_unseen
+from hoipipe.data.published_lists import hico_unseen
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 

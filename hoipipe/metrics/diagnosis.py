@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from hoipipe.data.arrays import AlignedArrays, first_rows
 from hoipipe.data.boxes import MATCH_IOU, iou, merge_repeats
-from hoipipe.data.detections import Detections
-from hoipipe.data.rows import Rows, first_rows
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.metrics.matching import best_match, match
 from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
@@ -30,20 +30,20 @@ CROWDS = {"0 or 1": (0, 1), "2": (2, 2), "3 or 4": (3, 4), "5 or more": (5, np.i
 
 
 @dataclass(frozen=True)
-class Boxes(Rows):
+class ImageBoxes(AlignedArrays):
     image: np.ndarray
     category: np.ndarray
     box: np.ndarray
 
     @classmethod
-    def predicted(cls, split: Split, found: Detections) -> Self:
+    def predicted(cls, split: Split, found: ScoredTriplets) -> Self:
         """The distinct boxes that these predictions use."""
         real = found[~np.isnan(found.object_box[:, 0])]
         people = cls(found.image, np.full(len(found), split.person), found.human_box)
         boxes = cls.concatenate([people, cls(real.image, real.category, real.object_box)])
         return boxes[first_rows(boxes.image, boxes.category, *boxes.box.T)]
 
-    def cover(self, others: "Boxes", by_category: bool) -> np.ndarray:
+    def cover(self, others: "ImageBoxes", by_category: bool) -> np.ndarray:
         """For each of `others`, whether one of these overlaps it enough."""
 
         def overlap(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -53,22 +53,24 @@ class Boxes(Rows):
         return best_match(others.image, self.image, overlap)[1] >= MATCH_IOU
 
 
-def _ends_covered(split: Split, boxes: Boxes, rows: Detections) -> tuple[np.ndarray, np.ndarray]:
+def _ends_covered(
+    split: Split, boxes: ImageBoxes, rows: ScoredTriplets
+) -> tuple[np.ndarray, np.ndarray]:
     """Whether `boxes` hold each row's person, and its object. "No object" is always held."""
-    people = Boxes(rows.image, np.full(len(rows), split.person), rows.human_box)
-    things = Boxes(rows.image, rows.category, rows.object_box)
+    people = ImageBoxes(rows.image, np.full(len(rows), split.person), rows.human_box)
+    things = ImageBoxes(rows.image, rows.category, rows.object_box)
     held = boxes.cover(things, split.vocabulary.by_object) | np.isnan(rows.object_box[:, 0])
     return boxes.cover(people, True), held
 
 
-def _labelled(split: Split) -> Detections:
+def _labelled(split: Split) -> ScoredTriplets:
     links = split.triplets
-    return Detections(
+    return ScoredTriplets(
         links.image, links.action, split.object_categories, np.ones(len(links)), *split.pair_boxes
     )
 
 
-def _false_kinds(split: Split, rows: Detections) -> np.ndarray:
+def _false_kinds(split: Split, rows: ScoredTriplets) -> np.ndarray:
     """For false positives that are no duplicates."""
     truth, boxed, vocabulary = _labelled(split), split.instances, split.vocabulary
 
@@ -90,7 +92,7 @@ def _false_kinds(split: Split, rows: Detections) -> np.ndarray:
         rows.image * actions + rows.action, truth.image * actions + truth.action, same_person
     )
     paired = best_match(rows.image, truth.image, same_pair)[1] >= MATCH_IOU
-    person, thing = _ends_covered(split, Boxes(boxed.image, boxed.category, boxed.box), rows)
+    person, thing = _ends_covered(split, ImageBoxes(boxed.image, boxed.category, boxed.box), rows)
     alone = np.isnan(rows.object_box[:, 0])
     rules = [
         (paired, VERB),
@@ -106,14 +108,16 @@ def _blocks(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE)]
 
 
-def _proposed(split: Split, detections: Detections, proposals: Boxes | None) -> np.ndarray:
+def _proposed(split: Split, detections: ScoredTriplets, proposals: ImageBoxes | None) -> np.ndarray:
     """Per triplet: whether some box that was offered holds its person, and some its object."""
     truth = _labelled(split)
     if proposals is not None:
         return np.asarray(np.logical_and(*_ends_covered(split, proposals, truth)))
     covered = np.zeros((2, len(truth)), bool)
     for rows in _blocks(np.arange(len(detections))):
-        covered |= np.array(_ends_covered(split, Boxes.predicted(split, detections[rows]), truth))
+        covered |= np.array(
+            _ends_covered(split, ImageBoxes.predicted(split, detections[rows]), truth)
+        )
     return np.asarray(covered.all(0))
 
 
@@ -134,7 +138,9 @@ class Diagnosis:
     fate: np.ndarray  # per triplet: CORRECT, MISSED or UNPROPOSED; -1 outside the headline classes
 
     @classmethod
-    def of(cls, split: Split, detections: Detections, proposals: Boxes | None = None) -> Self:
+    def of(
+        cls, split: Split, detections: ScoredTriplets, proposals: ImageBoxes | None = None
+    ) -> Self:
         """Without the detector's `proposals`, the boxes of the predictions stand for them."""
         classes, matches = headline_classes(split.vocabulary), match(split, detections)
         ranking = headline_ranking(matches, detections.score)

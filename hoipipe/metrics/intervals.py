@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hoipipe.data.detections import Detections
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.matching import match
@@ -37,7 +37,7 @@ class Resampled:
 
     @classmethod
     def of(
-        cls, split: Split, detections: Detections, resamples: int = RESAMPLES, seed: int = 0
+        cls, split: Split, detections: ScoredTriplets, resamples: int = RESAMPLES, seed: int = 0
     ) -> Self:
         ranking = headline_ranking(match(split, detections), detections.score)
         classes = headline_classes(split.vocabulary)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hoipipe.data.arrays import best_of_runs, join_in_blocks, starts
 from hoipipe.data.boxes import MATCH_IOU, iou, to_inclusive
-from hoipipe.data.detections import Detections
-from hoipipe.data.rows import best_of_runs, join_in_blocks, starts
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.metrics.ranking import Ranking, first_claims
 
@@ -57,7 +57,7 @@ def best_match(
     return best, most
 
 
-def match_pairs(split: Split, detections: Detections) -> Matches:
+def match_pairs(split: Split, detections: ScoredTriplets) -> Matches:
     """HICO-DET: the pair of the same class with the largest lesser IoU, taken or not."""
     label = split.vocabulary.class_table[detections.category, detections.action]
     classes, (humans, targets) = len(split.vocabulary.class_names) + 1, split.pair_boxes
@@ -81,7 +81,7 @@ def _official(boxes: np.ndarray) -> np.ndarray:
     return to_inclusive(boxes).astype(np.float32)
 
 
-def match_roles(split: Split, detections: Detections) -> tuple[Matches, Matches]:
+def match_roles(split: Split, detections: ScoredTriplets) -> tuple[Matches, Matches]:
     """V-COCO, in scenarios 1 and 2: the nearest person decides, however far they are."""
     boxed, links, actions = split.instances, split.triplets, len(split.vocabulary.actions)
     people, boxes = np.flatnonzero(boxed.category == split.person), _official(boxed.box)
@@ -109,7 +109,7 @@ def match_roles(split: Split, detections: Detections) -> tuple[Matches, Matches]
     return Matches(*shared, strict, counts), Matches(*shared, lenient, counts)
 
 
-def match(split: Split, detections: Detections) -> Matches:
+def match(split: Split, detections: ScoredTriplets) -> Matches:
     """By the rules of the headline score."""
     return (
         match_pairs(split, detections)

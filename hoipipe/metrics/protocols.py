@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hoipipe.data.detections import Detections
-from hoipipe.data.facts import hico_rare, vcoco_unleaked_ids
+from hoipipe.data.published_lists import hico_rare, vcoco_unleaked_ids
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import unseen_classes
@@ -60,7 +60,7 @@ def headline_name(split: Split) -> str:
     )
 
 
-def _vcoco(split: Split, detections: Detections) -> dict[str, Column]:
+def _vcoco(split: Split, detections: ScoredTriplets) -> dict[str, Column]:
     vocabulary, (strict, lenient) = split.vocabulary, match_roles(split, detections)
     order, agent, prefix = (
         strict.order(detections.score),
@@ -76,7 +76,7 @@ def _vcoco(split: Split, detections: Detections) -> dict[str, Column]:
 
 
 def _by_object(
-    split: Split, detections: Detections, groups: dict[str, np.ndarray]
+    split: Split, detections: ScoredTriplets, groups: dict[str, np.ndarray]
 ) -> dict[str, Column]:
     modes = {"default": (matches := match_pairs(split, detections))}
     if split.present is not None:
@@ -108,7 +108,7 @@ def class_groups(split: Split, training: Split | None, zero_shot: str) -> dict[s
     return groups
 
 
-def _notes(split: Split, detections: Detections) -> list[str]:
+def _notes(split: Split, detections: ScoredTriplets) -> list[str]:
     notes = []
     if split.lacks:
         notes.append(f"These are not official scores. Those need {split.lacks}.")
@@ -125,7 +125,9 @@ def _notes(split: Split, detections: Detections) -> list[str]:
     return notes
 
 
-def evaluate(split: Split, detections: Detections, groups: dict[str, np.ndarray]) -> dict[str, Any]:
+def evaluate(
+    split: Split, detections: ScoredTriplets, groups: dict[str, np.ndarray]
+) -> dict[str, Any]:
     """Scores in percent. A class with no ground truth is in no mean, and is named in `left_out`."""
     columns = (
         _by_object(split, detections, groups)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hoipipe.data.rows import starts
+from hoipipe.data.arrays import starts
 
 # MATLAB's 0:0.1:1, which it builds from both ends.
 RECALL_POINTS = np.array([k * 0.1 for k in range(6)] + [1 - k * 0.1 for k in range(4, -1, -1)])

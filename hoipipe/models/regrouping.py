@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hoipipe.data.rows import Rows, codes, first_rows
+from hoipipe.data.arrays import AlignedArrays, first_rows, row_numbers
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
-from hoipipe.settings.stages import Regroup
+from hoipipe.settings.stage_settings import RegroupSettings
 
 # fmt: off
 PAPER_EXCLUSIVE = (
@@ -21,7 +21,7 @@ PAPER_EXCLUSIVE = (
 
 
 @dataclass(frozen=True)
-class Candidates(Rows):
+class ScoredCandidates(AlignedArrays):
     """Scored (person, object, action) rows of any number of images.
 
     People and objects are numbered across the images, each from 0. Object -1 is "no object".
@@ -38,7 +38,7 @@ class Candidates(Rows):
 
 
 @dataclass(frozen=True)
-class Prior(Rows):
+class Prior(AlignedArrays):
     """Per class: how far people and objects keep to one partner."""
 
     exclusive: np.ndarray
@@ -47,14 +47,14 @@ class Prior(Rows):
 
 
 @dataclass(frozen=True)
-class Shares(Rows):
+class Shares(AlignedArrays):
     """What the training labels say of each class. No setting has a part in it."""
 
     unshared: np.ndarray  # of pairs whose object has no other person, which β is held against
     object_share: np.ndarray
     person_share: np.ndarray
 
-    def prior(self, settings: Regroup, class_names: Sequence[str]) -> Prior:
+    def prior(self, settings: RegroupSettings, class_names: Sequence[str]) -> Prior:
         exclusive = self.unshared > settings.beta
         if settings.prior == "paper":
             exclusive = np.isin(class_names, PAPER_EXCLUSIVE)
@@ -68,14 +68,14 @@ def count_shares(split: Split) -> Shares:
     distinct = first_rows(*rows)
     pairs, alone = np.bincount(label, minlength=classes), []
     for side in (target, human):
-        group = codes(label, side)
+        group = row_numbers(label, side)
         alone.append(np.bincount(label, np.bincount(group[distinct])[group] == 1, classes))
     return Shares(
         alone[0] / pairs.clip(1), (alone[0] + 1) / (pairs + 2), (alone[1] + 1) / (pairs + 2)
     )
 
 
-def check_prior(settings: Regroup, vocabulary: Vocabulary) -> None:
+def check_prior(settings: RegroupSettings, vocabulary: Vocabulary) -> None:
     if settings.prior == "paper" and vocabulary.by_object:
         raise HoipipeError("regroup.prior=paper is a list of V-COCO's classes; use `labels`")
 
@@ -85,7 +85,7 @@ def lis(scores: np.ndarray) -> np.ndarray:
     return 8.3 / (1 + np.exp(12 - 10 * scores))
 
 
-def fuse(rows: Candidates, settings: Regroup) -> np.ndarray:
+def fuse(rows: ScoredCandidates, settings: RegroupSettings) -> np.ndarray:
     """Eq. 1, with powers on its factors. 0 for a pair that NIS drops."""
     human, target = rows.human_score, rows.object_score
     if settings.lis:
@@ -125,7 +125,9 @@ def _exclusive(
     return kept
 
 
-def regroup(rows: Candidates, scores: np.ndarray, prior: Prior, settings: Regroup) -> np.ndarray:
+def regroup(
+    rows: ScoredCandidates, scores: np.ndarray, prior: Prior, settings: RegroupSettings
+) -> np.ndarray:
     """The final scores. 0 is a deleted row."""
     if settings.method == "none":
         return scores

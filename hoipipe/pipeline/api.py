@@ -12,14 +12,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from hoipipe.cache.locks import lease
-from hoipipe.data.images import to_rgb
-from hoipipe.data.photos import find_photos
+from hoipipe.data.images.finding import find_photos
+from hoipipe.data.images.loading import to_rgb
 from hoipipe.errors import HoipipeError
-from hoipipe.models.devices import as_guest
-from hoipipe.pipeline.build import settle_bad_images
-from hoipipe.pipeline.photos import Predictor, Triplet, triplets
-from hoipipe.pipeline.runner import Resources, Runner
-from hoipipe.settings.stages import DEVICES, MIN_SCORE
+from hoipipe.models.allocator import as_guest
+from hoipipe.pipeline.execution.build import settle_bad_images
+from hoipipe.pipeline.execution.executor import Executor, Resources
+from hoipipe.pipeline.predictor import Predictor, Triplet, triplets
+from hoipipe.settings.stage_settings import DEVICES, MIN_SCORE
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 PHOTO_TYPES = (str, os.PathLike, Image.Image, np.ndarray)
@@ -99,7 +99,7 @@ def predict(
         home = Path(os.path.abspath(cache or Path(scratch, "cache")))
         predictor = Predictor.open(Path(model) if model else None, settings or {}, home)
         images = predictor.images(found, skip_bad=False)
-        with lease(home), Runner(Resources(workers=1, device=device), home) as runner:
+        with lease(home), Executor(Resources(workers=1, device=device), home) as runner:
             detections = predictor.predict(images, runner, min_score)
         settle_bad_images([images])
         return triplets(detections, images)

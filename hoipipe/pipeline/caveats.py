@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hoipipe.errors import listing
-from hoipipe.pipeline.checks import objects_never_named
+from hoipipe.pipeline.input_checks import objects_never_named
 
 if TYPE_CHECKING:
-    from hoipipe.pipeline.run import Run
+    from hoipipe.pipeline.experiment import Experiment
 
 
-def notes(run: "Run") -> list[str]:
+def notes(run: "Experiment") -> list[str]:
     """A sentence for each thing that makes the scores higher or lower than they seem."""
     found = []
     if annotations := run.graph.annotations:
@@ -38,7 +38,7 @@ def _boxes(annotations: list[str]) -> str:
     return "detected"
 
 
-def with_caveats(scores: dict[str, Any], run: "Run") -> dict[str, Any]:
+def with_caveats(scores: dict[str, Any], run: "Experiment") -> dict[str, Any]:
     """The result of `evaluate`, with the same facts as entries and as notes."""
     return scores | {
         "boxes": _boxes(run.graph.annotations),

@@ -4,27 +4,27 @@ import logging
 from typing import Any
 
 from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.results import is_results_file
+from hoipipe.data.formats.coco_results import is_results_file
 from hoipipe.models.perception.catalogue import JOBS, full_name
-from hoipipe.models.perception.hub import with_commit
-from hoipipe.pipeline.differences import nearest_model
-from hoipipe.pipeline.run import Run
-from hoipipe.settings.stages import Detect
-from hoipipe.stages.leaks import Learned
+from hoipipe.models.perception.weights.hub import with_commit
+from hoipipe.pipeline.experiment import Experiment
+from hoipipe.pipeline.housekeeping.differences import nearest_model
+from hoipipe.settings.stage_settings import DetectSettings
+from hoipipe.stages.train.leaks import LearnedImages
 
 log = logging.getLogger(__name__)
 
 
-def _perception(run: Run) -> dict[str, Any]:
+def _perception(run: Experiment) -> dict[str, Any]:
     """The settings that make a head's inputs, with each hub model's commit.
 
     Annotations and results files say nothing about new images, so the default networks stand in.
     """
-    settings, defaults = run.settings, Detect().pick()
+    settings, defaults = run.settings, DetectSettings().pick()
     values: dict[str, Any] = {}
     for section in (settings.detect, settings.detectron2, settings.parts, settings.extract):
         values |= section.pick()
-    values |= Detect().pick("categories", "unknown_objects")
+    values |= DetectSettings().pick("categories", "unknown_objects")
     for setting in JOBS:
         if values[setting] == "annotations" or is_results_file(values[setting]):
             values[setting] = defaults[setting]
@@ -38,7 +38,7 @@ def _perception(run: Run) -> dict[str, Any]:
     return values
 
 
-def export_model(run: Run) -> bytes:
+def export_model(run: Experiment) -> bytes:
     """The file's content. If no trained model has the run's options, it says so and trains one."""
     run.check(scored=False)
     if not run.model_artifact().single():
@@ -53,7 +53,7 @@ def export_model(run: Run) -> bytes:
     about = {
         **run.training_set.learned(held).to_json(),
         "backbone": run.graph.backbone_weights,
-        "fitted_on": Learned.of_images(run.training, rows[held]).to_json(),
+        "fitted_on": LearnedImages.of_images(run.training, rows[held]).to_json(),
         "perception": _perception(run),
         "regroup": fitted.to_json(),
     }

@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hoipipe.data.detections import Detections
-from hoipipe.data.predictions import mostly_repeated
+from hoipipe.data.formats.prediction_files import mostly_repeated
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.metrics import protocols
-from hoipipe.metrics.diagnosis import Boxes, Diagnosis
-from hoipipe.pipeline.data import Data
+from hoipipe.metrics.diagnosis import Diagnosis, ImageBoxes
+from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings import Settings
 
 if TYPE_CHECKING:
-    from hoipipe.pipeline.run import Run
+    from hoipipe.pipeline.experiment import Experiment
 
 
 @dataclass(frozen=True)
 class Findings:
     truth: Split
-    detections: Detections
+    detections: ScoredTriplets
     scores: dict[str, Any]
-    proposals: Boxes | None = None
+    proposals: ImageBoxes | None = None
 
     @classmethod
-    def of_file(cls, path: Path, data: Data, settings: Settings) -> Self:
+    def of_file(cls, path: Path, data: ChosenSplits, settings: Settings) -> Self:
         truth, training = data.for_scoring
         groups = protocols.class_groups(truth, training, settings.train.zero_shot)
         detections = data.read_predictions(path)
@@ -41,14 +41,14 @@ class Findings:
         return cls(truth, detections, scores)
 
     @classmethod
-    def of_run(cls, run: "Run") -> Self:
+    def of_run(cls, run: "Experiment") -> Self:
         scores, truth, good = run.evaluate(), run.data.for_scoring[0], run.test.good
         reader, parts = run.reader([run.graph.detect["selection"]], run.test, good), []
         for place, row in enumerate(good):
             chosen = reader.read("selection", place)
             category = truth.vocabulary.object_positions(chosen["category"])
-            parts.append(Boxes(np.full(len(category), row), category, chosen["box"]))
-        return cls(truth, run.detections(run.regroup()), scores, Boxes.concatenate(parts))
+            parts.append(ImageBoxes(np.full(len(category), row), category, chosen["box"]))
+        return cls(truth, run.detections(run.regroup()), scores, ImageBoxes.concatenate(parts))
 
     @cached_property
     def diagnosis(self) -> Diagnosis:

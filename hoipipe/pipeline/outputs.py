@@ -14,9 +14,9 @@ from typing import Literal
 
 from hoipipe.cache.keys import digest
 from hoipipe.data.files import checksum, write_whole
-from hoipipe.data.hicodet_results import HEADER as MAT_HEADER
+from hoipipe.data.formats.hicodet_mat import HEADER as MAT_HEADER
 from hoipipe.errors import HoipipeError
-from hoipipe.pipeline.data import Data
+from hoipipe.pipeline.chosen_splits import ChosenSplits
 
 LEDGER = ".hoipipe-outputs"
 Kind = Literal["table", "official", "model", "report", "comparison"]
@@ -37,7 +37,7 @@ def _is_pipelines_table(path: Path) -> bool:
     """Whether it is Parquet with just the columns, types and compression of a run's predictions."""
     import pyarrow.parquet as pq
 
-    from hoipipe.data.table import COLUMNS
+    from hoipipe.data.formats.triplet_table import COLUMNS
 
     with pq.ParquetFile(path) as file:
         schema, groups = file.schema_arrow, file.metadata
@@ -48,7 +48,7 @@ def _is_pipelines_table(path: Path) -> bool:
 
 def _is_comparison(path: Path) -> bool:
     """Whether it is what the `table.json` beside it gives in this file's format."""
-    from hoipipe.pipeline.tables import render_tables
+    from hoipipe.pipeline.studies.comparison_tables import render_tables
 
     result = json.loads(path.with_name("table.json").read_bytes())
     return render_tables(result)[path.name] == path.read_text("utf-8")
@@ -99,7 +99,7 @@ class Outputs:
     """The files that one command writes. `inputs` are those that it reads, besides its dataset's."""
 
     inputs: Sequence[Path]
-    data: Data | None = None
+    data: ChosenSplits | None = None
 
     def _objection(self, path: Path, kind: Kind) -> str:
         from hoipipe.cache.artifact import manifest_of

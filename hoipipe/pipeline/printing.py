@@ -30,7 +30,7 @@ def cell(value: Any) -> str:
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def columns(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
+def align_columns(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
     """Align the first `left` columns to the left, and the others to the right."""
     cells = [[printable(cell(value)) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -85,13 +85,13 @@ def format_scores(result: dict[str, Any], per_class: bool = False) -> str:
     blocks = []
     for mode, scores in result["per_class"].items() if per_class else ():
         rows = [(name, value, result["recall"][mode][name]) for name, value in scores.items()]
-        blocks.append(columns([(title(mode), "AP", "recall"), *rows]))
+        blocks.append(align_columns([(title(mode), "AP", "recall"), *rows]))
     heading = "{split}: {images:,} images, {predictions:,} predictions; boxes: {boxes}".format(
         **result
     )
     blocks += [
         printable(heading),
-        columns(summary_rows(result)),
+        align_columns(summary_rows(result)),
         "\n".join(map(printable, remarks(result))),
     ]
     return "\n\n".join(filter(None, blocks))
@@ -105,7 +105,7 @@ def exchange_rows(distances: dict[str, dict[str, float]]) -> list[tuple[Any, ...
 def format_exchange(distances: dict[str, dict[str, float]]) -> str:
     closer = sum(found["d1"] > found["d2"] for found in distances.values())
     verdict = f"D1 > D2 for {closer} of {len(distances)} verbs (L2 norm, training pairs)"
-    return f"{columns(exchange_rows(distances))}\n{verdict}"
+    return f"{align_columns(exchange_rows(distances))}\n{verdict}"
 
 
 def diagnosis_rows(found: dict[str, Any]) -> list[list[tuple[Any, ...]]]:

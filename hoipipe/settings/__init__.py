@@ -5,11 +5,27 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from hoipipe.errors import HoipipeError, suggest
-from hoipipe.settings.heads import HEADS, HeadSettings
+from hoipipe.settings.head_settings import HEADS, HeadSettings
 from hoipipe.settings.section import Section
-from hoipipe.settings.stages import Detect, Detectron2, Extract, Parts, Regroup, Score, Train
+from hoipipe.settings.stage_settings import (
+    Detectron2Settings,
+    DetectSettings,
+    ExtractSettings,
+    PartsSettings,
+    RegroupSettings,
+    ScoreSettings,
+    TrainSettings,
+)
 
-STAGES: tuple[type[Section], ...] = (Detect, Detectron2, Parts, Extract, Train, Score, Regroup)
+STAGES: tuple[type[Section], ...] = (
+    DetectSettings,
+    Detectron2Settings,
+    PartsSettings,
+    ExtractSettings,
+    TrainSettings,
+    ScoreSettings,
+    RegroupSettings,
+)
 SECTIONS: dict[str, type[Section]] = {s.prefix(): s for s in (*STAGES, *HEADS.values())}
 NAMES = [f"{prefix}.{spec.name}" for prefix, kind in SECTIONS.items() for spec in fields(kind)]
 SYMBOLS = {
@@ -31,13 +47,13 @@ def known_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    detect: Detect
-    detectron2: Detectron2
-    parts: Parts
-    extract: Extract
-    train: Train
-    score: Score
-    regroup: Regroup
+    detect: DetectSettings
+    detectron2: Detectron2Settings
+    parts: PartsSettings
+    extract: ExtractSettings
+    train: TrainSettings
+    score: ScoreSettings
+    regroup: RegroupSettings
     head: HeadSettings
 
     @classmethod

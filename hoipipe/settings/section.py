@@ -71,7 +71,7 @@ class Section:
 
     @classmethod
     def prefix(cls) -> str:
-        return cls.__name__.lower()
+        return cls.__name__.removesuffix("Settings").lower()
 
     def changed(self, **values: Any) -> Self:
         return replace(self, **values)

@@ -8,11 +8,11 @@ import numpy as np
 
 from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.keys import digest
-from hoipipe.data.detections import Detections
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.metrics.protocols import evaluate
-from hoipipe.stages.imageset import ImageSet
-from hoipipe.stages.step import Node
+from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.graph.node import Node
 from hoipipe.versions import version_of
 
 
@@ -39,7 +39,7 @@ def cached_scores(
     artifact: Artifact,
     truth: Split,
     groups: dict[str, np.ndarray],
-    detections: Callable[[], Detections],
+    detections: Callable[[], ScoredTriplets],
 ) -> dict[str, Any]:
     if not (stored := artifact.single()):
         stored = artifact.write_json({"scores": evaluate(truth, detections(), groups)})

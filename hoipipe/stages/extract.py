@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hoipipe.cache.formats import Record
+from hoipipe.cache.shard_formats import Record
 from hoipipe.errors import HoipipeError
 from hoipipe.settings import Settings
-from hoipipe.stages.step import Node, Results, Shard, Work, identity, node, open_network
+from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, identity, node, open_network
 
 if TYPE_CHECKING:
-    from hoipipe.models.perception.backbones import FeatureMap
+    from hoipipe.models.perception.networks.backbones import FeatureMap
 
 INSTANCE_CELLS, PART_CELLS, MAP_STRIDE = 7, 5, 14
 
@@ -25,11 +25,11 @@ class Features(Work):
     side: int
     storage: str
 
-    def _records(self, shard: Shard, row: int, found: "FeatureMap") -> dict[str, Record]:
+    def _records(self, shard: ShardTask, row: int, found: "FeatureMap") -> dict[str, Record]:
         import torch
         from torch.nn.functional import adaptive_avg_pool2d
 
-        from hoipipe.models.crops import crop
+        from hoipipe.models.roi_align import crop
 
         values = found.values.permute(1, 2, 0).contiguous()
         if not values.isfinite().all():
@@ -62,7 +62,7 @@ class Features(Work):
             records["part_crops"] = cropped(parts["box"][parts["valid"]], PART_CELLS)
         return records
 
-    def run(self, shard: Shard) -> Results:
+    def run(self, shard: ShardTask) -> Results:
         for batch in shard.batches():
             rows, images = zip(*batch, strict=True)
             for row, found in zip(rows, shard.load().describe(images, self.side), strict=True):

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from hoipipe.models.perception.parts import box_points, mask_points, part_boxes
-from hoipipe.settings.stages import Parts
-from hoipipe.stages.step import Node, Results, Shard, Work, node
+from hoipipe.models.perception.part_geometry import box_points, mask_points, part_boxes
+from hoipipe.settings.stage_settings import PartsSettings
+from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, node
 
 
 @dataclass(frozen=True)
 class ObjectParts(Work):
     """An instance with no mask counts as filling its box."""
 
-    settings: Parts
+    settings: PartsSettings
 
-    def run(self, shard: Shard) -> Results:
+    def run(self, shard: ShardTask) -> Results:
         from hoipipe.data.masks import decode
 
         for row in range(len(shard)):
@@ -37,7 +37,7 @@ class ObjectParts(Work):
 class BodyParts(Work):
     size: float
 
-    def run(self, shard: Shard) -> Results:
+    def run(self, shard: ShardTask) -> Results:
         for row in range(len(shard)):
             poses = shard.reader.read("keypoints", row)["keypoints"]
             people = shard.reader.read("selection", row)["box"][: len(poses)]
@@ -46,11 +46,13 @@ class BodyParts(Work):
             yield row, {"body_parts": {"box": parts, "valid": valid}}
 
 
-def object_parts_node(cache: Path, settings: Parts, selection: Node, masks: Node | None) -> Node:
+def object_parts_node(
+    cache: Path, settings: PartsSettings, selection: Node, masks: Node | None
+) -> Node:
     work = ObjectParts(settings)
     return node(cache, "object_parts.parquet", work, settings.pick(), [selection, masks])
 
 
-def body_parts_node(cache: Path, settings: Parts, selection: Node, keypoints: Node) -> Node:
+def body_parts_node(cache: Path, settings: PartsSettings, selection: Node, keypoints: Node) -> Node:
     work = BodyParts(settings.size)
     return node(cache, "body_parts.parquet", work, settings.pick("size"), [selection, keypoints])

@@ -11,48 +11,50 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hoipipe.cache.artifact import Stored
-from hoipipe.cache.formats import Record
+from hoipipe.cache.artifact import StoredFile
 from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.custom import translate_known
+from hoipipe.cache.shard_formats import Record
+from hoipipe.data.translation import translate_known
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
-from hoipipe.models.devices import prepare
-from hoipipe.models.heads.sample import Example, Inputs, Pairs, Sample, candidates
-from hoipipe.models.training.labels import label
+from hoipipe.models.devices import prepare_process
+from hoipipe.models.heads.inputs import Example, ImageInputs, InputSizes, Pairs, candidate_pairs
+from hoipipe.models.heads.labelling import label_pairs
 from hoipipe.settings import Settings
-from hoipipe.stages.samples import Samples
-from hoipipe.stages.step import Node, Results, Shard, Work, node
+from hoipipe.stages.graph.cached_corpus import CachedCorpus
+from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, node
 
 if TYPE_CHECKING:
-    from hoipipe.models.heads.base import Head
+    from hoipipe.models.heads.head import Head
 
 SMALLEST = 1e-30  # keeps a candidate's score above 0
 PAIRS_AT_ONCE = 1024
 
 
 @lru_cache(maxsize=1)
-def load_head(model: Stored, device: str) -> "Head":
+def load_head(model: StoredFile, device: str) -> "Head":
     import torch
 
-    from hoipipe.models.heads.base import build_head
+    from hoipipe.models.heads.head import build_head
 
     file = ModelFile.open(model.verified())
     head = build_head(
-        Settings.of(file.about["settings"]).head, file.vocabulary, Inputs(**file.about["inputs"])
+        Settings.of(file.about["settings"]).head,
+        file.vocabulary,
+        InputSizes(**file.about["inputs"]),
     )
     head.load_state_dict({name: torch.tensor(values) for name, values in file.tensors().items()})
     return head.to(device).eval()
 
 
-def score_image(head: "Head", sample: Sample, pairs: Pairs, device: str) -> Record:
+def score_image(head: "Head", sample: ImageInputs, pairs: Pairs, device: str) -> Record:
     """An image is scored by itself, so that no other image can change its rounding."""
     import torch
 
-    from hoipipe.models.heads.batch import collate
+    from hoipipe.models.heads.collation import collate
 
-    entities, actions = sample.entities, len(head.vocabulary.actions)
-    people, columns = int(entities.person.sum()), len(entities) + 1
+    instances, actions = sample.instances, len(head.vocabulary.actions)
+    people, columns = int(instances.person.sum()), len(instances) + 1
     record: Record = {
         name: np.zeros((people * columns, actions), np.float32) for name in head.streams
     }
@@ -70,40 +72,40 @@ def score_image(head: "Head", sample: Sample, pairs: Pairs, device: str) -> Reco
             if values.ndim == 2:
                 values *= some.allowed
             record[name][rows] = values
-    described = {"instance": entities.id, "box": entities.box, "category": entities.category}
+    described = {"instance": instances.id, "box": instances.box, "category": instances.category}
     return (
-        record | described | {"detection": entities.score, "shape": np.array([[people, columns]])}
+        record | described | {"detection": instances.score, "shape": np.array([[people, columns]])}
     )
 
 
 @dataclass(frozen=True)
 class Scoring(Work):
-    model: Stored
+    model: StoredFile
     vocabulary: Vocabulary
     labelled_only: bool
     accelerated = True
     shard_sizes = (256, 1024)
 
-    def run(self, shard: Shard) -> Results:
-        head, vocabulary = load_head(self.model, prepare(shard.device)), self.vocabulary
+    def run(self, shard: ShardTask) -> Results:
+        head, vocabulary = load_head(self.model, prepare_process(shard.device)), self.vocabulary
         split = translate_known(shard.split, vocabulary) if self.labelled_only else shard.split
-        samples = Samples(shard.reader, split, vocabulary, np.arange(len(shard)))
+        samples = CachedCorpus(shard.reader, split, vocabulary, np.arange(len(shard)))
         if (found := samples.inputs()) != head.inputs:
             raise HoipipeError(f"{self.model.path} was trained on {head.inputs}, not on {found}")
         admitted = head.admitted.cpu().numpy()
         for row in range(len(shard)):
             sample = samples.sample(row)
-            pairs = candidates(sample.entities, admitted)
+            pairs = candidate_pairs(sample.instances, admitted)
             if self.labelled_only:
                 anything = replace(pairs, allowed=np.ones_like(pairs.allowed))
-                labels = label(
-                    anything, sample.entities, samples.truth(row), vocabulary.by_object
+                labels = label_pairs(
+                    anything, sample.instances, samples.truth(row), vocabulary.by_object
                 ).labels
                 pairs = pairs[np.any(labels, 1)]
             yield row, {"scores": score_image(head, sample, pairs, shard.device)}
 
 
-def scores_node(cache: Path, settings: Settings, model: Stored, inputs: list[Node]) -> Node:
+def scores_node(cache: Path, settings: Settings, model: StoredFile, inputs: list[Node]) -> Node:
     labelled_only, file = settings.score.pairs == "annotated", ModelFile.open(model.path)
     work = Scoring(model, file.vocabulary, labelled_only)
     facets = ("size", "triplets") if labelled_only else ("size",)

@@ -9,7 +9,7 @@ import pytest
 
 from hoipipe.cache import artifact
 from hoipipe.models.training import trainer
-from hoipipe.pipeline.status import STAGE_OF
+from hoipipe.pipeline.housekeeping.status import STAGE_OF
 from tests.conftest import sets
 
 KINDS = [kind for kind in STAGE_OF if kind != "checkpoints"]

@@ -7,7 +7,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.cache import artifact, index, memo
+from hoipipe.cache import artifact, index
+from hoipipe.cache import remembered as memo
 from hoipipe.cache.artifact import Artifact
 from hoipipe.data.files import checksum
 
@@ -57,12 +58,14 @@ def test_a_lookup_finds_what_the_manifests_hold(tmp_path_factory, random):
 
 
 def test_a_lookup_reads_only_the_manifests_that_it_needs(tmp_path, monkeypatch):
-    boxes, read, reader = boxes_in(tmp_path), [], artifact.read_sealed
+    boxes, read, reader = boxes_in(tmp_path), [], artifact.read_checked_json
     shards = [write(boxes, [number]) for number in range(30)]
     (boxes.folder / index.INDEX).unlink()  # as 0.1.0 left it
     assert located(boxes, [3]) == [(shards[3].path, 0)]
     index._COMPARED.clear()
-    monkeypatch.setattr(artifact, "read_sealed", lambda path: read.append(path) or reader(path))
+    monkeypatch.setattr(
+        artifact, "read_checked_json", lambda path: read.append(path) or reader(path)
+    )
     assert located(boxes, [7, 99]) == [(shards[7].path, 0), None]
     assert read == [artifact.manifest_of(shards[7].path)]
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from hoipipe.cache import memo
+from hoipipe.cache import remembered as memo
 from tests.conftest import sets
 
 LAST = {"regrouping", "predictions", "metrics"}
@@ -84,7 +84,7 @@ def test_artifacts_open_with_plain_libraries(finished):
 
 def test_light_commands_do_not_import_torch(built):
     table = built.folder / "out.csv"
-    program = "import sys; from hoipipe.pipeline.cli import main; main(standalone_mode=False)"
+    program = "import sys; from hoipipe.pipeline.cli.main import main; main(standalone_mode=False)"
     program += "; assert 'torch' not in sys.modules"
     for command in (
         ["evaluate", "--help"],

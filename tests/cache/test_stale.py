@@ -12,10 +12,10 @@ import pytest
 
 from hoipipe.cache.model_file import ModelFile
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception import hub, zoo
 from hoipipe.models.perception.catalogue import network_for
+from hoipipe.models.perception.weights import hub, zoo
 from hoipipe.settings import Settings
-from hoipipe.stages.step import Shard
+from hoipipe.stages.graph.node import ShardTask
 from hoipipe.versions import VERSIONS
 from tests.cache.test_keys import FEATURES, TRAINED
 from tests.conftest import as_released, sets
@@ -57,7 +57,7 @@ def test_a_shard_whose_input_changed_meanwhile_is_not_kept(own, tmp_path, which,
         "results": (own.results, json.dumps(moved).encode()),
         "weights": (tmp_path / "backbone/model.safetensors", weights.read_bytes()),
     }[which]
-    call = Shard.__call__
+    call = ShardTask.__call__
 
     def disturbed(shard):
         if path not in shard.files:
@@ -75,7 +75,7 @@ def test_a_shard_whose_input_changed_meanwhile_is_not_kept(own, tmp_path, which,
         return call(shard)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Shard, "__call__", disturbed)
+        patch.setattr(ShardTask, "__call__", disturbed)
         assert f"{path} changed during the run" in own("evaluate", *option, fails=True).stderr
     assert own.predictions(*option) == expected
 

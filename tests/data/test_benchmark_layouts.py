@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from hoipipe.data.datasets import DATASETS
-from hoipipe.data.facts import coco_categories
-from hoipipe.data.table import COLUMNS
+from hoipipe.data.datasets.registry import DATASETS
+from hoipipe.data.formats.triplet_table import COLUMNS
+from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError
 from tests.conftest import hoipipe, sets
 

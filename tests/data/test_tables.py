@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
 
-from hoipipe.data.datasets import DATASETS
-from hoipipe.data.facts import coco_categories, hico_vocabulary
-from hoipipe.data.predictions import read_predictions, write_official
+from hoipipe.data.datasets.registry import DATASETS
+from hoipipe.data.formats.prediction_files import read_predictions, write_official
+from hoipipe.data.formats.spreadsheet import parse_numbers
+from hoipipe.data.formats.table_files import read_table, write_table
+from hoipipe.data.formats.triplet_table import COLUMNS
+from hoipipe.data.published_lists import coco_categories, hico_vocabulary
 from hoipipe.data.split import Images, Split, link_pairs
-from hoipipe.data.spreadsheet import parse_numbers
-from hoipipe.data.table import COLUMNS
-from hoipipe.data.table_files import read_table, write_table
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols import evaluate
 from tests import scenes
@@ -173,7 +173,7 @@ def test_a_folder_of_mat_files_is_numbered_in_coco_order(tmp_path):
 
 @pytest.mark.parametrize("chunk", [1, 2, 100])
 def test_numbers_read_alike_whatever_the_chunks(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr("hoipipe.data.spreadsheet.CHUNK_ROWS", chunk)
+    monkeypatch.setattr("hoipipe.data.formats.spreadsheet.CHUNK_ROWS", chunk)
 
     def scores(*cells):
         rows = [f"{n}.jpg;run;obj;;{cell};1;2;3;4;;;;" for n, cell in enumerate(cells)]

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.data import rows as row_helpers
-from hoipipe.data.detections import Detections
+from hoipipe.data import arrays as row_helpers
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.metrics import diagnosis
-from hoipipe.metrics.diagnosis import Boxes, Diagnosis
+from hoipipe.metrics.diagnosis import Diagnosis, ImageBoxes
 from hoipipe.metrics.intervals import Resampled, difference, movers
 from hoipipe.metrics.ranking import Ranking
 from tests import scenes
@@ -52,7 +52,7 @@ def test_each_error_is_counted_exactly():
     rows = [row for rows in built.values() for row in rows]
     action, human, target = np.array([*rows[2:], (HOLD, 0, 1), *rows[:2]]).T
     same = np.ones(len(action), int)
-    detections = Detections(
+    detections = ScoredTriplets(
         0 * same, action, DOG * same, -np.arange(len(action)), boxes(human), boxes(target)
     )
     split = scene(1, 4)
@@ -64,7 +64,7 @@ def test_each_error_is_counted_exactly():
     assert gains["duplicate"] == gains["wrong verb"] == 0
     assert [row["images"] for row in found["by_people"]] == [0, 0, 1, 0]
 
-    every = Boxes(split.instances.image, split.instances.category, split.instances.box)
+    every = ImageBoxes(split.instances.image, split.instances.category, split.instances.box)
     assert [
         row["count"] for row in Diagnosis.of(split, detections, every).summary()["errors"][-2:]
     ] == [3, 0]
@@ -72,7 +72,7 @@ def test_each_error_is_counted_exactly():
 
 def noisy(random, split):
     links = split.triplets
-    right = Detections(
+    right = ScoredTriplets(
         links.image,
         links.action,
         split.object_categories,
@@ -82,7 +82,7 @@ def noisy(random, split):
     wrong = replace(
         right, score=random.normal(0, 1, len(links)), object_box=right.object_box + 1000
     )
-    return Detections.concatenate([right, wrong])
+    return ScoredTriplets.concatenate([right, wrong])
 
 
 def test_a_file_compared_with_itself_gives_zero():
@@ -111,7 +111,7 @@ def test_a_missed_triplet_gains_what_finding_it_would():
     action, category = np.array([(HOLD, DOG), (PET, DOG), (HOLD, SMALL.objects.index("cup"))]).T
     labels = link_pairs(np.arange(3), action, category, boxes([0] * 3), boxes([1] * 3), PERSON)
     split = replace(scene(3, 1), instances=labels[0], triplets=labels[1])
-    two = Detections(np.arange(3), action, category, np.ones(3), *split.pair_boxes)[:2]
+    two = ScoredTriplets(np.arange(3), action, category, np.ones(3), *split.pair_boxes)[:2]
     found = Diagnosis.of(split, two).summary()
     assert (found["score"], found["classes"]) == (pytest.approx(200 / 3), 3)
     assert found["errors"][-1] == {

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.data.facts import vcoco_unleaked_ids
+from hoipipe.data.published_lists import vcoco_unleaked_ids
 from hoipipe.metrics import protocols
 from hoipipe.metrics.matching import match
 from tests import scenes

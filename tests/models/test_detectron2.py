@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from hoipipe.data.boxes import clip
-from hoipipe.data.images import load_image
+from hoipipe.data.images.loading import load_image
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.catalogue import network_for
 from hoipipe.settings import Settings
-from hoipipe.settings.stages import Detectron2
+from hoipipe.settings.stage_settings import Detectron2Settings
 from tests.conftest import sets
 from tests.test_versions import BOXES, hold_to_record, scene, seed_weights, sums
 
@@ -48,7 +48,9 @@ def files(tmp_path_factory):
     for role, suffix in (("detector", "pkl"), ("poser", "pth")):
         config, weights = folder / f"{role}.yaml", folder / f"{role}.{suffix}"
         config.write_text(
-            SMALLER.format(base=model_zoo.get_config_file(getattr(Detectron2(), role) + ".yaml"))
+            SMALLER.format(
+                base=model_zoo.get_config_file(getattr(Detectron2Settings(), role) + ".yaml")
+            )
         )
         torch.manual_seed(0)
         state = build_model(configured(config)).state_dict()

@@ -6,12 +6,16 @@ import sys
 
 import pytest
 
-from hoipipe.models.devices import COMPACT_HEAP
+from hoipipe.models.allocator import COMPACT_HEAP
 
 
 def printed(program):
     environment = {name: value for name, value in os.environ.items() if name not in COMPACT_HEAP}
-    command = [sys.executable, "-c", f"from hoipipe.models.devices import *\n{program}"]
+    command = [
+        sys.executable,
+        "-c",
+        f"from hoipipe.models.devices import *\nfrom hoipipe.models.allocator import *\n{program}",
+    ]
     return subprocess.check_output(command, env=environment, text=True).split()
 
 
@@ -20,10 +24,12 @@ def printed(program):
     reason="needs x86 and glibc",
 )
 def test_a_prepared_process_starts_its_large_tensors_on_pages():
-    program = "prepare('cpu'); import torch\nfor n in (1, 3): print(torch.ones(n << 20).data_ptr())"
+    program = "prepare_process('cpu'); import torch\n"
+    program += "for n in (1, 3): print(torch.ones(n << 20).data_ptr())"
     assert [int(address) % mmap.PAGESIZE for address in printed(program)] == [0, 0]
 
 
 def test_a_guest_leaves_the_environment_alone():
-    program = "with as_guest(): prepare('cpu')\nprint(len(COMPACT_HEAP.keys() & os.environ.keys()))"
+    program = "with as_guest(): prepare_process('cpu')\n"
+    program += "print(len(COMPACT_HEAP.keys() & os.environ.keys()))"
     assert printed(program) == ["0"]

@@ -7,26 +7,26 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.models.heads import attention, blocks
-from hoipipe.models.heads.attention import Groups
-from hoipipe.models.heads.base import build_head
-from hoipipe.models.heads.batch import collate
-from hoipipe.models.heads.sample import Inputs
+from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.context import attention, blocks
+from hoipipe.models.heads.context.attention import Groups
+from hoipipe.models.heads.head import build_head
+from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.training.warm_start import load_fitting
-from hoipipe.settings.heads import Context, Idn, Spatial
+from hoipipe.settings.head_settings import ContextSettings, IdnSettings, SpatialSettings
 from tests.scenes import SMALL, random_example
 
 HEADS = [
-    Spatial(),
-    Idn(),
-    Idn(hinge=False, combine="sum", order="union", extras=False),
-    Context(object_human=True),
+    SpatialSettings(),
+    IdnSettings(),
+    IdnSettings(hinge=False, combine="sum", order="union", extras=False),
+    ContextSettings(object_human=True),
 ]
 
 
 def head_for(settings, channels):
     torch.manual_seed(0)
-    return build_head(settings, SMALL, Inputs(channels, channels, True, 3))
+    return build_head(settings, SMALL, InputSizes(channels, channels, True, 3))
 
 
 @pytest.mark.parametrize("channels", [0, 4])
@@ -79,7 +79,7 @@ def test_grouped_attention_equals_masked_attention(seed):
 
 
 def test_a_context_head_started_from_a_geometry_model_scores_as_that_model():
-    geometry, head = head_for(Context(), 0).eval(), head_for(Context(), 4).eval()
+    geometry, head = head_for(ContextSettings(), 0).eval(), head_for(ContextSettings(), 4).eval()
     for parameter in geometry.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     tensors = {name: values.numpy() for name, values in geometry.state_dict().items()}
@@ -91,7 +91,8 @@ def test_a_context_head_started_from_a_geometry_model_scores_as_that_model():
 
 
 @pytest.mark.parametrize(
-    ("settings", "kept"), [(Spatial(), "pose"), (Idn(), "location"), (Context(), "pairs")]
+    ("settings", "kept"),
+    [(SpatialSettings(), "pose"), (IdnSettings(), "location"), (ContextSettings(), "pairs")],
 )
 def test_nothing_that_read_another_backbone_is_loaded(settings, kept):
     """What reads appearance is what changes shape with the channels, or is there only with them."""
@@ -119,7 +120,7 @@ def test_a_batch_moves_after_its_derived_values_were_read():
 @hypothesis.settings(max_examples=10)
 def test_the_context_head_scores_alike_in_blocks(channels, seed):
     head, random = (
-        head_for(Context(object_human=True), channels).eval(),
+        head_for(ContextSettings(object_human=True), channels).eval(),
         np.random.default_rng(seed),
     )
     for parameter in head.parameters():

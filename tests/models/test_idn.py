@@ -6,23 +6,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.data.facts import hico_vocabulary
-from hoipipe.models.heads import idn, substitutes
-from hoipipe.models.heads.banks import Bank, hinge
-from hoipipe.models.heads.batch import collate
-from hoipipe.models.heads.idn import IdnHead
-from hoipipe.models.heads.sample import Inputs
-from hoipipe.pipeline.data import Data
-from hoipipe.settings.heads import Idn
+from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.idn import idn_head as idn
+from hoipipe.models.heads.idn import substitutes
+from hoipipe.models.heads.idn.banks import Bank, hinge
+from hoipipe.models.heads.idn.idn_head import IdnHead
+from hoipipe.models.heads.inputs import InputSizes
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.settings.head_settings import IdnSettings
 from tests.scenes import random_example
 
 seeds = st.integers(0, 10**6)
 
 
 def test_parameter_count_at_the_papers_sizes():
-    settings = Data().settings("idn-paper-hicodet", {}).head
+    settings = ChosenSplits().settings("idn-paper-hicodet", {}).head
     with torch.device("meta"):
-        head = IdnHead(settings, hico_vocabulary(), Inputs(channels=512))
+        head = IdnHead(settings, hico_vocabulary(), InputSizes(channels=512))
     assert sum(parameter.numel() for parameter in head.parameters()) == 292_152_182
 
 
@@ -46,7 +47,7 @@ def test_a_bank_equals_a_loop_over_verbs(seed, per_verb):
 @given(seeds, st.integers(1, 60), st.sampled_from([0, 0.1, 1]))
 def test_scoring_admitted_verbs_equals_scoring_all(order, seed, rows_at_once, share):
     torch.manual_seed(seed)
-    head = IdnHead(Idn(order=order), hico_vocabulary(), Inputs(4, 4)).eval()
+    head = IdnHead(IdnSettings(order=order), hico_vocabulary(), InputSizes(4, 4)).eval()
     for bank in (head.integrate, head.decompose):
         for values in (*bank.parameters(), bank.norm.running_mean):
             torch.nn.init.normal_(values, std=0.1)

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.models.perception.parts import box_points, mask_points, part_boxes
-from hoipipe.settings.stages import Parts
+from hoipipe.models.perception.part_geometry import box_points, mask_points, part_boxes
+from hoipipe.settings.stage_settings import PartsSettings
 
 
 @given(st.integers(0, 10**6).map(np.random.default_rng), st.integers(1, 4), st.floats(0, 1))
@@ -16,7 +16,7 @@ def test_parts_equal_a_loop_over_pixels(random, grid, density):
         random.integers(1, 15, 2),
     )
     points, valid = mask_points(
-        mask, np.array([left, top, left + width, top + height], float), Parts(grid=grid)
+        mask, np.array([left, top, left + width, top + height], float), PartsSettings(grid=grid)
     )
     for part, (row, column) in enumerate(itertools.product(range(grid), repeat=2)):
         pixels = [
@@ -35,13 +35,15 @@ def test_parts_equal_a_loop_over_pixels(random, grid, density):
 
 def test_both_validity_rules():
     box, mask = np.array([0.0, 0, 12, 12]), np.ones((12, 12), np.uint8)
-    np.testing.assert_allclose(mask_points(mask, box, Parts())[0], box_points(box[None], 3)[0])
+    np.testing.assert_allclose(
+        mask_points(mask, box, PartsSettings())[0], box_points(box[None], 3)[0]
+    )
     mask[2:10, 2:10] = 0
-    assert not mask_points(mask, box, Parts(grid=1))[1][0]
+    assert not mask_points(mask, box, PartsSettings(grid=1))[1][0]
     mask[:] = 0
     mask[4:7, 4:7] = 1  # exactly a sixteenth
-    assert not mask_points(mask, box, Parts(grid=1))[1][0]
-    assert mask_points(mask, box, Parts(grid=1, min_fill=0.06))[1][0]
+    assert not mask_points(mask, box, PartsSettings(grid=1))[1][0]
+    assert mask_points(mask, box, PartsSettings(grid=1, min_fill=0.06))[1][0]
 
 
 def test_part_boxes_are_squares_clipped_to_their_instance():

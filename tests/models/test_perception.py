@@ -7,8 +7,8 @@ import transformers
 from PIL import Image, ImageDraw
 
 from hoipipe.data import boxes, masks
-from hoipipe.data.facts import coco_categories
-from hoipipe.data.images import load_image
+from hoipipe.data.images.loading import load_image
+from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.catalogue import network_for
 from hoipipe.settings import Settings

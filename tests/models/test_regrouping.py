@@ -3,17 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.data.datasets import DATASETS
+from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.models.regrouping import (
     PAPER_EXCLUSIVE,
-    Candidates,
     Prior,
+    ScoredCandidates,
     count_shares,
     fuse,
     lis,
     regroup,
 )
-from hoipipe.settings.stages import Regroup
+from hoipipe.settings.stage_settings import RegroupSettings
 from tests.references import regrouping as literal
 from tests.scenes import SMALL
 
@@ -26,7 +26,7 @@ def count_prior(split, settings):
 
 def skiers():
     zeros, ones = np.zeros(4, int), np.ones(4)
-    return Candidates(
+    return ScoredCandidates(
         np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1]), zeros, zeros, ones, ones, ones, ones
     )
 
@@ -42,7 +42,7 @@ def skiers():
 )
 def test_two_skiers(method, scale, expected):
     scores = scale * np.array([0.9, 0.1, 0.7, 0.4])
-    found = regroup(skiers(), scores, ALWAYS, Regroup(method=method))
+    found = regroup(skiers(), scores, ALWAYS, RegroupSettings(method=method))
     assert np.flatnonzero(found).tolist() == expected
     assert (found[expected] == scores[expected]).all()
 
@@ -58,7 +58,7 @@ def test_methods_equal_their_literal_loops(random, min_score):
         "soft": literal.soft(rows, scores, prior, 1.5, 0.5),
     }
     for method, wanted in expected.items():
-        settings = Regroup(
+        settings = RegroupSettings(
             method=method, min_score=min_score, object_rivalry=1.5, person_rivalry=0.5
         )
         np.testing.assert_allclose(regroup(rows, scores, prior, settings), wanted)
@@ -72,12 +72,14 @@ def test_lis_values():
 
 def test_fusion_is_the_product_of_the_factors():
     whole = np.array([0, 0])
-    rows = Candidates(
+    rows = ScoredCandidates(
         whole, whole, whole, whole, *np.array([[0.5, 0.5], [0.4, 0.05], [0.9, 0.9], [0.8, 0.8]])
     )
-    np.testing.assert_allclose(fuse(rows, Regroup()), [0.144, 0.018])
+    np.testing.assert_allclose(fuse(rows, RegroupSettings()), [0.144, 0.018])
     np.testing.assert_allclose(
-        fuse(rows, Regroup(gate=0, lis=True, nis=0.1)), [0.5 * 0.3936 * 0.1493, 0], atol=1e-4
+        fuse(rows, RegroupSettings(gate=0, lis=True, nis=0.1)),
+        [0.5 * 0.3936 * 0.1493, 0],
+        atol=1e-4,
     )
 
 
@@ -88,7 +90,9 @@ def test_the_prior_on_real_labels(shared):
         "carry-obj",
         "surf-instr",
     }
-    assert set(names[count_prior(split, Regroup()).exclusive]) == expected
-    assert set(names[count_prior(split, Regroup(prior="paper")).exclusive]) == set(PAPER_EXCLUSIVE)
+    assert set(names[count_prior(split, RegroupSettings()).exclusive]) == expected
+    assert set(names[count_prior(split, RegroupSettings(prior="paper")).exclusive]) == set(
+        PAPER_EXCLUSIVE
+    )
     hico = DATASETS["hicodet"].load(shared / "datasets/hicodet-ppdm", ["train"])
-    assert count_prior(hico, Regroup()).exclusive.sum() == 312
+    assert count_prior(hico, RegroupSettings()).exclusive.sum() == 312

@@ -7,19 +7,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchvision.ops import roi_align
 
-from hoipipe.data.facts import vcoco_vocabulary
-from hoipipe.models.crops import crop
-from hoipipe.models.heads.batch import collate
-from hoipipe.models.heads.pose_map import pose_maps
-from hoipipe.models.heads.sample import Inputs
-from hoipipe.models.heads.spatial import SpatialHead
-from hoipipe.settings.heads import Spatial
+from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.inputs import InputSizes
+from hoipipe.models.heads.spatial.pose_map import pose_maps
+from hoipipe.models.heads.spatial.spatial_head import SpatialHead
+from hoipipe.models.roi_align import crop
+from hoipipe.settings.head_settings import SpatialSettings
 from tests.references.spatial import LiteralHead, coordinate_crops, joined
 from tests.scenes import random_example
 
 seeds = st.integers(0, 10**6)
 sides = st.integers(1, 9) | st.integers(30, 50)
-PLAIN = Spatial(width=16, part_width=24, pose_width=16, channels=0, extras=False, dropout=0)
+PLAIN = SpatialSettings(width=16, part_width=24, pose_width=16, channels=0, extras=False, dropout=0)
 
 
 @settings(max_examples=20)
@@ -27,7 +27,7 @@ PLAIN = Spatial(width=16, part_width=24, pose_width=16, channels=0, extras=False
 def test_factorised_form_equals_the_literal_one(seed, offsets):
     torch.manual_seed(seed)
     random, vocabulary = np.random.default_rng(seed), vcoco_vocabulary()
-    head = SpatialHead(replace(PLAIN, offsets=offsets), vocabulary, Inputs(4, 4, True, 3))
+    head = SpatialHead(replace(PLAIN, offsets=offsets), vocabulary, InputSizes(4, 4, True, 3))
     literal = LiteralHead(head)
     batch = collate(
         [random_example(random, vocabulary, people, 3, 4, alone=False) for people in (1, 3)]
@@ -77,10 +77,10 @@ def test_crops_equal_torchvision(seed, height, width, cells):
 
 def test_pose_map():
     example = random_example(np.random.default_rng(0), vcoco_vocabulary(), 1, 1, alone=False)
-    entities = example.sample.entities
-    entities.box[:] = [[0, 0, 32, 64], [48, 8, 64, 16]]
-    entities.keypoints[:] = 0
-    entities.keypoints[0, [5, 6, 7]] = [[4, 10, 1], [24, 10, 1], [4, 30, 1]]
+    instances = example.sample.instances
+    instances.box[:] = [[0, 0, 32, 64], [48, 8, 64, 16]]
+    instances.keypoints[:] = 0
+    instances.keypoints[0, [5, 6, 7]] = [[4, 10, 1], [24, 10, 1], [4, 30, 1]]
     expected = np.zeros((3, 64, 64), np.float32)
     expected[0, 9:12, 3:26] = 8 * 0.05
     expected[0, 9:32, 3:6] = 9 * 0.05
@@ -103,7 +103,9 @@ def test_each_part_of_the_head_is_a_setting(off):
     def size(settings):
         return sum(
             p.numel()
-            for p in SpatialHead(settings, vcoco_vocabulary(), Inputs(4, 4, True, 3)).parameters()
+            for p in SpatialHead(
+                settings, vcoco_vocabulary(), InputSizes(4, 4, True, 3)
+            ).parameters()
         )
 
     assert size(replace(PLAIN, **{off: False})) < size(PLAIN)

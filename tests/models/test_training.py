@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hoipipe.data.facts import vcoco_vocabulary
-from hoipipe.models.heads.sample import Entities, Pairs, Truth, candidates
-from hoipipe.models.training import labels
-from hoipipe.models.training.feed import shuffled
-from hoipipe.settings.stages import Train
-from hoipipe.stages.train import hold_out
+from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.models.heads.inputs import GroundTruth, Pairs, SelectedInstances, candidate_pairs
+from hoipipe.models.heads.labelling import label_pairs
+from hoipipe.models.training import sampling
+from hoipipe.models.training.loader import shuffled
+from hoipipe.settings.stage_settings import TrainSettings
+from hoipipe.stages.train.model_node import hold_out
 from tests.scenes import SMALL
 
 CUP, DOG, PERSON = SMALL.object_positions(["cup", "dog", "person"])
@@ -16,9 +17,9 @@ HOLD, HUG, PET, RUN = range(4)
 A, B, THING = np.array([[0, 0, 10, 20], [30, 0, 40, 20], [10, 10, 20, 20]], float)
 
 
-def entities(annotated=(0, 0, 0, 0)):
+def instances(annotated=(0, 0, 0, 0)):
     category = np.array([PERSON, PERSON, DOG, CUP])
-    return Entities(
+    return SelectedInstances(
         np.arange(4),
         np.array([A, B, THING, THING]),
         np.ones(4),
@@ -31,7 +32,7 @@ def entities(annotated=(0, 0, 0, 0)):
 def truth(labelled=(True, True)):
     objects = np.array([THING, THING + 1, [np.nan] * 4])
     people = np.array([A, B])
-    return Truth(
+    return GroundTruth(
         np.array([A, A + 1, B]),
         objects,
         np.array([HOLD, PET, RUN]),
@@ -47,7 +48,7 @@ def positives(pairs):
 
 
 def test_people_pair_with_each_other_and_not_themselves():
-    pairs = candidates(entities(), SMALL.declared)
+    pairs = candidate_pairs(instances(), SMALL.declared)
     assert set(zip(pairs.human, pairs.object, strict=True)) == {
         (h, o) for h in (0, 1) for o in (0, 1, 2, 3, -1) if h != o
     }
@@ -55,30 +56,31 @@ def test_people_pair_with_each_other_and_not_themselves():
 
 def test_a_pair_takes_the_verbs_of_all_its_repeated_boxes():
     pairs, merged = (
-        candidates(entities(), SMALL.declared),
+        candidate_pairs(instances(), SMALL.declared),
         {(0, 2, HOLD), (0, 2, PET), (1, -1, RUN)},
     )
-    assert positives(labels.label(pairs, entities(), truth(), by_object=True)) == merged
-    assert positives(labels.label(pairs, entities(), truth(), by_object=False)) == merged | {
+    assert positives(label_pairs(pairs, instances(), truth(), by_object=True)) == merged
+    assert positives(label_pairs(pairs, instances(), truth(), by_object=False)) == merged | {
         (0, 3, HOLD)
     }
 
 
 def test_nothing_is_learned_from_an_unlabelled_person():
-    pairs = labels.label(
-        candidates(entities(), SMALL.declared), entities(), truth((True, False)), True
+    pairs = label_pairs(
+        candidate_pairs(instances(), SMALL.declared), instances(), truth((True, False)), True
     )
     assert set(pairs.human[pairs.allowed.any(1)]) == {0}
 
 
 def test_background_and_repeated_boxes_can_be_left_out():
     random = np.random.default_rng(0)
-    assert labels.training_entities(
-        entities(), truth(), Train(background=False), False, random
+    assert sampling.training_instances(
+        instances(), truth(), TrainSettings(background=False), False, random
     ).id.tolist() == [0, 1]
-    twice = replace(entities((0, 0, 0, 1)), category=np.array([PERSON, PERSON, DOG, DOG]))
+    twice = replace(instances((0, 0, 0, 1)), category=np.array([PERSON, PERSON, DOG, DOG]))
     kept = {
-        tuple(labels.training_entities(twice, truth(), Train(), True, random).id) for _ in range(30)
+        tuple(sampling.training_instances(twice, truth(), TrainSettings(), True, random).id)
+        for _ in range(30)
     }
     assert kept == {(0, 1, 2), (0, 1, 3)}
 
@@ -88,8 +90,8 @@ def test_one_positive_to_three_negatives(count, expected):
     marks = np.zeros((60, 4), bool)
     marks[:count, 0] = True
     pairs = Pairs(np.zeros(60, int), np.arange(60), np.ones((60, 4), bool), marks)
-    found = labels.sample_pairs(
-        pairs, Train(positives=8), SMALL, np.random.default_rng(0)
+    found = sampling.sample_pairs(
+        pairs, TrainSettings(positives=8), SMALL, np.random.default_rng(0)
     ).labels.any(1)
     assert (found.sum(), (~found).sum()) == expected
 
@@ -101,7 +103,7 @@ def test_the_three_additions_are_switches():
     observed[-1, ski] = True
 
     def admits(**changes):
-        mask = labels.admitted(vocabulary, observed, Train(**changes))
+        mask = sampling.admitted(vocabulary, observed, TrainSettings(**changes))
         return mask[-1, ski], mask[-1, vocabulary.agent].any(), mask[dog, ski]
 
     assert admits() == (True, True, False)
@@ -128,6 +130,6 @@ def test_held_out_images_depend_on_names_and_avoid_those_learned_before():
 def test_thinning_keeps_whole_people_and_their_positive_pairs():
     human, target = np.divmod(np.arange(200), 20)
     pairs = Pairs(human, target, np.ones((200, 1), bool), (target == 19)[:, None])
-    kept = labels.thinned(pairs, 50, np.random.default_rng(0))
+    kept = sampling.thinned(pairs, 50, np.random.default_rng(0))
     assert sorted(np.unique(kept.human, return_counts=True)[1]) == [10, 20, 20]
     assert kept.labels.sum() == 3

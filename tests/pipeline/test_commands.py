@@ -8,10 +8,10 @@ from PIL import Image
 
 from hoipipe.cache.locks import lease
 from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.datasets import DATASETS
-from hoipipe.data.table import COLUMNS
-from hoipipe.pipeline.data import Data
-from hoipipe.pipeline.recipe import RECIPES
+from hoipipe.data.datasets.registry import DATASETS
+from hoipipe.data.formats.triplet_table import COLUMNS
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.settings.recipe_files import RECIPES
 from tests.conftest import Project, hoipipe, sets
 from tests.models.tiny import save_backbone
 
@@ -66,14 +66,14 @@ def test_broken_datasets(built):
 
 
 def test_asking_for_a_gpu_that_nobody_has_is_an_error(fresh, monkeypatch):
-    monkeypatch.setattr("hoipipe.pipeline.runner.count_gpus", lambda: 0)
+    monkeypatch.setattr("hoipipe.pipeline.execution.executor.count_gpus", lambda: 0)
     assert "finds no GPU" in fresh("detect", "--device", "cuda", fails=True).stderr
     assert fresh.files() == {}
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.toml")))
 def test_every_shipped_recipe_runs(built, recipe):
-    head = Data().settings(recipe, {}).train.head
+    head = ChosenSplits().settings(recipe, {}).train.head
     small = {
         "spatial": ["spatial.part_width=16", "spatial.width=16"],
         "idn": ["idn.hidden=16", "idn.code=16", "idn.bank=8"],

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.facts import hico_unseen
+from hoipipe.data.published_lists import hico_unseen
 from tests.conftest import Project, hoipipe, sets
 from tests.models.tiny import save_vitpose
 

@@ -121,7 +121,7 @@ def test_a_bug_in_a_reader_is_not_blamed_on_the_file_and_debug_shows_it(fresh, m
     def buggy(*_):
         return None + 1
 
-    monkeypatch.setattr("hoipipe.data.vcoco._images", buggy)
+    monkeypatch.setattr("hoipipe.data.datasets.vcoco._images", buggy)
     message = fresh("check", fails=True).stderr
     assert "or hoipipe's reader has a bug (TypeError" in message
     assert "--debug" in message

@@ -10,9 +10,9 @@ from PIL import Image
 import hoipipe as api
 from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.data.boxes import iou
-from hoipipe.data.datasets import DATASETS
-from hoipipe.pipeline.photos import SHIPPED, Predictor
-from hoipipe.stages.leaks import name_marks
+from hoipipe.data.datasets.registry import DATASETS
+from hoipipe.pipeline.predictor import SHIPPED, Predictor
+from hoipipe.stages.train.leaks import name_marks
 from tests.conftest import Project, contents, hoipipe, sets
 from tests.models.tiny import save_backbone
 from tests.stages.test_detect import results_file

@@ -1,7 +1,7 @@
 import gc
 from dataclasses import dataclass
 
-from hoipipe.pipeline.runner import Resources, Runner
+from hoipipe.pipeline.execution.executor import Executor, Resources
 
 
 @dataclass
@@ -14,7 +14,7 @@ class Double:
 
 
 def test_a_cluster_keeps_no_finished_task(tmp_path):
-    with Runner(Resources(workers=2), tmp_path) as runner:
+    with Executor(Resources(workers=2), tmp_path) as runner:
         results = dict(runner.map(map(Double, range(60)), 60, accelerated=False))
         gc.collect()
         kept = sum(type(value) is Double for value in gc.get_objects())

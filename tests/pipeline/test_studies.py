@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from hoipipe.pipeline.data import Data
-from hoipipe.pipeline.study import STUDIES, read_study
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.studies.study_file import STUDIES, read_study
 from tests.conftest import hoipipe, sets
 
 HOSTILE = "=1+1 <script>a|b_c%"
@@ -72,7 +72,9 @@ def test_a_mistyped_study_is_refused_before_any_work(fresh, text, message):
 @pytest.mark.parametrize("name", sorted(path.stem for path in STUDIES.glob("*.toml")))
 def test_shipped_studies_have_distinct_variants(name):
     runs = [
-        run for seeds in read_study(name, Data(), "spatial", {}).variants.values() for run in seeds
+        run
+        for seeds in read_study(name, ChosenSplits(), "spatial", {}).variants.values()
+        for run in seeds
     ]
     assert len(set(runs)) == len(runs) >= 8
 

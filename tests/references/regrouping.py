@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hoipipe.models.regrouping import Candidates
+from hoipipe.models.regrouping import ScoredCandidates
 
 
 def greedy(rows, scores, exclusive, min_score):
@@ -46,7 +46,7 @@ def random_candidates(random, vocabulary, images, people=4, objects=6):
         label, ones = table[categories[target], action], np.ones(len(human))
         target = np.where(categories[target] < 0, -1, target + first_object)
         parts.append(
-            Candidates(human + first_person, target, action, label, ones, ones, ones, ones)
+            ScoredCandidates(human + first_person, target, action, label, ones, ones, ones, ones)
         )
         first_person, first_object = first_person + count, first_object + len(categories) - 1
-    return Candidates.concatenate(parts)
+    return ScoredCandidates.concatenate(parts)

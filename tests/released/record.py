@@ -13,7 +13,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from hoipipe.data.demo import generate
+from hoipipe.data.datasets.demo import generate
 from tests.models.tiny import save_backbone, save_detector
 
 HEADS = ("spatial", "idn", "context")

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from hoipipe.cache.model_file import ModelFile, serialise
-from hoipipe.data.facts import hico_vocabulary
+from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.errors import HoipipeError
-from hoipipe.stages.leaks import check_zero_shot
+from hoipipe.stages.train.leaks import check_zero_shot
 from tests.conftest import as_released, sets
 from tests.own import Own, entry, label
 from tests.stages.test_detect import results_file

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from hoipipe.data.arrays import AlignedArrays, first_rows, join, starts
 from hoipipe.data.boxes import MATCH_IOU, area, iou, to_xywh
-from hoipipe.data.rows import Rows, first_rows, join, starts
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 
@@ -25,7 +25,7 @@ SAME_SCALE = 0.04  # logarithms of scales this close are votes for one scale
 
 
 @dataclass(frozen=True)
-class PlacedBoxes(Rows):
+class PlacedBoxes(AlignedArrays):
     """Boxes (N, 4), each with its image's row in a split."""
 
     image: np.ndarray

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hoipipe.models.crops import crop, sampling
-from hoipipe.models.heads.batch import Batch, Levels
-from hoipipe.models.heads.sample import Inputs
+from hoipipe.models.heads.batch import Batch, QuantisedFeatures
+from hoipipe.models.heads.inputs import InputSizes
+from hoipipe.models.roi_align import crop, sampling
 
 POOLING_SAMPLES = 14
 
@@ -19,7 +19,7 @@ class Appearance(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: InputSizes) -> None:
         super().__init__()
         self.channels = inputs.channels
         self.register_buffer("mean", torch.zeros(inputs.channels + inputs.summary))
@@ -40,16 +40,16 @@ class Appearance(nn.Module):
         self.mean.copy_(mean)
         self.spread.copy_((variance + 0.01 * square.mean() + 1e-12).sqrt())
 
-    def _standard(self, values: Tensor, levels: Levels) -> Tensor:
+    def _standard(self, values: Tensor, levels: QuantisedFeatures) -> Tensor:
         mean, spread = self.mean[: self.channels], self.spread[: self.channels]
         scale, offset = levels.scale / spread, (levels.offset - mean) / spread
         return values.mul_(scale[:, None, None]).add_(offset[:, None, None])
 
-    def read(self, levels: Levels) -> Tensor:
+    def read(self, levels: QuantisedFeatures) -> Tensor:
         """(M, rows, columns, C)."""
         return self._standard(levels.values.float(), levels)
 
-    def pooled(self, levels: Levels, cells: int = 1) -> Tensor:
+    def pooled(self, levels: QuantisedFeatures, cells: int = 1) -> Tensor:
         """(M, cells² · C): crops, averaged down to `cells` a side."""
         side = levels.values.shape[1]
         edges = levels.scale.new_tensor([[0], [side]])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hoipipe.data.results import KEYPOINTS
+from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.models.heads.batch import Batch
 
 BOX_FEATURES, PAIR_FEATURES = 10, 46

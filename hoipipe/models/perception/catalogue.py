@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from hoipipe.data.facts import coco_categories
-from hoipipe.models.perception.hub import DETR, NotDownloadedError
+from hoipipe.data.published_lists import coco_categories
 from hoipipe.models.perception.network import Network, pretrained
-from hoipipe.models.perception.zoo import from_zoo
+from hoipipe.models.perception.weights.hub import DETR, NotDownloadedError
+from hoipipe.models.perception.weights.zoo import from_zoo
 from hoipipe.settings import Settings
 
 

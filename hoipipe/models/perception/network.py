@@ -10,13 +10,18 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from hoipipe.data.facts import coco_categories
 from hoipipe.data.files import file_version
+from hoipipe.data.published_lists import coco_categories
 from hoipipe.data.vocabulary import common_name
 from hoipipe.errors import HoipipeError, reading, suggest
-from hoipipe.models.perception.hub import DESCRIPTIONS, NotDownloadedError, is_whole, snapshot
+from hoipipe.models.perception.weights.hub import (
+    DESCRIPTIONS,
+    NotDownloadedError,
+    is_whole,
+    snapshot,
+)
 
-PACKAGE = "hoipipe.models.perception"
+PACKAGE = "hoipipe.models.perception.networks"
 # A name that ends in one of these is a mistaken path, and is not sent to the hub.
 FILE_SUFFIXES = {".pth", ".pt", ".pkl", ".ckpt", ".bin", ".safetensors", ".onnx", ".yaml", ".csv"}
 FILE_SUFFIXES |= {".txt", ".jsonl", ".parquet", ".mat"}

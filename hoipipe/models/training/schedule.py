@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from hoipipe.models.heads.base import Head
-from hoipipe.models.training.feed import shuffled
-from hoipipe.settings.stages import Train
+from hoipipe.models.heads.head import Head
+from hoipipe.models.training.loader import shuffled
+from hoipipe.settings.stage_settings import TrainSettings
 
 WARM_UP = 0.05
 MOMENTUM = 0.9
@@ -17,7 +17,7 @@ FEWEST_STEPS = 300  # of an automatic schedule, however few the images
 
 
 @dataclass(frozen=True)
-class Stretch:
+class PhaseSchedule:
     """A phase, laid out in steps. `first` counts from the start of training."""
 
     name: str
@@ -26,15 +26,15 @@ class Stretch:
     batch: int
     images: int
     rate: float
-    rules: Train
+    settings: TrainSettings
 
     @property
     def per_epoch(self) -> int:
         return math.ceil(self.images / self.batch)
 
     def rate_at(self, step: int) -> float:
-        if self.rules.optimizer == "sgd":
-            return self.rate * 0.1 ** sum(step >= drop for drop in self.rules.drops)
+        if self.settings.optimizer == "sgd":
+            return self.rate * 0.1 ** sum(step >= drop for drop in self.settings.drops)
         done = (step - self.first + 0.5) / self.steps
         return self.rate * min(done / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
 
@@ -45,41 +45,44 @@ class Stretch:
             epoch, place = divmod(step - self.first, self.per_epoch)
             if order is None or not place:
                 order = shuffled(
-                    self.images, np.random.default_rng([self.rules.seed, self.first, epoch, 1])
+                    self.images, np.random.default_rng([self.settings.seed, self.first, epoch, 1])
                 )
             yield (
                 order[place * self.batch : (place + 1) * self.batch].tolist(),
-                [self.rules.seed, step],
+                [self.settings.seed, step],
             )
 
 
-def plan(head: Head, images: int, rules: Train) -> list[Stretch]:
-    batch = rules.batch or int(np.clip(2 ** round(math.log2(images**0.5 / 5)), 4, 64))
-    epochs: float | None = rules.epochs
+def plan(head: Head, images: int, settings: TrainSettings) -> list[PhaseSchedule]:
+    batch = settings.batch or int(np.clip(2 ** round(math.log2(images**0.5 / 5)), 4, 64))
+    epochs: float | None = settings.epochs
     if epochs is None:
         epochs = max(
-            round(head.effort * images**-0.3), math.ceil(FEWEST_STEPS / math.ceil(images / batch))
+            round(head.epoch_scale * images**-0.3),
+            math.ceil(FEWEST_STEPS / math.ceil(images / batch)),
         )
-    stretches, first = [], 0
+    schedules, first = [], 0
     for phase in head.phases():
         size = batch * phase.batch
-        steps = round(phase.epochs * (rules.steps or epochs * math.ceil(images / size)))
-        stretches.append(
-            Stretch(phase.name, first, steps, size, images, rules.rate * phase.rate, rules)
+        steps = round(phase.epochs * (settings.steps or epochs * math.ceil(images / size)))
+        schedules.append(
+            PhaseSchedule(
+                phase.name, first, steps, size, images, settings.rate * phase.rate, settings
+            )
         )
         first += steps
-    return stretches
+    return schedules
 
 
-def optimizer_for(head: Head, rules: Train) -> torch.optim.Optimizer:
+def optimizer_for(head: Head, settings: TrainSettings) -> torch.optim.Optimizer:
     decays = {name: p.dim() > 1 and "bias" not in name for name, p in head.named_parameters()}
     groups = [
         {
             "params": [p for name, p in head.named_parameters() if decays[name] == decayed],
-            "weight_decay": rules.weight_decay * decayed,
+            "weight_decay": settings.weight_decay * decayed,
         }
         for decayed in (True, False)
     ]
-    if rules.optimizer == "sgd":
-        return torch.optim.SGD(groups, rules.rate, MOMENTUM)
-    return torch.optim.AdamW(groups, rules.rate, fused=True)
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, settings.rate, MOMENTUM)
+    return torch.optim.AdamW(groups, settings.rate, fused=True)

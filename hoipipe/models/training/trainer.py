@@ -13,8 +13,8 @@ import torch
 
 from hoipipe.errors import HoipipeError, StoppedError
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.training.feed import Feed
-from hoipipe.models.training.schedule import Stretch, optimizer_for, plan
+from hoipipe.models.training.loader import BatchLoader
+from hoipipe.models.training.schedule import PhaseSchedule, optimizer_for, plan
 from hoipipe.progress import progress
 
 Tensors = dict[str, np.ndarray]
@@ -25,7 +25,7 @@ HELD_OUT_IMAGES = 256
 
 
 @dataclass
-class Position:
+class TrainingState:
     """How far training has come. `sums` are the losses of the epoch under way."""
 
     step: int = 0
@@ -38,25 +38,25 @@ class Trainer:
 
     def __init__(
         self,
-        feed: Feed,
-        held_out: Feed,
+        loader: BatchLoader,
+        held_out: BatchLoader,
         device: str,
-        save: Callable[[Tensors, Position], None],
+        save: Callable[[Tensors, TrainingState], None],
         stop: Event,
     ) -> None:
-        self.feed, self.held_out, self.device, self.save, self.stop = (
-            feed,
+        self.loader, self.held_out, self.device, self.save, self.stop = (
+            loader,
             held_out,
             device,
             save,
             stop,
         )
-        self.head = feed.head.to(device)
-        self.optimizer = optimizer_for(self.head, feed.rules)
-        self.position = Position()
+        self.head = loader.head.to(device)
+        self.optimizer = optimizer_for(self.head, loader.settings)
+        self.position = TrainingState()
         self.due = 0.0
 
-    def restore(self, tensors: Tensors, position: Position) -> None:
+    def restore(self, tensors: Tensors, position: TrainingState) -> None:
         weights: dict[str, torch.Tensor] = {}
         moments = defaultdict[int, dict[str, torch.Tensor]](dict)
         for name, values in tensors.items():
@@ -74,12 +74,12 @@ class Trainer:
         now = time.monotonic()
         self.due = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
 
-    def learn(self, batch: Batch, stretch: Stretch) -> dict[str, float]:
+    def learn(self, batch: Batch, schedule: PhaseSchedule) -> dict[str, float]:
         """One step. Returns its losses."""
-        step, rules = self.position.step, self.feed.rules
-        seed = rules.seed * 1_000_003 + step
+        step, settings = self.position.step, self.loader.settings
+        seed = settings.seed * 1_000_003 + step
         (torch.manual_seed if self.device == "cuda" else torch.default_generator.manual_seed)(seed)
-        terms = self.head.train().losses(batch.to(self.device), stretch.name)
+        terms = self.head.train().losses(batch.to(self.device), schedule.name)
         losses = torch.stack(list(terms.values()))
         self.optimizer.zero_grad()
         losses.sum().backward()
@@ -90,36 +90,36 @@ class Trainer:
         if not math.isfinite(sum(values) + size):
             raise HoipipeError(
                 f"the loss or its gradient is not finite at step {step}, so training has stopped. "
-                f"The last good checkpoint is kept. Try a train.rate below {rules.rate:g}."
+                f"The last good checkpoint is kept. Try a train.rate below {settings.rate:g}."
             )
         if size > LARGEST_GRADIENT:
             torch.nn.utils.clip_grads_with_norm_(self.head.parameters(), LARGEST_GRADIENT, norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = stretch.rate_at(step)
+            group["lr"] = schedule.rate_at(step)
         self.optimizer.step()
         return dict(zip(terms, values, strict=True))
 
     @torch.no_grad()
-    def _end_epoch(self, stretch: Stretch) -> None:
+    def _end_epoch(self, schedule: PhaseSchedule) -> None:
         sums, self.position.sums = self.position.sums, {}
         batches = sums.pop("batches", 1)
         terms = {name: total / batches for name, total in sums.items()}
         held_out = [
-            float(sum(self.head.eval().losses(batch.to(self.device), stretch.name).values()))
-            for batch in self.held_out.plain(stretch.batch, HELD_OUT_IMAGES)
+            float(sum(self.head.eval().losses(batch.to(self.device), schedule.name).values()))
+            for batch in self.held_out.plain(schedule.batch, HELD_OUT_IMAGES)
         ]
-        entry = {"phase": stretch.name, "step": self.position.step, "loss": sum(terms.values())}
+        entry = {"phase": schedule.name, "step": self.position.step, "loss": sum(terms.values())}
         entry |= {"held_out": float(np.mean(held_out)) if held_out else None, "terms": terms}
         self.position.history.append(entry)
 
     def run(self) -> list[dict[str, Any]]:
         """Train to the end. Returns the losses, by epoch."""
-        stretches = plan(self.head, len(self.feed.corpus), self.feed.rules)
-        position, total = self.position, sum(stretch.steps for stretch in stretches)
+        schedules = plan(self.head, len(self.loader.corpus), self.loader.settings)
+        position, total = self.position, sum(schedule.steps for schedule in schedules)
         with progress("train", total, "step", position.step) as bar:
-            for stretch in (s for s in stretches if position.step < s.first + s.steps):
-                self.head.begin(stretch.name, self.feed.corpus)
-                for batch in self.feed.ahead(stretch.requests(position.step)):
+            for schedule in (s for s in schedules if position.step < s.first + s.steps):
+                self.head.begin(schedule.name, self.loader.corpus)
+                for batch in self.loader.ahead(schedule.requests(position.step)):
                     stopping = self.stop.is_set()
                     if stopping or time.monotonic() >= self.due:
                         self._checkpoint()
@@ -127,12 +127,12 @@ class Trainer:
                         raise StoppedError(f"training is saved at step {position.step} of {total}")
                     if batch:
                         sums = Counter(position.sums)
-                        sums.update(self.learn(batch, stretch) | {"batches": 1})
+                        sums.update(self.learn(batch, schedule) | {"batches": 1})
                         position.sums = dict(sums)
                     position.step += 1
-                    done = position.step - stretch.first
-                    if done % stretch.per_epoch == 0 or done == stretch.steps:
-                        self._end_epoch(stretch)
+                    done = position.step - schedule.first
+                    if done % schedule.per_epoch == 0 or done == schedule.steps:
+                        self._end_epoch(schedule)
                         bar.set_postfix(loss=position.history[-1]["loss"], refresh=False)
                     bar.update()
         self.head.eval()

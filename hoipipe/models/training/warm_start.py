@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from hoipipe.models.heads.base import Head
+from hoipipe.models.heads.head import Head
 
 
 def load_fitting(

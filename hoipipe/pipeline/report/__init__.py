@@ -1,1 +1,1 @@
-"""The HTML report: one file that works offline."""
+"""What is made to be looked at: the HTML report, and `predict`'s pictures."""

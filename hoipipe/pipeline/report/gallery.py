@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from hoipipe.data.detections import Detections, resolve
-from hoipipe.data.images import load_image
-from hoipipe.data.rows import starts
+from hoipipe.data.arrays import starts
+from hoipipe.data.formats.joining import from_table, to_table
+from hoipipe.data.images.loading import load_image
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.errors import ImageError
 from hoipipe.metrics.diagnosis import CORRECT, MISSED
 from hoipipe.metrics.protocols import headline_classes
 from hoipipe.models.regrouping import fuse
+from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.findings import Findings
-from hoipipe.pipeline.run import Run
-from hoipipe.stages.regroup import flatten
+from hoipipe.stages.regroup.predictions import flatten
 
 MOST_PICTURES, MOST_BYTES = 240, 14 * 10**6
 THUMBNAIL = (480, 480)
@@ -82,7 +83,7 @@ def _pairs(findings: Findings, row: int) -> list[Any]:
     return pairs
 
 
-def _before(found: Detections, truth: Split) -> list[Any]:
+def _before(found: ScoredTriplets, truth: Split) -> list[Any]:
     label = truth.vocabulary.class_table[found.category, found.action]
     rows = np.flatnonzero(headline_classes(truth.vocabulary)[label])
     rows = rows[np.argsort(-found.score[rows], kind="stable")[:PAIRS_SHOWN]]
@@ -91,7 +92,7 @@ def _before(found: Detections, truth: Split) -> list[Any]:
     ]
 
 
-def _add_stages(run: Run, truth: Split, cards: dict[int, dict[str, Any]]) -> None:
+def _add_stages(run: Experiment, truth: Split, cards: dict[int, dict[str, Any]]) -> None:
     """Object parts, skeletons, and the pairs as they were before regrouping."""
     model, scores, _ = run.score()
     rows = np.intersect1d(list(cards), run.test.good).astype(int)
@@ -111,10 +112,12 @@ def _add_stages(run: Run, truth: Split, cards: dict[int, dict[str, Any]]) -> Non
             instance["joints"] = [_numbers(joint[:2]) if joint[2] > 0 else None for joint in pose]
         candidates, found = flatten([reader.read("scores", place)], vocabulary, settings.streams)
         found.score[:] = fuse(candidates, settings)
-        card["before"] = _before(resolve(found.table([card["name"]], vocabulary), truth), truth)
+        card["before"] = _before(
+            from_table(to_table(found, [card["name"]], vocabulary), truth), truth
+        )
 
 
-def gallery(findings: Findings, run: Run | None) -> list[dict[str, Any]]:
+def gallery(findings: Findings, run: Experiment | None) -> list[dict[str, Any]]:
     cards, room = {}, MOST_BYTES
     for row in _choose(findings):
         try:

@@ -8,14 +8,15 @@ from jinja2 import Environment, FileSystemLoader
 
 from hoipipe import __version__
 from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.results import SKELETON
+from hoipipe.data.skeleton import SKELETON
 from hoipipe.metrics.diagnosis import KINDS
 from hoipipe.metrics.protocols import headline_classes
-from hoipipe.pipeline import printing, tables
-from hoipipe.pipeline.ablation import stored_studies
+from hoipipe.pipeline import printing
+from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.findings import Findings
 from hoipipe.pipeline.report.gallery import gallery
-from hoipipe.pipeline.run import Run
+from hoipipe.pipeline.studies import comparison_tables as tables
+from hoipipe.pipeline.studies.ablation import stored_studies
 from hoipipe.settings.section import show
 
 RECALLS = np.arange(51) / 50
@@ -53,7 +54,7 @@ def _classes(findings: Findings) -> tuple[list[str], list[dict[str, Any]]]:
     ], rows
 
 
-def render(findings: Findings, run: Run | None, cache: Path) -> str:
+def render(findings: Findings, run: Experiment | None, cache: Path) -> str:
     model = ModelFile.open(run.train().path).about if run else {}
     headings, classes = _classes(findings)
     diagnosis, studies = findings.diagnosis.summary(), stored_studies(cache, findings.truth)

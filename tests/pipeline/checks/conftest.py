@@ -3,10 +3,10 @@ from dataclasses import dataclass
 
 import pytest
 
-from hoipipe.data.images import load_image
+from hoipipe.data.images.loading import load_image
 from hoipipe.models.perception import catalogue
 from hoipipe.models.perception.network import Network
-from hoipipe.stages.detect import from_entries
+from hoipipe.stages.detect.raw_boxes import from_entries
 from tests.conftest import sets
 from tests.own import Own
 

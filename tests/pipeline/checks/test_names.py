@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hoipipe.data.facts import coco_categories, hico_vocabulary
+from hoipipe.data.published_lists import coco_categories, hico_vocabulary
 from tests.conftest import sets
 from tests.own import COCO_IDS, NAMES, entry, label, numbered
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from hoipipe.data.table import HUMAN
+from hoipipe.data.formats.triplet_table import HUMAN
 from tests.conftest import sets
 from tests.own import CORNERS, NAMES, SIZE, scaled
 

@@ -1,0 +1,35 @@
+"""JSON files that state their format and carry their own checksum."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from hoipipe.cache.keys import digest
+from hoipipe.data.files import write_whole
+from hoipipe.errors import HoipipeError
+
+FORMAT = 1
+
+
+def refuse_newer(path: Path, version: Any) -> None:
+    if isinstance(version, int) and version > FORMAT:
+        raise HoipipeError(
+            f"{path}: has format version {version}, and this hoipipe reads up to {FORMAT}. "
+            "Upgrade hoipipe to use it."
+        )
+
+
+def write_checked_json(path: Path, content: dict[str, Any]) -> None:
+    content = json.loads(json.dumps({"format": FORMAT, **content}))
+    write_whole(path, json.dumps({**content, "seal": digest(content)}))
+
+
+def read_checked_json(path: Path) -> dict[str, Any] | None:
+    """None if the file is missing, damaged or not ours."""
+    try:
+        content = json.loads(path.read_bytes())
+        seal = content.pop("seal")
+    except (FileNotFoundError, IsADirectoryError, ValueError, KeyError, AttributeError, TypeError):
+        return None
+    refuse_newer(path, content.get("format"))
+    return dict(content) if seal == digest(content) else None

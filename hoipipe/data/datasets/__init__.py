@@ -1,0 +1,1 @@
+"""A reader per layout of a dataset's labels."""

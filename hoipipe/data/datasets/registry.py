@@ -1,0 +1,104 @@
+"""The table of datasets, and the one way to open their splits."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hoipipe.data.datasets import custom, hicodet, vcoco
+from hoipipe.data.datasets.layout import Layout
+from hoipipe.data.formats.table_files import refuse_workbooks
+from hoipipe.data.split import Split, concatenate
+from hoipipe.data.translation import merge_splits
+from hoipipe.errors import HoipipeError, listing
+
+
+def _generate_demo(root: Path) -> None:
+    from hoipipe.data.datasets.demo import generate
+
+    generate(root)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`layouts` are tried in order. `settings` are defaults that recipes and `--set` override."""
+
+    layouts: Sequence[Layout]
+    advice: str
+    train_split: str = "train"
+    settings: dict[str, str] = field(default_factory=dict)
+    merge: Callable[[Sequence[Split]], Split] = concatenate
+    generate: Callable[[Path], None] | None = None
+    companions: tuple[str, ...] = ()  # names of other files that its readers look for
+
+    def labels(self, root: Path) -> list[tuple[str, Layout, Path]]:
+        """Every file of labels under `root`, with its split and its layout."""
+        return [(name, layout, path) for layout in self.layouts for name, path in layout.find(root)]
+
+    def splits(self, root: Path) -> dict[str, tuple[Layout, Path]]:
+        """The splits under `root`, each with the first layout that has it."""
+        if self.generate and not (root.exists() and any(root.iterdir())):
+            self.generate(root)
+        found: dict[str, tuple[Layout, Path]] = {}
+        for name, layout, path in self.labels(root):
+            found.setdefault(name, (layout, path))
+        if not found:
+            raise HoipipeError(self._no_labels(root))
+        return found
+
+    def _no_labels(self, root: Path) -> str:
+        if not root.is_dir():
+            return f"--root {root} is not a folder. {self.advice}"
+        for name, other in DATASETS.items():
+            if labels := other.labels(root):
+                return f"--root {root} holds {labels[0][2].name}; for that, pass --dataset {name}."
+        refuse_workbooks(sorted(root.iterdir()))
+        return f"--root {root} holds no labels of this dataset. {self.advice}"
+
+    def would_read(self, root: Path, path: Path, splits: Collection[str]) -> bool:
+        """Whether a file at `path` would be taken for labels: of `splits`, or of one that has some."""
+        others = {name for name, _, file in self.labels(root) if file.name != path.name}
+        labelled = [
+            name for own in self.layouts if own.matches(root, path) for name in own.splits_of(path)
+        ]
+        inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+        return not {*splits, *others}.isdisjoint(labelled) or (
+            inside and path.name in self.companions
+        )
+
+    def load(self, root: Path, names: Sequence[str]) -> Split:
+        """Read the named splits as one."""
+        found, parts = self.splits(root), []
+        for name in names:
+            if name not in found:
+                refuse_workbooks(path for path in root.iterdir() if path.stem == name)
+                raise HoipipeError(
+                    f"{root} has no split {name!r}, only {listing(found)}. "
+                    "Name the splits with --train-split and --split."
+                )
+            layout, path = found[name]
+            parts.append(replace(layout.read(root.absolute(), name, path), files={name: path}))
+        split = self.merge(parts)
+        if len(set(split.images.name)) < len(split):
+            twice = [name for name, count in Counter(split.images.name).items() if count > 1]
+            raise HoipipeError(f"{root}: {split.name} lists images twice: {listing(twice, 3)}")
+        return split
+
+
+DATASETS = {
+    "hicodet": Dataset(hicodet.LAYOUTS, hicodet.DOWNLOAD, companions=("anno.mat",)),
+    "vcoco": Dataset(vcoco.LAYOUTS, vcoco.DOWNLOAD, train_split="trainval"),
+    "custom": Dataset(custom.LAYOUTS, custom.ADVICE, merge=merge_splits),
+    "demo": Dataset(
+        vcoco.LAYOUTS[:1],
+        "Give an empty or new folder, and the demo is generated there.",
+        settings={
+            "detect.boxes": "annotations",
+            "detect.masks": "annotations",
+            "detect.keypoints": "annotations",
+            "extract.backbone": "colours",
+        },
+        generate=_generate_demo,
+    ),
+}

@@ -1,0 +1,1 @@
+"""A reader, and a writer, per file format of detections and predictions."""

@@ -1,0 +1,72 @@
+"""Names for the category numbers of a results file: `detect.categories`."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hoipipe.data.files import read_json
+from hoipipe.data.published_lists import coco_categories
+from hoipipe.data.vocabulary import common_name
+from hoipipe.errors import HoipipeError, reading
+
+COCO = "coco"
+EXPECTED = "a YOLO data.yaml with `names`, or COCO's `categories` in JSON"
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """Each category's number and name. YOLO's tools write `places` in a list, from 0 or from 1."""
+
+    categories: tuple[tuple[int, str], ...]
+    places: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [name for _, name in self.categories]
+
+    def for_file(self, numbers: Collection[Any]) -> dict[int, str]:
+        """Names by number, for a file that uses `numbers`. Places count from 1 unless it has a 0."""
+        first = 1 if self.places and 0 not in numbers else 0
+        return {first + number: name for number, name in self.categories}
+
+
+def coco_numbering() -> Numbering:
+    return Numbering(tuple(coco_categories().items()))
+
+
+def are_cocos(names: Iterable[str]) -> bool:
+    """Whether every one of these objects is among COCO's 80."""
+    return set(map(common_name, names)) <= set(coco_categories().values())
+
+
+def _read_yolo(path: Path) -> Numbering:
+    import yaml
+
+    with reading(path, EXPECTED):
+        stored = yaml.load(path.read_bytes(), yaml.BaseLoader)  # all text: `no` is a name here
+        names = stored.get("names") if isinstance(stored, dict) else None
+        if not isinstance(names, list | dict):
+            raise ValueError("it has no list of names")
+        numbered = names.items() if isinstance(names, dict) else enumerate(names)
+        return Numbering(tuple((int(number), str(name)) for number, name in numbered), places=True)
+
+
+def _read_coco(path: Path) -> Numbering:
+    stored = read_json(path, EXPECTED)
+    with reading(path, EXPECTED):
+        entries = stored["categories"] if isinstance(stored, dict) else stored
+        return Numbering(tuple((int(entry["id"]), str(entry["name"])) for entry in entries))
+
+
+def read_numbering(source: str) -> Numbering | None:
+    """The numbering that a value of `detect.categories` states, or None if it is empty."""
+    if not source:
+        return None
+    if source == COCO:
+        return coco_numbering()
+    path = Path(source).expanduser()
+    numbering = _read_coco(path) if path.suffix.lower() == ".json" else _read_yolo(path)
+    if len(dict(numbering.categories)) < len(numbering.categories):
+        raise HoipipeError(f"{path}: gives one number to two categories; change detect.categories")
+    return numbering

@@ -1,0 +1,94 @@
+"""Prediction files of every kind: the table, and each benchmark's official format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hoipipe.data.arrays import first_rows
+from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_images
+from hoipipe.data.formats.hicodet_mat import read_hicodet_mat, write_hicodet_mat
+from hoipipe.data.formats.joining import from_table
+from hoipipe.data.formats.table_files import read_table
+from hoipipe.data.formats.triplet_table import TripletTable, image_name
+from hoipipe.data.formats.vcoco_pickle import read_vcoco_pickle, write_vcoco_pickle
+from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import Split
+from hoipipe.errors import HoipipeError
+
+
+@dataclass(frozen=True)
+class OfficialFormat:
+    """The file that a benchmark's own evaluator reads."""
+
+    suffixes: tuple[str, ...]
+    read: Callable[[Path, Split], TripletTable]
+    write: Callable[[Path, ScoredTriplets, Split], None]
+
+
+OFFICIAL = {
+    "vcoco": OfficialFormat((".pkl", ".pickle"), read_vcoco_pickle, write_vcoco_pickle),
+    "hicodet": OfficialFormat((".mat",), read_hicodet_mat, write_hicodet_mat),
+}
+
+
+def _read(path: Path, split: Split) -> TripletTable:
+    suffix = ".mat" if path.is_dir() else path.suffix.lower()
+    for benchmark, official in OFFICIAL.items():
+        if suffix not in official.suffixes:
+            continue
+        if benchmark != split.protocol:
+            raise HoipipeError(
+                f"{path}: is in the official format of {benchmark}; pass --dataset {benchmark}"
+            )
+        return official.read(path, split)
+    return read_table(path, scored=True)
+
+
+def _sample(detections: ScoredTriplets) -> ScoredTriplets:
+    """The predictions of a few images, best first."""
+    counts = np.bincount(detections.image)
+    chosen = np.zeros(len(counts), bool)
+    chosen[sample_images(np.flatnonzero(counts))] = True
+    sample = detections[np.flatnonzero(chosen[detections.image])]
+    return sample[np.argsort(-sample.score, kind="stable")]
+
+
+def mostly_repeated(detections: ScoredTriplets) -> bool:
+    """Whether half of the rows or more repeat another exactly, as in a table that was pasted twice."""
+    sample = _sample(detections)
+    boxes = np.nan_to_num(np.concatenate([sample.human_box, sample.object_box], 1))
+    distinct = first_rows(sample.image, sample.action, sample.category, sample.score, *boxes.T)
+    return 0 < 2 * len(distinct) <= len(sample)
+
+
+def read_predictions(path: Path, split: Split, to_score: bool = True) -> ScoredTriplets:
+    """A file's predictions, checked. `to_score`, they must be of images that are new to their model."""
+    table = _read(path, split)
+    detections = from_table(table, split)
+    if to_score and table.learned:
+        table.refuse(
+            table.image.where({image_name(name) for name in table.learned}.__contains__),
+            lambda row: (
+                f"the model that wrote it was trained on {table.image[row]!r}, so its score would "
+                "be too high. Score it on a split without such images"
+            ),
+        )
+    sample = _sample(detections)
+    check_given_boxes(path, split, PlacedBoxes(sample.image, sample.human_box), split.images.size)
+    return detections
+
+
+def check_official(path: Path, split: Split) -> None:
+    if split.protocol not in OFFICIAL:
+        raise HoipipeError("a custom dataset has no official format; use --format table")
+    if path.suffix.lower() not in (suffixes := OFFICIAL[split.protocol].suffixes):
+        raise HoipipeError(
+            f"{path}: the name of {split.protocol}'s official file ends in {suffixes[0]}"
+        )
+
+
+def write_official(path: Path, detections: ScoredTriplets, split: Split) -> None:
+    check_official(path, split)
+    OFFICIAL[split.protocol].write(path, detections, split)

@@ -1,0 +1,162 @@
+"""The table of predictions or labels as a file: Parquet or CSV."""
+
+import csv
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hoipipe.data.files import scratch_file
+from hoipipe.data.formats.triplet_table import (
+    COLUMNS,
+    HUMAN,
+    LEARNED,
+    NAMES,
+    OBJECT,
+    TextColumn,
+    TripletTable,
+    check_columns,
+    check_rows,
+    image_name,
+    tidy,
+)
+from hoipipe.errors import CellError, HoipipeError, reading
+
+PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+NULL_NAMES = frozenset(
+    {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none", "-"}
+)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return not (pa.types.is_floating(kind) or pa.types.is_integer(kind))
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """A file's columns, each read when it is asked for, so that a large table is not held twice."""
+
+    schema: pa.Schema
+    rows: int
+    read: Callable[[str], pa.ChunkedArray]
+    place: Callable[[int], str]
+    unguard: Callable[[str], str] = str
+
+    @classmethod
+    def of_parquet(cls, path: Path, needed: Sequence[str]) -> Self:
+        path.stat()
+        schema = pq.read_schema(path)
+        check_columns(path, schema.names, needed)
+        file = pq.ParquetFile(
+            path, read_dictionary=[name for name in NAMES if name in schema.names]
+        )
+
+        def read(name: str) -> pa.ChunkedArray:
+            return file.read([name])[name]
+
+        return cls(schema, file.metadata.num_rows, read, lambda row: f"row {row + 1}")
+
+    @classmethod
+    def of_csv(cls, path: Path, needed: Sequence[str]) -> Self:
+        from hoipipe.data.formats.spreadsheet import from_text, read_csv
+
+        cells, lines = read_csv(path, needed, NAMES)
+        return cls(
+            cells.schema, len(cells), cells.column, lambda row: f"line {lines[row]}", from_text
+        )
+
+    def names(self, column: str) -> TextColumn:
+        if column not in self.schema.names:
+            return TextColumn(np.zeros(self.rows, np.int32), [""])
+        found = TextColumn.of(self.read(column)).renamed(lambda text: tidy(self.unguard(text)))
+        return found.renamed(lambda text: "" if text in NULL_NAMES else text)
+
+    def numbers(self, *groups: Sequence[str]) -> list[np.ndarray]:
+        """Each group of columns as (rows, columns)."""
+        kinds = {name: self.schema.field(name).type for group in groups for name in group}
+        parsed = {}
+        if text := [name for name, kind in kinds.items() if _is_text(kind)]:
+            from hoipipe.data.formats.spreadsheet import parse_numbers
+
+            parsed = parse_numbers({name: self.read(name).cast(pa.string()) for name in text})
+        arrays = []
+        for group in groups:
+            single = all(kinds[name] == pa.float32() for name in group)
+            arrays.append(np.empty((self.rows, len(group)), np.float32 if single else np.float64))
+            for place, name in enumerate(group):
+                arrays[-1][:, place] = (
+                    parsed.pop(name) if name in text else self.read(name).to_numpy()
+                )
+        return arrays
+
+
+def refuse_workbooks(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.suffix.lower() in WORKBOOKS:
+            raise HoipipeError(f'{path}: is a workbook, which is not read; save it as "CSV UTF-8"')
+
+
+def read_table(path: Path, scored: bool) -> TripletTable:
+    """Read Parquet or CSV. A missing `role` is `obj`. Labels (not `scored`) get the score 1."""
+    needed = [name for name in COLUMNS if name != "role" and (scored or name != "score")]
+    refuse_workbooks([path])
+    with reading(path, "a Parquet or CSV table"):
+        is_parquet = path.suffix.lower() in PARQUET
+        columns = (_Columns.of_parquet if is_parquet else _Columns.of_csv)(path, needed)
+        place = columns.place
+        try:
+            score, human_box, object_box = columns.numbers(
+                ["score"] if scored else [], HUMAN, OBJECT
+            )
+        except CellError as error:
+            raise HoipipeError(f"{path}, {place(error.row)}: {error}") from None
+        table = TripletTable(
+            image=columns.names("image").renamed(image_name),
+            verb=columns.names("verb"),
+            role=columns.names("role").renamed(lambda role: role.lower() or "obj"),
+            object=columns.names("object"),
+            score=score[:, 0] if scored else np.ones(columns.rows),
+            human_box=human_box,
+            object_box=object_box,
+            source=str(path),
+            place=place,
+            learned=frozenset(json.loads((columns.schema.metadata or {}).get(LEARNED, "[]"))),
+        )
+    del columns
+    pa.default_memory_pool().release_unused()
+    check_rows(table, scored)
+    return table
+
+
+def check_table_name(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", *PARQUET):
+        raise HoipipeError(f"{path}: a table's name must end in .parquet or .csv")
+
+
+def _write_csv(columns: pa.Table, path: Path) -> None:
+    from hoipipe.data.formats.spreadsheet import as_text
+
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(COLUMNS)
+        for batch in columns.to_batches(100_000):
+            for row in zip(*batch.to_pydict().values(), strict=True):
+                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
+
+
+def write_table(table: TripletTable, path: Path) -> None:
+    """Write CSV or Parquet, by the suffix."""
+    check_table_name(path)
+    columns = table.arrow()
+    with scratch_file(path.parent) as scratch:
+        if path.suffix.lower() == ".csv":
+            _write_csv(columns, scratch)
+        else:
+            pq.write_table(columns, scratch, compression="zstd")
+        scratch.replace(path)

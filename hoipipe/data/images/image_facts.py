@@ -1,0 +1,54 @@
+"""What is known about an image's file before any stage runs: its content, its size, its faults."""
+
+import hashlib
+import os
+import threading
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from hoipipe.data.files import checksum
+from hoipipe.errors import ImageError
+
+LARGE_PIXELS = 20_000_000
+ONE_LARGE_IMAGE = threading.Lock()  # files are read in threads, and these fill the memory
+
+
+class ImageFacts(NamedTuple):
+    """One image's file. The fields that `problem` kept from being read have their defaults."""
+
+    checksum: str = ""
+    orientation: int = 1  # EXIF's number for the turn that is applied; 1 is none
+    width: int = 0
+    height: int = 0
+    pixels: str = ""  # a hash of the decoded image, which a copy with other metadata shares
+    problem: str = ""  # why it cannot be used
+
+    def as_read(self, upright: bool) -> "ImageFacts":
+        """With the orientation and size that a split gives it, `upright` or as stored."""
+        if self.orientation == 1:
+            return self
+        if not upright:
+            return self._replace(orientation=1)
+        if self.orientation > 4:  # a quarter turn
+            return self._replace(width=self.height, height=self.width)
+        return self
+
+
+def inspect_image(path: Path) -> ImageFacts:
+    """Decode the whole file with the stages' own loader, so that what passes here passes there."""
+    from hoipipe.data.images.loading import load_image, read_header
+
+    found = ImageFacts()
+    if not os.path.isfile(path):
+        what = "a link that leads to no file" if os.path.islink(path) else "not a file"
+        return found._replace(problem=f"{path}: is {what}")
+    try:
+        width, height, orientation = read_header(path)
+        found = ImageFacts(checksum(path), orientation, width, height)
+        with ONE_LARGE_IMAGE if width * height > LARGE_PIXELS else nullcontext():
+            decoded = hashlib.sha256(load_image(path, upright=False).tobytes())
+    except ImageError as error:
+        return found._replace(problem=str(error))
+    decoded.update(f"{width}x{height}".encode())
+    return found._replace(pixels=decoded.hexdigest()[:16])

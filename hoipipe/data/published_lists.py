@@ -1,0 +1,72 @@
+"""Class tables and id lists of the public benchmarks, shipped under `published/`."""
+
+import csv
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hoipipe.data.vocabulary import Vocabulary
+
+TABLES = Path(__file__).with_name("published")
+
+
+def _table(name: str) -> Any:
+    return json.loads((TABLES / f"{name}.json").read_bytes())
+
+
+@cache
+def coco_categories() -> dict[int, str]:
+    """COCO's 80 names by their ids, which run from 1 to 90."""
+    return {int(number): name for number, name in _table("coco_categories").items()}
+
+
+@cache
+def vcoco_vocabulary() -> Vocabulary:
+    """The 26 agent and 25 role classes, with the categories that V-COCO allows in each role."""
+    names = list(coco_categories().values())
+    actions: list[tuple[str, str]] = []
+    combinations = []
+    for verb, roles in _table("vcoco_actions").items():
+        combinations.append((len(actions), -1))
+        actions.append((verb, "agent"))
+        for role, allowed in roles.items():
+            combinations += [(len(actions), names.index(name)) for name in allowed or names]
+            actions.append((verb, role))
+    return Vocabulary(tuple(actions), tuple(names), tuple(combinations), by_object=False)
+
+
+def vcoco_unleaked_ids() -> list[int]:
+    """V-COCO's test images that lie in COCO val2017, which COCO detectors do not train on."""
+    return list(_table("vcoco_test_in_val2017"))
+
+
+@cache
+def _hico_rows() -> list[dict[str, str]]:
+    return list(csv.DictReader((TABLES / "hico_classes.csv").read_text("utf-8").splitlines()))
+
+
+@cache
+def hico_vocabulary() -> Vocabulary:
+    """Verbs and objects in alphabetical order, and the 600 classes in the official one."""
+    rows = _hico_rows()
+    verbs, names = sorted({row["verb"] for row in rows}), sorted({row["object"] for row in rows})
+    classes = tuple((verbs.index(row["verb"]), names.index(row["object"])) for row in rows)
+    return Vocabulary(tuple((verb, "obj") for verb in verbs), tuple(names), classes, by_object=True)
+
+
+def hico_rare() -> np.ndarray:
+    """Per class: whether the official training set has fewer than 10 pairs of it."""
+    return np.array([row["rare"] == "1" for row in _hico_rows()])
+
+
+def hico_unseen(split: str) -> np.ndarray:
+    """Per class: whether the zero-shot split of this name hides it."""
+    return np.isin(np.arange(len(_hico_rows())), _table("hico_unseen")[split])
+
+
+def hico_empty_test_images() -> dict[str, list[int]]:
+    """Names and sizes of the 112 test images that have no visible pair."""
+    return dict(_table("hico_empty_test_images"))

@@ -1,0 +1,1 @@
+"""The two-direction spatial head."""

@@ -1,0 +1,1 @@
+"""The pretrained networks, and how they run. Everything here imports torch."""

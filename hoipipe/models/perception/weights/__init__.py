@@ -1,0 +1,1 @@
+"""Finding and downloading pretrained weights, without importing torch."""

@@ -1,0 +1,1 @@
+"""Building the graph's nodes: in this process or on a cluster, shard by shard."""

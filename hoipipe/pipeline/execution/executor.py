@@ -1,0 +1,152 @@
+"""Running tasks: in this process, or on a cluster that is started when first needed."""
+
+import logging
+import os
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+from hoipipe.errors import HoipipeError
+from hoipipe.models.devices import count_gpus
+
+WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
+log = logging.getLogger(__name__)
+
+
+class Task(Protocol):
+    device: str
+
+    def __call__(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where and how work runs. None of it is part of a key."""
+
+    workers: int | None = None
+    device: str = "auto"
+    scheduler: str | None = None
+    slurm: Path | None = None
+    shard_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler and self.slurm:
+            raise HoipipeError("give either --scheduler or --slurm, not both")
+
+
+def attempt(task: Task) -> Any:
+    """A user's mistake comes back as a value, so that no worker prints a traceback for it."""
+    try:
+        return task()
+    except HoipipeError as error:
+        # A traceback does not survive the way back from a worker, but a note does.
+        error.add_note(f"In its task:\n{traceback.format_exc()}")
+        return error
+
+
+def _local_workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max(min(cores or 1, memory // WORKER_BYTES), 1)
+
+
+class Executor(ExitStack):
+    def __init__(self, resources: Resources, cache: Path) -> None:
+        super().__init__()
+        self.resources, self.cache = resources, cache
+        self.remote = bool(resources.scheduler or resources.slurm)
+        self._client: Any = None
+        self._client_gpus = 0
+        self.has_worked = False
+
+    def _offered(self) -> list[dict[str, Any]]:
+        return list(self._connect(0).scheduler_info(n_workers=-1)["workers"].values())
+
+    @cached_property
+    def workers(self) -> int:
+        if self.resources.scheduler and not self.resources.workers:
+            return max(len(self._offered()), 1)
+        return self.resources.workers or _local_workers()
+
+    @cached_property
+    def gpus(self) -> int:
+        """How many workers have a GPU that may be used."""
+        device = self.resources.device
+        if device == "cpu" or self.resources.slurm:
+            return self.workers if device == "cuda" else 0
+        if self.resources.scheduler:
+            count = sum("GPU" in worker["resources"] for worker in self._offered())
+            lack = "no worker of the scheduler was started with --resources GPU=1"
+        else:
+            count, lack = count_gpus(), "torch finds no GPU on this machine"
+            count = min(count, self.resources.workers or count)
+        if device == "cuda" and not count:
+            raise HoipipeError(f"--device cuda, but {lack}")
+        return count
+
+    def _connect(self, gpus: int) -> Any:
+        if self._client and gpus > self._client_gpus and not self.remote:
+            self.close()  # it was started for work that did not ask about GPUs
+            self._client = None
+        if not self._client:
+            from hoipipe.pipeline.execution import cluster
+
+            if self.resources.scheduler:
+                started = cluster.existing(self.resources.scheduler)
+            elif self.resources.slurm:
+                log.info("submitting %d SLURM jobs, and waiting for the first", self.workers)
+                started = cluster.slurm(
+                    self.resources.slurm, self.workers, self.gpus > 0, self.cache
+                )
+            else:
+                started = cluster.local(max(self.workers, gpus), gpus)
+            self._client, self._client_gpus = self.enter_context(started), gpus
+        return self._client
+
+    def map(
+        self, tasks: Iterable[Task], count: int, accelerated: bool
+    ) -> Iterator[tuple[int, Any]]:
+        """Each task's position and its result or `HoipipeError`, as they finish.
+
+        Tasks are drawn only as workers come free, so their data is never all in memory.
+        """
+        self.has_worked = True
+        gpus = self.gpus if accelerated else 0
+        width = gpus or self.workers
+        numbered = enumerate(tasks)
+        if not self.remote and (count == 1 or width == 1):
+            for number, task in numbered:
+                task.device = "cuda" if gpus else "cpu"
+                yield number, attempt(task)
+            return
+        client, numbers = self._connect(gpus), {}
+        from distributed import KilledWorker, as_completed
+
+        if self.resources.scheduler and not self._offered():
+            log.info("waiting for a worker to join %s", self.resources.scheduler)
+        running = as_completed(loop=client.loop)
+
+        def submit(many: int) -> None:
+            for number, task in islice(numbered, many):
+                task.device = "cuda" if gpus else "cpu"
+                needs = {"GPU": 1} if gpus else None
+                future = client.submit(attempt, task, pure=False, resources=needs)
+                numbers[future.key] = number
+                running.add(future)
+
+        submit(width * (2 if self.remote else 1))
+        for future in running:
+            try:
+                result = future.result()
+            except KilledWorker:
+                result = HoipipeError(
+                    "workers died again and again on one task, most likely for lack of memory. "
+                    "Finished work is kept; try fewer --workers or a smaller --shard-size."
+                )
+            submit(1)
+            yield numbers.pop(future.key), result

@@ -1,0 +1,104 @@
+"""`predict`'s folder of pictures. Only hoipipe's own pictures in it are replaced or deleted.
+
+A picture's JPEG comment says what it shows, and seals its name and bytes. One that a user has renamed
+or edited is therefore theirs.
+"""
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hoipipe.cache.keys import KEY_LENGTH, digest
+from hoipipe.cache.unchanged_files import unchanged
+from hoipipe.data.files import write_whole
+from hoipipe.data.images.finding import OUTPUT_MARK
+from hoipipe.data.images.loading import load_image
+from hoipipe.errors import HoipipeError
+from hoipipe.pipeline.predictor import Triplet
+from hoipipe.pipeline.report.drawing import draw
+
+COMMENT = re.compile(rb"hoipipe (?P<shows>[0-9a-f]{20})(?: (?P<seal>[0-9a-f]{20}))?")
+COMMENT_WITHIN = 256  # bytes of the file's start
+NO_SEAL = b"0" * KEY_LENGTH
+
+
+def _seal(path: Path, unsealed: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(path.name) + unsealed).hexdigest()[:KEY_LENGTH].encode()
+
+
+def _shows(path: Path) -> str | None:
+    """The hash of what one of our pictures shows, or None for any other file. 0.1.0's have no seal."""
+    if path.is_symlink() or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        if not (comment := COMMENT.search(head := file.read(COMMENT_WITHIN))):
+            return None
+        seal = comment["seal"]
+        if seal and seal != _seal(path, head.replace(seal, NO_SEAL, 1) + file.read()):
+            return None
+    return comment["shows"].decode()
+
+
+@dataclass(frozen=True)
+class PictureFolder:
+    """The pictures of one `--out`, by their photographs' names."""
+
+    folder: Path
+
+    def path(self, name: str) -> Path:
+        """The photograph's own suffix stays in the name, so `a.png` and `a.jpg` do not collide."""
+        return self.folder / f"{name}.jpg"
+
+    def check(self, photos: Sequence[tuple[Path, str]]) -> None:
+        """Raise if drawing these photographs, each a folder and a name, would replace a user's file."""
+        folder, home = self.folder, os.path.realpath(self.folder)
+        if any(Path(os.path.realpath(base / name)).is_relative_to(home) for base, name in photos):
+            raise HoipipeError(f"some of the photographs are in {folder}; choose another --out")
+        if not (folder / OUTPUT_MARK).exists() and folder.exists() and any(folder.iterdir()):
+            raise HoipipeError(
+                f"{folder} holds files that hoipipe did not write; choose another --out"
+            )
+        for _, name in photos:
+            self._shown(self.path(name))
+
+    @staticmethod
+    def _shown(path: Path) -> str | None:
+        """What the picture at `path` shows, or None if there is no file. Raises for a user's file."""
+        shows = _shows(path)
+        if shows is None and os.path.lexists(path):
+            raise HoipipeError(
+                f"{path} is not as hoipipe wrote it, so it is left alone; choose another --out"
+            )
+        return shows
+
+    def keep_only(self, names: Iterable[str]) -> int:
+        """Make the folder ours, and delete our pictures of other photographs. Returns their number."""
+        if not (self.folder / OUTPUT_MARK).exists():
+            write_whole(
+                self.folder / OUTPUT_MARK,
+                "`hoipipe predict` rewrites the pictures in this folder.\n",
+            )
+        wanted = set(map(self.path, names))
+        stale = [path for path in self.folder.rglob("*.jpg") if path not in wanted and _shows(path)]
+        for path in stale:
+            path.unlink()
+            with suppress(OSError):  # as far as the folders are empty; ours holds its mark
+                os.removedirs(path.parent)
+        return len(stale)
+
+    def write(self, name: str, photo: Path, checksum: str, found: Sequence[Triplet]) -> None:
+        """Draw a photograph's picture, unless that very picture is there."""
+        path, shows = self.path(name), digest(checksum, found)
+        if self._shown(path) == shows:
+            return
+        with unchanged({photo: checksum}):
+            picture = draw(load_image(photo, upright=True), found)
+        content = io.BytesIO()
+        picture.save(content, "JPEG", quality=88, comment=f"hoipipe {shows} ".encode() + NO_SEAL)
+        unsealed = content.getvalue()
+        write_whole(path, unsealed.replace(NO_SEAL, _seal(path, unsealed), 1))

@@ -1,0 +1,1 @@
+"""What every stage is built from: nodes, their tasks, and the images' fingerprints."""

@@ -1,0 +1,1 @@
+"""The regroup stage: constants fitted for the run, then each image's predictions."""

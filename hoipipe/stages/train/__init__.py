@@ -1,0 +1,1 @@
+"""The train stage: from cached inputs and labels to a model file."""
