@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hoipipe.data.benchmarks import CUSTOM, VCOCO
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.published_lists import vcoco_vocabulary
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
@@ -79,7 +81,7 @@ def coarse_boxes(random, count):
 
 def _images(count, folder):
     return Images.listed(
-        "test", [f"{n}.jpg" for n in range(count)], folder, numbers=range(1, count + 1)
+        "test", [f"{n}.jpg" for n in range(count)], ImageFolder(folder), numbers=range(1, count + 1)
     )
 
 
@@ -92,7 +94,7 @@ def pair_split(random, folder, images=4, pairs=12):
         random.integers(images, size=pairs), action, category, *boxes, SMALL.objects.index("person")
     )
     present = random.random((images, len(SMALL.objects))) < 0.7
-    return Split("test", "custom", SMALL, _images(images, folder), *labels, present=present)
+    return Split("test", CUSTOM, SMALL, _images(images, folder), *labels, present=present)
 
 
 def role_split(random, folder, images=4, instances=14):
@@ -110,7 +112,7 @@ def role_split(random, folder, images=4, instances=14):
             target = random.choice([-1, *np.flatnonzero(image == image[human])])
             links.append((image[human], action, human, -1 if vocabulary.agent[action] else target))
     triplets = LabelledTriplets(*np.array(links, int).reshape(-1, 4).T)
-    return Split("test", "vcoco", vocabulary, _images(images, folder), boxed, triplets)
+    return Split("test", VCOCO, vocabulary, _images(images, folder), boxed, triplets)
 
 
 def random_detections(random, split, count=60):

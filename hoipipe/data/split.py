@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from hoipipe.data.arrays import AlignedArrays, object_array, row_numbers, spans
+from hoipipe.data.benchmarks import Benchmark
+from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 @dataclass(frozen=True)
 class Images(AlignedArrays):
     name: np.ndarray  # as in the prediction table
-    folder: np.ndarray  # the file is folder / name
+    source: np.ndarray  # the `ImageSource` that has its pixels under that name
     size: np.ndarray  # (N, 2) width and height, 0 where the labels do not say
     number: np.ndarray  # the benchmark's image id, or -1
     split: np.ndarray  # the name of the split that it came from
@@ -25,21 +30,27 @@ class Images(AlignedArrays):
         cls,
         split: str,
         names: Sequence[str],
-        folders: Path | Sequence[Path],
+        sources: ImageSource | Sequence[ImageSource],
         sizes: Sequence[Sequence[int]] | np.ndarray | None = None,
         numbers: Sequence[int] | None = None,
     ) -> Self:
         count = len(names)
         return cls(
             object_array(names),
-            object_array([folders] * count if isinstance(folders, Path) else folders),
+            object_array([sources] * count if isinstance(sources, ImageSource) else sources),
             np.zeros((count, 2), int) if sizes is None else np.array(sizes, int).reshape(count, 2),
             np.full(count, -1) if numbers is None else np.array(numbers, int),
             object_array([split] * count),
         )
 
-    def path(self, row: int) -> Path:
-        return Path(self.folder[row], self.name[row])
+    def path(self, row: int) -> Path | None:
+        """An image's file, which may be missing. None for an image that is not kept in one."""
+        source: ImageSource = self.source[row]
+        return source.path(self.name[row])
+
+    def place(self, row: int) -> str:
+        """What a message calls an image: its file, or else its name."""
+        return str(self.path(row) or f"image {self.name[row]}")
 
 
 @dataclass(frozen=True)
@@ -69,14 +80,14 @@ class LabelledTriplets(AlignedArrays):
 class Split:
     """Images with their labels.
 
-    `protocol` names the evaluation rules. `upright` says that boxes refer to images with their
+    `upright` says that boxes refer to images with their
     EXIF rotation applied; `repeats`, that one instance may have been boxed several times.
     `present` (images, objects) holds HICO's image-level labels. `lacks` names the files without
     which scores are not official. `files` are those that it was read from, by their splits' names.
     """
 
     name: str
-    protocol: str
+    benchmark: Benchmark
     vocabulary: Vocabulary
     images: Images
     instances: LabelledInstances
@@ -134,6 +145,11 @@ class Split:
         """Per triplet, the person's box and the object's, which is NaN for no object."""
         boxes = np.concatenate([self.instances.box, np.full((1, 4), np.nan)])
         return boxes[self.triplets.human], boxes[self.triplets.object]
+
+    def load_image(self, row: int) -> "Image":
+        """An image's pixels in RGB, turned as its boxes are. Raises `ImageError`."""
+        source: ImageSource = self.images.source[row]
+        return source.load(self.images.name[row], self.upright)
 
     def take(self, rows: np.ndarray) -> "Split":
         """The images at `rows`, with their labels."""

@@ -77,6 +77,24 @@ class Vocabulary:
         known = ((normalise_name(verb), role) for verb, role in self.actions)
         return positions(((normalise_name(verb), role) for verb, role in actions), known)
 
+    def same_object(self, categories: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Of broadcast categories: whether they count as one. All do where a class is an action."""
+        return np.asarray((categories == others) | (not self.by_object))
+
+    @cached_property
+    def transitive_verbs(self) -> frozenset[str]:
+        """The verbs that are also scored alone, and say nothing without their object: V-COCO's "hold"."""
+        if self.by_object:
+            return frozenset()
+        return frozenset(verb for verb, role in self.actions if role == "obj")
+
+    @cached_property
+    def class_actions(self) -> np.ndarray:
+        """(classes,): the action of each class."""
+        if not self.by_object:
+            return np.arange(len(self.actions))
+        return np.array([action for action, _ in self.combinations], np.int64)
+
     @cached_property
     def agent(self) -> np.ndarray:
         """Per action: whether it scores the person alone."""

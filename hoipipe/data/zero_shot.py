@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hoipipe.data.benchmarks import HICODET
 from hoipipe.data.published_lists import hico_unseen
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
@@ -12,7 +13,7 @@ from hoipipe.errors import HoipipeError
 def unseen_classes(split: Split, name: str) -> np.ndarray:
     if name == "none":
         return np.zeros(len(split.vocabulary.class_names), bool)
-    if split.protocol != "hicodet":
+    if split.benchmark != HICODET:
         raise HoipipeError(f"train.zero_shot={name} is a split of HICO-DET; use --dataset hicodet")
     return hico_unseen(name)
 

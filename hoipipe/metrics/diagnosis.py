@@ -1,5 +1,6 @@
 """Why predictions are wrong, over the classes of the headline score."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,8 +10,8 @@ from hoipipe.data.arrays import AlignedArrays, first_rows
 from hoipipe.data.boxes import MATCH_IOU, iou, merge_repeats
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
-from hoipipe.metrics.matching import best_match, match
-from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
+from hoipipe.metrics.matching import best_match
+from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.ranking import Ranking, count_over, mean_over
 
 KINDS = (
@@ -25,6 +26,7 @@ KINDS = (
     "never proposed",
 )
 CORRECT, DUPLICATE, PERSON_BOX, OBJECT_BOX, BOTH, MISGROUPED, VERB, MISSED, UNPROPOSED = range(9)
+SameCategory = Callable[[np.ndarray, np.ndarray], np.ndarray]
 ROWS_AT_ONCE = 250_000
 CROWDS = {"0 or 1": (0, 1), "2": (2, 2), "3 or 4": (3, 4), "5 or more": (5, np.inf)}
 
@@ -43,12 +45,12 @@ class ImageBoxes(AlignedArrays):
         boxes = cls.concatenate([people, cls(real.image, real.category, real.object_box)])
         return boxes[first_rows(boxes.image, boxes.category, *boxes.box.T)]
 
-    def cover(self, others: "ImageBoxes", by_category: bool) -> np.ndarray:
-        """For each of `others`, whether one of these overlaps it enough."""
+    def cover(self, others: "ImageBoxes", same: SameCategory) -> np.ndarray:
+        """For each of `others`, whether one of these of the `same` category overlaps it enough."""
 
         def overlap(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
-            same = (others.category[rows] == self.category[found]) | (not by_category)
-            return iou(others.box[rows], self.box[found]) * same
+            alike = same(others.category[rows], self.category[found])
+            return iou(others.box[rows], self.box[found]) * alike
 
         return best_match(others.image, self.image, overlap)[1] >= MATCH_IOU
 
@@ -59,8 +61,8 @@ def _ends_covered(
     """Whether `boxes` hold each row's person, and its object. "No object" is always held."""
     people = ImageBoxes(rows.image, np.full(len(rows), split.person), rows.human_box)
     things = ImageBoxes(rows.image, rows.category, rows.object_box)
-    held = boxes.cover(things, split.vocabulary.by_object) | np.isnan(rows.object_box[:, 0])
-    return boxes.cover(people, True), held
+    held = boxes.cover(things, split.vocabulary.same_object) | np.isnan(rows.object_box[:, 0])
+    return boxes.cover(people, np.equal), held
 
 
 def _labelled(split: Split) -> ScoredTriplets:
@@ -81,7 +83,7 @@ def _false_kinds(split: Split, rows: ScoredTriplets) -> np.ndarray:
         counts = (
             vocabulary.interactive[truth.action[other]] | ~vocabulary.interactive[rows.action[own]]
         )
-        counts &= (rows.category[own] == truth.category[other]) | (not vocabulary.by_object)
+        counts &= vocabulary.same_object(rows.category[own], truth.category[other])
         return (
             np.minimum(same_person(own, other), iou(rows.object_box[own], truth.object_box[other]))
             * counts
@@ -142,8 +144,10 @@ class Diagnosis:
         cls, split: Split, detections: ScoredTriplets, proposals: ImageBoxes | None = None
     ) -> Self:
         """Without the detector's `proposals`, the boxes of the predictions stand for them."""
-        classes, matches = headline_classes(split.vocabulary), match(split, detections)
-        ranking = headline_ranking(matches, detections.score)
+        protocol = protocol_for(split)
+        classes = protocol.headline_classes
+        matches = protocol.match(detections)
+        ranking = protocol.headline_ranking(matches, detections.score)
         target = matches.target[ranking.row]
         kind = np.where(ranking.hit, np.int8(CORRECT), np.int8(DUPLICATE))
         for places in _blocks(np.flatnonzero(target < 0)):
@@ -159,7 +163,10 @@ class Diagnosis:
         return self.ranking.without(self.kind == kind)
 
     def summary(self) -> dict[str, Any]:
-        classes, before = headline_classes(self.split.vocabulary), self.ranking.average_precision()
+        classes, before = (
+            protocol_for(self.split).headline_classes,
+            self.ranking.average_precision(),
+        )
         errors, crowds, people = [], [], count_people(self.split)
         for kind in range(DUPLICATE, len(KINDS)):
             after = self._mended(kind).average_precision()
@@ -178,7 +185,7 @@ class Diagnosis:
                 }
             )
         return {
-            "measure": headline_name(self.split),
+            "measure": protocol_for(self.split).headline_name,
             "classes": count_over(before, classes),
             "score": mean_over(before, classes),
             "correct": int(self.ranking.hit.sum()),

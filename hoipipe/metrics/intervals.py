@@ -14,8 +14,7 @@ import numpy as np
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
-from hoipipe.metrics.matching import match
-from hoipipe.metrics.protocols import headline_classes, headline_name, headline_ranking
+from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.ranking import Ranking, mean_over
 
 RESAMPLES = 1000
@@ -39,8 +38,9 @@ class Resampled:
     def of(
         cls, split: Split, detections: ScoredTriplets, resamples: int = RESAMPLES, seed: int = 0
     ) -> Self:
-        ranking = headline_ranking(match(split, detections), detections.score)
-        classes = headline_classes(split.vocabulary)
+        protocol = protocol_for(split)
+        ranking = protocol.headline_ranking(protocol.match(detections), detections.score)
+        classes = protocol.headline_classes
         if not ranking.positives()[classes].any():
             raise HoipipeError(f"{split.name} has no labelled interaction to score")
         return cls.of_ranking(ranking, classes, len(split), resamples, seed)
@@ -90,8 +90,8 @@ def summarise(split: Split, variants: dict[str, list[Resampled]], baseline: str)
             | gain
         )
     return {
-        "measure": headline_name(split),
-        "classes": int(headline_classes(split.vocabulary)[np.unique(split.classes)].sum()),
+        "measure": protocol_for(split).headline_name,
+        "classes": int(protocol_for(split).headline_classes[np.unique(split.classes)].sum()),
         "split": split.name,
         "baseline": baseline,
         "rows": rows,

@@ -76,7 +76,7 @@ def count_shares(split: Split) -> Shares:
 
 
 def check_prior(settings: RegroupSettings, vocabulary: Vocabulary) -> None:
-    if settings.prior == "paper" and vocabulary.by_object:
+    if settings.prior == "paper" and not set(PAPER_EXCLUSIVE) <= set(vocabulary.class_names):
         raise HoipipeError("regroup.prior=paper is a list of V-COCO's classes; use `labels`")
 
 

@@ -13,7 +13,8 @@ from PIL import Image, ImageOps
 
 from hoipipe.cache.locks import lease
 from hoipipe.data.images.finding import find_photos
-from hoipipe.data.images.loading import to_rgb
+from hoipipe.data.images.image_sources import ImageInMemory, ImageSource
+from hoipipe.data.images.loading import MAX_PIXELS, to_rgb
 from hoipipe.errors import HoipipeError
 from hoipipe.models.allocator import as_guest
 from hoipipe.pipeline.execution.build import settle_bad_images
@@ -25,7 +26,7 @@ Photo = str | os.PathLike[str] | Image.Image | np.ndarray
 PHOTO_TYPES = (str, os.PathLike, Image.Image, np.ndarray)
 
 
-def _saved(photo: Image.Image | np.ndarray, folder: Path, name: str) -> tuple[Path, str]:
+def _in_memory(photo: Image.Image | np.ndarray, name: str) -> tuple[ImageSource, str]:
     if isinstance(photo, np.ndarray):
         if (
             photo.dtype != np.uint8
@@ -38,8 +39,12 @@ def _saved(photo: Image.Image | np.ndarray, folder: Path, name: str) -> tuple[Pa
                 "give uint8 of shape (height, width, 3), in RGB order"
             )
         photo = Image.fromarray(photo)
-    to_rgb(ImageOps.exif_transpose(photo)).save(folder / name, "PNG", compress_level=1)
-    return folder, name
+    if not 0 < photo.width * photo.height <= MAX_PIXELS:
+        raise HoipipeError(
+            f"image {name} is {photo.width}x{photo.height}; "
+            f"give one of 1 pixel to {MAX_PIXELS // 10**6} megapixels"
+        )
+    return ImageInMemory(to_rgb(ImageOps.exif_transpose(photo))), name
 
 
 def _listed(photos: Any) -> list[Photo]:
@@ -90,10 +95,10 @@ def predict(
     _check_arguments(model, min_score, cache, device, settings)
     paths = [Path(photo) for photo in given if not isinstance(photo, Image.Image | np.ndarray)]
     with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, as_guest():
-        found = find_photos(paths) if paths else []
+        found: list[tuple[ImageSource, str]] = list(find_photos(paths)) if paths else []
         for number, photo in enumerate(given):
             if isinstance(photo, Image.Image | np.ndarray):
-                found.append(_saved(photo, Path(scratch), str(number)))
+                found.append(_in_memory(photo, str(number)))
         if not found:
             return []
         home = Path(os.path.abspath(cache or Path(scratch, "cache")))

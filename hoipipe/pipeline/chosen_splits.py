@@ -60,7 +60,7 @@ class ChosenSplits:
     @cached_property
     def for_scoring(self) -> tuple[Split, Split | None]:
         """The test labels, and the training labels if they define classes, numbered alike."""
-        if self.test.protocol != "custom" or not self.has_training:
+        if self.test.benchmark.published or not self.has_training:
             return self.test, None
         vocabulary = shared_vocabulary([self.test.vocabulary, self.training.vocabulary])
         return translate(self.test, vocabulary), translate(self.training, vocabulary)

@@ -19,7 +19,8 @@ from hoipipe.data.translation import translate
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError
-from hoipipe.metrics.protocols import class_groups
+from hoipipe.metrics.protocols import protocol_for
+from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.models.regrouping import check_prior
 from hoipipe.pipeline import input_checks as checks
 from hoipipe.pipeline.caveats import with_caveats
@@ -77,7 +78,7 @@ class Experiment:
     @cached_property
     def training(self) -> ImageSet:
         labels = self.data.training
-        if labels.protocol == "custom" and not self.settings.train.compatibility:
+        if not labels.benchmark.published and not self.settings.train.compatibility:
             labels = translate(labels, labels.vocabulary.with_every_combination())
         return ImageSet(self.cache, labels, True, self.skip_bad, self.graph.extents)
 
@@ -227,19 +228,17 @@ class Experiment:
         return from_table(self.table(predictions), self.data.for_scoring[0])
 
     @cached_property
-    def groups(self) -> dict[str, np.ndarray]:
-        return class_groups(*self.data.for_scoring, self.settings.train.zero_shot)
+    def protocol(self) -> Protocol:
+        return protocol_for(*self.data.for_scoring, self.settings.train.zero_shot)
 
     def metrics_artifact(self, predictions: Node) -> Artifact:
-        return evaluate.metrics_artifact(
-            self.cache, predictions, self.test, self.data.for_scoring[0], self.groups
-        )
+        return evaluate.metrics_artifact(self.cache, predictions, self.test, self.protocol)
 
     def evaluate(self) -> dict[str, Any]:
-        predictions, truth = self.regroup(), self.data.for_scoring[0]
+        predictions = self.regroup()
         artifact = self.metrics_artifact(predictions)
         result = evaluate.cached_scores(
-            artifact, truth, self.groups, lambda: self.detections(predictions)
+            artifact, self.protocol, lambda: self.detections(predictions)
         )
         settings = self.settings.flat() | predictions.artifact.settings
         return with_caveats(result, self) | {"settings": settings}

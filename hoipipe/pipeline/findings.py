@@ -10,8 +10,8 @@ import numpy as np
 from hoipipe.data.formats.prediction_files import mostly_repeated
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
-from hoipipe.metrics import protocols
 from hoipipe.metrics.diagnosis import Diagnosis, ImageBoxes
+from hoipipe.metrics.protocols import protocol_for
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings import Settings
 
@@ -29,9 +29,9 @@ class Findings:
     @classmethod
     def of_file(cls, path: Path, data: ChosenSplits, settings: Settings) -> Self:
         truth, training = data.for_scoring
-        groups = protocols.class_groups(truth, training, settings.train.zero_shot)
+        protocol = protocol_for(truth, training, settings.train.zero_shot)
         detections = data.read_predictions(path)
-        scores = protocols.evaluate(truth, detections, groups)
+        scores = protocol.evaluate(detections)
         scores["boxes"] = f"as in {path.name}"
         if mostly_repeated(detections):
             scores["notes"].append(

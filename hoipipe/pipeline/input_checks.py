@@ -79,7 +79,7 @@ def _check_coverage(source: Sourced, images: ImageSet, split: str, rows: np.ndar
             f"Change {source.setting}; {SPLIT} in its value stands for each split's name."
         )
     numbered = any(not isinstance(key, str) or key.isdigit() for key in results.by_image)
-    if numbered and labels.protocol == "hicodet" and SPLIT not in source.file:
+    if numbered and labels.benchmark.reuses_image_numbers and SPLIT not in source.file:
         raise HoipipeError(
             f"{source.file}: HICO-DET's splits reuse their image numbers, so its ids are "
             'ambiguous. Give each entry a "file_name", or use a file per split, as in '
@@ -162,7 +162,7 @@ def check_inputs(graph: Graph, images: ImageSet) -> None:
     unnamed = objects_never_named(graph, images)
     for source in sources:
         for split in source.checksums(images):
-            read = images.name, images.triplets, images.known_sizes, labels.protocol, unnamed
+            read = images.name, images.triplets, images.known_sizes, labels.benchmark.name, unnamed
             used = settings.pick("human_score", "unknown_objects"), SPLIT in source.file
             check = partial(_check_file, source, settings, images, split, unnamed)
             source.remembered(graph.cache, split, check, version_of("checks"), split, read, used)
@@ -177,7 +177,7 @@ def check_detected_boxes(boxes: Node, images: ImageSet) -> None:
     Labels that were made on smaller copies of the images show in no other way.
     """
     labels = images.labels
-    if labels.protocol != "custom" or not len(labels.triplets):
+    if labels.benchmark.published or not len(labels.triplets):
         return
     rows = sample_images(np.intersect1d(images.good, labels.triplets.image))
     items = images.items(boxes)[rows]

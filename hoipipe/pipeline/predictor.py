@@ -15,6 +15,7 @@ from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.datasets.unlabelled import PHOTOGRAPHS, photo_split
 from hoipipe.data.formats.joining import to_table
+from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.errors import HoipipeError
 from hoipipe.models.regrouping import check_prior
@@ -107,7 +108,7 @@ class Predictor:
         predictions = regroup.predictions_node(graph.cache, self.fitted, scores)
         return [*graph.upto("extract"), scores, predictions]
 
-    def images(self, photos: Sequence[tuple[Path, str]], skip_bad: bool) -> ImageSet:
+    def images(self, photos: Sequence[tuple[ImageSource, str]], skip_bad: bool) -> ImageSet:
         labels = photo_split(photos, self.file.vocabulary)
         return ImageSet(self.graph.cache, labels, False, skip_bad)
 

@@ -4,24 +4,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.keys import digest
 from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
-from hoipipe.metrics.protocols import evaluate
+from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node
 from hoipipe.versions import version_of
 
 
-def metrics_artifact(
-    cache: Path, predictions: Node, images: ImageSet, truth: Split, groups: dict[str, np.ndarray]
-) -> Artifact:
+def metrics_artifact(cache: Path, predictions: Node, images: ImageSet, rules: Protocol) -> Artifact:
+    truth, groups = rules.split, rules.class_groups
     protocol = (
         truth.name,
-        truth.protocol,
+        truth.benchmark.name,
         truth.lacks,
         truth.present,
         truth.vocabulary.class_names,
@@ -37,10 +33,9 @@ def metrics_artifact(
 
 def cached_scores(
     artifact: Artifact,
-    truth: Split,
-    groups: dict[str, np.ndarray],
+    rules: Protocol,
     detections: Callable[[], ScoredTriplets],
 ) -> dict[str, Any]:
     if not (stored := artifact.single()):
-        stored = artifact.write_json({"scores": evaluate(truth, detections(), groups)})
+        stored = artifact.write_json({"scores": rules.evaluate(detections())})
     return dict(stored.read_json()["scores"])

@@ -99,7 +99,7 @@ class Scoring(Work):
             if self.labelled_only:
                 anything = replace(pairs, allowed=np.ones_like(pairs.allowed))
                 labels = label_pairs(
-                    anything, sample.instances, samples.truth(row), vocabulary.by_object
+                    anything, sample.instances, samples.truth(row), vocabulary
                 ).labels
                 pairs = pairs[np.any(labels, 1)]
             yield row, {"scores": score_image(head, sample, pairs, shard.device)}

@@ -30,8 +30,7 @@ def test_every_form_decodes_to_the_same_picture(tmp_path):
             path.name
         )
     assert read_header(tmp_path / "rotated.jpg") == (40, 60, 6)
-    with pytest.raises(ImageError, match="is 40x60, but its labels were made for 60x40"):
-        load_image(tmp_path / "rotated.jpg", upright=False, size=(60, 40))
+    assert load_image(tmp_path / "rotated.jpg", upright=False).size == (40, 60)
 
 
 def test_bad_files_are_named_with_their_cause(tmp_path):

@@ -9,15 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
 
+from hoipipe.data.benchmarks import HICODET
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.prediction_files import read_predictions, write_official
 from hoipipe.data.formats.spreadsheet import parse_numbers
 from hoipipe.data.formats.table_files import read_table, write_table
 from hoipipe.data.formats.triplet_table import COLUMNS
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.published_lists import coco_categories, hico_vocabulary
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.errors import HoipipeError
-from hoipipe.metrics.protocols import evaluate
+from hoipipe.metrics.protocols import protocol_for
 from tests import scenes
 
 HEADER = ",".join(COLUMNS)
@@ -27,7 +29,7 @@ CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
 
 @pytest.fixture
 def split():
-    return scenes.pair_split(np.random.default_rng(0), Path())
+    return scenes.pair_split(np.random.default_rng(0), ImageFolder(Path()))
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,9 @@ class Sneaky:
 def test_a_pickle_that_names_a_function_is_refused(tmp_path):
     (tmp_path / "p.pkl").write_bytes(pickle.dumps([Sneaky(tmp_path / "ran")]))
     with pytest.raises(HoipipeError, match=r"p\.pkl.*names posix\.mkdir"):
-        read_predictions(tmp_path / "p.pkl", scenes.role_split(np.random.default_rng(0), Path()))
+        read_predictions(
+            tmp_path / "p.pkl", scenes.role_split(np.random.default_rng(0), ImageFolder(Path()))
+        )
     assert not (tmp_path / "ran").exists()
 
 
@@ -129,7 +133,7 @@ def test_pickles_may_hold_numpy_values(tmp_path, protocol):
     entry |= {"hold_obj": np.array([5, 6, 7, 8, 0.25]), "sit_instr": np.full(5, np.nan)}
     (tmp_path / "p.pkl").write_bytes(pickle.dumps([entry], protocol))
     found = read_predictions(
-        tmp_path / "p.pkl", scenes.role_split(np.random.default_rng(0), Path())
+        tmp_path / "p.pkl", scenes.role_split(np.random.default_rng(0), ImageFolder(Path()))
     )
     assert (found.image.tolist(), found.score.tolist()) == ([1, 1], [0.5, 0.25])
     assert (found.human_box[1].tolist(), found.object_box[1].tolist()) == (
@@ -140,21 +144,24 @@ def test_pickles_may_hold_numpy_values(tmp_path, protocol):
 
 @given(st.integers(0, 10**6).map(np.random.default_rng))
 def test_the_official_pickle_keeps_every_score_even_with_ties(tmp_path_factory, random):
-    split, path = scenes.role_split(random, Path()), tmp_path_factory.getbasetemp() / "results.pkl"
+    split, path = (
+        scenes.role_split(random, ImageFolder(Path())),
+        tmp_path_factory.getbasetemp() / "results.pkl",
+    )
     detections = scenes.random_detections(random, split)
     write_official(path, detections, split)
     assert (
-        evaluate(split, read_predictions(path, split), {})["per_class"]
-        == evaluate(split, detections, {})["per_class"]
+        protocol_for(split).evaluate(read_predictions(path, split))["per_class"]
+        == protocol_for(split).evaluate(detections)["per_class"]
     )
     assert {len(entry) for entry in pickle.loads(path.read_bytes())} == {2 + 26 + 25}
 
 
 def test_a_folder_of_mat_files_is_numbered_in_coco_order(tmp_path):
     vocabulary, none, nowhere = hico_vocabulary(), np.zeros(0, int), np.zeros((0, 4))
-    images = Images.listed("test", ["a.jpg", "b.jpg"], Path())
+    images = Images.listed("test", ["a.jpg", "b.jpg"], ImageFolder(Path()))
     split = Split(
-        "test", "hicodet", vocabulary, images, *link_pairs(none, none, none, nowhere, nowhere, 0)
+        "test", HICODET, vocabulary, images, *link_pairs(none, none, none, nowhere, nowhere, 0)
     )
     for number, category in enumerate(vocabulary.object_positions(coco_categories().values()), 1):
         cells = np.empty((vocabulary.declared[category].sum(), 2), object)

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hoipipe.data import arrays as row_helpers
+from hoipipe.data.benchmarks import CUSTOM
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.metrics import diagnosis
@@ -33,9 +35,9 @@ def scene(images, people):
     )
     return Split(
         "test",
-        "custom",
+        CUSTOM,
         SMALL,
-        Images.listed("test", list(map(str, range(images))), Path()),
+        Images.listed("test", list(map(str, range(images))), ImageFolder(Path())),
         *labels,
     )
 

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hoipipe.data.published_lists import vcoco_unleaked_ids
-from hoipipe.metrics import protocols
-from hoipipe.metrics.matching import match
+from hoipipe.metrics.protocols import protocol_for
 from tests import scenes
 from tests.conftest import hoipipe
 from tests.references import evaluators
@@ -23,7 +22,7 @@ REFERENCES = [
 
 
 def evaluate(split, detections):
-    return protocols.evaluate(split, detections, protocols.class_groups(split, None, "none"))
+    return protocol_for(split).evaluate(detections)
 
 
 @given(seeds, st.integers(0, 25), st.integers(0, 80))
@@ -57,7 +56,10 @@ def test_image_weights_equal_repeated_images(random, make):
     own = [detections[detections.image == row] for row in rows]
     copies = [replace(part, image=np.full(len(part), place)) for place, part in enumerate(own)]
     copies = type(detections).concatenate([detections[:0], *copies])
-    ours, theirs = match(split, detections), match(split.take(rows), copies)
+    ours, theirs = (
+        protocol_for(split).match(detections),
+        protocol_for(split.take(rows)).match(copies),
+    )
     np.testing.assert_allclose(
         ours.ranked(ours.order(detections.score)).average_precision(weights),
         theirs.ranked(theirs.order(copies.score)).average_precision(),

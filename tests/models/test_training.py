@@ -59,15 +59,15 @@ def test_a_pair_takes_the_verbs_of_all_its_repeated_boxes():
         candidate_pairs(instances(), SMALL.declared),
         {(0, 2, HOLD), (0, 2, PET), (1, -1, RUN)},
     )
-    assert positives(label_pairs(pairs, instances(), truth(), by_object=True)) == merged
-    assert positives(label_pairs(pairs, instances(), truth(), by_object=False)) == merged | {
-        (0, 3, HOLD)
-    }
+    assert positives(label_pairs(pairs, instances(), truth(), SMALL)) == merged
+    assert positives(
+        label_pairs(pairs, instances(), truth(), replace(SMALL, by_object=False))
+    ) == merged | {(0, 3, HOLD)}
 
 
 def test_nothing_is_learned_from_an_unlabelled_person():
     pairs = label_pairs(
-        candidate_pairs(instances(), SMALL.declared), instances(), truth((True, False)), True
+        candidate_pairs(instances(), SMALL.declared), instances(), truth((True, False)), SMALL
     )
     assert set(pairs.human[pairs.allowed.any(1)]) == {0}
 

@@ -11,6 +11,7 @@ import hoipipe as api
 from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.data.boxes import iou
 from hoipipe.data.datasets.registry import DATASETS
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.pipeline.predictor import SHIPPED, Predictor
 from hoipipe.stages.train.leaks import name_marks
 from tests.conftest import Project, contents, hoipipe, sets
@@ -156,6 +157,8 @@ def test_the_shipped_model_knows_the_official_test_images_that_its_card_names(sh
     for row in tested:
         shutil.copy(trained.path(row), tmp_path / f"{row}.jpg")
     predictor = Predictor.open(None, {}, tmp_path / "cache")
-    images = predictor.images([(tmp_path, f"{row}.jpg") for row in tested], skip_bad=False)
+    images = predictor.images(
+        [(ImageFolder(tmp_path), f"{row}.jpg") for row in tested], skip_bad=False
+    )
     card = (Path(__file__).parents[2] / "docs/predict.md").read_text()
     assert f"{predictor.learned(images).sum()} official V-COCO test images" in card

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from hoipipe.data.arrays import first_rows, positions
+from hoipipe.data.benchmarks import CUSTOM
 from hoipipe.data.datasets.layout import Layout
 from hoipipe.data.formats.table_files import read_table
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.data.translation import vocabulary_of
 from hoipipe.data.vocabulary import PERSON
@@ -71,8 +73,8 @@ def read_custom(root: Path, split: str, path: Path) -> Split:
         names and not (folder / names[0]).exists() and (root / names[0]).exists()
     ):
         folder = root
-    images = Images.listed(split, [_on_disk(folder, name) for name in names], folder)
-    return Split(split, "custom", vocabulary, images, instances, triplets, upright=True)
+    images = Images.listed(split, [_on_disk(folder, name) for name in names], ImageFolder(folder))
+    return Split(split, CUSTOM, vocabulary, images, instances, triplets, upright=True)
 
 
 LAYOUTS = tuple(Layout(f"*.{suffix}", read_custom) for suffix in SUFFIXES)

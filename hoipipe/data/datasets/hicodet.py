@@ -8,11 +8,13 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.arrays import positions
+from hoipipe.data.benchmarks import HICODET
 from hoipipe.data.datasets.layout import Layout
 from hoipipe.data.datasets.ppdm import read_ppdm
 from hoipipe.data.datasets.vcoco import image_number
 from hoipipe.data.files import read_json
 from hoipipe.data.formats.matlab import load_mat
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.published_lists import hico_empty_test_images, hico_vocabulary
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
 from hoipipe.data.vocabulary import PERSON, normalise_name
@@ -59,10 +61,12 @@ def _split(
     links: LabelledTriplets,
 ) -> Split:
     folder = _find(root, f"images/{split}2015")
-    images = Images.listed(split, names, folder, sizes, [image_number(name) for name in names])
+    images = Images.listed(
+        split, names, ImageFolder(folder), sizes, [image_number(name) for name in names]
+    )
     present = _present(root, split, names)
     labels = Split(
-        split, "hicodet", hico_vocabulary(), images, boxed, links, repeats=True, present=present
+        split, HICODET, hico_vocabulary(), images, boxed, links, repeats=True, present=present
     )
     if (labels.classes < 0).any():
         name = names[links.image[labels.classes.argmin()]]

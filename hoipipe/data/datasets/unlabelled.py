@@ -1,10 +1,11 @@
 """Photographs with no labels, as a split."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
+from hoipipe.data.benchmarks import CUSTOM
+from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
@@ -12,12 +13,14 @@ from hoipipe.errors import HoipipeError
 PHOTOGRAPHS = "the photographs"  # the name of their split
 
 
-def photo_split(photos: Sequence[tuple[Path, str]], vocabulary: Vocabulary) -> Split:
-    folders, names = zip(*photos, strict=True)
-    for folder, name in photos:
+def photo_split(photos: Sequence[tuple[ImageSource, str]], vocabulary: Vocabulary) -> Split:
+    """A split of these photographs, each a source and a name in it, with no labels."""
+    for source, name in photos:
         if name.encode(errors="ignore").decode() != name:
-            raise HoipipeError(f"{folder / name!a}: its name is not valid Unicode; rename it")
-    none, nowhere = np.zeros(0, int), np.zeros((0, 4))
-    labels = link_pairs(none, none, none, nowhere, nowhere, 0)
-    images = Images.listed(PHOTOGRAPHS, names, folders)
-    return Split(PHOTOGRAPHS, "custom", vocabulary, images, *labels, upright=True)
+            raise HoipipeError(f"{source.path(name)!a}: its name is not valid Unicode; rename it")
+    sources, names = zip(*photos, strict=True)
+    no_rows = np.zeros(0, int)
+    no_boxes = np.zeros((0, 4))
+    instances, triplets = link_pairs(no_rows, no_rows, no_rows, no_boxes, no_boxes, person=0)
+    images = Images.listed(PHOTOGRAPHS, names, sources)
+    return Split(PHOTOGRAPHS, CUSTOM, vocabulary, images, instances, triplets, upright=True)

@@ -10,9 +10,11 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.arrays import object_array, positions
+from hoipipe.data.benchmarks import VCOCO
 from hoipipe.data.datasets.layout import Layout
 from hoipipe.data.datasets.ppdm import read_ppdm
 from hoipipe.data.files import file_version, read_json
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.published_lists import coco_categories, vcoco_vocabulary
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
 from hoipipe.data.vocabulary import PERSON
@@ -37,7 +39,9 @@ def _images(root: Path, split: str, names: Sequence[str], sizes: Any, numbers: A
     folders = {}
     for year in set(years):
         choices = [root / home / year for home in IMAGE_HOMES]
-        folders[year] = next((folder for folder in choices if folder.is_dir()), choices[0])
+        folders[year] = ImageFolder(
+            next((folder for folder in choices if folder.is_dir()), choices[0])
+        )
     return Images.listed(split, names, [folders[year] for year in years], sizes, numbers)
 
 
@@ -108,7 +112,7 @@ def read_official(root: Path, split: str, path: Path) -> Split:
                     links.add((row[person], action, row[target] if target else -1))
     human, action_of, target_of = np.array(sorted(links), int).reshape(-1, 3).T
     triplets = LabelledTriplets(instances.image[human], action_of, human, target_of)
-    return Split(split, "vcoco", vocabulary, images, instances, triplets)
+    return Split(split, VCOCO, vocabulary, images, instances, triplets)
 
 
 def _unofficial(
@@ -123,7 +127,7 @@ def _unofficial(
     human, action, target = rows[np.unique(rows[:, :2], axis=0, return_index=True)[1]].T
     return Split(
         split,
-        "vcoco",
+        VCOCO,
         vocabulary,
         _images(root, split, names, None, [image_number(name) for name in names]),
         replace(boxed, labelled=np.isin(np.arange(len(boxed)), human)),

@@ -38,7 +38,7 @@ def _unknown_action(action: tuple[str, str], vocabulary: Vocabulary) -> str:
 def from_table(table: TripletTable, split: Split) -> ScoredTriplets:
     """Join by name. An unknown image, verb or object is refused."""
     vocabulary, names = split.vocabulary, table.image.values
-    if split.protocol != "custom":  # a benchmark's file names are unique without their folders
+    if split.benchmark.published:  # its file names are unique without their folders
         names = [name.rpartition("/")[2] for name in names]
     image = positions(map(image_name, names), map(image_name, split.images.name))[table.image.codes]
     table.refuse(

@@ -38,7 +38,7 @@ def _read(path: Path, split: Split) -> TripletTable:
     for benchmark, official in OFFICIAL.items():
         if suffix not in official.suffixes:
             continue
-        if benchmark != split.protocol:
+        if benchmark != split.benchmark.name:
             raise HoipipeError(
                 f"{path}: is in the official format of {benchmark}; pass --dataset {benchmark}"
             )
@@ -81,14 +81,14 @@ def read_predictions(path: Path, split: Split, to_score: bool = True) -> ScoredT
 
 
 def check_official(path: Path, split: Split) -> None:
-    if split.protocol not in OFFICIAL:
+    if split.benchmark.name not in OFFICIAL:
         raise HoipipeError("a custom dataset has no official format; use --format table")
-    if path.suffix.lower() not in (suffixes := OFFICIAL[split.protocol].suffixes):
+    if path.suffix.lower() not in (suffixes := OFFICIAL[split.benchmark.name].suffixes):
         raise HoipipeError(
-            f"{path}: the name of {split.protocol}'s official file ends in {suffixes[0]}"
+            f"{path}: the name of {split.benchmark.name}'s official file ends in {suffixes[0]}"
         )
 
 
 def write_official(path: Path, detections: ScoredTriplets, split: Split) -> None:
     check_official(path, split)
-    OFFICIAL[split.protocol].write(path, detections, split)
+    OFFICIAL[split.benchmark.name].write(path, detections, split)

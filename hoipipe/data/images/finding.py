@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.images.loading import SUFFIXES
 from hoipipe.errors import HoipipeError, listing
 
@@ -35,7 +36,7 @@ def _files(folder: Path) -> list[Path]:
     return found
 
 
-def find_photos(inputs: Sequence[Path]) -> list[tuple[Path, str]]:
+def find_photos(inputs: Sequence[Path]) -> list[tuple[ImageFolder, str]]:
     """Each photograph's base folder, and its path from there.
 
     The base is the input folder. Where that would give two one name, it is their common parent.
@@ -59,4 +60,4 @@ def find_photos(inputs: Sequence[Path]) -> list[tuple[Path, str]]:
         )
     if max(Counter(file.relative_to(base) for file, base in bases.items()).values()) > 1:
         bases = dict.fromkeys(bases, Path(os.path.commonpath(list(bases.values()))))
-    return [(base, file.relative_to(base).as_posix()) for file, base in bases.items()]
+    return [(ImageFolder(base), file.relative_to(base).as_posix()) for file, base in bases.items()]

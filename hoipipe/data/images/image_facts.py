@@ -5,10 +5,13 @@ import os
 import threading
 from contextlib import nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hoipipe.data.files import checksum
 from hoipipe.errors import ImageError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 LARGE_PIXELS = 20_000_000
 ONE_LARGE_IMAGE = threading.Lock()  # files are read in threads, and these fill the memory
@@ -35,6 +38,13 @@ class ImageFacts(NamedTuple):
         return self
 
 
+def hash_pixels(image: "Image") -> str:
+    """A hash of a decoded image and its size, which copies in other formats share."""
+    content = hashlib.sha256(image.tobytes())
+    content.update(f"{image.width}x{image.height}".encode())
+    return content.hexdigest()[:16]
+
+
 def inspect_image(path: Path) -> ImageFacts:
     """Decode the whole file with the stages' own loader, so that what passes here passes there."""
     from hoipipe.data.images.loading import load_image, read_header
@@ -47,8 +57,7 @@ def inspect_image(path: Path) -> ImageFacts:
         width, height, orientation = read_header(path)
         found = ImageFacts(checksum(path), orientation, width, height)
         with ONE_LARGE_IMAGE if width * height > LARGE_PIXELS else nullcontext():
-            decoded = hashlib.sha256(load_image(path, upright=False).tobytes())
+            pixels = hash_pixels(load_image(path, upright=False))
     except ImageError as error:
         return found._replace(problem=str(error))
-    decoded.update(f"{width}x{height}".encode())
-    return found._replace(pixels=decoded.hexdigest()[:16])
+    return found._replace(pixels=pixels)

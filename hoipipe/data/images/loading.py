@@ -1,7 +1,7 @@
 """The one image loader."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -69,20 +69,11 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def load_image(path: Path, upright: bool, size: tuple[int, int] | None = None) -> Image.Image:
-    """Decode to RGB, applying the EXIF rotation if `upright`, and hold it to the labels' `size`."""
+def load_image(path: Path, upright: bool) -> Image.Image:
+    """Decode to RGB, applying the EXIF rotation if `upright`."""
     with _opened(path) as image:
         orientation = _orientation(image) if upright else 1
         pixels = to_rgb(image)
     if orientation in TURNS:
         pixels = pixels.transpose(TURNS[orientation])
-    if size and pixels.size != size:
-        raise ImageError(size_mismatch(path, pixels.size, size))
     return pixels
-
-
-def size_mismatch(path: Path, found: Sequence[int], labelled: Sequence[int]) -> str:
-    return (
-        f"{path}: the image is {found[0]}x{found[1]}, "
-        f"but its labels were made for {labelled[0]}x{labelled[1]}"
-    )

@@ -50,7 +50,7 @@ class BatchLoader:
             sample.instances, truth, self.settings, head.sees_rivals, random
         )
         pairs = sampling.without(candidate_pairs(instances, self.admitted), instances, self.hidden)
-        pairs = label_pairs(pairs, instances, truth, head.vocabulary.by_object)
+        pairs = label_pairs(pairs, instances, truth, head.vocabulary)
         example = Example(replace(sample, instances=instances), pairs)
         if head.sees_rivals:
             return example

@@ -70,7 +70,7 @@ def admitted(vocabulary: Vocabulary, observed: np.ndarray, settings: TrainSettin
     mask = vocabulary.declared | observed
     if not settings.compatibility:
         mask[:-1] = True
-        mask[-1] |= not vocabulary.by_object
+        mask[-1] |= vocabulary.class_table[-1] >= 0
     mask[:-1, vocabulary.agent] = False
     mask[-1] &= np.where(vocabulary.agent, settings.agents, settings.no_object)
     return mask

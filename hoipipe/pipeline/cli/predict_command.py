@@ -10,7 +10,7 @@ import click
 from hoipipe.data.formats.joining import to_table
 from hoipipe.errors import counted
 from hoipipe.pipeline.cli import options
-from hoipipe.pipeline.printing import printable
+from hoipipe.pipeline.printing import align_columns, printable
 from hoipipe.progress import progress
 from hoipipe.settings.recipe_files import parse_assignments
 from hoipipe.settings.stage_settings import MIN_SCORE

@@ -37,7 +37,7 @@ class Inspection:
 def _file_problems(images: ImageSet) -> Iterator[tuple[str, str]]:
     for row, file in enumerate(images.files):
         if file is None:
-            yield "missing images", str(images.labels.images.path(row))
+            yield "missing images", images.labels.images.place(row)
         elif problem := images.problem(row):
             yield "unreadable images" if file.problem else "size mismatches", problem
 

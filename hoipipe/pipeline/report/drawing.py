@@ -22,9 +22,7 @@ def worth_saying(found: Sequence[Triplet], vocabulary: Vocabulary) -> list[Tripl
 
     A verb alone is said once, and not if it also has an object. "Hold" or "look" alone says nothing.
     """
-    transitive = {
-        verb for verb, role in vocabulary.actions if role == "obj" and not vocabulary.by_object
-    }
+    transitive = vocabulary.transitive_verbs
     said, kept = {(t.human_box, t.verb) for t in found if t.object}, []
     for triplet in found:
         if triplet.object or not (

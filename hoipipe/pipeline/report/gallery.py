@@ -8,12 +8,11 @@ import numpy as np
 
 from hoipipe.data.arrays import starts
 from hoipipe.data.formats.joining import from_table, to_table
-from hoipipe.data.images.loading import load_image
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.errors import ImageError
 from hoipipe.metrics.diagnosis import CORRECT, MISSED
-from hoipipe.metrics.protocols import headline_classes
+from hoipipe.metrics.protocols import protocol_for
 from hoipipe.models.regrouping import fuse
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.findings import Findings
@@ -48,11 +47,12 @@ def _choose(findings: Findings) -> list[int]:
     first = starts(ranking.label[wrong])
     place = np.arange(len(wrong)) - np.flatnonzero(first)[first.cumsum() - 1]
     order = [*ranking.image[wrong[np.argsort(place, kind="stable")]].tolist(), *range(len(truth))]
-    return [row for row in dict.fromkeys(order) if truth.images.path(row).is_file()][:MOST_PICTURES]
+    paths = {row: truth.images.path(row) for row in order}
+    return [row for row, path in paths.items() if path is None or path.is_file()][:MOST_PICTURES]
 
 
 def _picture(truth: Split, row: int) -> dict[str, Any]:
-    image, content = load_image(truth.images.path(row), truth.upright), io.BytesIO()
+    image, content = truth.load_image(row), io.BytesIO()
     size = image.size
     image.thumbnail(THUMBNAIL)
     image.save(content, "JPEG", quality=72)
@@ -85,7 +85,7 @@ def _pairs(findings: Findings, row: int) -> list[Any]:
 
 def _before(found: ScoredTriplets, truth: Split) -> list[Any]:
     label = truth.vocabulary.class_table[found.category, found.action]
-    rows = np.flatnonzero(headline_classes(truth.vocabulary)[label])
+    rows = np.flatnonzero(protocol_for(truth).headline_classes[label])
     rows = rows[np.argsort(-found.score[rows], kind="stable")[:PAIRS_SHOWN]]
     return [
         _pair(label[r], None, found.score[r], found.human_box[r], found.object_box[r]) for r in rows

@@ -10,7 +10,7 @@ from hoipipe import __version__
 from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.skeleton import SKELETON
 from hoipipe.metrics.diagnosis import KINDS
-from hoipipe.metrics.protocols import headline_classes
+from hoipipe.metrics.protocols import protocol_for
 from hoipipe.pipeline import printing
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.findings import Findings
@@ -36,7 +36,9 @@ def _classes(findings: Findings) -> tuple[list[str], list[dict[str, Any]]]:
         [],
     )
     predicted = np.bincount(ranking.label, minlength=len(positives))
-    for number in np.flatnonzero(headline_classes(vocabulary) & (positives > 0)).tolist():
+    for number in np.flatnonzero(
+        protocol_for(findings.truth).headline_classes & (positives > 0)
+    ).tolist():
         name = vocabulary.class_names[number]
         values = [int(positives[number]), int(predicted[number])]
         values += [scores["per_class"][mode][name] for mode in modes] + [

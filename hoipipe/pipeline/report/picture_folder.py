@@ -17,6 +17,7 @@ from hoipipe.cache.keys import KEY_LENGTH, digest
 from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.files import write_whole
 from hoipipe.data.images.finding import OUTPUT_MARK
+from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.images.loading import load_image
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.predictor import Triplet
@@ -54,10 +55,12 @@ class PictureFolder:
         """The photograph's own suffix stays in the name, so `a.png` and `a.jpg` do not collide."""
         return self.folder / f"{name}.jpg"
 
-    def check(self, photos: Sequence[tuple[Path, str]]) -> None:
+    def check(self, photos: Sequence[tuple[ImageFolder, str]]) -> None:
         """Raise if drawing these photographs, each a folder and a name, would replace a user's file."""
         folder, home = self.folder, os.path.realpath(self.folder)
-        if any(Path(os.path.realpath(base / name)).is_relative_to(home) for base, name in photos):
+        if any(
+            Path(os.path.realpath(base.path(name))).is_relative_to(home) for base, name in photos
+        ):
             raise HoipipeError(f"some of the photographs are in {folder}; choose another --out")
         if not (folder / OUTPUT_MARK).exists() and folder.exists() and any(folder.iterdir()):
             raise HoipipeError(

@@ -2,11 +2,10 @@
 
 import json
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ import numpy as np
 from hoipipe.cache.keys import combine, item_keys
 from hoipipe.cache.remembered import file_checksum, remember
 from hoipipe.data.arrays import object_array
-from hoipipe.data.images.image_facts import ImageFacts, inspect_image
+from hoipipe.data.images.image_facts import ImageFacts
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, listing
 
@@ -95,24 +94,26 @@ class ImageSet:
     @cached_property
     def files(self) -> list[ImageFacts | None]:
         """Each image's file, or None where there is none."""
-        images, rows = self.labels.images, defaultdict(list)
-        for row, folder in enumerate(images.folder):
-            rows[folder].append(row)
+        images = self.labels.images
+        rows_by_source = defaultdict(list)
+        for row, source in enumerate(images.source):
+            rows_by_source[source].append(row)
         found: list[ImageFacts | None] = [None] * len(self)
-        for folder, here in rows.items():
-            remembered = remember(self.cache, folder, images.name[here].tolist(), inspect_image)
-            for row, fields in zip(here, remembered, strict=True):
-                if fields:
-                    file = ImageFacts(*fields)
-                    if file.problem:  # its cause may have passed, as a lack of permission can
-                        file = inspect_image(images.path(row))
-                    found[row] = file.as_read(self.labels.upright)
+        for source, rows in rows_by_source.items():
+            stored = source.facts(images.name[rows].tolist(), partial(remember, self.cache))
+            for row, facts in zip(rows, stored, strict=True):
+                found[row] = facts and facts.as_read(self.labels.upright)
         return found
 
     def image_checksums(self, rows: np.ndarray) -> dict[Path, str]:
         """The files of the images at `rows`, with the checksums that their keys hold."""
-        files = {row: self.files[row] for row in rows.tolist()}
-        return {self.labels.images.path(row): file.checksum for row, file in files.items() if file}
+        checksums = {}
+        for row in rows.tolist():
+            path = self.labels.images.path(row)
+            facts = self.files[row]
+            if path and facts:
+                checksums[path] = facts.checksum
+        return checksums
 
     @cached_property
     def known_sizes(self) -> np.ndarray:
@@ -152,13 +153,14 @@ class ImageSet:
         """Why an image's pixels cannot be used, or the empty string."""
         file, images = self.files[row], self.labels.images
         if file is None:
-            path = images.path(row)
-            return inspect_image(path).problem if os.path.islink(path) else f"{path}: no such file"
+            link = images.source[row].broken_link(images.name[row])
+            return str(link or f"{images.place(row)}: no such file")
         width, height = images.size[row].tolist()
         if not file.problem and width and (file.width, file.height) != (width, height):
-            from hoipipe.data.images.loading import size_mismatch
-
-            return size_mismatch(images.path(row), (file.width, file.height), (width, height))
+            return (
+                f"{images.place(row)}: the image is {file.width}x{file.height}, "
+                f"but its labels were made for {width}x{height}"
+            )
         return file.problem
 
     def find_unusable(self) -> None:
@@ -168,8 +170,12 @@ class ImageSet:
     @cached_property
     def _problems(self) -> dict[int, str]:
         images = self.labels.images
-        absent = (images.path(row) for row, file in enumerate(self.files) if file is None)
-        missing = [path for path in absent if not os.path.islink(path)]
+        absent = (row for row, file in enumerate(self.files) if file is None)
+        missing = [
+            images.place(row)
+            for row in absent
+            if not images.source[row].broken_link(images.name[row])
+        ]
         if missing and (not self.skip_bad or len(missing) == len(self)):
             raise HoipipeError(
                 f"{len(missing)} of the {len(self)} images of {self.labels.name} are missing: "

@@ -160,13 +160,11 @@ class ShardTask:
         return self.work.network.load(prepare_process(self.device))
 
     def _decode(self, rows: Sequence[int]) -> list[tuple[int, "Image"]]:
-        from hoipipe.data.images.loading import load_image
 
         decoded = []
         for row in rows:
             try:
-                path = self.split.images.path(row)
-                decoded.append((row, load_image(path, self.split.upright, self.size(row))))
+                decoded.append((row, self.split.load_image(row)))
             except ImageError as error:
                 self.failures[row] = str(error)
         return decoded

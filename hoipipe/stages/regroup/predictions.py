@@ -15,8 +15,7 @@ from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.metrics.matching import match
-from hoipipe.metrics.protocols import headline_classes
+from hoipipe.metrics.protocols import protocol_for
 from hoipipe.models.regrouping import Prior, ScoredCandidates, Shares, count_shares, fuse, regroup
 from hoipipe.settings.stage_settings import RegroupSettings
 from hoipipe.stages.graph.image_set import ImageSet
@@ -156,13 +155,13 @@ def fit(
         return FittedRegrouping(settings, shares, vocabulary)
     records = [scores.read("scores", row) for row in range(len(held_out))]
     rows, detections = flatten(records, vocabulary, settings.streams)
-    matches = match(held_out, detections)
+    matches = protocol_for(held_out).match(detections)
 
     def measure(trial: RegroupSettings) -> np.ndarray:
         final = FittedRegrouping(trial, shares, vocabulary).scores(rows)
         order = matches.order(final)
         precision = matches.ranked(order[final[order] > 0]).average_precision()
-        return precision[headline_classes(vocabulary) & ~np.isnan(precision)]
+        return precision[protocol_for(held_out).headline_classes & ~np.isnan(precision)]
 
     return FittedRegrouping(_search(settings, free, measure), shares, vocabulary)
 

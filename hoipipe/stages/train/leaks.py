@@ -33,7 +33,7 @@ def _base_names(names: Iterable[str]) -> list[str]:
 
 def _known_by_name(labels: Split) -> np.ndarray:
     """Per image: whether its name, less any folder, is a benchmark's."""
-    if labels.protocol != "custom":
+    if labels.benchmark.published:
         return np.ones(len(labels), bool)
     return np.array(
         [bool(BENCHMARK_NAME.fullmatch(n)) for n in _base_names(labels.images.name)], bool

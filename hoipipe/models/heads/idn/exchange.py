@@ -34,7 +34,7 @@ def exchange_distances(head: "IdnHead", corpus: Corpus) -> dict[str, dict[str, f
             continue
         sample = corpus.sample(image)
         pairs = candidate_pairs(sample.instances, head.admitted.cpu().numpy())
-        pairs = label_pairs(pairs[pairs.object >= 0], sample.instances, truth, vocabulary.by_object)
+        pairs = label_pairs(pairs[pairs.object >= 0], sample.instances, truth, vocabulary)
         assert pairs.labels is not None
         for verb in (verb for verb in sorted(verbs) if pairs.labels[:, verb].any()):
             first = pairs.labels[:, verb].nonzero()[0][:1]

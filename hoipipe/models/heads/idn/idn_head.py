@@ -46,6 +46,18 @@ def _location(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*normed(inputs, outputs // 2), *normed(outputs // 2, outputs))
 
 
+def positive_weights(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:
+    """(A,): 10·log10(pairs / a class's pairs), as the mean over each action's classes; at least 1."""
+    truths = map(corpus.truth, range(len(corpus)))
+    classes = [vocabulary.class_table[truth.category, truth.action] for truth in truths]
+    labelled, counts = np.unique(np.concatenate(classes), return_counts=True)
+    weights = 10 * np.log10(counts.sum() / counts)
+    action = vocabulary.class_actions[labelled]
+    actions = len(vocabulary.actions)
+    means = np.bincount(action, weights, actions) / np.bincount(action, minlength=actions).clip(1)
+    return means.clip(1)
+
+
 class IdnHead(Head):
     epoch_scale = 80
     streams = STREAMS
@@ -221,14 +233,7 @@ class IdnHead(Head):
             else {}
         )
         if self.settings.class_weights:
-            counts = np.zeros(self.vocabulary.declared.shape)
-            for truth in map(corpus.truth, range(len(corpus))):
-                np.add.at(counts, (truth.category, truth.action), 1)
-            counts = counts if self.vocabulary.by_object else counts.sum(0, keepdims=True)
-            weights = 10 * np.log10(counts.sum() / counts.clip(1)) * (counts > 0)
-            self.positive_weight.copy_(
-                torch.tensor(weights.sum(0) / (counts > 0).sum(0).clip(1)).clamp(min=1)
-            )
+            self.positive_weight.copy_(torch.tensor(positive_weights(corpus, self.vocabulary)))
 
     def augment(self, example: Example, image: int, random: np.random.Generator) -> Example:
         """Draw each instance from itself and its substitutes."""

@@ -73,7 +73,7 @@ def build_pools(
     poses, facts, groups = [], [], defaultdict(list)
     for image in range(len(corpus)):
         instances, truth = corpus.sample(image, features=False).instances, corpus.truth(image)
-        as_human, as_object = match_instances(instances, truth, vocabulary.by_object)
+        as_human, as_object = match_instances(instances, truth, vocabulary)
         real = vocabulary.interactive[truth.action]
         classes = vocabulary.class_table[truth.category, truth.action]
         for row in (

@@ -1,0 +1,88 @@
+"""Where a split's pixels come from: a folder of files, or memory."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hoipipe.data.images.image_facts import ImageFacts, hash_pixels, inspect_image
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# `remember(folder, names, read)` gives `read(folder / name)` for each name, or None where there is no
+# such file. It reads only the files that have changed since it last did.
+Remember = Callable[[Path, Sequence[str], Callable[[Path], Any]], list[Any]]
+
+
+class ImageSource(ABC):
+    """The pixels of one or more images, by their names. It is sent to workers, so it must pickle."""
+
+    @abstractmethod
+    def load(self, name: str, upright: bool) -> "Image":
+        """An image in RGB, with its EXIF rotation applied if `upright`. Raises `ImageError`."""
+
+    @abstractmethod
+    def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
+        """Each image's content, size and faults as it is stored, or None if it is not there."""
+
+    def path(self, name: str) -> Path | None:
+        """The file that holds an image, if it is kept in one."""
+        return None
+
+    def broken_link(self, name: str) -> str:
+        """For an image that is not there: a message if a link stands in its place, or else empty."""
+        return ""
+
+
+@dataclass(frozen=True)
+class ImageFolder(ImageSource):
+    """Image files. An image's name is its path from `folder`."""
+
+    folder: Path
+
+    def path(self, name: str) -> Path:
+        """The image's file, which may be missing."""
+        return self.folder / name
+
+    def load(self, name: str, upright: bool) -> "Image":
+        """Decode the image's file."""
+        from hoipipe.data.images.loading import load_image
+
+        return load_image(self.path(name), upright)
+
+    def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
+        """A file with a fault is read every time: the cause may pass, as a lack of permission can."""
+        found: list[ImageFacts | None] = []
+        for name, fields in zip(names, remember(self.folder, names, inspect_image), strict=True):
+            facts = ImageFacts(*fields) if fields else None
+            if facts and facts.problem:
+                facts = inspect_image(self.path(name))
+            found.append(facts)
+        return found
+
+    def broken_link(self, name: str) -> str:
+        """The message for a symbolic link that leads to no file."""
+        path = self.path(name)
+        return inspect_image(path).problem if os.path.islink(path) else ""
+
+
+@dataclass(frozen=True, eq=False)
+class ImageInMemory(ImageSource):
+    """One upright RGB image, under whatever name."""
+
+    pixels: "Image"
+
+    def load(self, name: str, upright: bool) -> "Image":
+        """The image itself, which must not be changed."""
+        return self.pixels
+
+    def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
+        """The hash of its pixels stands in for a file's checksum."""
+        content = hash_pixels(self.pixels)
+        width, height = self.pixels.size
+        return [ImageFacts(checksum=content, width=width, height=height, pixels=content)] * len(
+            names
+        )

@@ -1,0 +1,155 @@
+"""What every protocol offers, and the scores that it reports, as dicts that go straight into JSON."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import Split
+from hoipipe.data.zero_shot import unseen_classes
+from hoipipe.metrics.matching import Matches
+from hoipipe.metrics.ranking import Ranking, count_over, mean_over
+
+
+@dataclass(frozen=True)
+class Mode:
+    """One way in which a protocol ranks the predictions, such as V-COCO's scenario 1.
+
+    `listed` masks the classes that get a score of their own, under their `names`. `means` masks the
+    classes of each mean that is reported. The methods take `values` (classes,), NaN with no label.
+    """
+
+    ranking: Ranking
+    listed: np.ndarray
+    means: dict[str, np.ndarray]
+    names: list[str]
+
+    def per_class(self, values: np.ndarray) -> dict[str, float]:
+        """The listed classes' values, by name."""
+        scored = np.flatnonzero(self.listed & ~np.isnan(values))
+        return {self.names[number]: float(values[number]) for number in scored}
+
+    def summary(self, values: np.ndarray) -> dict[str, float]:
+        """Each mean that has a class to be taken over."""
+        means = {name: mean_over(values, classes) for name, classes in self.means.items()}
+        return {name: mean for name, mean in means.items() if mean is not None}
+
+    def class_counts(self, values: np.ndarray) -> dict[str, int]:
+        """How many classes each mean of `summary` is over."""
+        counts = {name: count_over(values, classes) for name, classes in self.means.items()}
+        return {name: count for name, count in counts.items() if count}
+
+
+@dataclass(frozen=True)
+class Protocol(ABC):
+    """A benchmark's rules for scoring predictions against the labels of `split`.
+
+    `training` are the training labels, numbered alike, where they decide which classes are rare.
+    `zero_shot` names the classes that training never saw. A subclass implements `headline_name`,
+    `headline_classes`, `match` and `modes`.
+    """
+
+    split: Split
+    training: Split | None = None
+    zero_shot: str = "none"
+
+    @property
+    @abstractmethod
+    def headline_name(self) -> str:
+        """The key in `summary` of the one score that is compared and tuned."""
+
+    @property
+    @abstractmethod
+    def headline_classes(self) -> np.ndarray:
+        """(classes,): a mask of the classes of that score."""
+
+    @abstractmethod
+    def match(self, predictions: ScoredTriplets) -> Matches:
+        """The label that each prediction counts for, by the rules of that score."""
+
+    @abstractmethod
+    def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
+        """Every ranking that is reported, by its key in `per_class`."""
+
+    def rare_classes(self) -> np.ndarray | None:
+        """(classes,): a mask of the rare classes, if this protocol reports them apart."""
+        return None
+
+    def image_subsets(self) -> dict[str, np.ndarray]:
+        """Masks of the images that are also scored by themselves, by their keys in the result."""
+        return {}
+
+    def caveats(self) -> list[str]:
+        """A sentence for each way in which the scores fall short of the official ones."""
+        return []
+
+    @cached_property
+    def class_groups(self) -> dict[str, np.ndarray]:
+        """Masks (classes,) by name: `full`, and where they apply, the rare and the unseen classes."""
+        groups = {"full": self.headline_classes}
+        rare = self.rare_classes()
+        if rare is not None:
+            groups |= {"rare": rare, "non_rare": ~rare}
+        unseen = unseen_classes(self.split, self.zero_shot)
+        if unseen.any():
+            groups |= {"unseen": unseen, "seen": ~unseen}
+        return groups
+
+    def headline_ranking(self, matches: Matches, scores: np.ndarray) -> Ranking:
+        """The ranking, by `scores`, of the matched predictions that are in the headline classes."""
+        order = matches.order(scores)
+        return matches.ranked(order[self.headline_classes[matches.label[order]]])
+
+    def _notes(self, predictions: ScoredTriplets) -> list[str]:
+        notes = self.caveats()
+        classes = self.split.vocabulary.class_table[predictions.category, predictions.action]
+        if strays := np.count_nonzero(classes < 0):
+            notes.append(
+                f"{strays:,} predictions join a verb and an object that form no class, and are left out."
+            )
+        covered = np.count_nonzero(np.bincount(predictions.image))
+        if 2 * covered < len(self.split):
+            notes.append(f"Only {covered:,} of the {len(self.split):,} images have a prediction.")
+        return notes
+
+    def evaluate(self, predictions: ScoredTriplets) -> dict[str, Any]:
+        """Scores in percent. A class with no ground truth is in no mean, and is named in `left_out`."""
+        split = self.split
+        modes = self.modes(predictions)
+        result: dict[str, Any] = {
+            key: {} for key in ("summary", "classes", "per_class", "mean_recall", "recall")
+        }
+        left_out = []
+        for name, mode in modes.items():
+            precision = mode.ranking.average_precision()
+            recall = mode.ranking.recall()
+            result["summary"] |= mode.summary(precision)
+            result["classes"] |= mode.class_counts(precision)
+            result["per_class"][name] = mode.per_class(precision)
+            result["mean_recall"] |= mode.summary(recall)
+            result["recall"][name] = mode.per_class(recall)
+            unlabelled = np.flatnonzero(mode.listed & np.isnan(precision))
+            left_out += [split.vocabulary.class_names[number] for number in unlabelled]
+        for name, images in self.image_subsets().items():
+            result[name] = _on_subset(modes, images)
+        return result | {
+            "protocol": split.benchmark.name,
+            "split": split.name,
+            "images": len(split),
+            "predictions": len(predictions),
+            "left_out": list(dict.fromkeys(left_out)),
+            "notes": self._notes(predictions),
+        }
+
+
+def _on_subset(modes: dict[str, Mode], images: np.ndarray) -> dict[str, Any]:
+    """The means on the masked images alone."""
+    subset: dict[str, Any] = {"images": int(images.sum()), "summary": {}, "classes": {}}
+    for mode in modes.values():
+        precision = mode.ranking.average_precision(images.astype(int))
+        subset["summary"] |= mode.summary(precision)
+        subset["classes"] |= mode.class_counts(precision)
+    return subset
