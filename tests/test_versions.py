@@ -24,8 +24,8 @@ from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.perception.catalogue import BUILT_IN, JOBS, network_for
 from hoipipe.pipeline.housekeeping.status import STAGE_OF
-from hoipipe.settings import Settings
 from hoipipe.settings.head_settings import HEADS
+from hoipipe.settings.run_settings import Settings
 from hoipipe.versions import VERSIONS
 from tests.conftest import Project, sets
 from tests.models.tiny import save_vitpose

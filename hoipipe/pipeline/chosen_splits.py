@@ -12,8 +12,8 @@ from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.data.translation import shared_vocabulary, translate
 from hoipipe.errors import HoipipeError, OtherImagesError
-from hoipipe.settings import Settings
 from hoipipe.settings.recipe_files import read_recipe
+from hoipipe.settings.run_settings import Settings
 
 DEFAULT_SPLIT = "test"
 

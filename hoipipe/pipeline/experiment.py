@@ -28,7 +28,7 @@ from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.execution.build import build, readable, settle_bad_images
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.stage_graph import Graph
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages import evaluate, score
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node

@@ -13,7 +13,7 @@ from hoipipe.data.split import Split
 from hoipipe.metrics.diagnosis import Diagnosis, ImageBoxes
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 
 if TYPE_CHECKING:
     from hoipipe.pipeline.experiment import Experiment

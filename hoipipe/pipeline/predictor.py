@@ -24,7 +24,7 @@ from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.experiment import repairing
 from hoipipe.pipeline.input_checks import check_inputs
 from hoipipe.pipeline.stage_graph import Graph
-from hoipipe.settings import Settings, known_name
+from hoipipe.settings.run_settings import Settings, known_name
 from hoipipe.stages import score
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node
@@ -75,7 +75,7 @@ class Predictor:
         settings = Settings.of(
             about["settings"] | about["perception"] | fitted.settings.pick() | dict(changes)
         )
-        if "annotations" in vars(settings.detect).values():
+        if "annotations" in dict(settings.detect).values():
             raise HoipipeError("photographs have no annotations; choose another detect.* source")
         check_prior(settings.regroup, file.vocabulary)
         counted_anew = (settings.regroup.beta, settings.regroup.prior) != (

@@ -8,7 +8,7 @@ import numpy as np
 
 from hoipipe.data.vocabulary import normalise_name
 from hoipipe.models.perception.network import Network
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages import extract, parts
 from hoipipe.stages.detect import raw_boxes as detect
 from hoipipe.stages.detect.attached import Attached, Keypoints, Masks, attached_node
@@ -30,12 +30,9 @@ class Graph:
 
     @cached_property
     def reads(self) -> set[str]:
-        kinds = self.settings.head.reads()
-        if self.settings.extract.backbone == "none":
-            kinds -= {"maps", "crops", "part_crops"}
-        if self.settings.detect.keypoints == "none":
-            kinds -= {"keypoints", "body_parts", "part_crops"}
-        return kinds | {"selection"}
+        needs = self.settings.needs
+        kinds = {kind for kind, needed in vars(needs).items() if needed is True}
+        return kinds | {"selection"} | ({"maps", "crops"} if needs.feature_sets else set())
 
     @cached_property
     def source(self) -> detect.Boxes:

@@ -1,26 +1,46 @@
 """The table of heads: each one's settings, and what it reads. Nothing here imports torch."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal, get_args
 
-from hoipipe.errors import HoipipeError
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+
 from hoipipe.settings.section import Section, setting
 
-LOSSES = ("reconstruction", "classification", "integration", "decomposition", "interactiveness")
+MAIN_FEATURES = "main"  # the name of the feature set that `extract.*` describes
+IdnLoss = Literal[
+    "reconstruction", "classification", "integration", "decomposition", "interactiveness"
+]
+IDN_LOSSES: tuple[IdnLoss, ...] = get_args(IdnLoss)
 
 
 @dataclass(frozen=True)
+class HeadNeeds:
+    """What a head reads of an image besides the selected boxes. Nothing else is computed for it."""
+
+    feature_sets: tuple[str, ...] = (MAIN_FEATURES,)  # each gives its map and the instances' crops
+    keypoints: bool = False
+    body_parts: bool = False  # boxes around the keypoints
+    part_crops: bool = False  # crops of those boxes, from the main feature set
+    object_parts: bool = False
+
+
 class HeadSettings(Section):
-    module: ClassVar[str]  # the head, as `package.module:Class`
+    """A head's own settings. A subclass sets `prefix` and `implementation`, and has `needs`."""
 
-    def reads(self) -> set[str]:
-        """The kinds of artifact that the head needs, besides the selection."""
-        raise NotImplementedError
+    implementation: ClassVar[str]  # the head, as `package.module:Class`
+
+    @abstractmethod
+    def needs(self) -> HeadNeeds:
+        """What the head reads under these settings."""
 
 
-@dataclass(frozen=True)
 class SpatialSettings(HeadSettings):
-    module = "hoipipe.models.heads.spatial.spatial_head:SpatialHead"
+    """The sizes of the two-direction spatial head, and the parts of it that are on."""
+
+    prefix = "spatial"
+    implementation = "hoipipe.models.heads.spatial.spatial_head:SpatialHead"
 
     part_appearance: bool = setting(True, "Table 2's human-object appearance")
     human_object: bool = setting(True, "Table 2's human-object spatial features")
@@ -31,23 +51,26 @@ class SpatialSettings(HeadSettings):
     pose_map: int = setting(24, "side of the spatial-pose map", low=8, high=128)
     pose_width: int = setting(256, "first layer of the spatial-pose branch", low=8, high=4096)
     channels: int = setting(32, "reduce features to this many; 0 keeps all", low=0, high=4096)
-    offsets: str = setting("person", "unit of the coordinate maps", ("person", "cells"))
+    offsets: Literal["person", "cells"] = setting("person", "unit of the coordinate maps")
     extras: bool = setting(True, "add box features, the category and pooled appearance")
     dropout: float = setting(0.3, "dropout on appearance", low=0, high=0.95)
     interactiveness: float = setting(0.1, "λ: weight of the interactiveness loss", low=0)
 
-    def reads(self) -> set[str]:
-        optional = {
-            "body_parts": self.part_appearance or self.human_object,
-            "part_crops": self.part_appearance,
-            "object_parts": self.object_human,
-        }
-        return {"keypoints", "maps", "crops"} | {kind for kind, used in optional.items() if used}
+    def needs(self) -> HeadNeeds:
+        """Keypoints for the pose map, and the parts of each direction that is on."""
+        return HeadNeeds(
+            keypoints=True,
+            body_parts=self.part_appearance or self.human_object,
+            part_crops=self.part_appearance,
+            object_parts=self.object_human,
+        )
 
 
-@dataclass(frozen=True)
 class IdnSettings(HeadSettings):
-    module = "hoipipe.models.heads.idn.idn_head:IdnHead"
+    """The sizes, losses and three training phases of the Integration-Decomposition Network."""
+
+    prefix = "idn"
+    implementation = "hoipipe.models.heads.idn.idn_head:IdnHead"
 
     cells: int = setting(1, "an instance is pooled to this many cells a side", low=1, high=7)
     location: int = setting(256, "size of the location feature", low=8, high=4096)
@@ -56,33 +79,43 @@ class IdnSettings(HeadSettings):
     bank: int = setting(32, "hidden layer of each verb's MLPs", low=4, high=4096)
     extras: bool = setting(True, "the location feature also sees box features and the category")
     dropout: float = setting(0.3, "dropout on appearance", low=0, high=0.95)
-    combine: str = setting("concatenate", "⊕ of the person and object", ("concatenate", "sum"))
-    order: str = setting("loop", "decompose the integrated feature, or f_u", ("loop", "union"))
-    losses: tuple[str, ...] = setting(LOSSES, "the losses in use", LOSSES)
+    combine: Literal["concatenate", "sum"] = setting("concatenate", "⊕ of the person and object")
+    order: Literal["loop", "union"] = setting("loop", "decompose the integrated feature, or f_u")
+    losses: tuple[IdnLoss, ...] = setting(IDN_LOSSES, "the losses in use")
     auto_encoder: float = setting(1.0, "weight of the auto-encoder's losses after its phase", low=0)
     hinge: bool = setting(True, "add the hinge to both validity losses")
     class_weights: bool = setting(False, "weigh positives by 10·log10(pairs / the class's pairs)")
     inter_pair: bool = setting(True, "exchange instances in the third phase")
     substitutes: int = setting(5, "m: substitutes per instance", low=1, high=50)
-    phases: tuple[int, ...] = setting((4, 20, 6), "the phases' shares of the epochs", low=0)
-    rates: tuple[float, ...] = setting((1.0, 1.0, 0.1), "each phase's share of the rate", low=0)
-    batches: tuple[int, ...] = setting((1, 1, 1), "each phase's multiple of the batch", low=1)
+    phases: tuple[NonNegativeInt, ...] = setting((4, 20, 6), "the phases' shares of the epochs")
+    rates: tuple[NonNegativeFloat, ...] = setting((1.0, 1.0, 0.1), "each phase's share of the rate")
+    batches: tuple[PositiveInt, ...] = setting((1, 1, 1), "each phase's multiple of the batch")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("phases", "rates", "batches"):
-            if len(getattr(self, name)) != 3 or not any(getattr(self, name)):
-                raise HoipipeError(f"idn.{name} needs three numbers, one per phase, not all 0")
-        if not self.losses:
-            raise HoipipeError(f"idn.losses needs one or more of {', '.join(LOSSES)}")
+    @field_validator("phases", "rates", "batches")
+    @classmethod
+    def _one_per_phase(cls, values: tuple[float, ...]) -> tuple[float, ...]:
+        if len(values) != 3 or not any(values):
+            raise ValueError("needs three numbers, one per phase, not all 0")
+        return values
 
-    def reads(self) -> set[str]:
-        return {"maps", "crops"} | ({"keypoints"} if self.inter_pair else set())
+    @field_validator("losses")
+    @classmethod
+    def _some_loss(cls, losses: tuple[IdnLoss, ...]) -> tuple[IdnLoss, ...]:
+        if not losses:
+            raise ValueError(f"needs one or more of {', '.join(IDN_LOSSES)}")
+        return losses
+
+    def needs(self) -> HeadNeeds:
+        """Keypoints serve only to find people in like poses, for the inter-pair phase."""
+        return HeadNeeds(keypoints=self.inter_pair)
 
 
-@dataclass(frozen=True)
 class ContextSettings(HeadSettings):
-    module = "hoipipe.models.heads.context.context_head:ContextHead"
+    """The sizes and inputs of the context head."""
+
+    prefix = "context"
+    implementation = "hoipipe.models.heads.context.context_head:ContextHead"
+    added: ClassVar = {"more_features": ()}
 
     width: int = setting(128, "size of every token; a multiple of 8", low=16, high=2048)
     instance_layers: int = setting(1, "layers in which instances attend", low=0, high=12)
@@ -92,19 +125,24 @@ class ContextSettings(HeadSettings):
     object_human: bool = setting(False, "offsets from object parts to the person; reads masks")
     dropout: float = setting(0.2, "dropout on appearance", low=0, high=0.95)
     focus: float = setting(1.0, "the focal loss's γ", low=0, high=8)
+    more_features: tuple[str, ...] = setting((), "further feature sets to read; see `features.*`")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.width % 8:
-            raise HoipipeError(f"context.width={self.width} must be a multiple of 8")
+    @field_validator("width")
+    @classmethod
+    def _fits_the_attention_heads(cls, width: int) -> int:
+        if width % 8:
+            raise ValueError("must be a multiple of 8")
+        return width
 
-    def reads(self) -> set[str]:
-        optional = {"keypoints": self.human_object, "object_parts": self.object_human}
-        return {"maps", "crops"} | {kind for kind, used in optional.items() if used}
+    def needs(self) -> HeadNeeds:
+        """Keypoints and object parts, each if its offsets are on."""
+        return HeadNeeds(
+            feature_sets=(MAIN_FEATURES, *self.more_features),
+            keypoints=self.human_object,
+            object_parts=self.object_human,
+        )
 
 
 HEADS: dict[str, type[HeadSettings]] = {
-    "spatial": SpatialSettings,
-    "idn": IdnSettings,
-    "context": ContextSettings,
+    head.prefix: head for head in (SpatialSettings, IdnSettings, ContextSettings)
 }

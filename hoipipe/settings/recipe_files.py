@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.errors import HoipipeError, reading, suggest
-from hoipipe.settings import Settings, known_name
+from hoipipe.settings.run_settings import Settings, known_name
 
 RECIPES = Path(__file__).with_name("recipes")
 
@@ -22,6 +22,7 @@ def find_toml(name: str, shipped: Path, what: str, beside: Path = Path()) -> Pat
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
+    """A TOML file's table. `what` is the kind of file, for a message."""
     with reading(path, f"a {what} in TOML"):
         return tomllib.loads(path.read_text("utf-8-sig"))
 
@@ -38,15 +39,14 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def read_recipe(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A recipe's values by full name, over those that it extends. The files `within` extend it."""
     path = find_toml(name, RECIPES, "recipe", within[-1].parent if within else Path())
     if path.resolve() in within:
         raise HoipipeError(f"{path}: extends itself")
     table = read_toml(path, "recipe")
-    base = (
-        read_recipe(str(table.pop("extends")), (*within, path.resolve()))
-        if "extends" in table
-        else {}
-    )
+    base = {}
+    if "extends" in table:
+        base = read_recipe(str(table.pop("extends")), (*within, path.resolve()))
     try:
         values = base | flatten(table)
         Settings.of(values)
@@ -56,6 +56,7 @@ def read_recipe(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """The values of `--set KEY=VALUE` options, by full name."""
     values = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")

@@ -1,81 +1,149 @@
-"""Frozen, typed, validated groups of settings."""
+"""A section: the typed, frozen settings under one prefix, validated by pydantic."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import Field, dataclass, field, fields, replace
-from typing import Any, Self, TypeVar, get_args, get_origin
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from hoipipe.errors import HoipipeError, suggest
 
 T = TypeVar("T")
+Count = Annotated[int, Field(ge=1)]
 AUTO = "auto"
-TRUTH = {"true": True, "yes": True, "on": True, "1": True}
-TRUTH |= {"false": False, "no": False, "off": False, "0": False}
-KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+RANGE_ERRORS = ("greater_than_equal", "less_than_equal", "finite_number")
 
 
-def setting(
-    default: T,
-    doc: str,
-    choices: Sequence[str] = (),
-    low: float = -math.inf,
-    high: float = math.inf,
-) -> T:
+def setting(default: T, doc: str, low: float | None = None, high: float | None = None) -> T:
     """A field of a `Section`. Where its type admits None, users write that as `auto`."""
-    rules = {"doc": doc, "choices": tuple(choices), "low": low, "high": high}
-    return field(default=default, metadata=rules)
+    field: T = Field(default, description=doc, ge=low, le=high)
+    return field
 
 
 def show(value: Any) -> str:
     """A value as `--set` takes it."""
+    if value is None:
+        return AUTO
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, tuple | list):
         return ",".join(map(show, value))
-    return AUTO if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value)
 
 
-def _scalar(kind: Any, value: Any, spec: Field[Any]) -> Any:
-    text, rules = show(value).strip(), spec.metadata
-    try:
-        value = TRUTH[text.lower()] if kind is bool else kind(text)
-    except (KeyError, ValueError):
-        raise ValueError(f"must be {KINDS[kind]}") from None
-    if rules["choices"] and value not in rules["choices"]:
-        raise ValueError(f"is not allowed; {suggest(value, rules['choices'])}")
-    low, high = rules["low"], rules["high"]
-    if kind in (int, float) and not (math.isfinite(value) and low <= value <= high):
-        limit = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ValueError(f"is out of range: it must be {limit}")
-    return value
+def _item_type(annotation: Any) -> Any:
+    """The type of one value of a field: `int` for `int | None` and for `tuple[int, ...]`."""
+    while get_args(annotation) and get_origin(annotation) is not Literal:
+        annotation = get_args(annotation)[0]
+    return annotation
 
 
-def _parse(value: Any, spec: Field[Any]) -> Any:
-    kinds = get_args(spec.type)
-    if get_origin(spec.type) is tuple:
-        return tuple(_scalar(kinds[0], item, spec) for item in show(value).split(",") if item)
-    if kinds and show(value) == AUTO:
-        return None
-    return _scalar(kinds[0] if kinds else spec.type, value, spec)
+def _plain_item(value: Any, item_type: Any) -> Any:
+    """One value without its padding. pydantic would take `true` for 1, and no path for text."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, bool) and item_type is not bool:
+        value = show(value)
+    return value.strip() if isinstance(value, str) else value
 
 
-@dataclass(frozen=True)
-class Section:
-    """Settings under one prefix, which is the class's name in lower case."""
+class Section(BaseModel):
+    """The settings under one `prefix`. A subclass declares each as an annotated `setting`.
 
-    def __post_init__(self) -> None:
-        for spec in fields(self):
-            value = getattr(self, spec.name)
-            try:
-                object.__setattr__(self, spec.name, _parse(value, spec))
-            except ValueError as error:
-                raise HoipipeError(f"{self.prefix()}.{spec.name}={show(value)} {error}") from None
+    `added` holds the settings that came after the first release, each with the value that gives the
+    behaviour from before it. With that value a setting is in no key, and older model files get it.
+    """
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+    prefix: ClassVar[str]
+    added: ClassVar[dict[str, Any]] = {}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_users_write(cls, value: Any, info: ValidationInfo) -> Any:
+        """Read `auto` as None, and text as a list with commas between its items."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        item_type = _item_type(annotation)
+        if get_origin(annotation) is tuple:
+            if isinstance(value, str):
+                value = [item for item in value.split(",") if item]
+            items = value if isinstance(value, list | tuple) else [value]
+            return tuple(_plain_item(item, item_type) for item in items)
+        value = _plain_item(value, item_type)
+        if type(None) in get_args(annotation) and show(value) == AUTO:
+            return None
+        return value
 
     @classmethod
-    def prefix(cls) -> str:
-        return cls.__name__.removesuffix("Settings").lower()
+    def of(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """From values by their short names; the rest keep their defaults. Raises `HoipipeError`.
+
+        Messages call the settings by `prefix`, if the user knows them under another than the class's.
+        """
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            raise HoipipeError(
+                f"{prefix or cls.prefix}.{name}={show(values[name])} {cls._fault(name, first)}"
+            ) from None
+
+    @classmethod
+    def _fault(cls, name: str, error: Mapping[str, Any]) -> str:
+        """What is wrong with a setting's value, from pydantic's account of it."""
+        field = cls.model_fields[name]
+        if error["type"] == "value_error":
+            return str(error["ctx"]["error"])
+        if choices := cls.choices(name):
+            return f"is not allowed; {suggest(str(error['input']), choices)}"
+        if error["type"] not in RANGE_ERRORS:
+            return f"must be {TYPE_NAMES.get(_item_type(field.annotation), 'of another type')}"
+        limits = dict(error.get("ctx", {}))  # the one that was passed, which may be an item's
+        for rule in field.metadata:
+            limits |= {key: getattr(rule, key) for key in ("ge", "le") if hasattr(rule, key)}
+        if "ge" in limits and "le" in limits:
+            return f"is out of range: it must be from {limits['ge']:.10g} to {limits['le']:.10g}"
+        if "ge" in limits:
+            return f"is out of range: it must be at least {limits['ge']:.10g}"
+        return f"is out of range: {error['msg'].lower()}"
+
+    @classmethod
+    def choices(cls, name: str) -> tuple[str, ...]:
+        """The words that a setting allows, or none if it is not limited to a list."""
+        item_type = _item_type(cls.model_fields[name].annotation)
+        return get_args(item_type) if get_origin(item_type) is Literal else ()
+
+    @classmethod
+    def stored_in(cls, stored: Mapping[str, Any]) -> Self:
+        """From a model file's settings, by full names. No setting is left to today's default."""
+        values = dict(cls.added)
+        for name in cls.model_fields:
+            full_name = f"{cls.prefix}.{name}"
+            if full_name in stored:
+                values[name] = stored[full_name]
+            elif name not in values:
+                raise HoipipeError(f"it does not record the setting {full_name}")
+        return cls.of(values)
 
     def changed(self, **values: Any) -> Self:
-        return replace(self, **values)
+        """A copy with these values."""
+        return self.of(dict(self) | values)
 
     def pick(self, *names: str) -> dict[str, Any]:
         """The named settings, or all of them, under their full names."""
-        return {f"{self.prefix()}.{name}": getattr(self, name) for name in names or vars(self)}
+        return {f"{self.prefix}.{name}": getattr(self, name) for name in names or dict(self)}
+
+    def keyed(self) -> dict[str, Any]:
+        """All the settings as they enter a key: less those of `added` that change nothing."""
+        names = [
+            name for name, value in self if name not in self.added or value != self.added[name]
+        ]
+        return {f"{self.prefix}.{name}": getattr(self, name) for name in names}

@@ -1,20 +1,26 @@
 """The settings of each stage."""
 
-from dataclasses import dataclass
+from typing import ClassVar, Literal, get_args
 
-from hoipipe.errors import HoipipeError
+from pydantic import PositiveInt, field_validator
+
+from hoipipe.errors import suggest
 from hoipipe.settings.head_settings import HEADS
 from hoipipe.settings.section import Section, setting
 
-PRECISIONS = ("float32", "float16", "bfloat16")
+Precision = Literal["float32", "float16", "bfloat16"]
+Stream = Literal["classifier", "integration", "decomposition"]
+STREAMS: tuple[Stream, ...] = get_args(Stream)
 DEVICES = ("auto", "cpu", "cuda")
 MIN_SCORE = 0.4  # below which `predict` shows nothing
-ZERO_SHOT = ("none", "RF-UC", "NF-UC", "UO", "UV")
-STREAMS = ("classifier", "integration", "decomposition")
 
 
-@dataclass(frozen=True)
 class DetectSettings(Section):
+    """Where boxes, masks and keypoints come from, and which boxes a head gets."""
+
+    prefix = "detect"
+    added: ClassVar = {"categories": "", "unknown_objects": "refuse"}
+
     boxes: str = setting(
         "detr", "`detr`, `detectron2`, `annotations`, a COCO results file, a hub name or a folder"
     )
@@ -28,10 +34,10 @@ class DetectSettings(Section):
     categories: str = setting(
         "", "names for a results file's numbers: a YOLO data.yaml, COCO's categories, or `coco`"
     )
-    unknown_objects: str = setting(
-        "refuse", "labelled objects that the boxes' source has no name for", ("refuse", "miss")
+    unknown_objects: Literal["refuse", "miss"] = setting(
+        "refuse", "labelled objects that the boxes' source has no name for"
     )
-    precision: str = setting("float32", "arithmetic of the three models", PRECISIONS)
+    precision: Precision = setting("float32", "arithmetic of the three models")
     human_score: float = setting(0.5, "lowest score of a selected person", low=0, high=1)
     object_score: float = setting(0.4, "lowest score of a selected object", low=0, high=1)
     nms: float = setting(0.5, "IoU at which a box gives way to a better one", low=0.01, high=1)
@@ -40,8 +46,11 @@ class DetectSettings(Section):
     add_annotated: bool = setting(True, "training images also get the boxes of their pairs")
 
 
-@dataclass(frozen=True)
 class Detectron2Settings(Section):
+    """The two models that `detectron2` stands for in `detect.*` and `extract.backbone`."""
+
+    prefix = "detectron2"
+
     detector: str = setting(
         "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x", "a model zoo name or a config file"
     )
@@ -50,8 +59,11 @@ class Detectron2Settings(Section):
     poser_weights: str = setting("", "a weights file; empty takes the model zoo's")
 
 
-@dataclass(frozen=True)
 class PartsSettings(Section):
+    """How objects and people are cut into parts."""
+
+    prefix = "parts"
+
     grid: int = setting(3, "R: an object's mask is cut into R×R bins", low=1, high=16)
     min_fill: float = setting(
         1 / 16, "r: the share of a bin that the mask must pass", low=0, high=1
@@ -59,26 +71,34 @@ class PartsSettings(Section):
     size: float = setting(0.1, "γ: a part's side, over its instance's longer one", low=0.01, high=1)
 
 
-@dataclass(frozen=True)
 class ExtractSettings(Section):
+    """A feature set: a backbone, and how it is run and stored. `features.<name>.*` are further ones."""
+
+    prefix = "extract"
+
     backbone: str = setting(
         "facebook/dinov2-base", "a hub name or folder, `detectron2`, `colours` or `none`"
     )
     side: int = setting(392, "the image's longer side, as the backbone sees it", low=64, high=2048)
-    precision: str = setting("float32", "arithmetic of the backbone", PRECISIONS)
-    storage: str = setting("uint8", "how features are stored", ("uint8", "float16"))
+    precision: Precision = setting("float32", "arithmetic of the backbone")
+    storage: Literal["uint8", "float16"] = setting("uint8", "how features are stored")
 
 
-@dataclass(frozen=True)
 class TrainSettings(Section):
-    head: str = setting("spatial", "the head to train", tuple(HEADS))
+    """Which head is trained, on what pairs, and for how long."""
+
+    prefix = "train"
+
+    head: str = setting("spatial", "the head to train")
     seed: int = setting(0, "seeds the weights, the order and the sampling", low=0, high=2**32 - 1)
     epochs: int | None = setting(None, "passes over the images; `auto` suits their number", low=0)
     steps: int = setting(0, "if above 0, the schedule's length in batches instead", low=0)
     batch: int | None = setting(None, "images per step; `auto` suits their number", low=1)
-    optimizer: str = setting("adamw", "`adamw` with a cosine schedule, or `sgd`", ("adamw", "sgd"))
+    optimizer: Literal["adamw", "sgd"] = setting(
+        "adamw", "`adamw` with a cosine schedule, or `sgd`"
+    )
     rate: float = setting(1e-3, "learning rate", low=0)
-    drops: tuple[int, ...] = setting((), "steps at which SGD's rate falls to a tenth", low=1)
+    drops: tuple[PositiveInt, ...] = setting((), "steps at which SGD's rate falls to a tenth")
     weight_decay: float = setting(0.05, "weight decay, on all but biases and norms", low=0)
     init: str = setting("", "a model file; its sub-modules that fit are loaded")
     holdout: float = setting(0.1, "share of images held out, 2,000 at most", low=0.01, high=0.5)
@@ -90,22 +110,44 @@ class TrainSettings(Section):
     no_object: bool = setting(True, 'each person also has a "no object" candidate')
     agents: bool = setting(True, "learn V-COCO's scores of the action alone")
     compatibility: bool = setting(True, "score only the verbs that an object admits")
-    zero_shot: str = setting("none", "HICO-DET classes kept out of training", ZERO_SHOT)
+    zero_shot: Literal["none", "RF-UC", "NF-UC", "UO", "UV"] = setting(
+        "none", "HICO-DET classes kept out of training"
+    )
     threads: int = setting(1, "CPU threads; their number changes the rounding", low=1, high=256)
 
+    @classmethod
+    def choices(cls, name: str) -> tuple[str, ...]:
+        """Those of `head` are the heads that are known at this moment."""
+        return tuple(HEADS) if name == "head" else super().choices(name)
 
-@dataclass(frozen=True)
+    @field_validator("head")
+    @classmethod
+    def _known_head(cls, head: str) -> str:
+        if head not in HEADS:
+            raise ValueError(f"is not allowed; {suggest(head, HEADS)}")
+        return head
+
+
 class ScoreSettings(Section):
-    pairs: str = setting("all", "`annotated` classifies labelled pairs only", ("all", "annotated"))
+    """Which pairs are scored."""
 
+    prefix = "score"
 
-@dataclass(frozen=True)
-class RegroupSettings(Section):
-    method: str = setting(
-        "soft", "how rivals are settled", ("none", "max-object", "exclusive", "soft")
+    pairs: Literal["all", "annotated"] = setting(
+        "all", "`annotated` classifies labelled pairs only"
     )
-    prior: str = setting(
-        "labels", "exclusive classes: counted, or the paper's", ("labels", "paper")
+
+
+class RegroupSettings(Section):
+    """How a head's factors become final scores. One that is `auto` is fitted on the held-out images."""
+
+    prefix = "regroup"
+
+    method: Literal["none", "max-object", "exclusive", "soft"] = setting(
+        "soft", "how rivals are settled"
+    )
+    prior: Literal["labels", "paper"] = setting(
+        "labels", "exclusive classes: counted, or the paper's"
     )
     beta: float = setting(0.95, "β: a class is exclusive above this share", low=0, high=1)
     min_score: float | None = setting(0.5, "S_min: a better pair locks its object", low=0, high=1)
@@ -119,9 +161,11 @@ class RegroupSettings(Section):
     gate: float | None = setting(1.0, "the power of the interactiveness score", low=0, high=16)
     lis: bool = setting(False, "map detection scores through LIS")
     nis: float | None = setting(0.0, "NIS: drop pairs of lower interactiveness", low=0, high=1)
-    streams: tuple[str, ...] = setting(STREAMS, "IDN's streams to average", STREAMS)
+    streams: tuple[Stream, ...] = setting(STREAMS, "IDN's streams to average")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.streams:
-            raise HoipipeError(f"regroup.streams needs one or more of {', '.join(STREAMS)}")
+    @field_validator("streams")
+    @classmethod
+    def _some_stream(cls, streams: tuple[Stream, ...]) -> tuple[Stream, ...]:
+        if not streams:
+            raise ValueError(f"needs one or more of {', '.join(STREAMS)}")
+        return streams

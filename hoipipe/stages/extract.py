@@ -9,7 +9,7 @@ import numpy as np
 
 from hoipipe.cache.shard_formats import Record
 from hoipipe.errors import HoipipeError
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, identity, node, open_network
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import prepare_process
 from hoipipe.models.heads.inputs import Example, ImageInputs, InputSizes, Pairs, candidate_pairs
 from hoipipe.models.heads.labelling import label_pairs
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, node
 

@@ -14,7 +14,7 @@ from hoipipe.cache.model_file import ModelFile
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.catalogue import network_for
 from hoipipe.models.perception.weights import hub, zoo
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.node import ShardTask
 from hoipipe.versions import VERSIONS
 from tests.cache.test_keys import FEATURES, TRAINED

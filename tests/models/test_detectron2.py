@@ -11,7 +11,7 @@ from hoipipe.data.boxes import clip
 from hoipipe.data.images.loading import load_image
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.catalogue import network_for
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import Detectron2Settings
 from tests.conftest import sets
 from tests.test_versions import BOXES, hold_to_record, scene, seed_weights, sums

@@ -11,7 +11,7 @@ from hoipipe.data.images.loading import load_image
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.catalogue import network_for
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from tests.data.test_images import save_copies
 from tests.models.tiny import save_backbone, save_vitpose
 

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -27,7 +25,7 @@ PLAIN = SpatialSettings(width=16, part_width=24, pose_width=16, channels=0, extr
 def test_factorised_form_equals_the_literal_one(seed, offsets):
     torch.manual_seed(seed)
     random, vocabulary = np.random.default_rng(seed), vcoco_vocabulary()
-    head = SpatialHead(replace(PLAIN, offsets=offsets), vocabulary, InputSizes(4, 4, True, 3))
+    head = SpatialHead(PLAIN.changed(offsets=offsets), vocabulary, InputSizes(4, 4, True, 3))
     literal = LiteralHead(head)
     batch = collate(
         [random_example(random, vocabulary, people, 3, 4, alone=False) for people in (1, 3)]
@@ -108,4 +106,4 @@ def test_each_part_of_the_head_is_a_setting(off):
             ).parameters()
         )
 
-    assert size(replace(PLAIN, **{off: False})) < size(PLAIN)
+    assert size(PLAIN.changed(**{off: False})) < size(PLAIN)

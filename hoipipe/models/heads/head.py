@@ -80,5 +80,5 @@ class Head(nn.Module):
 
 
 def build_head(settings: HeadSettings, vocabulary: Vocabulary, inputs: InputSizes) -> Head:
-    head: Head = resolve_name(settings.module)(settings, vocabulary, inputs)
+    head: Head = resolve_name(settings.implementation)(settings, vocabulary, inputs)
     return head

@@ -6,7 +6,7 @@ from hoipipe.data.published_lists import coco_categories
 from hoipipe.models.perception.network import Network, pretrained
 from hoipipe.models.perception.weights.hub import DETR, NotDownloadedError
 from hoipipe.models.perception.weights.zoo import from_zoo
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Commands that look at a dataset, a cache or the settings: none of them runs a stage."""
 
 import json
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from click.core import ParameterSource
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.cli import options
 from hoipipe.pipeline.printing import align_columns, printable
-from hoipipe.settings import SECTIONS
 from hoipipe.settings.section import show
 
 
@@ -175,14 +173,13 @@ def download(model: Path | None, shipped: bool, **given: Any) -> None:
 @options.recipe
 def settings(**given: Any) -> None:
     """List every setting, with its value under these options."""
-    values, rows = options.settings_of(given).flat(), []
-    for prefix, section in SECTIONS.items():
-        for spec in fields(section):
-            if (name := f"{prefix}.{spec.name}") in values:
-                choices = f" ({', '.join(spec.metadata['choices'])})" * bool(
-                    spec.metadata["choices"]
-                )
-                rows.append((name, show(values[name]), spec.metadata["doc"] + choices))
+    rows = []
+    for prefix, section in options.settings_of(given).by_prefix().items():
+        for name, field in type(section).model_fields.items():
+            meaning = field.description
+            if choices := section.choices(name):
+                meaning = f"{meaning} ({', '.join(choices)})"
+            rows.append((f"{prefix}.{name}", show(getattr(section, name)), meaning))
     click.echo(align_columns(rows, 3))
 
 

@@ -10,8 +10,8 @@ import click
 
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.settings import Settings
 from hoipipe.settings.recipe_files import parse_assignments
+from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import DEVICES
 
 if TYPE_CHECKING:

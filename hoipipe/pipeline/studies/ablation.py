@@ -113,8 +113,8 @@ class Ablation:
                 for line in lines:
                     # An artifact with no key yet is told apart by what its key will hash.
                     later = (
-                        vars(run.settings.score),
-                        line.kind != "scores" and vars(run.settings.regroup),
+                        dict(run.settings.score),
+                        line.kind != "scores" and dict(run.settings.regroup),
                     )
                     states[line.kind][line.key or digest(model, later)] = line.state == "built"
         rows = [

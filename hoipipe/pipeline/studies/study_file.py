@@ -9,8 +9,8 @@ from typing import Any
 
 from hoipipe.errors import HoipipeError, suggest
 from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.settings import Settings
 from hoipipe.settings.recipe_files import find_toml, flatten, read_toml
+from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.section import show
 
 STUDIES = Path(__file__).parent

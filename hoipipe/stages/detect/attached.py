@@ -13,7 +13,7 @@ from hoipipe.data.formats.coco_results import Entry
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import PERSON, common_name
 from hoipipe.errors import HoipipeError
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.node import Node, Results, ShardTask, node
 from hoipipe.stages.graph.sources import Sourced
 

@@ -18,7 +18,7 @@ from hoipipe.data.formats.coco_results import Entry
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name
 from hoipipe.errors import HoipipeError
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import DetectSettings
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, node

@@ -21,7 +21,7 @@ from hoipipe.errors import ImageError
 from hoipipe.models.devices import prepare_process
 from hoipipe.models.perception.catalogue import network_for
 from hoipipe.models.perception.network import Network
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.versions import version_of
 

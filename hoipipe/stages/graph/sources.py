@@ -15,7 +15,7 @@ from hoipipe.data.arrays import positions
 from hoipipe.data.formats.category_numbers import Numbering, read_numbering
 from hoipipe.data.formats.coco_results import Entry, ResultsFile, is_results_file, read_coco_results
 from hoipipe.data.split import Split
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Work, identity, open_network
 

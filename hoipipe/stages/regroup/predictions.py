@@ -44,7 +44,7 @@ MOST_PAIRS = 100_000
 
 def _used(settings: RegroupSettings) -> list[str]:
     return [
-        name for name in vars(settings) if USED_BY.get(name, settings.method) == settings.method
+        name for name in dict(settings) if USED_BY.get(name, settings.method) == settings.method
     ]
 
 
@@ -125,7 +125,7 @@ class FittedRegrouping:
             prior["person_share"],
         )
         shares = Shares(*(np.array(column, float) for column in columns))
-        return cls(RegroupSettings(**stored["settings"]), shares, vocabulary)
+        return cls(RegroupSettings.of(stored["settings"]), shares, vocabulary)
 
 
 def _search(

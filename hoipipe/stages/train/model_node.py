@@ -25,7 +25,7 @@ from hoipipe.data.split import Split
 from hoipipe.data.zero_shot import hidden_combinations, seen_labels
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import prepare_process
-from hoipipe.settings import Settings
+from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node
@@ -85,8 +85,8 @@ def check_training(settings: Settings, labels: Split) -> None:
 def _learned_settings(settings: Settings) -> dict[str, Any]:
     """`train.init` is keyed by its content, not its path."""
     return {
-        k: v for k, v in settings.train.pick().items() if k != "train.init"
-    } | settings.head.pick()
+        k: v for k, v in settings.train.keyed().items() if k != "train.init"
+    } | settings.head.keyed()
 
 
 def model_artifact(
