@@ -18,7 +18,7 @@ from hoipipe.pipeline.execution.build import build
 from hoipipe.pipeline.execution.executor import Executor, Resources
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.stages.regroup.predictions import predictions_node
-from hoipipe.stages.score import scores_node
+from hoipipe.stages.score.scoring import scores_node
 
 
 def _score_with(run: Experiment, changes: dict[str, str]) -> float:

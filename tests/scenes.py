@@ -10,6 +10,7 @@ from hoipipe.data.published_lists import vcoco_vocabulary
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
 from hoipipe.data.translation import vocabulary_of
+from hoipipe.models.features import ImageFeatures
 from hoipipe.models.heads.inputs import Example, ImageInputs, SelectedInstances, candidate_pairs
 from hoipipe.models.perception.part_geometry import box_points, part_boxes
 
@@ -62,15 +63,18 @@ def random_example(random, vocabulary, people, objects, channels=0, cells=(6, 8)
         }
 
     whole = {"shape": np.array([cells]), "summary": random.random((1, channels), np.float32)}
-    features = {
-        "maps": stored(np.prod(cells)) | whole,
-        "crops": stored(count, 7, 7),
-        "part_crops": stored(seen.sum(), 5, 5),
-    }
+    records = stored(np.prod(cells)) | whole, stored(count, 7, 7), stored(seen.sum(), 5, 5)
     pairs = candidate_pairs(instances, vocabulary.declared)
     pairs = pairs if alone else pairs[pairs.object >= 0]
     pairs = replace(pairs, labels=pairs.allowed & (random.random(pairs.allowed.shape) < 0.2))
-    return Example(ImageInputs((640, 480), instances, features if channels else {}), pairs)
+    return Example(
+        ImageInputs(
+            (640, 480),
+            instances,
+            {"main": ImageFeatures.from_records(*records)} if channels else {},
+        ),
+        pairs,
+    )
 
 
 def coarse_boxes(random, count):
@@ -133,3 +137,10 @@ def random_detections(random, split, count=60):
         coarse_boxes(random, count),
         objects,
     )
+
+
+def losses_by_phase(head, batch):
+    """The head's losses in each phase of its training."""
+    for phase in head.curriculum(None).phases():
+        head.phase = phase.name
+        yield head.losses(batch)

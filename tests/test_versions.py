@@ -29,7 +29,7 @@ from hoipipe.settings.run_settings import Settings
 from hoipipe.versions import VERSIONS
 from tests.conftest import Project, sets
 from tests.models.tiny import save_vitpose
-from tests.scenes import SMALL, random_example
+from tests.scenes import SMALL, losses_by_phase, random_example
 from tests.stages.test_detect import results_file
 
 RECORD = Path(__file__).with_name("versions.json")
@@ -89,9 +89,7 @@ def test_heads(name):
         batch = collate([random_example(random, SMALL, people, 3, channels) for people in (2, 3)])
         with torch.no_grad():
             found += sums(*head.score(batch).values())
-            found += [
-                float(sum(head.losses(batch, phase.name).values())) for phase in head.phases()
-            ]
+            found += [float(sum(terms.values())) for terms in losses_by_phase(head, batch)]
     hold_to_record(name, found)
 
 
@@ -114,11 +112,36 @@ def numbers_in(value):
     return [zlib.crc32(value.encode()) / 2**32] if isinstance(value, str) else [value or 0]
 
 
+def as_dense(file):
+    """A shard of scores as format 1 lays them out: every person, instance or none, and action."""
+    images = []
+    for image in range(len(file["image"])):
+        own = {
+            name: file[name][slice(*edges[image : image + 2])]
+            for name, edges in file["edges"].items()
+        }
+        people, columns = own["human"].max(initial=-1) + 1, len(own["box"]) + 1
+        rows = own.pop("human") * columns + own.pop("object") % columns
+        action, interactiveness = np.zeros((people * columns, 51)), np.zeros(people * columns)
+        action[rows[own.pop("pair")], own["action"]] = own.pop("verb_score")
+        interactiveness[rows] = own["interactiveness"]
+        images.append(
+            own
+            | {"action": action, "interactiveness": interactiveness, "shape": [[people, columns]]}
+        )
+    return {name: np.concatenate([own[name] for own in images]) for name in images[0]}
+
+
 def arrays_in(path):
     """A file's first image, and its arrays."""
     if path.suffix == ".h5":
         with h5py.File(path) as file:
-            return file["image"][0], [file[name][:] for name in sorted(file["edges"])]
+            fields = (
+                as_dense(file)
+                if "pair" in file
+                else {name: file[name][:] for name in file["edges"]}
+            )
+            return file["image"][0], [fields[name] for name in sorted(fields)]
     if path.suffix == ".parquet":
         columns = pq.read_table(path).to_pydict()
         return columns.pop("image")[0], [numbers_in(columns[name]) for name in sorted(columns)]

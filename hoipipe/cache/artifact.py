@@ -21,7 +21,8 @@ from hoipipe.cache import index
 from hoipipe.cache.checked_json import FORMAT, read_checked_json, write_checked_json
 from hoipipe.cache.keys import KEY_LENGTH, digest
 from hoipipe.cache.remembered import remember
-from hoipipe.cache.shard_formats import FORMATS, Record
+from hoipipe.cache.shard_formats import FORMATS
+from hoipipe.data.arrays import Record
 from hoipipe.data.files import checksum, scratch_file, stamp
 from hoipipe.errors import HoipipeError
 
@@ -96,6 +97,7 @@ class Artifact:
     settings: dict[str, Any]
     inputs: dict[str, str]
     notes: dict[str, Any]
+    format: int = FORMAT  # the layout of the files that it writes; older ones may lie beside them
 
     @cached_property
     def key(self) -> str:
@@ -108,7 +110,7 @@ class Artifact:
     def about(self) -> dict[str, Any]:
         described = {name: getattr(self, name) for name in ("kind", "key", "version", "settings")}
         provenance = {"inputs": self.inputs, "hoipipe": __version__, **self.notes}
-        return {"format": FORMAT, **described, **provenance}
+        return {"format": self.format, **described, **provenance}
 
     def manifests(self) -> list[tuple[StoredFile, dict[str, Any]]]:
         """Every whole file, with its manifest."""

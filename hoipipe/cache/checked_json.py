@@ -8,13 +8,14 @@ from hoipipe.cache.keys import digest
 from hoipipe.data.files import write_whole
 from hoipipe.errors import HoipipeError
 
-FORMAT = 1
+FORMAT = 1  # of every file that does not state its own
+NEWEST_FORMAT = 2  # sparse scores; every other layout is still that of format 1
 
 
 def refuse_newer(path: Path, version: Any) -> None:
-    if isinstance(version, int) and version > FORMAT:
+    if isinstance(version, int) and version > NEWEST_FORMAT:
         raise HoipipeError(
-            f"{path}: has format version {version}, and this hoipipe reads up to {FORMAT}. "
+            f"{path}: has format version {version}, and this hoipipe reads up to {NEWEST_FORMAT}. "
             "Upgrade hoipipe to use it."
         )
 

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-Record = dict[str, np.ndarray]
+from hoipipe.data.arrays import Record
+
 METADATA = "hoipipe"
 
 

@@ -4,7 +4,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 
 from hoipipe.cache.artifact import ShardLocations, StoredFile
-from hoipipe.cache.shard_formats import FORMATS, OpenShard, Record
+from hoipipe.cache.shard_formats import FORMATS, OpenShard
+from hoipipe.data.arrays import Record
+from hoipipe.errors import HoipipeError, listing
 
 BUDGET = 256 * 2**20  # this also caps the open HDF5 files, at 256
 
@@ -28,9 +30,12 @@ class ShardReader:
         self._open.move_to_end(name)
         return self._open[name]
 
-    def read(self, kind: str, image: int, **rows: int) -> Record:
-        """Empty if the run has no artifact of this kind. `rows` picks one row of a field."""
-        if kind not in self.places:
-            return {}
-        places = self.places[kind]
+    def __contains__(self, name: str) -> bool:
+        return name in self.places
+
+    def read(self, name: str, image: int, **rows: int) -> Record:
+        """An image's record in the named artifact. `rows` picks one row of a field."""
+        if name not in self.places:
+            raise HoipipeError(f"there are no {name} to read here, only {listing(self.places)}")
+        places = self.places[name]
         return self._shard(places.shards[places.shard[image]]).read(places.position[image], rows)

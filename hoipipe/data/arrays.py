@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+Record = dict[str, np.ndarray]  # one image's arrays by name, each with any number of rows
 BLOCK = 65_536
 
 

@@ -29,10 +29,11 @@ from hoipipe.pipeline.execution.build import build, readable, settle_bad_images
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.stage_graph import Graph
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages import evaluate, score
+from hoipipe.stages import evaluate
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node
 from hoipipe.stages.regroup import predictions as regroup
+from hoipipe.stages.score import scoring as score
 from hoipipe.stages.train import model_node as train
 from hoipipe.stages.train.training_set import TrainingSet
 

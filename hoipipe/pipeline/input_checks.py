@@ -8,8 +8,8 @@ import numpy as np
 
 from hoipipe.cache.keys import digest
 from hoipipe.cache.remembered import remember_by_key
-from hoipipe.cache.shard_formats import Record
 from hoipipe.cache.shard_reader import ShardReader
+from hoipipe.data.arrays import Record
 from hoipipe.data.checks.names import renamed_objects, unnamed_objects
 from hoipipe.data.checks.units import (
     PlacedBoxes,

@@ -25,10 +25,10 @@ from hoipipe.pipeline.experiment import repairing
 from hoipipe.pipeline.input_checks import check_inputs
 from hoipipe.pipeline.stage_graph import Graph
 from hoipipe.settings.run_settings import Settings, known_name
-from hoipipe.stages import score
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node
 from hoipipe.stages.regroup import predictions as regroup
+from hoipipe.stages.score import scoring as score
 from hoipipe.stages.train.leaks import LearnedImages, name_marks
 
 SHIPPED = Path(__file__).parents[1] / "models" / "shipped" / "context-vcoco.safetensors"

@@ -4,11 +4,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal, get_args
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 
-from hoipipe.settings.section import Section, setting
+from hoipipe.settings.section import Count, Section, setting
 
 MAIN_FEATURES = "main"  # the name of the feature set that `extract.*` describes
+IdnStream = Literal["classifier", "integration", "decomposition"]
+IDN_STREAMS: tuple[IdnStream, ...] = get_args(IdnStream)
 IdnLoss = Literal[
     "reconstruction", "classification", "integration", "decomposition", "interactiveness"
 ]
@@ -30,6 +32,7 @@ class HeadSettings(Section):
     """A head's own settings. A subclass sets `prefix` and `implementation`, and has `needs`."""
 
     implementation: ClassVar[str]  # the head, as `package.module:Class`
+    streams: ClassVar[tuple[str, ...]] = ("verb_score",)  # the scores that it gives each action
 
     @abstractmethod
     def needs(self) -> HeadNeeds:
@@ -71,6 +74,7 @@ class IdnSettings(HeadSettings):
 
     prefix = "idn"
     implementation = "hoipipe.models.heads.idn.idn_head:IdnHead"
+    streams = IDN_STREAMS
 
     cells: int = setting(1, "an instance is pooled to this many cells a side", low=1, high=7)
     location: int = setting(256, "size of the location feature", low=8, high=4096)
@@ -89,7 +93,7 @@ class IdnSettings(HeadSettings):
     substitutes: int = setting(5, "m: substitutes per instance", low=1, high=50)
     phases: tuple[NonNegativeInt, ...] = setting((4, 20, 6), "the phases' shares of the epochs")
     rates: tuple[NonNegativeFloat, ...] = setting((1.0, 1.0, 0.1), "each phase's share of the rate")
-    batches: tuple[PositiveInt, ...] = setting((1, 1, 1), "each phase's multiple of the batch")
+    batches: tuple[Count, ...] = setting((1, 1, 1), "each phase's multiple of the batch")
 
     @field_validator("phases", "rates", "batches")
     @classmethod

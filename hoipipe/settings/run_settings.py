@@ -25,7 +25,12 @@ PERCEPTION_SECTIONS: tuple[type[Section], ...] = (
     PartsSettings,
     ExtractSettings,
 )
-STAGE_SECTIONS = (*PERCEPTION_SECTIONS, TrainSettings, ScoreSettings, RegroupSettings)
+STAGE_SECTIONS: tuple[type[Section], ...] = (
+    *PERCEPTION_SECTIONS,
+    TrainSettings,
+    ScoreSettings,
+    RegroupSettings,
+)
 FEATURE_SET = re.compile(r"features\.(?P<name>[a-z][a-z0-9_]*)")
 SYMBOLS = {
     "parts.R": "parts.grid",
@@ -37,7 +42,7 @@ SYMBOLS = {
 
 def sections() -> dict[str, type[Section]]:
     """The class of each stage's and each head's settings, by prefix."""
-    return {section.prefix: section for section in (*STAGE_SECTIONS, *HEADS.values())}
+    return {section.prefix: section for section in STAGE_SECTIONS} | HEADS
 
 
 def feature_prefix(name: str) -> str:

@@ -1,16 +1,14 @@
 """The settings of each stage."""
 
-from typing import ClassVar, Literal, get_args
+from typing import ClassVar, Literal
 
-from pydantic import PositiveInt, field_validator
+from pydantic import field_validator
 
 from hoipipe.errors import suggest
-from hoipipe.settings.head_settings import HEADS
-from hoipipe.settings.section import Section, setting
+from hoipipe.settings.head_settings import HEADS, IDN_STREAMS, IdnStream
+from hoipipe.settings.section import Count, Section, setting
 
 Precision = Literal["float32", "float16", "bfloat16"]
-Stream = Literal["classifier", "integration", "decomposition"]
-STREAMS: tuple[Stream, ...] = get_args(Stream)
 DEVICES = ("auto", "cpu", "cuda")
 MIN_SCORE = 0.4  # below which `predict` shows nothing
 
@@ -98,7 +96,7 @@ class TrainSettings(Section):
         "adamw", "`adamw` with a cosine schedule, or `sgd`"
     )
     rate: float = setting(1e-3, "learning rate", low=0)
-    drops: tuple[PositiveInt, ...] = setting((), "steps at which SGD's rate falls to a tenth")
+    drops: tuple[Count, ...] = setting((), "steps at which SGD's rate falls to a tenth")
     weight_decay: float = setting(0.05, "weight decay, on all but biases and norms", low=0)
     init: str = setting("", "a model file; its sub-modules that fit are loaded")
     holdout: float = setting(0.1, "share of images held out, 2,000 at most", low=0.01, high=0.5)
@@ -161,11 +159,11 @@ class RegroupSettings(Section):
     gate: float | None = setting(1.0, "the power of the interactiveness score", low=0, high=16)
     lis: bool = setting(False, "map detection scores through LIS")
     nis: float | None = setting(0.0, "NIS: drop pairs of lower interactiveness", low=0, high=1)
-    streams: tuple[Stream, ...] = setting(STREAMS, "IDN's streams to average")
+    streams: tuple[IdnStream, ...] = setting(IDN_STREAMS, "IDN's streams to average")
 
     @field_validator("streams")
     @classmethod
-    def _some_stream(cls, streams: tuple[Stream, ...]) -> tuple[Stream, ...]:
+    def _some_stream(cls, streams: tuple[IdnStream, ...]) -> tuple[IdnStream, ...]:
         if not streams:
-            raise ValueError(f"needs one or more of {', '.join(STREAMS)}")
+            raise ValueError(f"needs one or more of {', '.join(IDN_STREAMS)}")
         return streams

@@ -23,7 +23,9 @@ class ObjectParts(Work):
             boxes = shard.reader.read("selection", row)["box"]
             points = box_points(boxes, self.settings.grid)
             valid = np.ones(points.shape[:2], bool)
-            for instance, counts in enumerate(shard.reader.read("masks", row).get("counts", ())):
+            for instance, counts in enumerate(
+                shard.reader.read("masks", row)["counts"] if "masks" in shard.reader else ()
+            ):
                 if counts:
                     mask = decode(counts, *shard.size(row))
                     found = mask_points(mask, boxes[instance], self.settings)

@@ -59,8 +59,8 @@ def test_damage_that_leaves_no_time_stamp_is_caught_on_reading(finished, built, 
 
 def test_a_newer_format_is_refused_by_name(built):
     path = artifact.manifest_of(data_files(built, "crops")[0])
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    assert f"{path}: has format version 2" in built("evaluate", fails=True).stderr
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    assert f"{path}: has format version 3" in built("evaluate", fails=True).stderr
 
 
 @pytest.mark.parametrize("writes", [0, 9, 19, 22])

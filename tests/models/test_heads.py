@@ -14,7 +14,7 @@ from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.training.warm_start import load_fitting
 from hoipipe.settings.head_settings import ContextSettings, IdnSettings, SpatialSettings
-from tests.scenes import SMALL, random_example
+from tests.scenes import SMALL, losses_by_phase, random_example
 
 HEADS = [
     SpatialSettings(),
@@ -45,9 +45,8 @@ def test_odd_batches_have_finite_losses_and_gradients(settings, channels):
         replace(pairs, labels=one_verb, allowed=one_verb),
     ]
     for case in cases:
-        for phase in head.phases():
+        for losses in losses_by_phase(head, collate([replace(example, pairs=case).pruned()])):
             head.zero_grad()
-            losses = head.losses(collate([replace(example, pairs=case).pruned()]), phase.name)
             sum(losses.values()).backward()
             assert all(0 <= loss < torch.inf for loss in losses.values())
             assert all(p.grad.isfinite().all() for p in head.parameters() if p.grad is not None)
@@ -112,7 +111,9 @@ def test_a_batch_moves_after_its_derived_values_were_read():
     batch = collate([random_example(np.random.default_rng(0), SMALL, 2, 3, 4)])
     assert len(batch.union) == len(batch.union_views[0])
     moved = batch.to("meta")
-    assert {t.device.type for t in (moved.union, moved.box, moved.maps[0].values)} == {"meta"}
+    assert {
+        t.device.type for t in (moved.union, moved.box, moved.features["main"].maps[0].values)
+    } == {"meta"}
 
 
 @pytest.mark.parametrize("channels", [0, 4])

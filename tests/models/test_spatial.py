@@ -93,7 +93,9 @@ def test_mirroring_swaps_sides():
     torch.testing.assert_close(mirrored.keypoints[:, 9, 0], 640 - plain.keypoints[:, 10, 0])
     assert torch.equal(mirrored.body_valid[:, 5], plain.body_valid[:, 6])
     assert torch.equal(mirrored.part_valid[:, 0], plain.part_valid[:, 2])
-    assert torch.equal(mirrored.crops.values, plain.crops.values.flip(2))
+    assert torch.equal(
+        mirrored.features["main"].crops.values, plain.features["main"].crops.values.flip(2)
+    )
 
 
 @pytest.mark.parametrize("off", ["human_object", "object_human", "part_appearance", "attention"])

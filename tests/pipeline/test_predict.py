@@ -138,8 +138,8 @@ def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
     content = model.read_bytes()
     model.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     assert f"{model}: is damaged" in hoipipe(*command, fails=True).stderr
-    model.write_bytes(serialise({}, {}).replace(b'format\\": 1', b'format\\": 2'))
-    assert "format version 2" in hoipipe(*command, fails=True).stderr
+    model.write_bytes(serialise({}, {}).replace(b'format\\": 1', b'format\\": 3'))
+    assert "format version 3" in hoipipe(*command, fails=True).stderr
 
 
 def test_the_shipped_model_is_small_and_never_saw_the_test_split_of_vcoco_mini(shared):

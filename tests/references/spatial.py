@@ -38,15 +38,16 @@ class LiteralHead(nn.Module):
 
     def forward(self, batch):
         head, human, target = self.head, batch.box[batch.human], batch.box[batch.target]
-        crops, unit = head.appearance.read(batch.crops), head._unit(batch)
+        appearance = head.features(batch)
+        crops, unit = appearance.instance_crops(), head._unit(batch)
         f_h = head.human({"crop": crops[batch.human].flatten(1)})
         f_o = head.object({"crop": crops[batch.target].flatten(1)})
-        f_u = head.union({"crop": union_crops(batch, head.appearance.maps(batch), 7, 7, samples=2)})
+        f_u = head.union({"crop": union_crops(batch, appearance.maps, 7, 7, samples=2)})
         f_s = head.pose(pose_maps(batch, head.settings.pose_map).flatten(1).to(f_u.dtype))
         holistic = torch.cat([f_h, f_o, f_u, f_s], 1)
 
         parts = crops.new_zeros(*batch.body_valid.shape, 25 * crops.shape[-1])
-        parts[batch.body_valid] = head.appearance.read(batch.part_crops).flatten(1)
+        parts[batch.body_valid] = appearance.part_crops().flatten(1)
         appearance = torch.cat(
             [parts[batch.human], smaller(crops).flatten(1)[batch.target, None]], 1
         )

@@ -1,7 +1,6 @@
 """Several images' instances and pairs, as flat tensors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,30 +8,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hoipipe.models.heads.inputs import Record
+from hoipipe.models.features import QuantisedFeatures
 
 
 @dataclass(frozen=True)
-class QuantisedFeatures:
-    """Stored features (M, ..., C), each standing for `values * scale + offset`; those are (M, C)."""
+class EncodedFeatures:
+    """A batch's images in one feature set. A head reads them through `Head.features`."""
 
-    values: Tensor
-    scale: Tensor
-    offset: Tensor
+    maps: list[QuantisedFeatures]  # per image, (1, H, W, C)
+    summary: Tensor  # (B, S)
+    cropped: Tensor  # (K,) the instances that come with a crop; the others' are cut from the maps
+    crops: QuantisedFeatures | None  # (K, 7, 7, C)
+    part_crops: QuantisedFeatures | None  # (V, 5, 5, C), one per true value of `body_valid`
 
-    @classmethod
-    def join(cls, parts: Sequence[tuple[Record, np.ndarray]]) -> Self:
-        """From records, each with the values that were taken from it."""
-        counts = [len(values) for _, values in parts]
-        scale, offset = (
-            np.repeat(np.concatenate([record[name] for record, _ in parts]), counts, 0)
-            for name in ("scale", "offset")
+    def to(self, device: str) -> "EncodedFeatures":
+        """On another device."""
+        return EncodedFeatures(
+            maps=[values.to(device) for values in self.maps],
+            summary=self.summary.to(device),
+            cropped=self.cropped.to(device),
+            crops=self.crops and self.crops.to(device),
+            part_crops=self.part_crops and self.part_crops.to(device),
         )
-        values = np.concatenate([values for _, values in parts])
-        return cls(*map(torch.from_numpy, (values, scale, offset)))
-
-    def to(self, device: str) -> "QuantisedFeatures":
-        return QuantisedFeatures(*(tensor.to(device) for tensor in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -52,29 +49,27 @@ class Batch:
     target: Tensor
     alone: Tensor
     allowed: Tensor  # (P, A)
-    pair_counts: list[int]  # per image
+    instance_counts: list[int]  # per image
+    pair_counts: list[int]
     labels: Tensor | None = None  # (P, A)
     keypoints: Tensor | None = None  # (N, 17, 3)
     body_box: Tensor | None = None  # (N, 17, 4)
     body_valid: Tensor | None = None
     part_box: Tensor | None = None  # (N, R², 4)
     part_valid: Tensor | None = None
-    maps: list[QuantisedFeatures] | None = None  # each (1, H, W, C)
-    summary: Tensor | None = None  # (B, S)
-    crops: QuantisedFeatures | None = None  # (N, 7, 7, C)
-    part_crops: QuantisedFeatures | None = None  # (V, 5, 5, C), one per true value of `body_valid`
+    body_part_counts: list[int] = field(default_factory=list)  # per image, of the valid ones
+    features: dict[str, EncodedFeatures] = field(default_factory=dict)  # by feature set
 
     def to(self, device: str) -> Self:
-        def moved(value: Any) -> Any:
-            if isinstance(value, list):
-                return [moved(item) for item in value]
-            return value.to(device) if isinstance(value, Tensor | QuantisedFeatures) else value
-
+        """On another device."""
         if device == "cpu":
             return self
-        return replace(
-            self, **{spec.name: moved(getattr(self, spec.name)) for spec in fields(self)}
-        )
+        values = {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        moved: dict[str, Any] = {
+            name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)
+        }
+        features = {name: encoded.to(device) for name, encoded in self.features.items()}
+        return replace(self, **moved, features=features)
 
     def pairs(self, rows: slice) -> Self:
         """The same images and instances, with only a range of the pairs."""

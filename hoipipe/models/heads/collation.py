@@ -8,8 +8,10 @@ import numpy as np
 import torch
 
 from hoipipe.data.skeleton import OTHER_SIDE
-from hoipipe.models.heads.batch import Batch, QuantisedFeatures
+from hoipipe.models.features import QuantisedFeatures
+from hoipipe.models.heads.batch import Batch, EncodedFeatures
 from hoipipe.models.heads.inputs import Example, Pairs, SelectedInstances
+from hoipipe.settings.head_settings import MAIN_FEATURES
 
 
 def _mirror_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
@@ -35,34 +37,41 @@ def _mirrored(instances: SelectedInstances, width: int) -> SelectedInstances:
     return replace(instances, **changes)
 
 
-def _features(
-    examples: Sequence[Example], views: Sequence[SelectedInstances], flips: Sequence[bool]
-) -> Any:
-    """A mirrored image takes the stored features, with their columns in reverse."""
-    maps, summaries, crops, parts = [], [], [], []
+def _encoded(
+    name: str,
+    examples: Sequence[Example],
+    views: Sequence[SelectedInstances],
+    flips: Sequence[bool],
+) -> EncodedFeatures:
+    """One feature set of the examples. A mirrored image takes the stored features, columns reversed."""
+    maps, cropped, crops, part_crops = [], [], [], []
+    first_row = 0
     for example, instances, flip in zip(examples, views, flips, strict=True):
-        records = example.sample.features
-        turn = np.s_[:, :, :: -1 if flip else 1]
-        whole = records["maps"]
-        maps.append(
-            QuantisedFeatures.join(
-                [(whole, whole["values"].reshape(1, *whole["shape"][0], -1)[turn])]
-            )
-        )
-        summaries.append(whole["summary"])
-        for row, instance in enumerate(instances.id):
-            own = example.substitutes.get(row)
-            values = own["values"] if own else records["crops"]["values"][instance : instance + 1]
-            crops.append((own or records["crops"], values[turn]))
-        if "part_crops" in records and instances.body_crop is not None:
-            rows = instances.body_crop[instances.body_crop >= 0]
-            parts.append((records["part_crops"], records["part_crops"]["values"][rows][turn]))
-    return {
-        "maps": maps,
-        "summary": torch.from_numpy(np.concatenate(summaries)),
-        "crops": QuantisedFeatures.join(crops),
-        "part_crops": QuantisedFeatures.join(parts) if parts else None,
-    }
+        features = example.sample.features[name]
+        maps.append(_turned(features.map, flip))
+        substitutes = example.substitutes if name == MAIN_FEATURES else {}
+        if features.crops:
+            own_rows = np.setdiff1d(np.arange(len(instances)), list(substitutes))
+            cropped += (first_row + own_rows).tolist()
+            crops.append(_turned(features.crops.take(instances.id[own_rows]), flip))
+        for row, substitute in substitutes.items():
+            cropped.append(first_row + row)
+            crops.append(_turned(substitute, flip))
+        if features.part_crops and instances.body_crop is not None:
+            stored_rows = instances.body_crop[instances.body_crop >= 0]
+            part_crops.append(_turned(features.part_crops.take(stored_rows), flip))
+        first_row += len(instances)
+    return EncodedFeatures(
+        maps=maps,
+        summary=torch.cat([example.sample.features[name].summary for example in examples]),
+        cropped=torch.tensor(cropped, dtype=torch.long),
+        crops=QuantisedFeatures.concatenate(crops) if crops else None,
+        part_crops=QuantisedFeatures.concatenate(part_crops) if part_crops else None,
+    )
+
+
+def _turned(features: QuantisedFeatures, flip: bool) -> QuantisedFeatures:
+    return features.mirrored() if flip else features
 
 
 def collate(
@@ -99,6 +108,13 @@ def collate(
     for name in ("category", "person", "keypoints", "body_box", "part_box", "part_valid"):
         arrays[name] = getattr(instances, name)
     tensors: Any = {k: torch.tensor(v) for k, v in arrays.items() if v is not None}
-    if examples[0].sample.features:
-        tensors |= _features(examples, views, flips)
-    return Batch(**tensors, pair_counts=pair_counts)
+    body_crops = [view.body_crop for view in views if view.body_crop is not None]
+    return Batch(
+        **tensors,
+        instance_counts=counts,
+        pair_counts=pair_counts,
+        body_part_counts=[int((rows >= 0).sum()) for rows in body_crops],
+        features={
+            name: _encoded(name, examples, views, flips) for name in examples[0].sample.features
+        },
+    )

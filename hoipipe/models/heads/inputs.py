@@ -1,23 +1,34 @@
 """One image as a head sees it, and the pairs that it is asked about. No torch here."""
 
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
 from hoipipe.data.arrays import AlignedArrays
 
-Record = dict[str, np.ndarray]
+if TYPE_CHECKING:
+    from hoipipe.models.features import ImageFeatures, QuantisedFeatures
+
+
+@dataclass(frozen=True)
+class FeatureSizes:
+    """A feature set's name, the channels of its map, and the length of its summary."""
+
+    name: str
+    channels: int
+    summary: int
 
 
 @dataclass(frozen=True)
 class InputSizes:
     """Which inputs a head has, and their sizes. 0 stands for an input that it lacks."""
 
-    channels: int = 0
+    channels: int = 0  # of the main feature set, as is `summary`
     summary: int = 0
     keypoints: bool = False
-    grid: int = 0
+    grid: int = 0  # R: an object has R² parts
+    more_features: tuple[FeatureSizes, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,11 +50,11 @@ class SelectedInstances(AlignedArrays):
 
 @dataclass(frozen=True)
 class ImageInputs:
-    """`features` holds the records of `maps`, `crops` and `part_crops`, as extract stores them."""
+    """One image as a head reads it: its width and height, its instances, and its feature sets by name."""
 
     size: tuple[int, int]
     instances: SelectedInstances
-    features: dict[str, Record] = field(default_factory=dict)
+    features: dict[str, "ImageFeatures"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,7 @@ class Example:
 
     sample: ImageInputs
     pairs: Pairs
-    substitutes: dict[int, Record] = field(default_factory=dict)
+    substitutes: dict[int, "QuantisedFeatures"] = field(default_factory=dict)
 
     def pruned(self) -> Self:
         """Without the instances that are in no pair."""
@@ -96,8 +107,8 @@ class Corpus(Protocol):
 
     def truth(self, image: int) -> GroundTruth: ...
 
-    def crop(self, image: int, instance: int) -> Record:
-        """The stored crop of one instance, by its id."""
+    def crop(self, image: int, instance: int) -> "QuantisedFeatures":
+        """(1, 7, 7, C): the crop of one instance, by its id, from the main feature set."""
 
 
 def candidate_pairs(instances: SelectedInstances, admitted: np.ndarray) -> Pairs:

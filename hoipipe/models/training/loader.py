@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.curriculum import Curriculum
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import Corpus, Example, candidate_pairs
 from hoipipe.models.heads.labelling import label_pairs
@@ -39,6 +40,7 @@ class BatchLoader:
     corpus: Corpus
     settings: TrainSettings
     hidden: np.ndarray
+    curriculum: Curriculum = field(default_factory=Curriculum)
 
     @cached_property
     def admitted(self) -> np.ndarray:
@@ -71,7 +73,9 @@ class BatchLoader:
                 example = replace(example, pairs=pairs)
             room -= len(example.pairs)
             if example.pairs.allowed.any():
-                examples.append(self.head.augment(example, image, random) if augment else example)
+                examples.append(
+                    self.curriculum.augment(example, image, random) if augment else example
+                )
         if not (examples and augment):
             return collate(examples) if examples else None
         flips = (random.random(len(examples)) < 0.5) & self.settings.mirror

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hoipipe.models.heads.head import Head
-from hoipipe.models.training.loader import shuffled
+from hoipipe.models.training.loader import BatchLoader, shuffled
 from hoipipe.settings.stage_settings import TrainSettings
 
 WARM_UP = 0.05
@@ -53,7 +53,11 @@ class PhaseSchedule:
             )
 
 
-def plan(head: Head, images: int, settings: TrainSettings) -> list[PhaseSchedule]:
+def plan_phases(loader: BatchLoader) -> list[PhaseSchedule]:
+    """The steps of each phase of training on the loader's images."""
+    head = loader.head
+    settings = loader.settings
+    images = len(loader.corpus)
     batch = settings.batch or int(np.clip(2 ** round(math.log2(images**0.5 / 5)), 4, 64))
     epochs: float | None = settings.epochs
     if epochs is None:
@@ -62,7 +66,7 @@ def plan(head: Head, images: int, settings: TrainSettings) -> list[PhaseSchedule
             math.ceil(FEWEST_STEPS / math.ceil(images / batch)),
         )
     schedules, first = [], 0
-    for phase in head.phases():
+    for phase in loader.curriculum.phases():
         size = batch * phase.batch
         steps = round(phase.epochs * (settings.steps or epochs * math.ceil(images / size)))
         schedules.append(

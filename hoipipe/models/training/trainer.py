@@ -14,7 +14,7 @@ import torch
 from hoipipe.errors import HoipipeError, StoppedError
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.training.loader import BatchLoader
-from hoipipe.models.training.schedule import PhaseSchedule, optimizer_for, plan
+from hoipipe.models.training.schedule import PhaseSchedule, optimizer_for, plan_phases
 from hoipipe.progress import progress
 
 Tensors = dict[str, np.ndarray]
@@ -79,7 +79,7 @@ class Trainer:
         step, settings = self.position.step, self.loader.settings
         seed = settings.seed * 1_000_003 + step
         (torch.manual_seed if self.device == "cuda" else torch.default_generator.manual_seed)(seed)
-        terms = self.head.train().losses(batch.to(self.device), schedule.name)
+        terms = self.head.train().losses(batch.to(self.device))
         losses = torch.stack(list(terms.values()))
         self.optimizer.zero_grad()
         losses.sum().backward()
@@ -105,7 +105,7 @@ class Trainer:
         batches = sums.pop("batches", 1)
         terms = {name: total / batches for name, total in sums.items()}
         held_out = [
-            float(sum(self.head.eval().losses(batch.to(self.device), schedule.name).values()))
+            float(sum(self.head.eval().losses(batch.to(self.device)).values()))
             for batch in self.held_out.plain(schedule.batch, HELD_OUT_IMAGES)
         ]
         entry = {"phase": schedule.name, "step": self.position.step, "loss": sum(terms.values())}
@@ -114,11 +114,11 @@ class Trainer:
 
     def run(self) -> list[dict[str, Any]]:
         """Train to the end. Returns the losses, by epoch."""
-        schedules = plan(self.head, len(self.loader.corpus), self.loader.settings)
+        schedules = plan_phases(self.loader)
         position, total = self.position, sum(schedule.steps for schedule in schedules)
         with progress("train", total, "step", position.step) as bar:
             for schedule in (s for s in schedules if position.step < s.first + s.steps):
-                self.head.begin(schedule.name, self.loader.corpus)
+                self.loader.curriculum.begin(schedule.name)
                 for batch in self.loader.ahead(schedule.requests(position.step)):
                     stopping = self.stop.is_set()
                     if stopping or time.monotonic() >= self.due:

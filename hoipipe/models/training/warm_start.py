@@ -9,7 +9,11 @@ from hoipipe.models.heads.head import Head
 
 
 def load_fitting(
-    head: Head, tensors: dict[str, np.ndarray], same_vocabulary: bool, same_backbone: bool = True
+    head: Head,
+    tensors: dict[str, np.ndarray],
+    same_vocabulary: bool,
+    same_backbone: bool = True,
+    same_more_backbones: bool = True,
 ) -> list[str]:
     """Load each sub-module whose tensors are all there in the right shapes. Returns their names.
 
@@ -18,6 +22,8 @@ def load_fitting(
     unfit = set() if same_vocabulary else set(head.by_vocabulary)
     if head.inputs.channels and not same_backbone:
         unfit |= {"appearance", *head.by_backbone}
+    if not same_more_backbones:
+        unfit |= {"more_appearance", *head.by_more_backbones}
     modules = defaultdict[str, dict[str, torch.Tensor]](dict)
     for name, values in head.state_dict().items():
         if values.numel() and name != "admitted":

@@ -9,7 +9,7 @@ from hoipipe.cache.inventory import any_manifest, artifact_folders
 from hoipipe.errors import listing
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.settings.section import show
-from hoipipe.stages.graph.cached_corpus import FEATURES
+from hoipipe.stages.graph.feature_names import FeatureNames
 
 Manifest = dict[str, Any]
 
@@ -36,7 +36,11 @@ def _differences(
         else:
             changed.append(f"other weights in {name}" if "." in name else f"other {name}")
     if upstream and about.get("source") != (source := artifact.notes.get("source")):
-        setting = "extract.backbone" if artifact.kind in FEATURES else f"detect.{artifact.kind}"
+        setting = (
+            "extract.backbone"
+            if artifact.kind in FeatureNames._fields
+            else f"detect.{artifact.kind}"
+        )
         changed = [change for change in changed if setting not in change]
         changed.append(
             f"{setting}={source or 'annotations'} (was {about.get('source', 'annotations')})"

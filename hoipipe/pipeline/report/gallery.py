@@ -16,7 +16,8 @@ from hoipipe.metrics.protocols import protocol_for
 from hoipipe.models.regrouping import fuse
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.findings import Findings
-from hoipipe.stages.regroup.predictions import flatten
+from hoipipe.stages.regroup.candidates import join_candidates
+from hoipipe.stages.score.score_records import read_scores
 
 MOST_PICTURES, MOST_BYTES = 240, 14 * 10**6
 THUMBNAIL = (480, 480)
@@ -101,16 +102,20 @@ def _add_stages(run: Experiment, truth: Split, cards: dict[int, dict[str, Any]])
     for place, row in enumerate(rows.tolist()):
         card, boxes = cards[row], reader.read("selection", place)["box"]
         card["instances"] = [{"box": _numbers(box)} for box in boxes]
-        parts = reader.read("object_parts", place)
+        parts = reader.read("object_parts", place) if "object_parts" in reader else {}
         for instance, box, valid in zip(
             card["instances"], parts.get("box", ()), parts.get("valid", ()), strict=False
         ):
             instance["parts"] = _numbers(box[valid])
         for instance, pose in zip(
-            card["instances"], reader.read("keypoints", place).get("keypoints", ()), strict=False
+            card["instances"],
+            reader.read("keypoints", place)["keypoints"] if "keypoints" in reader else (),
+            strict=False,
         ):
             instance["joints"] = [_numbers(joint[:2]) if joint[2] > 0 else None for joint in pose]
-        candidates, found = flatten([reader.read("scores", place)], vocabulary, settings.streams)
+        candidates, found = join_candidates(
+            [read_scores(reader, place)], vocabulary, settings.streams
+        )
         found.score[:] = fuse(candidates, settings)
         card["before"] = _before(
             from_table(to_table(found, [card["name"]], vocabulary), truth), truth

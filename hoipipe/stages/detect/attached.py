@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hoipipe.cache.shard_formats import Record
 from hoipipe.data import boxes as geometry
-from hoipipe.data.arrays import object_array
+from hoipipe.data.arrays import Record, object_array
 from hoipipe.data.formats.coco_results import Entry
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import PERSON, common_name

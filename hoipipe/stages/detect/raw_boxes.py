@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.shard_formats import Record
 from hoipipe.data import boxes as geometry
-from hoipipe.data.arrays import object_array
+from hoipipe.data.arrays import Record, object_array
 from hoipipe.data.formats.coco_results import Entry
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name

@@ -1,17 +1,23 @@
-"""From cached records and labels to what a head reads."""
+"""From cached records and labels to what a head reads. Importing it imports torch."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from hoipipe.cache.shard_formats import Record
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
-from hoipipe.models.heads.inputs import GroundTruth, ImageInputs, InputSizes, SelectedInstances
-
-FEATURES = ("maps", "crops", "part_crops")
+from hoipipe.models.features import ImageFeatures, QuantisedFeatures
+from hoipipe.models.heads.inputs import (
+    FeatureSizes,
+    GroundTruth,
+    ImageInputs,
+    InputSizes,
+    SelectedInstances,
+)
+from hoipipe.settings.head_settings import MAIN_FEATURES, HeadNeeds
+from hoipipe.stages.graph.feature_names import FeatureNames
 
 
 def _padded(values: np.ndarray, count: int, fill: int = 0) -> np.ndarray:
@@ -22,13 +28,18 @@ def _padded(values: np.ndarray, count: int, fill: int = 0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class CachedCorpus:
-    """The images of `split` at `rows`. Instances of categories that `vocabulary` lacks are left out."""
+    """The images of `split` at `rows`, with what a head `needs` of each.
+
+    `reader` has a record per image of `split`. Instances of categories that `vocabulary` lacks are
+    left out, and so are the boxes that were added for training, unless `annotated`.
+    """
 
     reader: ShardReader
+    needs: HeadNeeds
     split: Split
     vocabulary: Vocabulary
     rows: np.ndarray
-    annotated: bool = False  # whether to keep the boxes that were added for training
+    annotated: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -37,59 +48,101 @@ class CachedCorpus:
     def _categories(self) -> dict[str, int]:
         return {normalise_name(name): number for number, name in enumerate(self.vocabulary.objects)}
 
-    def sample(self, image: int, features: bool = True) -> ImageInputs:
-        row, read = int(self.rows[image]), self.reader.read
-        chosen = read("selection", row)
-        count, optional = len(chosen["box"]), {}
-        if poses := read("keypoints", row):
-            optional["keypoints"] = _padded(poses["keypoints"], count)
-        if body := read("body_parts", row):
-            crops = np.where(
-                body["valid"], body["valid"].cumsum().reshape(body["valid"].shape) - 1, -1
-            )
-            optional |= {
-                "body_box": _padded(body["box"], count),
-                "body_crop": _padded(crops, count, -1),
-            }
-        if parts := read("object_parts", row):
-            optional |= {"part_box": parts["box"], "part_valid": parts["valid"]}
+    def _parts(self, row: int, count: int) -> dict[str, np.ndarray]:
+        """The optional fields of an image's `count` instances."""
+        fields = {}
+        if self.needs.keypoints:
+            fields["keypoints"] = _padded(self.reader.read("keypoints", row)["keypoints"], count)
+        if self.needs.body_parts:
+            body = self.reader.read("body_parts", row)
+            numbers = body["valid"].cumsum().reshape(body["valid"].shape) - 1
+            fields["body_box"] = _padded(body["box"], count)
+            fields["body_crop"] = _padded(np.where(body["valid"], numbers, -1), count, fill=-1)
+        if self.needs.object_parts:
+            parts = self.reader.read("object_parts", row)
+            fields["part_box"] = parts["box"]
+            fields["part_valid"] = parts["valid"]
+        return fields
+
+    def _instances(self, row: int) -> SelectedInstances:
+        selection = self.reader.read("selection", row)
+        count = len(selection["box"])
         category = np.array(
-            [self._categories.get(name, -1) for name in chosen["category"]], np.int64
+            [self._categories.get(name, -1) for name in selection["category"]], np.int64
         )
-        person, added = category == self._categories[PERSON], chosen["raw"] < 0
         instances = SelectedInstances(
-            np.arange(count), chosen["box"], chosen["score"], category, person, added, **optional
+            id=np.arange(count),
+            box=selection["box"],
+            score=selection["score"],
+            category=category,
+            person=category == self._categories[PERSON],
+            annotated=selection["raw"] < 0,
+            **self._parts(row, count),
         )
-        keep = (category >= 0) & (self.annotated | ~added)
+        kept = (category >= 0) & (self.annotated | ~instances.annotated)
+        return instances if kept.all() else instances[kept]
+
+    def _features(self, feature_set: str, row: int) -> ImageFeatures:
+        """The reader has no crops where they are cut from the map."""
+        names = FeatureNames.of(feature_set)
+        crops, part_crops = (
+            self.reader.read(name, row) if name in self.reader else None
+            for name in (names.crops, names.part_crops)
+        )
+        return ImageFeatures.from_records(self.reader.read(names.maps, row), crops, part_crops)
+
+    def sample(self, image: int, features: bool = True) -> ImageInputs:
+        """What the head reads of an image; without `features`, only its geometry."""
+        row = int(self.rows[image])
         width, height = self.split.images.size[row].tolist()
-        stored = {
-            kind: read(kind, row) for kind in FEATURES if features and kind in self.reader.places
-        }
-        return ImageInputs((width, height), instances if keep.all() else instances[keep], stored)
+        feature_sets = self.needs.feature_sets if features else ()
+        by_name = {name: self._features(name, row) for name in feature_sets}
+        return ImageInputs((width, height), self._instances(row), by_name)
 
     def truth(self, image: int) -> GroundTruth:
-        split, row = self.split, int(self.rows[image])
-        links, boxed = split.triplet_rows(row), split.instance_rows(row)
-        boxes, people = split.instances.box[boxed], split.instances.category[boxed] == split.person
+        """An image's labels."""
+        split = self.split
+        row = int(self.rows[image])
+        triplets = split.triplet_rows(row)
+        instances = split.instance_rows(row)
+        boxes = split.instances.box[instances]
+        is_person = split.instances.category[instances] == split.person
+        human_boxes, object_boxes = split.pair_boxes
         return GroundTruth(
-            split.pair_boxes[0][links],
-            split.pair_boxes[1][links],
-            split.triplets.action[links],
-            split.object_categories[links],
-            boxes,
-            boxes[people],
-            split.instances.labelled[boxed][people],
+            human_box=human_boxes[triplets],
+            object_box=object_boxes[triplets],
+            action=split.triplets.action[triplets],
+            category=split.object_categories[triplets],
+            boxes=boxes,
+            people=boxes[is_person],
+            labelled=split.instances.labelled[instances][is_person],
         )
 
-    def crop(self, image: int, instance: int) -> Record:
-        return self.reader.read("crops", int(self.rows[image]), values=instance)
+    def crop(self, image: int, instance: int) -> QuantisedFeatures:
+        """(1, 7, 7, C): the crop of one instance, by its id, from the main feature set."""
+        row = int(self.rows[image])
+        names = FeatureNames.of(MAIN_FEATURES)
+        if names.crops in self.reader:
+            return QuantisedFeatures.from_record(
+                self.reader.read(names.crops, row, values=instance)
+            )
+        box = self.reader.read("selection", row)["box"][instance]
+        whole = QuantisedFeatures.from_record(self.reader.read(names.maps, row))
+        return whole.cut(box / np.tile(self.split.images.size[row], 2))
 
-    def inputs(self) -> InputSizes:
-        row = int(self.rows[0])
-        maps, parts = self.reader.read("maps", row), self.reader.read("object_parts", row)
+    def input_sizes(self) -> InputSizes:
+        """The sizes of what the head reads, which are the same for every image."""
+        first = self.sample(0)
+        sizes = {
+            name: FeatureSizes(name, features.channels, features.summary.shape[1])
+            for name, features in first.features.items()
+        }
+        main = sizes.pop(MAIN_FEATURES, FeatureSizes(MAIN_FEATURES, channels=0, summary=0))
+        object_parts = first.instances.part_valid
         return InputSizes(
-            channels=maps["values"].shape[1] if maps else 0,
-            summary=maps["summary"].shape[1] if maps else 0,
-            keypoints="keypoints" in self.reader.places,
-            grid=round(parts["valid"].shape[1] ** 0.5) if parts else 0,
+            channels=main.channels,
+            summary=main.summary,
+            keypoints=self.needs.keypoints,
+            grid=0 if object_parts is None else round(object_parts.shape[1] ** 0.5),
+            more_features=tuple(sizes.values()),
         )

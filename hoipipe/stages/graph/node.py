@@ -13,9 +13,9 @@ import numpy as np
 from hoipipe.cache.artifact import Artifact, ShardLocations
 from hoipipe.cache.keys import digest
 from hoipipe.cache.remembered import file_checksum
-from hoipipe.cache.shard_formats import Record
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.cache.unchanged_files import unchanged
+from hoipipe.data.arrays import Record
 from hoipipe.data.split import Split
 from hoipipe.errors import ImageError
 from hoipipe.models.devices import prepare_process

@@ -1,6 +1,6 @@
 """The regroup stage: a prior and fitted constants for the run, then each image's predictions."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +10,8 @@ import numpy as np
 
 from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.keys import digest
-from hoipipe.cache.shard_formats import Record
 from hoipipe.cache.shard_reader import ShardReader
+from hoipipe.data.arrays import Record
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
@@ -20,6 +20,8 @@ from hoipipe.models.regrouping import Prior, ScoredCandidates, Shares, count_sha
 from hoipipe.settings.stage_settings import RegroupSettings
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, node
+from hoipipe.stages.regroup.candidates import join_candidates
+from hoipipe.stages.score.score_records import read_scores
 from hoipipe.versions import version_of
 
 # The values tried for a setting that is `auto`. The first stands unless another is clearly better.
@@ -53,42 +55,6 @@ def unfitted(settings: RegroupSettings) -> RegroupSettings:
     return settings.changed(
         **{k: grid[0] for k, grid in GRIDS.items() if getattr(settings, k) is None}
     )
-
-
-def flatten(
-    records: Sequence[Record], vocabulary: Vocabulary, streams: Sequence[str]
-) -> tuple[ScoredCandidates, ScoredTriplets]:
-    """The candidates of these score records, and the same rows as detections yet to be scored."""
-    joined = records[0]
-    if len(records) > 1:
-        joined = {name: np.concatenate([record[name] for record in records]) for name in joined}
-    values = joined["action"] if "action" in joined else np.mean([joined[n] for n in streams], 0)
-    pair, action = np.nonzero(values)
-    people, columns = joined["shape"].T
-    image = np.cumsum(people * columns).searchsorted(pair, "right")
-    before = [(np.cumsum(n) - n)[image] for n in (people * columns, people, columns - 1)]
-    person, column = np.divmod(pair - before[0], columns[image])
-    human, target = (
-        person + before[2],
-        np.where(column == columns[image] - 1, -1, column + before[2]),
-    )
-    category, detection = (
-        np.append(joined["category"], -1)[target],
-        np.append(joined["detection"], 1.0),
-    )
-    label = vocabulary.class_table[category, action]
-    gate = np.where(vocabulary.interactive[action], joined["interactiveness"][pair], 1).astype(
-        float
-    )
-    verb = values[pair, action].astype(float)
-    rows = ScoredCandidates(
-        person + before[1], target, action, label, verb, gate, detection[human], detection[target]
-    )
-    boxes = np.concatenate([joined["box"], np.full((1, 4), np.nan, np.float32)])
-    detections = ScoredTriplets(image, action, category, verb, boxes[human], boxes[target])
-    if (label >= 0).all():
-        return rows, detections
-    return rows[label >= 0], detections[label >= 0]
 
 
 @dataclass(frozen=True)
@@ -153,8 +119,8 @@ def fit(
     settings = unfitted(settings)
     if not (free and len(held_out)):
         return FittedRegrouping(settings, shares, vocabulary)
-    records = [scores.read("scores", row) for row in range(len(held_out))]
-    rows, detections = flatten(records, vocabulary, settings.streams)
+    records = [read_scores(scores, row) for row in range(len(held_out))]
+    rows, detections = join_candidates(records, vocabulary, settings.streams)
     matches = protocol_for(held_out).match(detections)
 
     def measure(trial: RegroupSettings) -> np.ndarray:
@@ -186,7 +152,7 @@ def _few_at_a_time(shard: ShardTask) -> Iterator[tuple[range, list[Record]]]:
     """Runs of images with their score records, which end early after a crowded image."""
     start, records = 0, []
     for row in range(len(shard)):
-        records.append(shard.reader.read("scores", row))
+        records.append(read_scores(shard.reader, row))
         pairs = sum(len(record["interactiveness"]) for record in records)
         if len(records) == SOME or pairs >= MOST_PAIRS or row + 1 == len(shard):
             yield range(start, row + 1), records
@@ -199,7 +165,7 @@ class Regrouping(Work):
 
     def run(self, shard: ShardTask) -> Results:
         for some, records in _few_at_a_time(shard):
-            rows, detections = flatten(
+            rows, detections = join_candidates(
                 records, self.fitted.vocabulary, self.fitted.settings.streams
             )
             records.clear()

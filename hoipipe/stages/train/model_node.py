@@ -26,7 +26,6 @@ from hoipipe.data.zero_shot import hidden_combinations, seen_labels
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import prepare_process
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import Node
 from hoipipe.stages.train.leaks import name_marks
@@ -36,6 +35,7 @@ if TYPE_CHECKING:
     from hoipipe.models.heads.head import Head
     from hoipipe.models.training.loader import BatchLoader
     from hoipipe.models.training.trainer import Tensors, TrainingState
+    from hoipipe.stages.graph.cached_corpus import CachedCorpus
 
 MOST_HELD_OUT = 2000
 CALIBRATION_IMAGES = 256
@@ -143,7 +143,7 @@ class Training:
     def checkpoints(self) -> Artifact:
         return replace(self.artifact, kind="checkpoints")
 
-    def _new_head(self, samples: CachedCorpus) -> "Head":
+    def _new_head(self, samples: "CachedCorpus") -> "Head":
         import torch
 
         from hoipipe.models.heads.head import build_head
@@ -151,7 +151,7 @@ class Training:
 
         split, rules = self.split, self.settings.train
         torch.manual_seed(rules.seed)
-        head = build_head(self.settings.head, split.vocabulary, samples.inputs())
+        head = build_head(self.settings.head, split.vocabulary, samples.input_sizes())
         observed = np.zeros_like(split.vocabulary.declared)
         observed[split.object_categories, split.triplets.action] = True
         head.admitted.copy_(torch.tensor(admitted(split.vocabulary, observed, rules)))
@@ -166,8 +166,8 @@ class Training:
                 f"no pair of boxes in {self.split.name} matches a labelled one, so there is nothing "
                 "to learn. Check detect.boxes, and that labels are in pixels of the whole image."
             )
-        if head.inputs.channels:
-            head.appearance.calibrate(loader.plain(8, CALIBRATION_IMAGES))
+        for standardiser in head.standardisers.values():
+            standardiser.calibrate(loader.plain(8, CALIBRATION_IMAGES))
         if self.start:
             file, same_backbone = self.start.file, self.start.same_backbone
             with unchanged({file.path: self.start.checksum}):
@@ -185,16 +185,26 @@ class Training:
     def _train(self, stop: threading.Event) -> bytes:
         from hoipipe.models.training.loader import BatchLoader
         from hoipipe.models.training.trainer import Trainer, TrainingState
+        from hoipipe.stages.graph.cached_corpus import CachedCorpus
 
         split, rules, reader = self.split, self.settings.train, ShardReader(self.places)
         learning = CachedCorpus(
-            reader, split, split.vocabulary, np.flatnonzero(~self.held), annotated=True
+            reader,
+            self.settings.needs,
+            split,
+            split.vocabulary,
+            np.flatnonzero(~self.held),
+            annotated=True,
         )
         held_out = CachedCorpus(
-            ShardReader(self.places), split, split.vocabulary, np.flatnonzero(self.held)
+            ShardReader(self.places),
+            self.settings.needs,
+            split,
+            split.vocabulary,
+            np.flatnonzero(self.held),
         )
         head, hidden = self._new_head(learning), hidden_combinations(split, rules.zero_shot)
-        loader = BatchLoader(head, learning, rules, hidden)
+        loader = BatchLoader(head, learning, rules, hidden, head.curriculum(learning))
         checkpoint = self.checkpoints.single()
         if not checkpoint:
             self._initialise(loader)
@@ -214,7 +224,7 @@ class Training:
             **self.provenance,
             "held_out": split.images.name[self.held].tolist(),
             "history": history,
-            "findings": head.findings(learning),
+            "findings": loader.curriculum.findings(),
         }
         return serialise(
             {name: values.cpu().numpy() for name, values in head.state_dict().items()}, about

@@ -5,6 +5,9 @@ are ideas of UPT (Zhang, Campbell and Gould, 2022). Attention from pairs to the 
 their boxes, is an idea of PViC (Zhang et al., 2023).
 """
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,7 +21,7 @@ from hoipipe.models.heads.context.blocks import in_blocks
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.heads.layers import mlp, zero_linear
-from hoipipe.settings.head_settings import ContextSettings
+from hoipipe.settings.head_settings import MAIN_FEATURES, ContextSettings
 
 RARE_LOGIT = -3.0
 INTERACTIVENESS_WEIGHT = 0.1
@@ -26,13 +29,25 @@ INTERACTIVENESS_WEIGHT = 0.1
 TOKEN_GAIN, PROBE_GAIN = 1.0, 10.0
 
 
+@dataclass(frozen=True)
+class Reading:
+    """A batch in one feature set, with the two layers that read that set."""
+
+    means: Tensor  # (N, C): each instance's mean feature
+    maps: list[Tensor]  # per image, (H, W, C)
+    summary: Tensor  # (B, S)
+    looks: nn.Linear  # from a mean to a token
+    probe: nn.Linear  # from the person, object, union and summary to the actions
+
+
 class ContextHead(Head):
     """Every layer that reads appearance starts silent, so a geometry model is a true start for it."""
 
     epoch_scale = 110
     sees_rivals = True
-    by_vocabulary = ("categories", "actions", "probe")
+    by_vocabulary = ("categories", "actions", "probe", "more_probes")
     by_backbone = ("looks", "image", "probe")
+    by_more_backbones = ("more_looks", "more_probes")
     settings: ContextSettings
 
     def __init__(
@@ -65,19 +80,42 @@ class ContextHead(Head):
         self.actions, self.interactiveness = nn.Linear(width, actions), nn.Linear(width, 1)
         nn.init.constant_(self.actions.bias, RARE_LOGIT)
         self.probe = zero_linear(3 * channels + inputs.summary, actions) if channels else None
+        more = inputs.more_features
+        self.more_looks = nn.ModuleList(zero_linear(sizes.channels, width) for sizes in more)
+        self.more_probes = nn.ModuleList(
+            zero_linear(3 * sizes.channels + sizes.summary, actions) for sizes in more
+        )
+
+    def _readings(self, batch: Batch) -> list[Reading]:
+        """Each feature set with the layers that read it, the main one first."""
+        names = [sizes.name for sizes in self.inputs.more_features]
+        layers: list[tuple[str, Any, Any]] = list(
+            zip(names, self.more_looks, self.more_probes, strict=True)
+        )
+        if self.looks and self.probe:
+            layers.insert(0, (MAIN_FEATURES, self.looks, self.probe))
+        readings = []
+        for name, looks, probe in layers:
+            appearance = self.features(batch, name)
+            maps = [
+                drop_channels(values[None], self.settings.dropout, self.training)[0]
+                for values in appearance.maps
+            ]
+            readings.append(Reading(appearance.pooled(), maps, appearance.summary, looks, probe))
+        return readings
 
     def _dropped(self, values: Tensor, gain: float) -> Tensor:
         """Dividing by the root of the width keeps a step's effect alike for every backbone."""
         dropped = functional.dropout(values, self.settings.dropout, self.training)
         return dropped * (gain / values.shape[1] ** 0.5)
 
-    def _instances(self, batch: Batch, means: Tensor | None) -> Tensor:
+    def _instances(self, batch: Batch, readings: list[Reading]) -> Tensor:
         tokens: Tensor = self.categories(batch.category)
         tokens = tokens + self.boxes(geometry.box_features(batch.box, batch.size))
         if self.poses:
             tokens = tokens + self.poses(geometry.pose_features(batch))
-        if self.looks and means is not None:
-            tokens = tokens + self.looks(self._dropped(means, TOKEN_GAIN))
+        for reading in readings:
+            tokens = tokens + reading.looks(self._dropped(reading.means, TOKEN_GAIN))
         images = [Groups(batch.image)]
         for layer in self.instances:
             tokens = layer(tokens, images)
@@ -107,45 +145,38 @@ class ContextHead(Head):
             tokens = layer(tokens, rivals)
         return tokens
 
-    def _probe(self, batch: Batch, means: Tensor, maps: list[Tensor]) -> Tensor:
-        """A linear classifier on the person, the object, their union and the image."""
-        assert self.probe
-        channels, gain = self.inputs.channels, PROBE_GAIN
-        human, target, union, whole = self.probe.weight.split(
-            [channels] * 3 + [self.inputs.summary], 1
-        )
-        summary = self._dropped(self.appearance.summary(batch), gain) @ whole.T
-        means, scale = self._dropped(means, gain), gain / channels**0.5
+    def _probe(self, batch: Batch, reading: Reading) -> Tensor:
+        """(P, A): a linear classifier on the person, the object, their union and the image."""
+        channels = reading.means.shape[1]
+        lengths = [channels, channels, channels, reading.summary.shape[1]]
+        human, target, union, whole = reading.probe.weight.split(lengths, 1)
+        summary = self._dropped(reading.summary, PROBE_GAIN) @ whole.T
+        means = self._dropped(reading.means, PROBE_GAIN)
         logits = (means @ human.T + summary[batch.image])[batch.human]
         logits = logits + (means @ target.T)[batch.target] * ~batch.alone[:, None]
-        return logits + scale * union_crops(batch, [values @ union.T for values in maps], 1, 1)
+        unions = union_crops(batch, [values @ union.T for values in reading.maps], 1, 1)
+        return logits + PROBE_GAIN / channels**0.5 * unions
 
-    def _logits(
-        self, batch: Batch, pairs: Tensor, means: Tensor | None, maps: list[Tensor]
-    ) -> Tensor:
+    def _logits(self, batch: Batch, pairs: Tensor, readings: list[Reading]) -> Tensor:
         """(P, A + 1): those of the actions, then that of interactiveness."""
         if self.image:
-            pairs = self.image(pairs, batch, maps)
+            pairs = self.image(pairs, batch, readings[0].maps)
         pairs = self.norm(pairs)
         actions = self.actions(pairs)
-        if means is not None:
-            actions = actions + self._probe(batch, means, maps)
+        for reading in readings:
+            actions = actions + self._probe(batch, reading)
         return torch.cat([actions, self.interactiveness(pairs)], 1)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Logits of the actions (P, A) and of interactiveness (P,)."""
-        means = self.appearance.pooled(batch.crops) if batch.crops else None
-        maps = [
-            drop_channels(values[None], self.settings.dropout, self.training)[0]
-            for values in self.appearance.maps(batch)
-        ]
-        pairs = self._pairs(batch, self._instances(batch, means))
+        readings = self._readings(batch)
+        pairs = self._pairs(batch, self._instances(batch, readings))
         logits = in_blocks(
-            lambda rows: self._logits(batch.pairs(rows), pairs[rows], means, maps), len(pairs)
+            lambda rows: self._logits(batch.pairs(rows), pairs[rows], readings), len(pairs)
         )
         return logits[:, :-1], logits[:, -1]
 
-    def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.labels is not None
         actions, interactiveness = self(batch)
         logits, labels = actions[batch.allowed], batch.labels[batch.allowed].float()

@@ -2,22 +2,19 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import torch
 
 from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.idn.idn_network import IdnNetwork
 from hoipipe.models.heads.inputs import Corpus, Example, candidate_pairs
 from hoipipe.models.heads.labelling import label_pairs
-
-if TYPE_CHECKING:
-    from hoipipe.models.heads.idn.idn_head import IdnHead
 
 PAIRS_PER_VERB = 12
 
 
 @torch.inference_mode()
-def exchange_distances(head: "IdnHead", corpus: Corpus) -> dict[str, dict[str, float]]:
+def exchange_distances(head: IdnNetwork, corpus: Corpus) -> dict[str, dict[str, float]]:
     """Per verb, over every two of its first training pairs, each from another image.
 
     D1 is the distance between their coherent features. D2 is the distance from the second's to the

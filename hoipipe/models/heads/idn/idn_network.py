@@ -4,10 +4,8 @@ Distances are mean squared differences, as in the authors' code.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,13 +14,11 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import union_crops
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.heads.head import Head, Phase
+from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.idn.banks import Bank, hinge, normed
-from hoipipe.models.heads.idn.substitutes import Instance, build_pools
-from hoipipe.models.heads.inputs import Corpus, Example, InputSizes
+from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.heads.layers import masked_mean
 from hoipipe.settings.head_settings import IdnSettings
-from hoipipe.settings.stage_settings import STREAMS
 
 PHASES = AUTO_ENCODER, WHOLE, INTER_PAIR = "auto-encoder", "whole", "inter-pair"
 WEIGHTS = {"reconstruction": 0.4, "classification": 1.0, "integration": 1.0, "decomposition": 0.5}
@@ -46,21 +42,10 @@ def _location(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*normed(inputs, outputs // 2), *normed(outputs // 2, outputs))
 
 
-def positive_weights(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:
-    """(A,): 10·log10(pairs / a class's pairs), as the mean over each action's classes; at least 1."""
-    truths = map(corpus.truth, range(len(corpus)))
-    classes = [vocabulary.class_table[truth.category, truth.action] for truth in truths]
-    labelled, counts = np.unique(np.concatenate(classes), return_counts=True)
-    weights = 10 * np.log10(counts.sum() / counts)
-    action = vocabulary.class_actions[labelled]
-    actions = len(vocabulary.actions)
-    means = np.bincount(action, weights, actions) / np.bincount(action, minlength=actions).clip(1)
-    return means.clip(1)
+class IdnNetwork(Head):
+    """IDN's layers, scores and losses. `phase` says which of the losses apply."""
 
-
-class IdnHead(Head):
     epoch_scale = 80
-    streams = STREAMS
     by_vocabulary = ("categories", "classifier", "integrate", "decompose")
     by_backbone = ("encoder", "decoder")
     settings: IdnSettings
@@ -92,7 +77,7 @@ class IdnHead(Head):
         self.integrate = Bank(verbs, settings.code, settings.bank)
         self.decompose = Bank(verbs, settings.code, settings.bank)
         self.register_buffer("positive_weight", torch.ones(verbs), persistent=False)
-        self.pools: dict[Instance, list[Instance]] = {}
+        self.phase = WHOLE
 
     def _described(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Each instance's half of the isolated input; per pair, its rest, and the coherent input."""
@@ -105,10 +90,11 @@ class IdnHead(Head):
             location = self.location(
                 torch.cat([shares[batch.human], shares[batch.target] * present], 1)
             )
-        if batch.crops:
+        if self.inputs.channels:
             cells = self.settings.cells
-            own = self.appearance.pooled(batch.crops, cells)
-            union = union_crops(batch, self.appearance.maps(batch), cells, 2 * cells)
+            appearance = self.features(batch)
+            own = appearance.pooled(cells)
+            union = union_crops(batch, appearance.maps, cells, 2 * cells)
             return own, location, torch.cat([union, location], 1)
         assert self.box_location and self.categories
         described = [geometry.box_features(batch.box, batch.size), self.categories(batch.category)]
@@ -185,11 +171,13 @@ class IdnHead(Head):
             loss = loss + masked_mean(hinge(distances, batch.labels, batch.allowed), batch.allowed)
         return loss
 
-    def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.labels is not None
         entropy, parts = functional.binary_cross_entropy_with_logits, self.parts(batch)
         inputs = (
-            [parts.coherent] if phase == AUTO_ENCODER else [parts.coherent, self.isolated(parts)]
+            [parts.coherent]
+            if self.phase == AUTO_ENCODER
+            else [parts.coherent, self.isolated(parts)]
         )
         f_u, *rest = self.encode(*inputs)
         interacts = self.interacts(batch)
@@ -216,35 +204,3 @@ class IdnHead(Head):
             for name in ("reconstruction", "classification"):
                 weights[name] *= self.settings.auto_encoder
         return {k: v * weights[k] * (k in self.settings.losses) for k, v in terms.items()}
-
-    def phases(self) -> list[Phase]:
-        shares = np.array(self.settings.phases) / sum(self.settings.phases)
-        phases = list(
-            map(Phase, PHASES, shares.tolist(), self.settings.rates, self.settings.batches)
-        )
-        # Substitutes replace appearance only, so without any the third phase has nothing to exchange.
-        return phases if self.settings.inter_pair and self.inputs.channels else phases[:2]
-
-    def begin(self, phase: str, corpus: Corpus) -> None:
-        self.corpus = corpus
-        self.pools = (
-            build_pools(corpus, self.vocabulary, self.settings.substitutes)
-            if phase == INTER_PAIR
-            else {}
-        )
-        if self.settings.class_weights:
-            self.positive_weight.copy_(torch.tensor(positive_weights(corpus, self.vocabulary)))
-
-    def augment(self, example: Example, image: int, random: np.random.Generator) -> Example:
-        """Draw each instance from itself and its substitutes."""
-        drawn = {}
-        for row, instance in enumerate(example.sample.instances.id.tolist() if self.pools else ()):
-            pool = self.pools.get((image, instance), [])
-            if (choice := random.integers(len(pool) + 1)) < len(pool):
-                drawn[row] = self.corpus.crop(*pool[choice])
-        return replace(example, substitutes=drawn)
-
-    def findings(self, corpus: Corpus) -> dict[str, Any]:
-        from hoipipe.models.heads.idn.exchange import exchange_distances
-
-        return {"exchange": exchange_distances(self, corpus)}

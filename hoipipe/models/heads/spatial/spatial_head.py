@@ -7,7 +7,7 @@ from torch.nn import functional
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads import geometry
-from hoipipe.models.heads.appearance import drop_channels, union_crops
+from hoipipe.models.heads.appearance import Appearance, drop_channels, union_crops
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
@@ -142,8 +142,8 @@ class SpatialHead(Head):
         pooled = settings.extras * (2 * inputs.channels + inputs.summary)
         self.probe = zero_linear(pooled, actions) if pooled else None
 
-    def _reduced(self, values: Tensor) -> Tensor:
-        return drop_channels(self.reduce(values), self.settings.dropout, self.training)
+    def _dropped(self, values: Tensor) -> Tensor:
+        return drop_channels(values, self.settings.dropout, self.training)
 
     def _unit(self, batch: Batch) -> Tensor:
         """(P, 1): the length, in pixels, that counts as 1 on a coordinate map."""
@@ -152,10 +152,10 @@ class SpatialHead(Head):
         sides = batch.size[batch.human].sort(1).values
         return FINEST_STRIDE * (sides / sides.new_tensor(RESIZED_SIDES)).amax(1, keepdim=True)
 
-    def _probe(self, batch: Batch) -> Tensor:
+    def _probe(self, batch: Batch, appearance: Appearance) -> Tensor:
         """A linear classifier on mean features, which needs few examples."""
-        assert batch.crops and self.probe
-        means, summary = self.appearance.pooled(batch.crops), self.appearance.summary(batch)
+        assert self.probe
+        means, summary = appearance.pooled(), appearance.summary
         target = means[batch.target] * ~batch.alone[:, None]
         pooled = torch.cat([means[batch.human], target, summary[batch.image[batch.human]]], 1)
         pooled = functional.dropout(pooled, self.settings.dropout, self.training)
@@ -165,13 +165,15 @@ class SpatialHead(Head):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Logits of the actions (P, A) and of interactiveness (P,)."""
         instance, pair, crops, part_crops = {}, {}, None, None
-        if batch.crops:
-            crops = self._reduced(self.appearance.read(batch.crops))
-            maps = [self._reduced(values[None])[0] for values in self.appearance.maps(batch)]
+        appearance = self.features(batch) if self.inputs.channels else None
+        if appearance:
+            reduced = appearance.projected(self.reduce)
+            crops = self._dropped(reduced.instance_crops())
+            maps = [self._dropped(values[None])[0] for values in reduced.maps]
             instance["crop"] = crops.flatten(1)
             pair["crop"] = union_crops(batch, maps, HOLISTIC_CELLS, HOLISTIC_CELLS, samples=2)
-        if batch.part_crops:
-            part_crops = self._reduced(self.appearance.read(batch.part_crops))
+            if self.human_object and self.human_object.parts:
+                part_crops = self._dropped(reduced.part_crops())
         if self.categories:
             instance["box"] = geometry.box_features(batch.box, batch.size)
             instance["category"] = self.categories(batch.category)
@@ -193,9 +195,11 @@ class SpatialHead(Head):
         if self.object_human:
             features.append(self.object_human(batch, unit))
         actions = self.actions(torch.cat(features, 1))
-        return actions + self._probe(batch) if self.probe else actions, interactiveness
+        if self.probe and appearance:
+            actions = actions + self._probe(batch, appearance)
+        return actions, interactiveness
 
-    def losses(self, batch: Batch, phase: str) -> dict[str, Tensor]:
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.labels is not None
         actions, interactiveness = self(batch)
         entropy = functional.binary_cross_entropy_with_logits

@@ -1,0 +1,57 @@
+"""The record of one image's scores, which holds only the candidates.
+
+Per instance: `instance` (its row in the selection), `box`, `category`, and `detection` (its score).
+Per pair: `human` and `object` (rows of those; -1 is "no object"), and `interactiveness`.
+Per candidate: `pair` (a row of those), `action`, and a score in each of the head's streams.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hoipipe.cache.shard_reader import ShardReader
+from hoipipe.data.arrays import Record
+from hoipipe.models.heads.inputs import Pairs, SelectedInstances
+
+FORMAT = 2
+INSTANCE_FIELDS = ("instance", "box", "category", "detection")
+
+
+def _pair_fields(pairs: Pairs) -> Record:
+    pair, action = np.nonzero(pairs.allowed)
+    return {
+        "human": pairs.human.astype(np.int32),
+        "object": pairs.object.astype(np.int32),
+        "pair": pair.astype(np.int32),
+        "action": action.astype(np.min_scalar_type(pairs.allowed.shape[1])),
+    }
+
+
+def scores_record(
+    instances: SelectedInstances, pairs: Pairs, scores: Mapping[str, np.ndarray]
+) -> Record:
+    """`scores` are `interactiveness` (P,), and each stream at the true values of `pairs.allowed`."""
+    described = instances.id, instances.box, instances.category, instances.score
+    return dict(zip(INSTANCE_FIELDS, described, strict=True)) | _pair_fields(pairs) | dict(scores)
+
+
+def _from_format_1(dense: Record) -> Record:
+    """Format 1 has a row for every person with every instance and none, and 0 for no candidate."""
+    other_fields = (*INSTANCE_FIELDS, "shape", "interactiveness")
+    streams = {name: values for name, values in dense.items() if name not in other_fields}
+    if "action" in streams:
+        streams = {"verb_score": streams["action"]}
+    allowed = next(iter(streams.values())) > 0
+    rows = np.flatnonzero(allowed.any(1))
+    _, columns = dense["shape"][0]
+    human, column = np.divmod(rows, columns)
+    pairs = Pairs(human, np.where(column == columns - 1, -1, column), allowed[rows])
+    record = {name: dense[name] for name in INSTANCE_FIELDS} | _pair_fields(pairs)
+    record["interactiveness"] = dense["interactiveness"][rows]
+    return record | {name: values[allowed] for name, values in streams.items()}
+
+
+def read_scores(reader: ShardReader, image: int) -> Record:
+    """An image's record, in today's format whichever it is stored in."""
+    record = reader.read("scores", image)
+    return _from_format_1(record) if "shape" in record else record
