@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from hoipipe.data.arrays import positions
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split, concatenate
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
 
@@ -63,3 +64,14 @@ def translate_known(split: Split, vocabulary: Vocabulary) -> Split:
 def merge_splits(splits: Sequence[Split]) -> Split:
     vocabulary = shared_vocabulary(split.vocabulary for split in splits)
     return concatenate([translate(split, vocabulary) for split in splits])
+
+
+def translate_triplets(
+    triplets: ScoredTriplets, source: Vocabulary, target: Vocabulary
+) -> ScoredTriplets:
+    """Triplets that `source` numbers, numbered by `target`, which has every name of `source`."""
+    categories = np.array([*target.object_positions(source.objects), -1])  # "no object" stays
+    actions = target.action_positions(source.actions)
+    return replace(
+        triplets, action=actions[triplets.action], category=categories[triplets.category]
+    )
