@@ -19,12 +19,14 @@ pq.write_table(pyarrow.concat_tables([pq.read_table(sys.argv[1])] * 10), sys.arg
 """
 EVALUATE = """
 import sys
-from hoipipe.pipeline import caveats
+from hoipipe.pipeline.caveats import Caveats
 from hoipipe.pipeline.cli.main import main
+from hoipipe.pipeline.experiment import Experiment
 from hoipipe.stages.train.training_set import TrainingSet
-from hoipipe.pipeline.experiment import Run
 if sys.argv.pop(1) == "unchecked":
-    Run.check, TrainingSet.copies, caveats.notes = lambda run, scored: None, [], lambda run: []
+    Experiment.check = lambda experiment, stage: None
+    TrainingSet.copies = []
+    Caveats.notes = lambda caveats: []
 main()
 """
 TABLES = {

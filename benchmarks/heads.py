@@ -17,10 +17,10 @@ from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.regrouping import Prior, regroup
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings.stage_settings import RegroupSettings
-from hoipipe.stages.regroup.predictions import SOME
-from tests.references import regrouping as literal
-from tests.references.spatial import LiteralHead
-from tests.scenes import random_example
+from hoipipe.stages.regroup.predictions_node import IMAGES_AT_ONCE
+from references import regrouping as literal
+from references.random_inputs import random_example
+from references.spatial import LiteralHead
 
 HICO_TEST_IMAGES = 9658
 
@@ -54,8 +54,8 @@ def regrouping(_scratch: Path) -> Iterator[Row]:
     """About 55 pairs an image, in the groups of images that the stage takes at once."""
     random, settings = np.random.default_rng(0), RegroupSettings(method="exclusive")
     groups = [
-        literal.random_candidates(random, hico_vocabulary(), SOME, 9, 22)
-        for _ in range(HICO_TEST_IMAGES // SOME + 1)
+        literal.random_candidates(random, hico_vocabulary(), IMAGES_AT_ONCE, 9, 22)
+        for _ in range(HICO_TEST_IMAGES // IMAGES_AT_ONCE + 1)
     ]
     scored = [(rows, random.random(len(rows)) ** 8) for rows in groups]
     prior = Prior(random.random(600) < 0.52, np.ones(600), np.ones(600))

@@ -26,7 +26,7 @@ VERSIONS = {
     "spatial": 1,
     "idn": 1,
     "context": 1,
-    # The networks, by their loaders
+    # The networks, by their implementations' names
     "detr:Detector": 1,
     "sam:Segmenter": 1,
     "vitpose:Poser": 1,

@@ -5,9 +5,7 @@ After raising a version, record its new sums: `HOIPIPE_RECORD=1 make test ARGS=t
 """
 
 import json
-import os
 import zlib
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -16,66 +14,34 @@ import pytest
 import torch
 from PIL import Image
 
-from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.datasets.demo import Picture, generate
+from hoipipe.data.datasets.demo import generate
 from hoipipe.data.images.loading import load_image
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.perception.catalogue import BUILT_IN, JOBS, network_for
-from hoipipe.pipeline.housekeeping.status import STAGE_OF
+from hoipipe.models.perception import catalogue
 from hoipipe.settings.head_settings import HEADS
 from hoipipe.settings.run_settings import Settings
 from hoipipe.versions import VERSIONS
-from tests.conftest import Project, sets
-from tests.models.tiny import save_vitpose
-from tests.scenes import SMALL, losses_by_phase, random_example
-from tests.stages.test_detect import results_file
-
-RECORD = Path(__file__).with_name("versions.json")
-KINDS = [kind for kind in STAGE_OF if kind != "checkpoints"]
-BOXES = np.array([[60.0, 40, 150, 220], [200, 30, 330, 240]])
-
-
-def sums(*arrays):
-    """Per array: its size, its mean magnitude, and a mean that also depends on the values' order."""
-    found = []
-    for array in arrays:
-        values = np.abs(np.nan_to_num(np.asarray(array, np.float64))).ravel()
-        weights = np.random.default_rng(0).random(len(values)) ** 4
-        found += (
-            [len(values), values.mean(), values @ weights / weights.sum()] if len(values) else [0]
-        )
-    return found
-
-
-def hold_to_record(name, found, tolerance=1e-3):
-    record = json.loads(RECORD.read_text())
-    if os.environ.get("HOIPIPE_RECORD") and record.get(name, {}).get("version") != VERSIONS[name]:
-        record[name] = {
-            "version": VERSIONS[name],
-            "sums": [float(f"{value:.6g}") for value in found],
-        }
-        lines = (f" {json.dumps(key)}: {json.dumps(record[key])}" for key in sorted(record))
-        RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    assert record[name]["version"] == VERSIONS[name], "record the new version's sums"
-    expected = pytest.approx(record[name]["sums"], rel=tolerance, abs=1e-6)
-    assert found == expected, f"the results of {name} have moved: raise its version"
-
-
-def seed_weights(module):
-    """By name and with NumPy, so that they are the same whatever torch's own initialisation does."""
-    for name, parameter in module.named_parameters():
-        random, fan_in = np.random.default_rng(zlib.crc32(name.encode())), parameter[0].numel()
-        values = random.normal(
-            parameter.dim() == 1 and "weight" in name, 0.5 / max(fan_in, 9) ** 0.5, parameter.shape
-        )
-        parameter.data = torch.tensor(values, dtype=torch.float32)
-    return module
+from references.random_inputs import SMALL, losses_by_phase, random_example
+from tests.helpers.golden import BOXES, RECORD, decoded, hold_to_record, scene, seed_weights, sums
+from tests.helpers.images import as_input, as_instances, load_network
+from tests.helpers.project import KINDS, Project, description, results_file, sets
+from tests.helpers.tiny_networks import save_vitpose
 
 
 def test_every_kind_head_and_network_has_a_version():
-    loaders = {job.loader for job in JOBS.values()} | {*BUILT_IN.values(), "rcnn:Rcnn"}
+    families = (
+        catalogue.DETECTORS,
+        catalogue.SEGMENTERS,
+        catalogue.POSE_ESTIMATORS,
+        catalogue.BACKBONES,
+    )
+    implementations = [family.transformers for family in families] + [
+        catalogue.COLOURS,
+        catalogue.RCNN,
+    ]
+    loaders = {implementation.name for implementation in implementations}
     assert {*KINDS, *HEADS, *loaders} == set(json.loads(RECORD.read_text())) <= set(VERSIONS)
 
 
@@ -146,9 +112,7 @@ def arrays_in(path):
         columns = pq.read_table(path).to_pydict()
         return columns.pop("image")[0], [numbers_in(columns[name]) for name in sorted(columns)]
     if path.suffix == ".safetensors":
-        return "", [
-            [epoch["loss"], epoch["held_out"]] for epoch in ModelFile.open(path).about["history"]
-        ]
+        return "", [[epoch["loss"], epoch["held_out"]] for epoch in description(path)["history"]]
     stored = json.loads(path.read_text())
     if "scores" in stored:  # AP jumps when rounding swaps two near ties, and recall does not
         return "", [numbers_in(stored["scores"][key]) for key in ("classes", "recall")]
@@ -162,18 +126,10 @@ def test_stages(run, kind):
     hold_to_record(kind, sums(*(array for _, arrays in files for array in arrays)), 5e-3)
 
 
-def scene():
-    picture = Picture(1, np.random.default_rng(1))
-    picture.fill()
-    return picture.image
-
-
-def load(setting, value):
-    return network_for(setting, Settings.of({setting: value}), download=True).load("cpu")
-
-
 def test_colours():
-    (found,) = load("extract.backbone", "colours").describe([scene()], 96)
+    (found,) = load_network("extract.backbone", "colours", {"extract.side": 96}).feature_maps(
+        [scene()]
+    )
     hold_to_record("backbones:Colours", sums(found.values, found.summary))
 
 
@@ -181,10 +137,9 @@ def test_vitpose(tmp_path):
     image = Image.new("RGB", (384, 256))
     for box in ((90, 100, 110, 120), (280, 190, 300, 210)):
         image.paste("white", box)
+    estimator = load_network("detect.keypoints", save_vitpose(tmp_path))
     hold_to_record(
-        "vitpose:Poser",
-        sums(load("detect.keypoints", save_vitpose(tmp_path)).pose(image, BOXES)),
-        1e-2,
+        "vitpose:Poser", sums(estimator.estimate_poses(as_input(image), as_instances(BOXES))), 1e-2
     )
 
 
@@ -192,17 +147,21 @@ def test_vitpose(tmp_path):
 
 
 def test_the_default_backbone(shared):
-    (found,) = load("extract.backbone", Settings.of({}).extract.backbone).describe([scene()], 196)
+    backbone = load_network(
+        "extract.backbone", Settings.of({}).extract.backbone, {"extract.side": 196}
+    )
+    (found,) = backbone.feature_maps([scene()])
     hold_to_record("backbones:Pretrained", sums(found.values, found.summary), 5e-3)
 
 
 def test_detr(photos):
-    (found,) = load("detect.boxes", "detr").detect([load_image(photos[0], upright=False)])
-    surest = np.sort(np.argsort(-found["score"])[:2])
-    hold_to_record("detr:Detector", sums(found["box"][surest], found["score"][surest]))
+    (found,) = load_network("detect.boxes", "detr").detect(
+        [as_input(load_image(photos[0], upright=False))]
+    )
+    surest = found[np.sort(np.argsort(-found.score)[:2])]
+    hold_to_record("detr:Detector", sums(surest.box, surest.score))
 
 
 def test_sam(shared):
-    hold_to_record(
-        "sam:Segmenter", sums(*load("detect.masks", "sam").segment(scene(), BOXES, None)), 2e-2
-    )
+    masks = load_network("detect.masks", "sam").segment(scene(), as_instances(BOXES))
+    hold_to_record("sam:Segmenter", sums(*decoded(masks, scene())), 2e-2)

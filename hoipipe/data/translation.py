@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from hoipipe.data.arrays import positions
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split, concatenate

@@ -17,23 +17,20 @@ from hoipipe.data.images.image_sources import ImageInMemory, ImageSource
 from hoipipe.data.images.loading import MAX_PIXELS, to_rgb
 from hoipipe.errors import HoipipeError
 from hoipipe.models.allocator import as_guest
-from hoipipe.pipeline.execution.build import settle_bad_images
+from hoipipe.pipeline.execution.build import settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor, Resources
-from hoipipe.pipeline.predictor import Predictor, Triplet, triplets
+from hoipipe.pipeline.predictor import Predictor, Triplet, named_triplets
 from hoipipe.settings.stage_settings import DEVICES, MIN_SCORE
 
 Photo = str | os.PathLike[str] | Image.Image | np.ndarray
-PHOTO_TYPES = (str, os.PathLike, Image.Image, np.ndarray)
+IN_MEMORY = (Image.Image, np.ndarray)
+PHOTO_TYPES = (str, os.PathLike, *IN_MEMORY)
 
 
 def _in_memory(photo: Image.Image | np.ndarray, name: str) -> tuple[ImageSource, str]:
     if isinstance(photo, np.ndarray):
-        if (
-            photo.dtype != np.uint8
-            or photo.shape[2:] not in ((), (3,), (4,))
-            or photo.ndim < 2
-            or not photo.size
-        ):
+        is_picture = photo.ndim >= 2 and photo.shape[2:] in ((), (3,), (4,)) and photo.size > 0
+        if photo.dtype != np.uint8 or not is_picture:
             raise HoipipeError(
                 f"image {name} is a {photo.dtype} array of shape {photo.shape}; "
                 "give uint8 of shape (height, width, 3), in RGB order"
@@ -49,10 +46,10 @@ def _in_memory(photo: Image.Image | np.ndarray, name: str) -> tuple[ImageSource,
 
 def _listed(photos: Any) -> list[Photo]:
     """The photographs of a call, each of a type that is read."""
-    single = isinstance(photos, (*PHOTO_TYPES, bytes, bytearray, IOBase)) or not isinstance(
-        photos, Iterable
+    is_list = isinstance(photos, Iterable) and not isinstance(
+        photos, (*PHOTO_TYPES, bytes, bytearray, IOBase)
     )
-    given = [photos] if single else list(photos)
+    given = list(photos) if is_list else [photos]
     for photo in given:
         if not isinstance(photo, PHOTO_TYPES):
             raise HoipipeError(
@@ -93,21 +90,21 @@ def predict(
     """
     given = _listed(photos)
     _check_arguments(model, min_score, cache, device, settings)
-    paths = [Path(photo) for photo in given if not isinstance(photo, Image.Image | np.ndarray)]
+    paths = [Path(photo) for photo in given if not isinstance(photo, IN_MEMORY)]
+    sources: list[tuple[ImageSource, str]] = list(find_photos(paths)) if paths else []
+    for number, photo in enumerate(given):
+        if isinstance(photo, IN_MEMORY):
+            sources.append(_in_memory(photo, str(number)))
+    if not sources:
+        return []
     with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, as_guest():
-        found: list[tuple[ImageSource, str]] = list(find_photos(paths)) if paths else []
-        for number, photo in enumerate(given):
-            if isinstance(photo, Image.Image | np.ndarray):
-                found.append(_in_memory(photo, str(number)))
-        if not found:
-            return []
-        home = Path(os.path.abspath(cache or Path(scratch, "cache")))
+        home = Path(os.path.abspath(cache or scratch))
         predictor = Predictor.open(Path(model) if model else None, settings or {}, home)
-        images = predictor.images(found, skip_bad=False)
-        with lease(home), Executor(Resources(workers=1, device=device), home) as runner:
-            detections = predictor.predict(images, runner, min_score)
-        settle_bad_images([images])
-        return triplets(detections, images)
+        images = predictor.images(sources, skip_bad=False)
+        with lease(home), Executor(Resources(workers=1, device=device), home) as executor:
+            predictions = predictor.predict(images, executor, min_score)
+    settle_unusable_images([images])
+    return named_triplets(predictions, images.labels)
 
 
 __all__ = ["Triplet", "predict"]

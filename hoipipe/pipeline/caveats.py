@@ -1,48 +1,75 @@
 """What a reader of a run's scores must know of its data."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from hoipipe.errors import listing
+from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.input_checks import objects_never_named
-
-if TYPE_CHECKING:
-    from hoipipe.pipeline.experiment import Experiment
-
-
-def notes(run: "Experiment") -> list[str]:
-    """A sentence for each thing that makes the scores higher or lower than they seem."""
-    found = []
-    if annotations := run.graph.annotations:
-        found.append(f"The head was given the test images' annotated {listing(annotations)}.")
-    if run.training_set.copies:
-        found.append(run.training_set.copies_note)
-    if skipped := len(run.test.bad):
-        found.append(f"{skipped} images were skipped; their labels count as missed.")
-    if unnamed := objects_never_named(run.graph, run.test):
-        found.append(f"The boxes have no name for {listing(unnamed)}; those count as missed.")
-    truth, training = run.data.for_scoring
-    if training and len(untrained := np.setdiff1d(truth.classes, training.classes)):
-        names = listing(truth.vocabulary.class_names[number] for number in untrained)
-        found.append(f"These classes have no label in {training.name}: {names}.")
-    return found
+from hoipipe.pipeline.stage_graph import Perception
+from hoipipe.stages.graph.image_set import Subset
+from hoipipe.stages.graph.sources import AnnotationSource
+from hoipipe.stages.train.training_set import TrainingSet
 
 
-def _boxes(annotations: list[str]) -> str:
-    """Which boxes the scores were made with. Detected ones may come with other annotations."""
-    if "boxes" in annotations:
-        return "annotated pairs" if "pairs" in annotations else "annotated"
-    if annotations:
-        return f"detected, with annotated {' and '.join(annotations)}"
-    return "detected"
+@dataclass(frozen=True)
+class Caveats:
+    """The things that make a run's scores on the `scored` test images higher or lower than they seem."""
 
+    perception: Perception
+    training_set: TrainingSet
+    scored: Subset
+    data: ChosenSplits
 
-def with_caveats(scores: dict[str, Any], run: "Experiment") -> dict[str, Any]:
-    """The result of `evaluate`, with the same facts as entries and as notes."""
-    return scores | {
-        "boxes": _boxes(run.graph.annotations),
-        "annotations": run.graph.annotations,
-        "copies_left_out": len(run.training_set.copies),
-        "notes": scores["notes"] + notes(run),
-    }
+    @property
+    def annotations(self) -> list[str]:
+        """What the head is given of the labels of the images that it scores."""
+        given = [
+            setting.removeprefix("detect.")
+            for setting, source in self.perception.sources.items()
+            if isinstance(source, AnnotationSource)
+        ]
+        if self.perception.settings.score.pairs == "annotated":
+            given.append("pairs")
+        return given
+
+    @property
+    def boxes(self) -> str:
+        """Which boxes the scores were made with. Detected ones may come with other annotations."""
+        annotations = self.annotations
+        if "boxes" in annotations:
+            return "annotated pairs" if "pairs" in annotations else "annotated"
+        if annotations:
+            return f"detected, with annotated {' and '.join(annotations)}"
+        return "detected"
+
+    def notes(self) -> list[str]:
+        """A sentence for each."""
+        notes = []
+        if self.annotations:
+            notes.append(
+                f"The head was given the test images' annotated {listing(self.annotations)}."
+            )
+        if self.training_set.copies:
+            notes.append(self.training_set.copies_note)
+        if skipped := len(self.scored.images) - len(self.scored):
+            notes.append(f"{skipped} images were skipped; their labels count as missed.")
+        if unnamed := objects_never_named(self.perception, self.scored.images):
+            notes.append(f"The boxes have no name for {listing(unnamed)}; those count as missed.")
+        truth, training = self.data.for_scoring
+        if training:
+            untrained = np.setdiff1d(truth.classes, training.classes)
+            if names := listing(truth.vocabulary.class_names[number] for number in untrained):
+                notes.append(f"These classes have no label in {training.name}: {names}.")
+        return notes
+
+    def added_to(self, scores: dict[str, Any]) -> dict[str, Any]:
+        """A protocol's result, with these as entries and as notes."""
+        return scores | {
+            "boxes": self.boxes,
+            "annotations": self.annotations,
+            "copies_left_out": len(self.training_set.copies),
+            "notes": scores["notes"] + self.notes(),
+        }

@@ -20,6 +20,8 @@ DEFAULT_SPLIT = "test"
 
 @dataclass(frozen=True)
 class ChosenSplits:
+    """A dataset by its name and folder, and the splits chosen to train on and to score."""
+
     name: str = "demo"
     root: Path | None = None
     train_split: str | None = None
@@ -27,34 +29,41 @@ class ChosenSplits:
 
     @property
     def dataset(self) -> Dataset:
+        """The dataset's layouts and defaults."""
         return DATASETS[self.name]
 
     @property
     def home(self) -> Path:
+        """The dataset's folder."""
         return self.root or Path("data", self.name)
 
     @property
     def train_splits(self) -> list[str]:
+        """The names of the splits that are trained on."""
         given = (self.train_split or self.dataset.train_split).split(",")
-        if not (names := [name.strip() for name in given if name.strip()]):
+        names = [name.strip() for name in given if name.strip()]
+        if not names:
             raise HoipipeError("--train-split needs the name of a split")
         return names
 
-    @property
+    @cached_property
     def has_test(self) -> bool:
         """Whether the test split is there, or was asked for by name."""
         return bool(self.split) or DEFAULT_SPLIT in self.dataset.splits(self.home)
 
     @property
     def has_training(self) -> bool:
+        """Whether the training split is there, or was asked for by name."""
         return bool(self.train_split) or self.dataset.train_split in self.dataset.splits(self.home)
 
     @cached_property
     def training(self) -> Split:
+        """The training splits' labels, as one."""
         return self.dataset.load(self.home, self.train_splits)
 
     @cached_property
     def test(self) -> Split:
+        """The test split's labels."""
         return self.dataset.load(self.home, [self.split or DEFAULT_SPLIT])
 
     @cached_property

@@ -1,4 +1,4 @@
-"""One configuration of the pipeline. Each stage's method first builds what it lacks upstream."""
+"""An experiment: one configuration of the pipeline on one dataset."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -9,237 +9,223 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hoipipe.cache.artifact import Artifact, DamagedError, StoredFile
-from hoipipe.cache.model_file import ModelFile
-from hoipipe.cache.shard_reader import ShardReader
-from hoipipe.data.formats.joining import from_table, to_table
-from hoipipe.data.formats.triplet_table import TripletTable
+from hoipipe.cache.artifact import StoredFile
 from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import Split
 from hoipipe.data.translation import translate
-from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols import protocol_for
-from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.models.regrouping import check_prior
-from hoipipe.pipeline import input_checks as checks
-from hoipipe.pipeline.caveats import with_caveats
+from hoipipe.pipeline.caveats import Caveats
 from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.pipeline.execution.build import build, readable, settle_bad_images
+from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.stage_graph import Graph
+from hoipipe.pipeline.input_checks import check_inputs
+from hoipipe.pipeline.stage_graph import PERCEPTION_STAGES, Perception, StageGraph
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages import evaluate
-from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.node import Node
-from hoipipe.stages.regroup import predictions as regroup
-from hoipipe.stages.score import scoring as score
-from hoipipe.stages.train import model_node as train
+from hoipipe.stages.graph.planning import Step
 from hoipipe.stages.train.training_set import TrainingSet
 
 T = TypeVar("T")
-MOST_REPAIRS = 50
 log = logging.getLogger(__name__)
-
-
-def repairing(work: Callable[[], T]) -> T:
-    """A file that fails its checksum when read is withdrawn, so trying again rebuilds it."""
-    for _ in range(MOST_REPAIRS):
-        try:
-            return work()
-        except DamagedError as error:
-            log.warning("%s; rebuilding it", error)
-    return work()
-
-
-def finished(artifact: Artifact) -> StoredFile:
-    if not (stored := artifact.single()):
-        raise DamagedError(f"{artifact.folder} has lost its file")
-    return stored
 
 
 @dataclass
 class Experiment:
-    """`share` (i, n) limits the stages that work image by image to the i-th of n slices."""
+    """The stage graph of these settings on these splits, and the means to build it.
+
+    `job` (i, n) limits the stages that work image by image to the i-th of n slices. Without
+    `download`, a network that is not here is only reported.
+    """
 
     data: ChosenSplits
     settings: Settings
-    cache: Path
-    runner: Executor
+    executor: Executor
     skip_bad: bool = False
-    share: tuple[int, int] = (0, 1)
+    job: tuple[int, int] = (0, 1)
     download: bool = True
-    _checked: list[ImageSet] = field(default_factory=list, init=False)
+    _checked: set[object] = field(default_factory=set, init=False)  # image sets, and "training"
+    _built: set[str] = field(default_factory=set, init=False)  # stages
+
+    @property
+    def cache(self) -> Path:
+        """Where its artifacts live."""
+        return self.executor.cache
 
     @cached_property
-    def graph(self) -> Graph:
+    def perception(self) -> Perception:
+        """Its graph up to the head's inputs."""
         objects = self.data.training.vocabulary.objects
-        return Graph(self.cache, self.settings, self.download, objects, self.data.split_names)
+        return Perception.of(
+            self.cache, self.settings, objects, self.data.split_names, self.download
+        )
+
+    def _image_set(self, labels: Split, training: bool) -> ImageSet:
+        return ImageSet(
+            self.cache, labels, training, self.skip_bad, self.perception.boxes.source.extents
+        )
 
     @cached_property
     def training(self) -> ImageSet:
+        """The training split's images. Their vocabulary is the head's."""
         labels = self.data.training
         if not labels.benchmark.published and not self.settings.train.compatibility:
             labels = translate(labels, labels.vocabulary.with_every_combination())
-        return ImageSet(self.cache, labels, True, self.skip_bad, self.graph.extents)
+        return self._image_set(labels, training=True)
 
     @cached_property
     def test(self) -> ImageSet:
-        return ImageSet(self.cache, self.data.test, False, self.skip_bad, self.graph.extents)
+        """The test split's images. Raises if there is no such split."""
+        return self._image_set(self.data.test, training=False)
 
     @property
-    def vocabulary(self) -> Vocabulary:
-        """The head's."""
-        return self.training.labels.vocabulary
-
-    @property
-    def both(self) -> list[ImageSet]:
+    def image_sets(self) -> list[ImageSet]:
+        """The training images, and the test images if there are any."""
         return [self.training, self.test] if self.data.has_test else [self.training]
-
-    def _shares(self, sets: Sequence[ImageSet]) -> list[ImageSet]:
-        index, count = self.share
-        if count == 1:
-            return list(sets)
-        slices = [(images, np.array_split(np.arange(len(images)), count)[index]) for images in sets]
-        return [images.part(rows) for images, rows in slices if len(rows)]
-
-    def _build(self, nodes: Sequence[Node], sets: Sequence[ImageSet]) -> None:
-        build(self.runner, nodes, sets)
-        settle_bad_images(sets)
-
-    @staticmethod
-    def reader(nodes: Sequence[Node], images: ImageSet, rows: np.ndarray) -> ShardReader:
-        return ShardReader(readable(nodes, images, rows))
-
-    def check_inputs(self, sets: Sequence[ImageSet]) -> None:
-        for images in sets:
-            if images not in self._checked:
-                checks.check_inputs(self.graph, images)
-                self._checked.append(images)
-
-    def perceive(self, stage: str) -> None:
-        """Detect, parts or extract, on both splits."""
-        self.check_inputs(self.both)
-        self._build(self.graph.upto(stage), self._shares(self.both))
 
     @cached_property
     def training_set(self) -> TrainingSet:
-        graph, start = self.graph, None
-        if name := self.settings.train.init:
-            start = train.StartingModel.open(
-                self.cache, name, graph.backbone_weights, graph.extract.get("maps")
-            )
+        """The training images as the head may use them."""
         test = self.test if self.data.has_test else None
-        return TrainingSet(self.training, test, start, graph.head_inputs)
+        return TrainingSet(
+            self.training, test, self.settings.train, self.perception.head_inputs.needs_pixels
+        )
 
-    def check(self, scored: bool) -> None:
-        """Refuse a training that would fail or mislead. `scored` checks the test inputs too."""
+    @property
+    def usable_test(self) -> Subset:
+        """The test images that get predictions."""
+        return self.test.usable(self.perception.head_inputs.needs_pixels)
+
+    @cached_property
+    def graph(self) -> StageGraph:
+        """Every node of it."""
+        protocol = None
+        if self.data.has_test:
+            protocol = protocol_for(*self.data.for_scoring, self.settings.train.zero_shot)
+        return StageGraph.for_training(self.perception, self.training_set, protocol)
+
+    def _slice(self, rows: np.ndarray) -> np.ndarray:
+        index, count = self.job
+        return np.array_split(rows, count)[index]
+
+    def _own_images(self, sets: Sequence[ImageSet], needs_pixels: bool) -> list[Subset]:
+        """The usable images of this job's slice of each set."""
+        subsets = []
+        for images in sets:
+            rows = self._slice(np.arange(len(images)))
+            if len(rows) == len(images):
+                subsets.append(images.usable(needs_pixels))
+            elif len(rows):
+                subsets.append(images.part(rows).usable(needs_pixels))
+        return subsets
+
+    def _wanted(self, stage: str) -> dict[Node, list[Subset]]:
+        """The nodes that a stage ends in, with the images that they must hold."""
+        if stage in PERCEPTION_STAGES:
+            nodes = self.perception.up_to(stage)
+            subsets = self._own_images(self.image_sets, any(node.needs_pixels for node in nodes))
+            return dict.fromkeys(nodes, subsets)
+        graph = self.graph
+        if stage == "train":
+            return {graph.model: []}
+        test = self._own_images([self.test], graph.scores.needs_pixels)
+        if stage == "score":
+            held_out = Subset(self.training, self._slice(self.training_set.held_out.rows))
+            return {graph.scores: [held_out, *test]}
+        if stage == "regroup":
+            return {graph.predictions: test}
+        assert graph.metrics
+        return {graph.metrics: []}
+
+    def plan(self, stage: str) -> list[Step]:
+        """All that a stage and those before it need in the cache. Nothing is computed."""
+        return self.graph.plan(self._wanted(stage))
+
+    def _check_training(self) -> None:
         settings = self.settings
         if settings.score.pairs == "annotated" and settings.detect.boxes != "annotations":
             raise HoipipeError("score.pairs=annotated needs detect.boxes=annotations")
-        check_prior(settings.regroup, self.vocabulary)
-        train.check_training(settings, self.training.labels)
-        self.training_set.check_leaks(settings.train.zero_shot)
-        self.check_inputs([self.training, self.test] if scored else [self.training])
+        check_prior(settings.regroup, self.training.labels.vocabulary)
+        self.training_set.check()
 
-    def model_artifact(self) -> Artifact:
-        chosen = self.training_set
-        return train.model_artifact(
-            self.settings, chosen.inputs, chosen.images, chosen.rows, chosen.start
-        )
+    def check(self, stage: str) -> None:
+        """Refuse inputs and settings with which a stage would fail or mislead. Each is checked once."""
+        if stage in PERCEPTION_STAGES:
+            sets = self.image_sets
+        else:
+            sets = [self.training] if stage == "train" else [self.training, self.test]
+            if "training" not in self._checked:
+                self._check_training()
+                self._checked.add("training")
+        for images in sets:
+            if images not in self._checked:
+                check_inputs(self.perception, images)
+                self._checked.add(images)
 
-    def training_task(self, also: Sequence[ImageSet] | None = None) -> train.Training | None:
-        """Build the head's inputs, on the test images of `also` too. None if the model is there."""
-        self.check(scored=also is not None)
-        self._build(self.graph.upto("extract"), [self.training, *(also or ())])
-        if (artifact := self.model_artifact()).single():
-            return None
-        chosen = self.training_set
-        if chosen.copies:
-            log.info(chosen.copies_note)
-        rows, held = chosen.rows, chosen.held_out(self.settings.train.holdout)
-        return train.Training(
-            artifact=artifact,
-            settings=self.settings,
-            split=self.training.split.take(rows),
-            places=readable(chosen.inputs, self.training, rows),
-            held=held,
-            start=chosen.start,
-            provenance=chosen.learned(held).to_json() | {"backbone": self.graph.backbone_weights},
-        )
+    def build_inputs(self, stage: str) -> list[Step]:
+        """Build a stage's plan up to the head's inputs, and give the steps that are left.
 
-    def train(self, also: Sequence[ImageSet] | None = None) -> StoredFile:
-        if task := self.training_task(also):
-            for _, result in self.runner.map([task], 1, accelerated=True):
-                if isinstance(result, HoipipeError):
-                    raise result
-        return finished(self.model_artifact())
+        Unusable images fail it only then, so that the work on the others is kept.
+        """
+        self.check(stage)
+        steps = self.plan(stage)
+        first = [step for step in steps if step.node.stage in PERCEPTION_STAGES]
+        sets = [subset.images for subset in first[0].subsets]
+        needs_pixels = any(step.node.needs_pixels for step in first)
+        if not needs_pixels:
+            _mention_unknown_sizes(sets)
+        build(self.executor, first)
+        if needs_pixels:
+            settle_unusable_images(sets)
+        return steps[len(first) :]
 
-    def held_out(self, model: StoredFile) -> ImageSet:
-        names = set(ModelFile.open(model.path).about["held_out"])
-        return self.training.part(
-            np.flatnonzero([name in names for name in self.training.labels.images.name])
-        )
+    def build(self, stage: str) -> None:
+        """Compute whatever a stage, and those before it, lack."""
+        if stage not in self._built:
+            self.repairing(lambda: build(self.executor, self.build_inputs(stage)))
+            self._built.add(stage)
 
-    def scores_node(self, model: StoredFile) -> Node:
-        return score.scores_node(self.cache, self.settings, model, self.graph.head_inputs)
+    def _forget(self) -> None:
+        """A model that is trained again may round otherwise, and so change the keys after it."""
+        vars(self).pop("graph", None)
+        self._built.clear()
 
-    def score(self) -> tuple[StoredFile, Node, list[ImageSet]]:
-        """The model, the node of its scores, and the test images that this job covers."""
-        test = self._shares([self.test])
-        model = self.train(test)
-        scores = self.scores_node(model)
-        build(self.runner, [scores], [*self._shares([self.held_out(model)]), *test])
-        return model, scores, test
+    def repairing(self, work: Callable[[], T]) -> T:
+        """Do `work`, which builds and reads; and again, if it met a damaged file."""
+        return repairing(work, self._forget)
 
-    def fit_artifact(self, scores: Node) -> Artifact:
-        return regroup.fit_artifact(
-            self.settings.regroup, scores, self.training, self.training_set.rows
-        )
+    def train(self) -> StoredFile:
+        """The trained model's file."""
+        self.build("train")
+        return self.graph.model.stored_file()
 
-    def fitted(self, model: StoredFile, scores: Node) -> regroup.FittedRegrouping:
-        if not (artifact := self.fit_artifact(scores)).single():
-            held, hidden = self.held_out(model), self.settings.train.zero_shot
-            build(self.runner, [scores], [held])
-            labels = seen_labels(self.training.labels.take(self.training_set.rows), hidden)
-            reader = self.reader([scores], held, held.good)
-            fitted = regroup.fit(
-                self.settings.regroup, labels, seen_labels(held.labels, hidden), reader
-            )
-            regroup.store_fit(artifact, fitted)
-        return regroup.FittedRegrouping.from_json(finished(artifact).read_json(), self.vocabulary)
+    def predictions(self) -> ScoredTriplets:
+        """The test images' predictions, numbered as the labels of `data.for_scoring` are."""
+        if "evaluate" not in self._built:
+            self.build("regroup")
+        return self.graph.predictions.read(self.usable_test, self.data.for_scoring[0].vocabulary)
 
-    def predictions_node(self, model: StoredFile, scores: Node) -> Node:
-        return regroup.predictions_node(self.cache, self.fitted(model, scores), scores)
-
-    def regroup(self) -> Node:
-        model, scores, test = self.score()
-        predictions = self.predictions_node(model, scores)
-        build(self.runner, [predictions], test)
-        return predictions
-
-    def table(self, predictions: Node) -> TripletTable:
-        found = regroup.collect(
-            self.reader([predictions], self.test, self.test.good), self.test.good
-        )
-        return to_table(found, self.test.labels.images.name, self.vocabulary)
-
-    def detections(self, predictions: Node) -> ScoredTriplets:
-        """Numbered as the labels of `data.for_scoring` are."""
-        return from_table(self.table(predictions), self.data.for_scoring[0])
-
-    @cached_property
-    def protocol(self) -> Protocol:
-        return protocol_for(*self.data.for_scoring, self.settings.train.zero_shot)
-
-    def metrics_artifact(self, predictions: Node) -> Artifact:
-        return evaluate.metrics_artifact(self.cache, predictions, self.test, self.protocol)
+    @property
+    def caveats(self) -> Caveats:
+        """What a reader of its scores must know of its data."""
+        return Caveats(self.perception, self.training_set, self.usable_test, self.data)
 
     def evaluate(self) -> dict[str, Any]:
-        predictions = self.regroup()
-        artifact = self.metrics_artifact(predictions)
-        result = evaluate.cached_scores(
-            artifact, self.protocol, lambda: self.detections(predictions)
-        )
-        settings = self.settings.flat() | predictions.artifact.settings
-        return with_caveats(result, self) | {"settings": settings}
+        """What `evaluate --json` prints: the scores, their caveats, and the settings as fitted."""
+        self.build("evaluate")
+        assert self.graph.metrics
+        settings = self.settings.flat() | self.graph.predictions.settings()
+        return self.caveats.added_to(self.graph.metrics.read()) | {"settings": settings}
+
+
+def _mention_unknown_sizes(sets: Sequence[ImageSet]) -> None:
+    for images in sets:
+        if count := np.count_nonzero(images.known_sizes[:, 0] == 0):
+            log.info(
+                "%d images of %s have no readable file and no labelled size; each is taken to "
+                "be just large enough for its boxes",
+                count,
+                images.labels.name,
+            )

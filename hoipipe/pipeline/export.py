@@ -1,60 +1,100 @@
-"""A model file that stands alone: the weights, with all that is needed to apply them to new images."""
+"""What `export` writes: predictions in a file's format, or a model file that stands alone."""
 
 import logging
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
 
-from hoipipe.cache.model_file import ModelFile
+from hoipipe.cache.tensor_file import TensorFile, serialise
 from hoipipe.data.formats.coco_results import is_results_file
-from hoipipe.models.perception.catalogue import JOBS, full_name
+from hoipipe.data.formats.joining import to_table
+from hoipipe.data.formats.prediction_files import check_official, write_official
+from hoipipe.data.formats.table_files import check_table_name, write_table
+from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import Split
 from hoipipe.models.perception.weights.hub import with_commit
+from hoipipe.pipeline.execution.build import build
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.differences import nearest_model
+from hoipipe.pipeline.outputs import Outputs
+from hoipipe.pipeline.stage_graph import Perception
+from hoipipe.settings.run_settings import PERCEPTION_SECTIONS, feature_prefix
 from hoipipe.settings.stage_settings import DetectSettings
+from hoipipe.stages.detect.choice import DETECT_TABLES
 from hoipipe.stages.train.leaks import LearnedImages
+from hoipipe.stages.train.model_file import read_card
 
 log = logging.getLogger(__name__)
 
 
-def _perception(run: Experiment) -> dict[str, Any]:
+def export_predictions(
+    predict: Callable[[], ScoredTriplets],
+    truth: Split,
+    form: Literal["table", "official"],
+    out: Path,
+    outputs: Outputs,
+) -> None:
+    """Write what `predict` gives for the images of `truth`. The file's name is checked first."""
+    if form == "table":
+        check_table_name(out)
+    else:
+        check_official(out, truth)
+    predictions = predict()
+    with outputs.writing(out, form):
+        if form == "table":
+            write_table(to_table(predictions, truth.images.name, truth.vocabulary), out)
+        else:
+            write_official(out, predictions, truth)
+
+
+def _perception_settings(perception: Perception) -> dict[str, Any]:
     """The settings that make a head's inputs, with each hub model's commit.
 
     Annotations and results files say nothing about new images, so the default networks stand in.
     """
-    settings, defaults = run.settings, DetectSettings().pick()
-    values: dict[str, Any] = {}
-    for section in (settings.detect, settings.detectron2, settings.parts, settings.extract):
-        values |= section.pick()
-    values |= DetectSettings().pick("categories", "unknown_objects")
-    for setting in JOBS:
-        if values[setting] == "annotations" or is_results_file(values[setting]):
-            values[setting] = defaults[setting]
-            if (kind := setting.removeprefix("detect.")) in run.graph.detect:
-                log.warning("on new images its %s will come from %s", kind, values[setting])
-        network = run.graph.networks.get(setting)
-        if network:
-            values[setting] = network.hub_name or values[setting]
-        else:
-            values[setting] = with_commit(full_name(setting, values[setting]))
+    prefixes = {section.prefix for section in PERCEPTION_SECTIONS}
+    prefixes |= set(map(feature_prefix, perception.head_inputs.feature_sets))
+    values = {
+        name: value
+        for name, value in perception.settings.flat().items()
+        if name.rpartition(".")[0] in prefixes
+    }
+    defaults = DetectSettings()
+    values |= defaults.pick("categories", "unknown_objects")
+    for setting, table in DETECT_TABLES.items():
+        value = values[setting]
+        if value == "annotations" or is_results_file(value):
+            value = defaults.pick()[setting]
+            if setting in perception.sources:
+                log.warning(
+                    "on new images its %s will come from %s", setting.removeprefix("detect."), value
+                )
+        values[setting] = with_commit(table.family.full_name(value))
+    for setting, source in perception.networks.items():
+        values[setting] = source.network.weights.hub_name or source.value
     return values
 
 
-def export_model(run: Experiment) -> bytes:
-    """The file's content. If no trained model has the run's options, it says so and trains one."""
-    run.check(scored=False)
-    if not run.model_artifact().single():
+def export_model(experiment: Experiment) -> bytes:
+    """The model file's content. If no trained model has these options, it says so and trains one."""
+    experiment.check("train")
+    graph = experiment.graph
+    if not graph.model.is_built():
         log.warning(
             "no trained model has these options, so one will be trained now, and exported unscored. %s",
-            nearest_model(run),
+            nearest_model(graph),
         )
-    model = run.train()
-    file = ModelFile.open(model.verified())
-    fitted = run.fitted(model, run.scores_node(model))
-    rows, held = run.training_set.rows, run.training_set.held_out(run.settings.train.holdout)
-    about = {
-        **run.training_set.learned(held).to_json(),
-        "backbone": run.graph.backbone_weights,
-        "fitted_on": LearnedImages.of_images(run.training, rows[held]).to_json(),
-        "perception": _perception(run),
-        "regroup": fitted.to_json(),
+    experiment.build("train")
+    graph = experiment.graph
+    build(experiment.executor, graph.plan({graph.regrouping: []}))
+    path = graph.model.stored_file().verified()
+    training_set = experiment.training_set
+    completed = {
+        **dict(training_set.learned().for_card()),  # 0.1.0 recorded less, of this and the backbone
+        "backbone": experiment.perception.head_inputs.backbone,
+        "perception": _perception_settings(experiment.perception),
+        "regroup": graph.regrouping.fitted().to_stored(),
+        "fitted_on": LearnedImages.of(training_set.held_out).for_card(),
     }
-    return file.changed(about)
+    card = read_card(path).model_copy(update=completed)
+    return serialise(TensorFile.open(path).tensors(), card.to_json())

@@ -21,35 +21,47 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Findings:
+    """Predictions, the labels that they are scored against, and those scores.
+
+    `proposals` are the boxes that the head was given, if they are known.
+    """
+
     truth: Split
-    detections: ScoredTriplets
+    predictions: ScoredTriplets
     scores: dict[str, Any]
     proposals: ImageBoxes | None = None
 
     @classmethod
     def of_file(cls, path: Path, data: ChosenSplits, settings: Settings) -> Self:
-        truth, training = data.for_scoring
-        protocol = protocol_for(truth, training, settings.train.zero_shot)
-        detections = data.read_predictions(path)
-        scores = protocol.evaluate(detections)
+        """Of anyone's predictions."""
+        protocol = protocol_for(*data.for_scoring, settings.train.zero_shot)
+        predictions = data.read_predictions(path)
+        scores = protocol.evaluate(predictions)
         scores["boxes"] = f"as in {path.name}"
-        if mostly_repeated(detections):
+        if mostly_repeated(predictions):
             scores["notes"].append(
                 "Half of the rows or more repeat another exactly. As in the official code, each "
                 "repeat is a false positive."
             )
-        return cls(truth, detections, scores)
+        return cls(protocol.split, predictions, scores)
 
     @classmethod
-    def of_run(cls, run: "Experiment") -> Self:
-        scores, truth, good = run.evaluate(), run.data.for_scoring[0], run.test.good
-        reader, parts = run.reader([run.graph.detect["selection"]], run.test, good), []
-        for place, row in enumerate(good):
-            chosen = reader.read("selection", place)
-            category = truth.vocabulary.object_positions(chosen["category"])
-            parts.append(ImageBoxes(np.full(len(category), row), category, chosen["box"]))
-        return cls(truth, run.detections(run.regroup()), scores, ImageBoxes.concatenate(parts))
+    def of_experiment(cls, experiment: "Experiment") -> Self:
+        """Of the pipeline's own, which are built first."""
+        from hoipipe.stages.graph.node import reader_for
+
+        scores = experiment.evaluate()
+        truth = experiment.data.for_scoring[0]
+        scored = experiment.usable_test
+        reader = reader_for(experiment.perception.up_to("detect"), scored)
+        proposals = []
+        for place, row in enumerate(scored.rows):
+            selection = reader.read("selection", place)
+            category = truth.vocabulary.object_positions(selection["category"])
+            proposals.append(ImageBoxes(np.full(len(category), row), category, selection["box"]))
+        return cls(truth, experiment.predictions(), scores, ImageBoxes.concatenate(proposals))
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return Diagnosis.of(self.truth, self.detections, self.proposals)
+        """Why each wrong prediction is wrong, and each missed label missed."""
+        return Diagnosis.of(self.truth, self.predictions, self.proposals)

@@ -2,192 +2,199 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import remember_by_key
-from hoipipe.cache.shard_reader import ShardReader
-from hoipipe.data.arrays import Record
 from hoipipe.data.checks.names import renamed_objects, unnamed_objects
-from hoipipe.data.checks.units import (
-    PlacedBoxes,
-    check_given_boxes,
-    check_label_boxes,
-    sample_images,
-)
+from hoipipe.data.checks.units import check_given_boxes, check_label_boxes, sample_images
 from hoipipe.data.formats.category_numbers import COCO, are_cocos, coco_numbering
-from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name
+from hoipipe.data.vocabulary import PERSON, join_objects
 from hoipipe.errors import HoipipeError, listing
-from hoipipe.pipeline.stage_graph import Graph
+from hoipipe.models.perception.from_annotations import annotated_values
+from hoipipe.models.perception.from_results import SPLIT
+from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage
+from hoipipe.pipeline.stage_graph import Perception
 from hoipipe.settings.stage_settings import DetectSettings
-from hoipipe.stages.detect.attached import Attached
-from hoipipe.stages.detect.raw_boxes import Boxes, from_entries
+from hoipipe.stages.detect.raw_boxes import best_first
 from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.node import Node
-from hoipipe.stages.graph.sources import SPLIT, Sourced
+from hoipipe.stages.graph.sources import AnnotationSource, NetworkSource, ResultsSource
 from hoipipe.versions import version_of
 
 NAMING_IMAGES = 2000  # that are enough to judge a file's category numbers by
 MISS = "detect.unknown_objects=miss"
 
 
-def objects_never_named(graph: Graph, images: ImageSet) -> list[str]:
+def objects_never_named(perception: Perception, images: ImageSet) -> list[str]:
     """The labelled objects that the source of boxes has no name for."""
-    source = graph.source
-    if source.network:
-        offered = source.network.categories
-        return unnamed_objects(images.labels, offered, complete=True) if offered else []
-    if not source.file:
+    source = perception.boxes.source
+    names = source.category_names(perception.splits)
+    if names is None:
         return []
-    names = source.possible_names(graph.cache, graph.splits) or []
-    if source.numbering:
-        return unnamed_objects(images.labels, names + source.numbering.names, complete=True)
+    if not isinstance(source, ResultsSource):
+        return unnamed_objects(images.labels, names, complete=True)
+    # A file shows only the names that its detector found, unless its numbering gives them all.
+    if source.config.numbering:
+        return unnamed_objects(images.labels, names + source.config.numbering.names, complete=True)
     if are_cocos(names):
         return unnamed_objects(images.labels, coco_numbering().names, complete=True)
     return unnamed_objects(images.labels, names, complete=False)
 
 
-def _check_names(graph: Graph, images: ImageSet, unnamed: Sequence[str]) -> None:
-    source, value = graph.source, graph.settings.detect.boxes
-    offered = source.network.categories if source.network else ()
-    if offered and join_objects([PERSON], offered)[0] < 0:
-        raise HoipipeError(f"the detector has no category {PERSON!r}; change detect.boxes")
-    if unnamed and graph.settings.detect.unknown_objects == "refuse":
-        numbered = " set detect.categories if the file has other names;" if source.file else ""
+def _check_names(perception: Perception, images: ImageSet, unnamed: Sequence[str]) -> None:
+    source = perception.boxes.source
+    settings = perception.settings.detect
+    if isinstance(source, NetworkSource):
+        offered = source.category_names(perception.splits)
+        if offered and join_objects([PERSON], offered)[0] < 0:
+            raise HoipipeError(f"the detector has no category {PERSON!r}; change detect.boxes")
+    if unnamed and settings.unknown_objects == "refuse":
+        renumber = ""
+        if isinstance(source, ResultsSource):
+            renumber = " set detect.categories if the file has other names;"
         raise HoipipeError(
-            f"{listing(images.labels.files.values())}: has objects that detect.boxes={value} has no "
-            f"name for, so they could never be found: {listing(unnamed, 20)}. Use its names in the "
-            f"labels;{numbered} change detect.boxes, to another detector or `annotations`; or set "
+            f"{listing(images.labels.files.values())}: has objects that detect.boxes={settings.boxes} "
+            f"has no name for, so they could never be found: {listing(unnamed, 20)}. Use its names in "
+            f"the labels;{renumber} change detect.boxes, to another detector or `annotations`; or set "
             f"{MISS} to score them as missed."
         )
 
 
-def _check_coverage(source: Sourced, images: ImageSet, split: str, rows: np.ndarray) -> None:
-    labels, path, results = images.labels, source.path(split), source.results(split)
-    owners = defaultdict(list)
-    for row in rows.tolist():
-        owners[results.key_of(labels.images.name[row], int(labels.images.number[row]))].append(row)
-    uncovered = owners.pop(None, [])
-    if len(labels.instances):  # an image with nobody in it need not be covered
-        rows = np.intersect1d(rows, labels.instances.image)
-    if 2 * (covered := len(np.setdiff1d(rows, uncovered))) < len(rows):
-        raise HoipipeError(
-            f"{path}: has {source.field} for {covered} of the {len(rows)} images of {split}; is it "
-            f"for another split? It lists {listing(results.by_image, 3) or 'no such image'}. "
-            f"Change {source.setting}; {SPLIT} in its value stands for each split's name."
+@dataclass(frozen=True)
+class ResultsCheck:
+    """Holds the results file of one `split` against those of the `images` that came from that split.
+
+    `unnamed` are the labelled objects that the source of boxes is known to have no name for.
+    """
+
+    source: ResultsSource
+    settings: DetectSettings
+    images: ImageSet
+    split: str
+    unnamed: Sequence[str]
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.flatnonzero(self.images.labels.images.split == self.split)
+
+    def _check_coverage(self) -> None:
+        """The file has most of the images, and knows each by an id that fits no other."""
+        labels = self.images.labels
+        config = self.source.config
+        path = config.path(self.split)
+        results = config.read(self.split)
+        rows_by_id = defaultdict(list)
+        for row in self._rows.tolist():
+            rows_by_id[
+                results.key_of(labels.images.name[row], int(labels.images.number[row]))
+            ].append(row)
+        uncovered = rows_by_id.pop(None, [])
+        expected = self._rows
+        if len(labels.instances):  # an image with nobody in it need not be covered
+            expected = np.intersect1d(expected, labels.instances.image)
+        covered = len(np.setdiff1d(expected, uncovered))
+        if 2 * covered < len(expected):
+            raise HoipipeError(
+                f"{path}: has {config.field} for {covered} of the {len(expected)} images of "
+                f"{self.split}; is it for another split? "
+                f"It lists {listing(results.by_image, 3) or 'no such image'}. "
+                f"Change {self.source.setting}; {SPLIT} in its value stands for each split's name."
+            )
+        numbered = any(not isinstance(key, str) or key.isdigit() for key in results.by_image)
+        if numbered and labels.benchmark.reuses_image_numbers and SPLIT not in config.pattern:
+            raise HoipipeError(
+                f"{path}: HICO-DET's splits reuse their image numbers, so its ids are "
+                'ambiguous. Give each entry a "file_name", or use a file per split, as in '
+                f"{self.source.setting}={SPLIT}.json"
+            )
+        for key, rows in rows_by_id.items():
+            if len(rows) > 1:
+                names = listing(labels.images.name[rows], 3, " and ")
+                raise HoipipeError(f'{path}: {key!r} may be {names}; give each entry a "file_name"')
+
+    def _check_categories(self, detections: dict[int, DetectedBoxes]) -> None:
+        """The file calls the labelled things what the labels call them, and it has people."""
+        config = self.source.config
+        path = config.path(self.split)
+        stated = bool(config.numbering) or not config.read(self.split).numbered
+        named_boxes = ((row, boxes.box, boxes.category) for row, boxes in detections.items())
+        renamed = renamed_objects(self.images.labels, named_boxes, self.unnamed, stated)
+        if renamed and not (stated and self.settings.unknown_objects == "miss"):
+            cases = (f"{case.labelled} as {case.called} ({case.boxes:,} boxes)" for case in renamed)
+            if stated:
+                remedy = (
+                    "Check its names, and detect.categories; "
+                    f"or set {MISS} to score these as missed."
+                )
+            else:
+                remedy = (
+                    "Its numbers seem not to be COCO's ids, as YOLO's 1 to N and 1 to 80 are not. Set "
+                    "detect.categories to the detector's data.yaml or categories, "
+                    f"or to {COCO} if they are."
+                )
+            raise HoipipeError(f"{path}: finds the labelled {listing(cases, 4)}. {remedy}")
+        boxes = DetectedBoxes.concatenate(list(detections.values()))
+        lowest = self.settings.human_score
+        if not (boxes.score[boxes.category == PERSON] >= np.float32(lowest)).any():
+            raise HoipipeError(
+                f"{path}: has no {PERSON} in {self.split} with a score from {lowest:g} up, so "
+                "nothing could be found. Check detect.categories, or lower detect.human_score."
+            )
+
+    def _check_boxes(self) -> None:
+        labels = self.images.labels
+        rows = self._rows[:: len(self._rows) // NAMING_IMAGES + 1]
+        found = self.source.open("cpu").detect([InputImage(labels, row) for row in rows.tolist()])
+        detections = dict(zip(rows.tolist(), found, strict=True))
+        sample = sample_images(rows)
+        boxes = best_first(sample, [detections[row] for row in sample.tolist()])
+        path = self.source.config.path(self.split)
+        check_given_boxes(path, labels, boxes, self.images.known_sizes, sized=True)
+        if len(labels.triplets):
+            self._check_categories(detections)
+
+    def _check(self) -> None:
+        self._check_coverage()
+        if self.source.config.field == "bbox":
+            self._check_boxes()
+
+    def run(self) -> None:
+        """Raise for a fault. A file that has passed is not read again until something has changed."""
+        images = self.images
+        labels = images.label_fingerprints
+        read = (
+            labels.name,
+            labels.triplets,
+            images.known_sizes,
+            images.labels.benchmark.name,
+            self.unnamed,
         )
-    numbered = any(not isinstance(key, str) or key.isdigit() for key in results.by_image)
-    if numbered and labels.benchmark.reuses_image_numbers and SPLIT not in source.file:
-        raise HoipipeError(
-            f"{source.file}: HICO-DET's splits reuse their image numbers, so its ids are "
-            'ambiguous. Give each entry a "file_name", or use a file per split, as in '
-            f"{source.setting}={SPLIT}.json"
+        used = (
+            self.settings.pick("human_score", "unknown_objects"),
+            SPLIT in self.source.config.pattern,
         )
-    for key, same in owners.items():
-        if len(same) > 1:
-            names = listing(labels.images.name[same], 3, " and ")
-            raise HoipipeError(f'{path}: {key!r} may be {names}; give each entry a "file_name"')
-
-
-def _best_first(rows: np.ndarray, records: Sequence[Record]) -> PlacedBoxes:
-    """The boxes of the images at `rows`, from their records."""
-    image = np.repeat(rows, [len(record["box"]) for record in records])
-    box, score = (np.concatenate([record[name] for record in records]) for name in ("box", "score"))
-    return PlacedBoxes(image, box)[np.argsort(-score, kind="stable")]
-
-
-def _check_boxes_file(
-    source: Boxes,
-    settings: DetectSettings,
-    images: ImageSet,
-    split: str,
-    rows: np.ndarray,
-    unnamed: Sequence[str],
-) -> None:
-    labels, path = images.labels, source.path(split)
-    rows = rows[:: len(rows) // NAMING_IMAGES + 1]
-    records = dict(zip(rows.tolist(), map(from_entries, source.entries(labels, rows)), strict=True))
-    sample = sample_images(rows)
-    boxes = _best_first(sample, [records[row] for row in sample.tolist()])
-    check_given_boxes(path, labels, boxes, images.known_sizes, sized=True)
-    if not len(labels.triplets):
-        return
-    stated = bool(source.numbering) or not source.results(split).numbered
-    detections = ((row, record["box"], record["category"]) for row, record in records.items())
-    renamed = renamed_objects(labels, detections, unnamed, stated)
-    if renamed and not (stated and settings.unknown_objects == "miss"):
-        cases = listing((f"{r.labelled} as {r.called} ({r.boxes:,} boxes)" for r in renamed), 4)
-        remedy = (
-            f"Check its names, and detect.categories; or set {MISS} to score these as missed."
-            if stated
-            else "Its numbers seem not to be COCO's ids, as YOLO's 1 to N and 1 to 80 are not. Set "
-            f"detect.categories to the detector's data.yaml or categories, or to {COCO} if they are."
-        )
-        raise HoipipeError(f"{path}: finds the labelled {cases}. {remedy}")
-    people = [r["score"][r["category"] == normalise_name(PERSON)] for r in records.values()]
-    if not (np.concatenate(people) >= np.float32(settings.human_score)).any():
-        raise HoipipeError(
-            f"{path}: has no {PERSON} in {split} with a score from {settings.human_score:g} up, so "
-            "nothing could be found. Check detect.categories, or lower detect.human_score."
+        self.source.remembered(
+            self.split, self._check, version_of("checks"), self.split, read, used
         )
 
 
-def _check_file(
-    source: Sourced, settings: DetectSettings, images: ImageSet, split: str, unnamed: Sequence[str]
-) -> None:
-    rows = np.flatnonzero(images.labels.images.split == split)
-    _check_coverage(source, images, split, rows)
-    if isinstance(source, Boxes):
-        _check_boxes_file(source, settings, images, split, rows, unnamed)
-
-
-def _check_annotated(source: Attached, images: ImageSet) -> None:
-    values = getattr(images.labels.instances, source.column)
+def _check_annotated(source: AnnotationSource, images: ImageSet) -> None:
+    values = annotated_values(images.labels.instances, source.field)
     if values is None or not any(values):
         raise HoipipeError(
             f"the labels of {images.labels.name} have no {source.field}; change {source.setting}"
         )
 
 
-def check_inputs(graph: Graph, images: ImageSet) -> None:
-    """Refuse labels, and sources of boxes, masks or keypoints, that would give a wrong score.
-
-    A results file that has passed is not read again until it, the labels or the settings change.
-    """
-    labels, settings = images.labels, graph.settings.detect
-    check_label_boxes(labels, images.known_sizes)
-    sources = [node.work for node in graph.detect.values() if isinstance(node.work, Sourced)]
-    unnamed = objects_never_named(graph, images)
-    for source in sources:
-        for split in source.checksums(images):
-            read = images.name, images.triplets, images.known_sizes, labels.benchmark.name, unnamed
-            used = settings.pick("human_score", "unknown_objects"), SPLIT in source.file
-            check = partial(_check_file, source, settings, images, split, unnamed)
-            source.remembered(graph.cache, split, check, version_of("checks"), split, read, used)
-        if isinstance(source, Attached) and not (source.network or source.file):
+def check_inputs(perception: Perception, images: ImageSet) -> None:
+    """Refuse labels, and sources of boxes, masks or keypoints, that would give a wrong score."""
+    check_label_boxes(images.labels, images.known_sizes)
+    unnamed = objects_never_named(perception, images)
+    for source in perception.sources.values():
+        if isinstance(source, ResultsSource):
+            for split in sorted(set(images.labels.images.split)):
+                ResultsCheck(source, perception.settings.detect, images, split, unnamed).run()
+        elif isinstance(source, AnnotationSource) and source.field != "bbox":
             _check_annotated(source, images)
-    _check_names(graph, images, unnamed)
-
-
-def check_detected_boxes(boxes: Node, images: ImageSet) -> None:
-    """Refuse users' labels that fit a detector's boxes only in other units, once those are there.
-
-    Labels that were made on smaller copies of the images show in no other way.
-    """
-    labels = images.labels
-    if labels.benchmark.published or not len(labels.triplets):
-        return
-    rows = sample_images(np.intersect1d(images.good, labels.triplets.image))
-    items = images.items(boxes)[rows]
-
-    def check() -> None:
-        reader = ShardReader({"boxes": boxes.artifact.locate(items)[np.arange(len(rows))]})
-        found = _best_first(rows, [reader.read("boxes", place) for place in range(len(rows))])
-        source = f"the detector, on the images of {listing(labels.files.values())}"
-        check_given_boxes(source, labels, found, images.known_sizes)
-
-    if len(rows):
-        key = digest(version_of("checks"), boxes.artifact.key, items, images.boxes[rows])
-        remember_by_key(images.cache, key, check)
+    _check_names(perception, images, unnamed)

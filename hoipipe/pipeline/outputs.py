@@ -10,16 +10,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from hoipipe.cache.keys import digest
 from hoipipe.data.files import checksum, write_whole
 from hoipipe.data.formats.hicodet_mat import HEADER as MAT_HEADER
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.studies.comparison_tables import TABLE_FILES, render_tables
 
 LEDGER = ".hoipipe-outputs"
-Kind = Literal["table", "official", "model", "report", "comparison"]
+OutputKind = Literal["table", "official", "model", "report", "comparison"]
 
 
 def _head(path: Path) -> bytes:
@@ -28,9 +29,9 @@ def _head(path: Path) -> bytes:
 
 
 def _is_exported_model(path: Path) -> bool:
-    from hoipipe.cache.model_file import ModelFile
+    from hoipipe.stages.train.model_file import read_card
 
-    return "perception" in ModelFile.open(path).about
+    return read_card(path).perception is not None
 
 
 def _is_pipelines_table(path: Path) -> bool:
@@ -40,7 +41,8 @@ def _is_pipelines_table(path: Path) -> bool:
     from hoipipe.data.formats.triplet_table import COLUMNS
 
     with pq.ParquetFile(path) as file:
-        schema, groups = file.schema_arrow, file.metadata
+        schema = file.schema_arrow
+        groups = file.metadata
         types = list(map(str, schema.types)) == ["string"] * 4 + ["double"] + ["float"] * 8
         packed = not groups.num_row_groups or groups.row_group(0).column(0).compression == "ZSTD"
         return tuple(schema.names) == COLUMNS and types and packed and not schema.metadata
@@ -48,13 +50,11 @@ def _is_pipelines_table(path: Path) -> bool:
 
 def _is_comparison(path: Path) -> bool:
     """Whether it is what the `table.json` beside it gives in this file's format."""
-    from hoipipe.pipeline.studies.comparison_tables import render_tables
-
     result = json.loads(path.with_name("table.json").read_bytes())
     return render_tables(result)[path.name] == path.read_text("utf-8")
 
 
-def _shows_it_is_ours(path: Path, kind: Kind) -> bool:
+def _shows_it_is_ours(path: Path, kind: OutputKind) -> bool:
     """For an output that no ledger lists: one that was moved here, or that 0.1.0 wrote."""
     tests = {
         "model": _is_exported_model,
@@ -69,7 +69,8 @@ def _shows_it_is_ours(path: Path, kind: Kind) -> bool:
         return False
 
 
-def _why_not_ours(path: Path, kind: Kind) -> str:
+def _why_not_ours(path: Path, kind: OutputKind) -> str:
+    """Why an existing file is not hoipipe's own earlier output, or the empty string."""
     if not path.is_file():
         return "is not a plain file"
     if not path.stat().st_size:
@@ -101,7 +102,7 @@ class Outputs:
     inputs: Sequence[Path]
     data: ChosenSplits | None = None
 
-    def _objection(self, path: Path, kind: Kind) -> str:
+    def _objection(self, path: Path, kind: OutputKind) -> str:
         from hoipipe.cache.artifact import manifest_of
 
         if path.is_dir():
@@ -115,19 +116,31 @@ class Outputs:
             return "is part of a cache"
         return _why_not_ours(path, kind) if os.path.lexists(path) else ""
 
-    def claim(self, path: Path, kind: Kind) -> None:
+    def claim(self, path: Path, kind: OutputKind) -> None:
         """Raise unless the file may be written. Call it before the work."""
         if objection := self._objection(path, kind):
             raise HoipipeError(f"{path} {objection}, so it is left alone; choose another --out")
 
     @contextmanager
-    def writing(self, path: Path, kind: Kind) -> Iterator[None]:
+    def writing(self, path: Path, kind: OutputKind) -> Iterator[None]:
         """Claim the file again, as the work may have been long; afterwards enter it in the ledger."""
         self.claim(path, kind)
         yield
         with suppress(OSError), path.with_name(LEDGER).open("a", encoding="ascii") as ledger:
             ledger.write(f"{checksum(path)} {kind} {digest(kind, path.name)}\n")
 
-    def write(self, path: Path, kind: Kind, content: bytes | str) -> None:
+    def write(self, path: Path, kind: OutputKind, content: bytes | str) -> None:
+        """Write a whole file, if it may be."""
         with self.writing(path, kind):
             write_whole(path, content)
+
+    def claim_tables(self, folder: Path) -> None:
+        """`claim` a comparison's file of each format in a folder."""
+        for name in TABLE_FILES:
+            self.claim(folder / name, "comparison")
+
+    def write_tables(self, folder: Path, result: dict[str, Any]) -> None:
+        """Write a comparison in every format, or in none if one of the files may not be written."""
+        self.claim_tables(folder)
+        for name, text in render_tables(result).items():
+            self.write(folder / name, "comparison", text)

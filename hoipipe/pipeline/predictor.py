@@ -1,43 +1,42 @@
-"""Interactions in unlabelled photographs: the same stages and cache, with an exported model."""
+"""Interactions in unlabelled photographs: the same graph and cache, with an exported model."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hoipipe.cache.artifact import StoredFile
-from hoipipe.cache.model_file import ModelFile
-from hoipipe.cache.remembered import file_checksum
-from hoipipe.cache.shard_reader import ShardReader
-from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.datasets.unlabelled import PHOTOGRAPHS, photo_split
-from hoipipe.data.formats.joining import to_table
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 from hoipipe.models.regrouping import check_prior
-from hoipipe.pipeline.execution.build import build, readable, settle_bad_images
+from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.experiment import repairing
 from hoipipe.pipeline.input_checks import check_inputs
-from hoipipe.pipeline.stage_graph import Graph
-from hoipipe.settings.run_settings import Settings, known_name
+from hoipipe.pipeline.stage_graph import Perception, StageGraph
+from hoipipe.settings.head_settings import MAIN_FEATURES
+from hoipipe.settings.run_settings import Settings, feature_prefix, known_name, stored_values
+from hoipipe.settings.section import show
 from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.node import Node
-from hoipipe.stages.regroup import predictions as regroup
-from hoipipe.stages.score import scoring as score
-from hoipipe.stages.train.leaks import LearnedImages, name_marks
+from hoipipe.stages.regroup.fitting import FittedRegrouping, unfitted
+from hoipipe.stages.train.leaks import LearnedImages, name_hashes
+from hoipipe.stages.train.model_card import ImageHashes
+from hoipipe.stages.train.model_file import ModelFile
 
 SHIPPED = Path(__file__).parents[1] / "models" / "shipped" / "context-vcoco.safetensors"
-CHANGEABLE = ("detect.", "detectron2.", "extract.backbone", "extract.precision", "regroup.")
+CHANGEABLE = ("detect.*", "detectron2.*", "regroup.*", "*.backbone", "*.precision")
 Box = tuple[float, float, float, float]
 
 
 class Triplet(NamedTuple):
-    """Boxes are x1, y1, x2, y2 in pixels of the upright image. Not every action has an object."""
+    """One interaction in one photograph.
+
+    Boxes are x1, y1, x2, y2 in pixels of the upright image. Not every action has an object.
+    """
 
     image: str
     verb: str
@@ -48,104 +47,119 @@ class Triplet(NamedTuple):
     object_box: Box | None
 
 
+def _refuse_fixed(changes: Mapping[str, Any], trained: Mapping[str, Any]) -> None:
+    """Raise for a change to a setting that the head's weights depend on."""
+    for name in map(known_name, changes):
+        if name not in trained:
+            raise HoipipeError(f"{name} cannot be changed: it plays no part in using this model.")
+        if not any(fnmatchcase(name, pattern) for pattern in CHANGEABLE):
+            raise HoipipeError(
+                f"{name} cannot be changed: this model was trained with {show(trained[name])}."
+            )
+
+
 @dataclass(frozen=True)
 class Predictor:
-    """An exported model, with the stages that apply it to photographs."""
+    """An exported model, with the graph that applies it to photographs."""
 
     file: ModelFile
-    checksum: str
-    graph: Graph
-    fitted: regroup.FittedRegrouping
+    graph: StageGraph
 
     @classmethod
-    def open(cls, path: Path | None, changes: Mapping[str, Any], cache: Path) -> "Predictor":
-        path = Path(os.path.abspath(path or SHIPPED))
-        checksum = file_checksum(cache, path, "--model")
-        with unchanged({path: checksum}):
-            file = ModelFile.open(path)
-            file.tensors()  # a damaged file is reported before any work
-        about = file.about
-        if "perception" not in about:
+    def open(cls, path: Path | None, changes: Mapping[str, Any], cache: Path) -> Self:
+        """The model at `path`, or the shipped one, with `changes` to its settings."""
+        file = ModelFile.open(path or SHIPPED, cache, "--model")
+        file.tensors()  # a damaged file is reported before any work
+        card = file.card
+        if card.perception is None or card.regroup is None:
             raise HoipipeError(
-                f"{path}: is a model from the cache; `hoipipe export --format model` completes it"
+                f"{file.path}: is a model from the cache; `hoipipe export --format model` completes it"
             )
-        if fixed := [name for name in map(known_name, changes) if not name.startswith(CHANGEABLE)]:
-            raise HoipipeError(f"{fixed[0]} was fixed when the model was trained")
-        fitted = regroup.FittedRegrouping.from_json(about["regroup"], file.vocabulary)
-        settings = Settings.of(
-            about["settings"] | about["perception"] | fitted.settings.pick() | dict(changes)
-        )
+        fitted = FittedRegrouping.from_stored(card.regroup, card.vocabulary)
+        try:
+            trained = stored_values(card.settings | card.perception) | fitted.settings.pick()
+        except HoipipeError as error:
+            raise HoipipeError(f"{file.path}: {error}") from None
+        _refuse_fixed(changes, trained)
+        settings = Settings.of(trained | dict(changes))
         if "annotations" in dict(settings.detect).values():
             raise HoipipeError("photographs have no annotations; choose another detect.* source")
-        check_prior(settings.regroup, file.vocabulary)
-        counted_anew = (settings.regroup.beta, settings.regroup.prior) != (
-            fitted.settings.beta,
-            fitted.settings.prior,
-        )
-        if (
-            counted_anew
-            and settings.regroup.prior == "labels"
-            and "unshared" not in about["regroup"]["prior"]
-        ):
+        regroup = settings.regroup
+        check_prior(regroup, card.vocabulary)
+        counted_anew = regroup.pick("beta", "prior") != fitted.settings.pick("beta", "prior")
+        if counted_anew and regroup.prior == "labels" and card.regroup.prior.unshared is None:
             raise HoipipeError(
-                f"{path}: hoipipe 0.1.0 fixed its exclusive classes; export it again to change "
+                f"{file.path}: hoipipe 0.1.0 fixed its exclusive classes; export it again to change "
                 "regroup.beta or regroup.prior"
             )
-        fitted = replace(fitted, settings=regroup.unfitted(settings.regroup))
-        graph = Graph(cache, settings, objects=file.vocabulary.objects, splits=(PHOTOGRAPHS,))
-        return cls(file, checksum, graph, fitted)
-
-    def nodes(self) -> list[Node]:
-        graph, path = self.graph, self.file.path
-        if graph.backbone_weights != self.file.about["backbone"]:
-            raise HoipipeError(
-                f"{path}: was trained on other weights than those of {graph.settings.extract.backbone}; "
-                "set extract.backbone to the ones that it knows"
-            )
-        with unchanged({path: self.checksum}):
-            model = StoredFile(path, self.checksum)
-            scores = score.scores_node(graph.cache, graph.settings, model, graph.head_inputs)
-        predictions = regroup.predictions_node(graph.cache, self.fitted, scores)
-        return [*graph.upto("extract"), scores, predictions]
+        perception = Perception.of(
+            cache, settings, card.vocabulary.objects, [PHOTOGRAPHS], download=True
+        )
+        fitted = replace(fitted, settings=unfitted(regroup))
+        return cls(file, StageGraph.for_model(perception, file, fitted))
 
     def images(self, photos: Sequence[tuple[ImageSource, str]], skip_bad: bool) -> ImageSet:
-        labels = photo_split(photos, self.file.vocabulary)
-        return ImageSet(self.graph.cache, labels, False, skip_bad)
+        """These photographs, each a source and a name in it, as a set to predict on."""
+        labels = photo_split(photos, self.file.card.vocabulary)
+        return ImageSet(self.graph.model.cache, labels, training=False, skip_bad=skip_bad)
 
     def learned(self, images: ImageSet) -> np.ndarray:
         """Per image: whether the model's weights or its fitted constants came from it."""
-        about = self.file.about
-        held_out = about.get("fitted_on", {"learned": name_marks(about["held_out"])})
-        return (LearnedImages.from_json(about) | LearnedImages.from_json(held_out)).among(images)
+        card = self.file.card
+        fitted_on = card.fitted_on or ImageHashes(learned=name_hashes(card.held_out).tolist())
+        return (LearnedImages.from_card(card) | LearnedImages.from_card(fitted_on)).among(images)
 
-    def predict(self, images: ImageSet, runner: Executor, min_score: float) -> ScoredTriplets:
-        """For the usable images, each one's best first."""
-        images.find_unusable()
-        check_inputs(self.graph, images)
+    def _check_backbones(self) -> None:
+        """A head means nothing on other features than those that it learned from."""
+        card = self.file.card
+        trained_on = {MAIN_FEATURES: card.backbone, **card.more_backbones}
+        feature_sets = self.graph.perception.head_inputs.feature_sets
+        for name, expected in trained_on.items():
+            setting = f"{feature_prefix(name)}.backbone"
+            checksums = feature_sets[name].source.weight_checksums if name in feature_sets else []
+            if checksums != expected:
+                value = self.graph.perception.settings.flat()[setting]
+                raise HoipipeError(
+                    f"{self.file.path}: was trained on other weights than those of {value}; "
+                    f"set {setting} to the ones that it knows"
+                )
 
-        def run() -> ScoredTriplets:
-            nodes = self.nodes()
-            build(runner, nodes, [images])
-            if not len(images.good):
-                settle_bad_images([images])
-            reader = ShardReader(readable(nodes[-1:], images, images.good))
-            return regroup.collect(reader, images.good, min_score)
+    def predict(self, images: ImageSet, executor: Executor, min_score: float) -> ScoredTriplets:
+        """The triplets from `min_score` up of the usable images, each one's best first."""
+        usable = images.usable(
+            needs_pixels=True
+        )  # their sizes, at the least, come from their files
+        if not len(usable):
+            settle_unusable_images([images])
+        check_inputs(self.graph.perception, images)
+        self._check_backbones()
+        node = self.graph.predictions
 
-        found = repairing(run)
-        return found[np.lexsort((-found.score, found.image))]
+        def compute() -> ScoredTriplets:
+            build(executor, self.graph.plan({node: [usable]}))
+            return node.read(usable, self.file.card.vocabulary)
+
+        predictions = repairing(compute)
+        predictions = predictions[predictions.score >= min_score]
+        return predictions[np.lexsort((-predictions.score, predictions.image))]
 
 
-def triplets(found: ScoredTriplets, images: ImageSet) -> list[Triplet]:
-    table = to_table(found, images.labels.images.name, images.labels.vocabulary)
-    return [
-        Triplet(
-            table.image[row],
-            table.verb[row],
-            table.role[row],
-            table.object[row] or None,
-            float(table.score[row]),
-            tuple(table.human_box[row].tolist()),
-            tuple(table.object_box[row].tolist()) if table.object[row] else None,
+def named_triplets(predictions: ScoredTriplets, photos: Split) -> list[Triplet]:
+    """Predictions on these photographs, by name."""
+    vocabulary = photos.vocabulary
+    triplets = []
+    for row in range(len(predictions)):
+        verb, role = vocabulary.actions[predictions.action[row]]
+        category = predictions.category[row]
+        triplets.append(
+            Triplet(
+                image=photos.images.name[predictions.image[row]],
+                verb=verb,
+                role=role,
+                object=vocabulary.objects[category] if category >= 0 else None,
+                score=float(predictions.score[row]),
+                human_box=tuple(predictions.human_box[row].tolist()),
+                object_box=tuple(predictions.object_box[row].tolist()) if category >= 0 else None,
+            )
         )
-        for row in range(len(table))
-    ]
+    return triplets

@@ -1,122 +1,166 @@
-"""The per-image part of the stage graph. A node is made only if the head reads it."""
+"""The one stage graph: which nodes a run has, and what each is made from.
 
+    boxes → selection → masks → object_parts ─┐
+                      → keypoints → body_parts ┼→ models → scores → regrouping → predictions → metrics
+    maps, crops, part_crops ──────────────────┘
+
+Runs, `status`, `gc`, `ablate` and `predict` all walk it, through `StageGraph.plan`.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
-import numpy as np
-
-from hoipipe.data.vocabulary import normalise_name
-from hoipipe.models.perception.network import Network
+from hoipipe.metrics.protocols.protocol import Protocol
+from hoipipe.settings.head_settings import MAIN_FEATURES
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages import extract, parts
-from hoipipe.stages.detect import raw_boxes as detect
-from hoipipe.stages.detect.attached import Attached, Keypoints, Masks, attached_node
-from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.node import Node
+from hoipipe.stages.detect.choice import choose_source
+from hoipipe.stages.detect.instance_masks import MasksNode
+from hoipipe.stages.detect.keypoints import KeypointsNode
+from hoipipe.stages.detect.raw_boxes import BoxesNode
+from hoipipe.stages.detect.selection import AllBoxesNode, SelectionNode
+from hoipipe.stages.evaluate import MetricsNode
+from hoipipe.stages.extract import FeatureSet, FeaturesNode
+from hoipipe.stages.graph.image_set import Subset
+from hoipipe.stages.graph.node import ImageNode, Node
+from hoipipe.stages.graph.planning import Step, plan_steps
+from hoipipe.stages.graph.sourced_node import SourcedNode
+from hoipipe.stages.graph.sources import NetworkSource, Source
+from hoipipe.stages.head_inputs import HeadInputs
+from hoipipe.stages.parts import BodyPartsNode, ObjectPartsNode
+from hoipipe.stages.regroup.fitting import FittedRegrouping
+from hoipipe.stages.regroup.predictions_node import PredictionsNode
+from hoipipe.stages.regroup.regrouping_node import (
+    FittedRegroupingNode,
+    GivenRegroupingNode,
+    RegroupingNode,
+)
+from hoipipe.stages.score.scores_node import ScoresNode
+from hoipipe.stages.train.model_file import ModelFile
+from hoipipe.stages.train.model_node import GivenModelNode, ModelNode, TrainedModelNode
+from hoipipe.stages.train.training_set import TrainingSet
 
-PERCEPTION = ("detect", "parts", "extract")
+PERCEPTION_STAGES = ("detect", "parts", "extract")
 
 
 @dataclass(frozen=True)
-class Graph:
-    """The nodes up to the head's inputs. `objects` are the head's, and `splits` those of the run."""
+class Perception:
+    """The graph up to the head's inputs. A node is there only if the head needs it."""
 
-    cache: Path
     settings: Settings
-    download: bool = True
-    objects: tuple[str, ...] = ()
-    splits: tuple[str, ...] = ()
+    splits: Sequence[str]  # the names of those that the run reads
+    nodes: list[ImageNode]  # parents first
+    boxes: BoxesNode
+    head_inputs: HeadInputs
 
-    @cached_property
-    def reads(self) -> set[str]:
-        needs = self.settings.needs
-        kinds = {kind for kind, needed in vars(needs).items() if needed is True}
-        return kinds | {"selection"} | ({"maps", "crops"} if needs.feature_sets else set())
+    @classmethod
+    def of(
+        cls,
+        cache: Path,
+        settings: Settings,
+        objects: Sequence[str],
+        splits: Sequence[str],
+        download: bool,
+    ) -> Self:
+        """For a head that knows these `objects`. Nothing is opened or fetched yet."""
+        needs = settings.needs
 
-    @cached_property
-    def source(self) -> detect.Boxes:
-        """Where the boxes come from."""
-        return detect.Boxes.of(self.cache, "detect.boxes", self.settings, self.download)
+        def source(setting: str) -> Source[Any]:
+            return choose_source(cache, setting, settings, download)
 
-    def extents(self, images: ImageSet) -> np.ndarray | None:
-        return self.source.extents(images)
+        boxes = BoxesNode(source("detect.boxes"))
+        selection = AllBoxesNode(boxes)
+        if settings.detect.boxes != "annotations":
+            selection = SelectionNode(boxes, settings.detect, objects, splits)
+        masks = keypoints = object_parts = body_parts = None
+        if needs.object_parts and settings.detect.masks != "box":
+            masks = MasksNode(source("detect.masks"), [selection])
+        if needs.keypoints:
+            keypoints = KeypointsNode(source("detect.keypoints"), [selection])
+        if needs.object_parts:
+            object_parts = ObjectPartsNode(settings.parts, selection, masks)
+        if needs.body_parts and keypoints:
+            body_parts = BodyPartsNode(settings.parts, selection, keypoints)
 
-    @cached_property
-    def _knows_every_name(self) -> bool:
-        """Whether the head knows every category of the source, by that very name."""
-        if self.settings.detect.boxes == "annotations":
-            return True
-        names = self.source.possible_names(self.cache, self.splits)
-        return names is not None and set(map(normalise_name, names)) <= set(
-            map(normalise_name, self.objects)
-        )
+        feature_sets = {
+            name: FeatureSet.named(name, cache, settings, download) for name in needs.feature_sets
+        }
+        features = []
+        for name, feature_set in feature_sets.items():
+            features.append(FeaturesNode(feature_set, "maps"))
+            features.append(FeaturesNode(feature_set, "crops", selection))
+            if needs.part_crops and name == MAIN_FEATURES:
+                features.append(FeaturesNode(feature_set, "part_crops", body_parts))
 
-    @cached_property
-    def detect(self) -> dict[str, Node]:
-        boxes = detect.boxes_node(self.cache, self.settings, self.source)
-        known = None if self._knows_every_name else self.objects
-        selection = detect.selection_node(self.cache, self.settings.detect, boxes, known)
-        wanted: list[type[Attached]] = []
-        if "object_parts" in self.reads and self.settings.detect.masks != "box":
-            wanted.append(Masks)
-        if "keypoints" in self.reads:
-            wanted.append(Keypoints)
-        attached = [
-            attached_node(kind, self.cache, self.settings, self.download, selection)
-            for kind in wanted
-        ]
-        return {node.kind: node for node in (boxes, selection, *attached)}
+        possible = (boxes, selection, masks, keypoints, object_parts, body_parts, *features)
+        nodes: list[ImageNode] = [node for node in possible if node]
+        read_by_head = [node for node in nodes if node not in (boxes, masks)]
+        return cls(settings, splits, nodes, boxes, HeadInputs(read_by_head, feature_sets))
 
-    @cached_property
-    def parts(self) -> dict[str, Node]:
-        nodes = dict(self.detect)
-        shared = self.cache, self.settings.parts, nodes["selection"]
-        if "object_parts" in self.reads:
-            nodes["object_parts"] = parts.object_parts_node(*shared, nodes.get("masks"))
-        if "body_parts" in self.reads:
-            nodes["body_parts"] = parts.body_parts_node(*shared, nodes["keypoints"])
-        return nodes
-
-    @cached_property
-    def extract(self) -> dict[str, Node]:
-        if "maps" not in self.reads:
-            return self.parts
-        body_parts = self.parts["body_parts"] if "part_crops" in self.reads else None
-        features = extract.feature_nodes(
-            self.cache, self.settings, self.download, self.parts["selection"], body_parts
-        )
-        return self.parts | {node.kind: node for node in features}
-
-    def upto(self, stage: str) -> list[Node]:
-        """The nodes of one of `PERCEPTION` and of the stages before it, parents first."""
-        return list(getattr(self, stage).values())
+    def up_to(self, stage: str) -> list[ImageNode]:
+        """The nodes of one of `PERCEPTION_STAGES`, and of those before it."""
+        stages = PERCEPTION_STAGES[: PERCEPTION_STAGES.index(stage) + 1]
+        return [node for node in self.nodes if node.stage in stages]
 
     @property
-    def head_inputs(self) -> list[Node]:
-        return [node for node in self.upto("extract") if node.kind in self.reads]
+    def sources(self) -> dict[str, Source[Any]]:
+        """What its nodes draw from, by the setting that names each."""
+        return {
+            node.source.setting: node.source for node in self.nodes if isinstance(node, SourcedNode)
+        }
 
     @property
-    def networks(self) -> dict[str, Network]:
-        """The networks that it runs, by the setting that names each."""
-        settings = {"boxes": "detect.boxes", "masks": "detect.masks"}
-        settings |= {"keypoints": "detect.keypoints", "maps": "extract.backbone"}
-        found = {kind: node.work.network for kind, node in self.extract.items()}
-        return {name: network for kind, name in settings.items() if (network := found.get(kind))}
+    def networks(self) -> dict[str, NetworkSource[Any]]:
+        """Those of its sources that are networks."""
+        return {
+            setting: source
+            for setting, source in self.sources.items()
+            if isinstance(source, NetworkSource)
+        }
+
+
+@dataclass(frozen=True)
+class StageGraph:
+    """Every node of a run. It has `metrics` only if it has labelled test images."""
+
+    perception: Perception
+    model: ModelNode
+    scores: ScoresNode
+    regrouping: RegroupingNode
+    predictions: PredictionsNode
+    metrics: MetricsNode | None = None
+
+    @classmethod
+    def for_training(
+        cls, perception: Perception, training_set: TrainingSet, protocol: Protocol | None
+    ) -> Self:
+        """The graph of a run that trains a model, and scores it by `protocol` on its test images."""
+        settings = perception.settings
+        model = TrainedModelNode(settings, perception.head_inputs, training_set)
+        scores = ScoresNode(settings, perception.head_inputs, model)
+        regrouping = FittedRegroupingNode(settings.regroup, scores, training_set)
+        predictions = PredictionsNode(scores, regrouping)
+        metrics = None
+        if training_set.test and protocol:
+            metrics = MetricsNode(predictions, training_set.test, protocol)
+        return cls(perception, model, scores, regrouping, predictions, metrics)
+
+    @classmethod
+    def for_model(cls, perception: Perception, file: ModelFile, fitted: FittedRegrouping) -> Self:
+        """The graph of a run that applies a finished model, with its constants."""
+        cache = perception.boxes.cache
+        model = GivenModelNode(cache, file)
+        scores = ScoresNode(perception.settings, perception.head_inputs, model)
+        regrouping = GivenRegroupingNode(cache, fitted)
+        return cls(perception, model, scores, regrouping, PredictionsNode(scores, regrouping))
 
     @property
-    def backbone_weights(self) -> list[str]:
-        """Checksums of the backbone's weights. A head means nothing on other features."""
-        if not (network := self.networks.get("extract.backbone")):
-            return []
-        files = zip(network.files, network.checksums, strict=True)
-        return [total for path, total in files if path.suffix not in (".json", ".yaml")]
+    def nodes(self) -> list[Node]:
+        """All of them, parents first."""
+        later = (self.model, self.scores, self.regrouping, self.predictions, self.metrics)
+        return [*self.perception.nodes, *(node for node in later if node)]
 
-    @property
-    def annotations(self) -> list[str]:
-        """What the head is given of the labels of the images that it scores."""
-        values = self.settings.flat()
-        kinds = [kind for kind in self.detect if values.get(f"detect.{kind}") == "annotations"]
-        if self.settings.score.pairs == "annotated":
-            kinds.append("pairs")
-        return kinds
+    def plan(self, wanted: Mapping[Node, Sequence[Subset]]) -> list[Step]:
+        """All that must be in the cache for the `wanted` nodes to hold these images, parents first."""
+        return plan_steps(self.nodes, wanted)

@@ -75,6 +75,25 @@ def known_name(name: str) -> str:
     raise HoipipeError(f"unknown setting {name!r}; {suggest(name, names)}")
 
 
+def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that apply an exported model, from those in its file, by full name.
+
+    None of the head's or of perception's is left to today's default, which may not be what it was.
+    """
+    prefixes = [section.prefix for section in PERCEPTION_SECTIONS]
+    prefixes.append(TrainSettings.of({"head": stored["train.head"]}).head)
+    values = {known_name(name): value for name, value in stored.items()}
+    prefixes += filter(FEATURE_SET.fullmatch, {name.rpartition(".")[0] for name in values})
+    for prefix in prefixes:
+        section = section_at(prefix)
+        assert section
+        values = {f"{prefix}.{name}": value for name, value in section.added.items()} | values
+        for name in section.model_fields:
+            if f"{prefix}.{name}" not in values:
+                raise HoipipeError(f"it does not record the setting {prefix}.{name}")
+    return values
+
+
 @dataclass(frozen=True)
 class Settings:
     """A section per stage, that of the chosen head, and the further feature sets with their names."""

@@ -121,18 +121,6 @@ class Section(BaseModel):
         item_type = _item_type(cls.model_fields[name].annotation)
         return get_args(item_type) if get_origin(item_type) is Literal else ()
 
-    @classmethod
-    def stored_in(cls, stored: Mapping[str, Any]) -> Self:
-        """From a model file's settings, by full names. No setting is left to today's default."""
-        values = dict(cls.added)
-        for name in cls.model_fields:
-            full_name = f"{cls.prefix}.{name}"
-            if full_name in stored:
-                values[name] = stored[full_name]
-            elif name not in values:
-                raise HoipipeError(f"it does not record the setting {full_name}")
-        return cls.of(values)
-
     def changed(self, **values: Any) -> Self:
         """A copy with these values."""
         return self.of(dict(self) | values)
@@ -141,9 +129,11 @@ class Section(BaseModel):
         """The named settings, or all of them, under their full names."""
         return {f"{self.prefix}.{name}": getattr(self, name) for name in names or dict(self)}
 
-    def keyed(self) -> dict[str, Any]:
-        """All the settings as they enter a key: less those of `added` that change nothing."""
-        names = [
-            name for name, value in self if name not in self.added or value != self.added[name]
-        ]
-        return {f"{self.prefix}.{name}": getattr(self, name) for name in names}
+    def keyed(self, *names: str) -> dict[str, Any]:
+        """`pick` for a key: less the settings of `added` that change nothing."""
+        unchanged = {f"{self.prefix}.{name}": value for name, value in self.added.items()}
+        return {
+            name: value
+            for name, value in self.pick(*names).items()
+            if name not in unchanged or value != unchanged[name]
+        }

@@ -1,41 +1,61 @@
 """The evaluate stage: the scores of a run's predictions, stored as JSON."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.keys import digest
-from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.metrics.protocols.protocol import Protocol
-from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.node import Node
-from hoipipe.versions import version_of
+from hoipipe.stages.graph.image_set import ImageSet, Subset
+from hoipipe.stages.graph.node import FileNode, Node
+from hoipipe.stages.graph.task import LocalTask
+from hoipipe.stages.regroup.predictions_node import PredictionsNode
 
 
-def metrics_artifact(cache: Path, predictions: Node, images: ImageSet, rules: Protocol) -> Artifact:
-    truth, groups = rules.split, rules.class_groups
-    protocol = (
-        truth.name,
-        truth.benchmark.name,
-        truth.lacks,
-        truth.present,
-        truth.vocabulary.class_names,
-        groups,
-    )
-    inputs = {
-        "predictions": predictions.artifact.key,
-        "images": digest(images.items(predictions), images.good),
-        "labels": digest(images.triplets, images.name, *protocol),
-    }
-    return Artifact(cache, "metrics", ".json", version_of("metrics"), {}, inputs, {})
+class MetricsNode(FileNode):
+    """What `protocol` makes of the predictions on the `test` images. Unusable ones count as missed."""
 
+    stage = "evaluate"
+    kind = "metrics"
+    suffix = ".json"
 
-def cached_scores(
-    artifact: Artifact,
-    rules: Protocol,
-    detections: Callable[[], ScoredTriplets],
-) -> dict[str, Any]:
-    if not (stored := artifact.single()):
-        stored = artifact.write_json({"scores": rules.evaluate(detections())})
-    return dict(stored.read_json()["scores"])
+    def __init__(self, predictions: PredictionsNode, test: ImageSet, protocol: Protocol) -> None:
+        super().__init__(predictions.cache, [predictions])
+        self.predictions = predictions
+        self.test = test
+        self.protocol = protocol
+
+    @property
+    def _usable(self) -> Subset:
+        return self.test.usable(self.predictions.needs_pixels)
+
+    def inputs(self) -> dict[str, str]:
+        """The test images, and their labels with all else that the protocol reads."""
+        split = self.protocol.split
+        labels = self.test.label_fingerprints
+        rules = (
+            split.name,
+            split.benchmark.name,
+            split.lacks,
+            split.present,
+            split.vocabulary.class_names,
+            self.protocol.class_groups,
+        )
+        return {
+            "images": digest(self.predictions.image_keys(self.test), self._usable.rows),
+            "labels": digest(labels.triplets, labels.name, *rules),
+        }
+
+    def demands(self) -> dict[Node, list[Subset]]:
+        """The predictions of the usable test images."""
+        return {self.predictions: [self._usable]}
+
+    def _evaluate(self) -> None:
+        predictions = self.predictions.read(self._usable, self.protocol.split.vocabulary)
+        self.artifact.write_json({"scores": self.protocol.evaluate(predictions)})
+
+    def task(self) -> LocalTask:
+        """Matches and ranks the predictions."""
+        return LocalTask(self._evaluate)
+
+    def read(self) -> dict[str, Any]:
+        """The protocol's result, once it is built."""
+        return dict(self.stored_file().read_json()["scores"])

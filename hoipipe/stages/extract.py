@@ -1,65 +1,128 @@
-"""The extract stage: one backbone pass gives a coarse map, instance crops and body part crops."""
+"""The extract stage: each feature set's map of an image, and crops of its instances and body parts.
+
+A map is stored at a stride of 14 or coarser. If the backbone's own is no finer, a head cuts the crops
+from the stored map as it reads it, so other boxes never run the backbone again. A finer backbone's
+crops are cut during its pass, and stored.
+"""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from hoipipe.data.arrays import Record
-from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.graph.node import Node, Results, ShardTask, Work, identity, node, open_network
-
-if TYPE_CHECKING:
-    from hoipipe.models.perception.networks.backbones import FeatureMap
+from hoipipe.errors import HoipipeError
+from hoipipe.models.perception.catalogue import BACKBONES
+from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
+from hoipipe.models.perception.network import BackboneConfig
+from hoipipe.settings.run_settings import Settings, feature_prefix
+from hoipipe.stages.graph.feature_names import FeatureNames
+from hoipipe.stages.graph.node import ImageNode
+from hoipipe.stages.graph.sourced_node import SourcedNode
+from hoipipe.stages.graph.sources import NetworkSource
+from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 
 MAP_STRIDE = 14
 
 
-@dataclass(frozen=True)
-class Features(Work):
-    """A stored value stands for `value * scale + offset`, with both given per image and channel."""
+@dataclass(frozen=True, eq=False)
+class FeatureSet:
+    """A backbone under a `name`, and the one pass of it that gives all its records of an image."""
 
-    side: int
+    name: str
+    source: NetworkSource[Backbone]
     storage: str
 
-    def _records(self, shard: ShardTask, row: int, found: "FeatureMap") -> dict[str, Record]:
+    @classmethod
+    def named(cls, name: str, cache: Path, settings: Settings, download: bool) -> "FeatureSet":
+        """The feature set that the settings have under this name."""
+        extract = settings.feature_sets[name]
+        source = NetworkSource(
+            cache,
+            f"{feature_prefix(name)}.backbone",
+            family=BACKBONES,
+            value=extract.backbone,
+            config=BackboneConfig(precision=extract.precision, side=extract.side),
+            detectron2=settings.detectron2,
+            download=download,
+            keyed_as="extract.backbone",
+        )
+        return cls(name, source, extract.storage)
+
+    @cached_property
+    def stores_crops(self) -> bool:
+        """Whether the backbone's map is finer than the stored one."""
+        stride = self.source.network.weights.stride
+        return stride is not None and stride < MAP_STRIDE
+
+    def _records(
+        self, shard: ShardInputs, image: InputImage, features: FeatureMap
+    ) -> dict[str, Record]:
         from hoipipe.models.features import INSTANCE_CELLS, PART_CELLS, FeatureEncoder
 
-        encoder = FeatureEncoder(found.values, found.summary, self.storage)
-        size = np.tile(shard.size(row), 2)
-        records = {"maps": encoder.map_record(math.ceil(MAP_STRIDE / found.stride))}
-        if "crops" in shard.outputs:
-            boxes = shard.reader.read("selection", row)["box"]
+        if features.stride < MAP_STRIDE and not self.stores_crops:
+            raise HoipipeError(
+                f"{self.source.setting}: its patches are {features.stride} pixels wide, which its "
+                "config.json does not say; add patch_size to that file"
+            )
+        encoder = FeatureEncoder(features.values, features.summary, self.storage)
+        records = {"maps": encoder.map_record(shrink=math.ceil(MAP_STRIDE / features.stride))}
+        size = np.tile(image.size, 2)
+        if "selection" in shard.reader:
+            boxes = shard.reader.read("selection", image.row)["box"]
             records["crops"] = encoder.crops_record(boxes / size, INSTANCE_CELLS)
-        if "part_crops" in shard.outputs:
-            parts = shard.reader.read("body_parts", row)
+        if "body_parts" in shard.reader:
+            parts = shard.reader.read("body_parts", image.row)
             records["part_crops"] = encoder.crops_record(
                 parts["box"][parts["valid"]] / size, PART_CELLS
             )
         return records
 
-    def run(self, shard: ShardTask) -> Results:
-        for batch in shard.batches():
-            rows, images = zip(*batch, strict=True)
-            for row, found in zip(rows, shard.load().describe(images, self.side), strict=True):
-                yield row, self._records(shard, row, found)
+    def __call__(self, shard: ShardInputs) -> Results:
+        """The maps, and the crops of whichever boxes the shard is given."""
+        backbone = self.source.open(shard.device)
+        for images in shard.batches(range(len(shard)), decoded=True):
+            for image, features in zip(images, backbone.feature_maps(images), strict=True):
+                yield image.row, self._records(shard, image, features)
 
 
-def feature_nodes(
-    cache: Path, settings: Settings, download: bool, selection: Node, body_parts: Node | None
-) -> list[Node]:
-    """Only valid body parts are cropped. They are stored person by person, in keypoint order."""
-    network = open_network(cache, "extract.backbone", settings, download)
-    work = Features(settings.extract.side, settings.extract.storage, network=network)
-    used = settings.extract.pick("side", "precision", "storage")
-    inputs = identity(network, "extract.backbone")
-    parents = {"maps": None, "crops": selection} | (
-        {"part_crops": body_parts} if body_parts else {}
-    )
-    notes = {"source": settings.extract.backbone}
-    return [
-        node(cache, f"{kind}.h5", work, used, [parent], ("pixels",), inputs, notes)
-        for kind, parent in parents.items()
-    ]
+class FeaturesNode(SourcedNode[Backbone]):
+    """A feature set's maps; or, with a parent of `boxes`, its crops of those.
+
+    Only valid body parts are cropped. They come person by person, in keypoint order.
+    """
+
+    stage = "extract"
+    suffix = ".h5"
+
+    def __init__(self, feature_set: FeatureSet, kind: str, boxes: ImageNode | None = None) -> None:
+        super().__init__(feature_set.source, [boxes] if boxes else [])
+        self.feature_set = feature_set
+        self.kind = kind
+
+    @property
+    def name(self) -> str:
+        """Its kind, with the feature set's name unless that is the main one."""
+        return str(getattr(FeatureNames.of(self.feature_set.name), self.kind))
+
+    @property
+    def stored(self) -> bool:
+        """Maps always are, and crops only if they could not be cut from those."""
+        return not self.parents or self.feature_set.stores_crops
+
+    @property
+    def group(self) -> Hashable:
+        """A feature set's nodes share the backbone's pass."""
+        return self.feature_set
+
+    def settings(self) -> dict[str, Any]:
+        """The backbone's config and the storage. The set's name is in no key."""
+        return super().settings() | {"extract.storage": self.feature_set.storage}
+
+    def computation(self) -> Computation:
+        """Runs the backbone."""
+        return self.feature_set

@@ -9,10 +9,7 @@ import pytest
 
 from hoipipe.cache import artifact
 from hoipipe.models.training import trainer
-from hoipipe.pipeline.housekeeping.status import STAGE_OF
-from tests.conftest import sets
-
-KINDS = [kind for kind in STAGE_OF if kind != "checkpoints"]
+from tests.helpers.project import KINDS, sets
 
 
 def flip(path):

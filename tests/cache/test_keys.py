@@ -12,11 +12,7 @@ import pytest
 from PIL import Image
 
 from hoipipe.cache import remembered as memo
-from tests.conftest import sets
-
-LAST = {"regrouping", "predictions", "metrics"}
-TRAINED = {"models", "scores"} | LAST
-FEATURES = {"maps", "crops", "part_crops"}
+from tests.helpers.project import FEATURES, REGROUPED, TRAINED, sets
 
 
 @pytest.mark.parametrize(
@@ -24,7 +20,7 @@ FEATURES = {"maps", "crops", "part_crops"}
     [
         ("context.width=32", set()),
         ("regroup.beta=0.5", set()),
-        ("regroup.method=exclusive", LAST),
+        ("regroup.method=exclusive", REGROUPED),
         ("train.seed=1", TRAINED),
         ("parts.grid=2", {"object_parts"} | TRAINED),
         ("extract.storage=float16", FEATURES | TRAINED),

@@ -10,17 +10,15 @@ from types import SimpleNamespace
 import pyarrow.parquet as pq
 import pytest
 
-from hoipipe.cache.model_file import ModelFile
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.catalogue import network_for
 from hoipipe.models.perception.weights import hub, zoo
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.graph.node import ShardTask
+from hoipipe.stages.graph.task import ShardTask
 from hoipipe.versions import VERSIONS
-from tests.cache.test_keys import FEATURES, TRAINED
-from tests.conftest import as_released, sets
-from tests.models.tiny import save_backbone
-from tests.own import entry
+from tests.helpers.images import find_network
+from tests.helpers.own import entry
+from tests.helpers.project import FEATURES, TRAINED, as_released, description, sets
+from tests.helpers.tiny_networks import save_backbone
 
 
 def test_weights_that_are_replaced_while_the_process_lives_are_loaded_again(own, tmp_path):
@@ -65,13 +63,13 @@ def test_a_shard_whose_input_changed_meanwhile_is_not_kept(own, tmp_path, which,
         if not within_the_task:
             with swapped(path, content):
                 return call(shard)
-        work = shard.work
+        compute = shard.compute
 
-        def run(_):
+        def run(inputs):
             with swapped(path, content):
-                return list(work.run(shard))
+                return list(compute(inputs))
 
-        shard.work = SimpleNamespace(run=run, network=work.network)
+        shard.compute = run
         return call(shard)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -99,7 +97,7 @@ def test_a_raised_version_rebuilds_only_what_that_code_made(built, monkeypatch, 
 def test_beta_is_applied_when_a_model_is_used(own):
     own("evaluate", *sets("regroup.beta=1"))
     model, out = own.model(), own.folder / "found"
-    assert sum(ModelFile.open(model).about["regroup"]["prior"]["exclusive"]) == 3
+    assert sum(description(model)["regroup"]["prior"]["exclusive"]) == 3
 
     (rider,) = [
         e for e in own.entries() if (e["file_name"], e["category"]) == ("test0.jpg", "person")
@@ -142,7 +140,7 @@ def snapshots(tmp_path, monkeypatch):
 
 
 def backbone(name):
-    return network_for("extract.backbone", Settings.of({"extract.backbone": name}), download=True)
+    return find_network("extract.backbone", name).weights
 
 
 def test_a_default_model_is_pinned_to_its_commit(snapshots):
@@ -156,7 +154,7 @@ def test_any_model_can_be_named_with_a_revision_and_an_export_records_its_commit
     assert backbone("some/model@v1").location == backbone(pinned).location == (folder,)
     with pytest.raises(HoipipeError, match=f"This machine has {pinned}"):
         backbone("some/model")
-    about = ModelFile.open(own.model(*sets("extract.backbone=some/model@v1"))).about
+    about = description(own.model(*sets("extract.backbone=some/model@v1")))
     assert about["perception"]["extract.backbone"] == pinned
     assert about["perception"]["detect.boxes"] == f"{hub.DETR}@{hub.PINNED[hub.DETR]}"
 

@@ -8,7 +8,7 @@ from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.triplet_table import COLUMNS
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError
-from tests.conftest import hoipipe, sets
+from tests.helpers.project import hoipipe, sets
 
 
 def rows(split):

@@ -4,21 +4,7 @@ from PIL import Image
 
 from hoipipe.data.images.loading import load_image, read_header
 from hoipipe.errors import ImageError
-
-
-def save_copies(photo, folder):
-    """The photograph in each form that people have. The names of those without colour say so."""
-    exif, grey = Image.Exif(), photo.convert("L")
-    exif[0x0112] = 6
-    photo.transpose(Image.Transpose.ROTATE_90).save(folder / "rotated.jpg", exif=exif, quality=95)
-    photo.convert("CMYK").save(folder / "cmyk.jpg", quality=95)
-    photo.quantize(256).save(folder / "palette.png")
-    photo.convert("RGBA").save(folder / "alpha.png")
-    photo.save(folder / "plain.png")
-    photo.save(folder / "plain.webp", quality=95)
-    grey.save(folder / "grey.jpg", quality=95)
-    Image.fromarray(np.asarray(grey, np.uint16) * 257).save(folder / "grey-16-bit.png")
-    return sorted(folder.iterdir())
+from tests.helpers.images import save_copies
 
 
 def test_every_form_decodes_to_the_same_picture(tmp_path):

@@ -20,7 +20,7 @@ from hoipipe.data.published_lists import coco_categories, hico_vocabulary
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols import protocol_for
-from tests import scenes
+from references import random_inputs
 
 HEADER = ",".join(COLUMNS)
 ROWS = ["0.jpg,hold,obj,cup,0.5,1.5,2,30,40,5,6,7,8", "1.jpg,run,obj,,0.25,1,2,3,4,,,,"]
@@ -29,7 +29,7 @@ CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
 
 @pytest.fixture
 def split():
-    return scenes.pair_split(np.random.default_rng(0), ImageFolder(Path()))
+    return random_inputs.pair_split(np.random.default_rng(0), ImageFolder(Path()))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,8 @@ def test_a_pickle_that_names_a_function_is_refused(tmp_path):
     (tmp_path / "p.pkl").write_bytes(pickle.dumps([Sneaky(tmp_path / "ran")]))
     with pytest.raises(HoipipeError, match=r"p\.pkl.*names posix\.mkdir"):
         read_predictions(
-            tmp_path / "p.pkl", scenes.role_split(np.random.default_rng(0), ImageFolder(Path()))
+            tmp_path / "p.pkl",
+            random_inputs.role_split(np.random.default_rng(0), ImageFolder(Path())),
         )
     assert not (tmp_path / "ran").exists()
 
@@ -133,7 +134,7 @@ def test_pickles_may_hold_numpy_values(tmp_path, protocol):
     entry |= {"hold_obj": np.array([5, 6, 7, 8, 0.25]), "sit_instr": np.full(5, np.nan)}
     (tmp_path / "p.pkl").write_bytes(pickle.dumps([entry], protocol))
     found = read_predictions(
-        tmp_path / "p.pkl", scenes.role_split(np.random.default_rng(0), ImageFolder(Path()))
+        tmp_path / "p.pkl", random_inputs.role_split(np.random.default_rng(0), ImageFolder(Path()))
     )
     assert (found.image.tolist(), found.score.tolist()) == ([1, 1], [0.5, 0.25])
     assert (found.human_box[1].tolist(), found.object_box[1].tolist()) == (
@@ -145,10 +146,10 @@ def test_pickles_may_hold_numpy_values(tmp_path, protocol):
 @given(st.integers(0, 10**6).map(np.random.default_rng))
 def test_the_official_pickle_keeps_every_score_even_with_ties(tmp_path_factory, random):
     split, path = (
-        scenes.role_split(random, ImageFolder(Path())),
+        random_inputs.role_split(random, ImageFolder(Path())),
         tmp_path_factory.getbasetemp() / "results.pkl",
     )
-    detections = scenes.random_detections(random, split)
+    detections = random_inputs.random_detections(random, split)
     write_official(path, detections, split)
     assert (
         protocol_for(split).evaluate(read_predictions(path, split))["per_class"]

@@ -15,8 +15,8 @@ from hoipipe.metrics import diagnosis
 from hoipipe.metrics.diagnosis import Diagnosis, ImageBoxes
 from hoipipe.metrics.intervals import Resampled, difference, movers
 from hoipipe.metrics.ranking import Ranking
-from tests import scenes
-from tests.scenes import SMALL
+from references import random_inputs
+from references.random_inputs import SMALL
 
 HOLD, PET = SMALL.action_positions([("hold", "obj"), ("pet", "obj")])
 DOG, PERSON = SMALL.object_positions(["dog", "person"])
@@ -123,11 +123,11 @@ def test_a_missed_triplet_gains_what_finding_it_would():
     }
 
 
-@pytest.mark.parametrize("make", [scenes.pair_split, scenes.role_split])
+@pytest.mark.parametrize("make", [random_inputs.pair_split, random_inputs.role_split])
 @given(st.integers(0, 10**6).map(np.random.default_rng))
 def test_a_diagnosis_does_not_depend_on_its_blocks(make, random):
     split = make(random, Path())
-    detections = scenes.random_detections(random, split, 25)
+    detections = random_inputs.random_detections(random, split, 25)
     whole = Diagnosis.of(split, detections)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(diagnosis, "ROWS_AT_ONCE", 4)

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from hoipipe.data.published_lists import vcoco_unleaked_ids
 from hoipipe.metrics.protocols import protocol_for
-from tests import scenes
-from tests.conftest import hoipipe
-from tests.references import evaluators
+from references import evaluators, random_inputs
+from tests.helpers.project import hoipipe
 
 seeds = st.integers(0, 10**6).map(np.random.default_rng)
 REFERENCES = [
@@ -27,8 +26,8 @@ def evaluate(split, detections):
 
 @given(seeds, st.integers(0, 25), st.integers(0, 80))
 def test_pair_protocol_equals_the_literal_loop(random, pairs, count):
-    split = scenes.pair_split(random, Path(), pairs=pairs)
-    detections = scenes.random_detections(random, split, count)
+    split = random_inputs.pair_split(random, Path(), pairs=pairs)
+    detections = random_inputs.random_detections(random, split, count)
     found = evaluate(split, detections)["per_class"]
     assert found["default"] == pytest.approx(evaluators.hicodet(split, detections))
     assert found["known_object"] == pytest.approx(evaluators.hicodet(split, detections, True))
@@ -36,8 +35,8 @@ def test_pair_protocol_equals_the_literal_loop(random, pairs, count):
 
 @given(seeds, st.integers(0, 20), st.integers(0, 80))
 def test_role_protocol_equals_the_literal_loop(random, instances, count):
-    split = scenes.role_split(random, Path(), instances=instances)
-    detections = scenes.random_detections(random, split, count)
+    split = random_inputs.role_split(random, Path(), instances=instances)
+    detections = random_inputs.random_detections(random, split, count)
     found = evaluate(split, detections)["per_class"]
     agents = {f"{verb}-agent": score for verb, score in found["agent"].items()}
     for scenario in (1, 2):
@@ -46,10 +45,10 @@ def test_role_protocol_equals_the_literal_loop(random, instances, count):
         )
 
 
-@given(seeds, st.sampled_from([scenes.pair_split, scenes.role_split]))
+@given(seeds, st.sampled_from([random_inputs.pair_split, random_inputs.role_split]))
 def test_image_weights_equal_repeated_images(random, make):
     split = make(random, Path())
-    detections = scenes.random_detections(random, split)
+    detections = random_inputs.random_detections(random, split)
     detections = replace(detections, score=random.random(len(detections)))
     weights = random.integers(3, size=len(split))
     rows = np.repeat(np.arange(len(split)), weights)
@@ -69,8 +68,8 @@ def test_image_weights_equal_repeated_images(random, make):
 
 def test_an_unpredicted_class_scores_0_and_an_absent_one_is_named():
     random = np.random.default_rng(0)
-    split = scenes.role_split(random, Path())
-    result = evaluate(split, scenes.random_detections(random, split, 0))
+    split = random_inputs.role_split(random, Path())
+    result = evaluate(split, random_inputs.random_detections(random, split, 0))
     assert result["per_class"]["role_s1"]["hold-obj"] == result["summary"]["role_s1_24"] == 0
     assert "ski-instr" in result["left_out"]
     assert "ski-instr" not in result["per_class"]["role_s1"]
@@ -78,9 +77,9 @@ def test_an_unpredicted_class_scores_0_and_an_absent_one_is_named():
 
 def test_the_unleaked_score_covers_only_images_in_val2017():
     random = np.random.default_rng(1)
-    split = scenes.role_split(random, Path(), instances=30)
+    split = random_inputs.role_split(random, Path(), instances=30)
     split.images.number[:2] = vcoco_unleaked_ids()[:2]
-    detections = scenes.random_detections(random, split, 200)
+    detections = random_inputs.random_detections(random, split, 200)
     alone = evaluate(split.take(np.arange(2)), detections[detections.image < 2])["summary"]
     assert len(vcoco_unleaked_ids()) == 579
     unleaked = evaluate(split, detections)["unleaked"]

@@ -10,11 +10,10 @@ import torch
 from hoipipe.data.boxes import clip
 from hoipipe.data.images.loading import load_image
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.catalogue import network_for
-from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import Detectron2Settings
-from tests.conftest import sets
-from tests.test_versions import BOXES, hold_to_record, scene, seed_weights, sums
+from tests.helpers.golden import BOXES, decoded, hold_to_record, scene, seed_weights, sums
+from tests.helpers.images import as_input, as_instances, find_network, load_network
+from tests.helpers.project import sets
 
 pytestmark = pytest.mark.detectron2
 SMALLER = """
@@ -69,9 +68,7 @@ def files(tmp_path_factory):
 
 
 def load(setting, values):
-    return network_for(setting, Settings.of(values | {setting: "detectron2"}), download=False).load(
-        "cpu"
-    )
+    return load_network(setting, "detectron2", values)
 
 
 def predicted(files, role, image):
@@ -80,28 +77,28 @@ def predicted(files, role, image):
     predictor = DefaultPredictor(
         configured(files[f"detectron2.{role}"], files[f"detectron2.{role}_weights"])
     )
-    instances = predictor(np.asarray(image)[:, :, ::-1])["instances"]
+    instances = predictor(np.asarray(image.pixels)[:, :, ::-1])["instances"]
     assert len(instances) > 1
     return instances
 
 
 def test_boxes_and_masks_equal_the_predictors(files, photos):
-    image, ours = load_image(photos[0], False), load("detect.boxes", files)
+    image, ours = as_input(load_image(photos[0], False)), load("detect.boxes", files)
     expected, (found,) = predicted(files, "detector", image), ours.detect([image])
-    np.testing.assert_allclose(
-        clip(found["box"], *image.size), expected.pred_boxes.tensor, atol=0.01
-    )
-    np.testing.assert_allclose(found["score"], expected.scores, atol=1e-5)
-    assert set(found["category"]) == {"person"}
-    masks = np.stack(list(ours.segment(image, found["box"], found["category"])))
+    np.testing.assert_allclose(clip(found.box, *image.size), expected.pred_boxes.tensor, atol=0.01)
+    np.testing.assert_allclose(found.score, expected.scores, atol=1e-5)
+    assert set(found.category) == {"person"}
+    masks = np.stack(list(decoded(ours.segment(image, found), image)))
     assert masks.any()
     assert (masks != expected.pred_masks.numpy()).sum() <= 1e-3 * masks.sum()
 
 
 def test_keypoints_equal_the_predictors(files, photos):
-    image = load_image(photos[0], False)
+    image = as_input(load_image(photos[0], False))
     expected = predicted(files, "poser", image)
-    found = load("detect.keypoints", files).pose(image, expected.pred_boxes.tensor.numpy())
+    found = load("detect.keypoints", files).estimate_poses(
+        image, as_instances(expected.pred_boxes.tensor.numpy())
+    )
     np.testing.assert_allclose(found, expected.pred_keypoints, atol=0.01)
 
 
@@ -124,15 +121,13 @@ def test_all_seven_stages(files, fresh):
 
 
 def test_the_detectors_names_are_known_before_it_is_loaded(files):
-    network = network_for(
-        "detect.boxes", Settings.of(files | {"detect.boxes": "detectron2"}), False
-    )
-    assert list(network.categories) == network.load("cpu").names
+    network = find_network("detect.boxes", "detectron2", files)
+    assert list(network.weights.categories) == network.load("cpu").names
 
 
 def test_its_results_move_only_with_its_version(files):
     network = copy.deepcopy(load("detect.boxes", files))
     seed_weights(network.model)
-    (features,) = network.describe([scene()], 0)
-    masks = network.segment(scene(), BOXES, np.array(["person", "horse"], object))
+    (features,) = network.feature_maps([scene()])
+    masks = decoded(network.segment(scene(), as_instances(BOXES, ["person", "horse"])), scene())
     hold_to_record("rcnn:Rcnn", sums(features.values, features.summary, *masks), 1e-2)

@@ -14,7 +14,7 @@ from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.training.warm_start import load_fitting
 from hoipipe.settings.head_settings import ContextSettings, IdnSettings, SpatialSettings
-from tests.scenes import SMALL, losses_by_phase, random_example
+from references.random_inputs import SMALL, losses_by_phase, random_example
 
 HEADS = [
     SpatialSettings(),

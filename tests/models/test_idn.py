@@ -14,7 +14,7 @@ from hoipipe.models.heads.idn.idn_head import IdnHead
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings.head_settings import IdnSettings
-from tests.scenes import random_example
+from references.random_inputs import random_example
 
 seeds = st.integers(0, 10**6)
 

@@ -14,8 +14,8 @@ from hoipipe.models.regrouping import (
     regroup,
 )
 from hoipipe.settings.stage_settings import RegroupSettings
-from tests.references import regrouping as literal
-from tests.scenes import SMALL
+from references import regrouping as literal
+from references.random_inputs import SMALL
 
 ALWAYS = Prior(np.ones(1, bool), np.ones(1), np.ones(1))
 

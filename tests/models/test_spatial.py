@@ -12,8 +12,8 @@ from hoipipe.models.heads.spatial.pose_map import pose_maps
 from hoipipe.models.heads.spatial.spatial_head import SpatialHead
 from hoipipe.models.roi_align import crop
 from hoipipe.settings.head_settings import SpatialSettings
-from tests.references.spatial import LiteralHead, coordinate_crops, joined
-from tests.scenes import random_example
+from references.random_inputs import random_example
+from references.spatial import LiteralHead, coordinate_crops, joined
 
 seeds = st.integers(0, 10**6)
 sides = st.integers(1, 9) | st.integers(30, 50)

@@ -9,8 +9,8 @@ from hoipipe.models.heads.labelling import label_pairs
 from hoipipe.models.training import sampling
 from hoipipe.models.training.loader import shuffled
 from hoipipe.settings.stage_settings import TrainSettings
-from hoipipe.stages.train.model_node import hold_out
-from tests.scenes import SMALL
+from hoipipe.stages.train.training_set import hold_out
+from references.random_inputs import SMALL
 
 CUP, DOG, PERSON = SMALL.object_positions(["cup", "dog", "person"])
 HOLD, HUG, PET, RUN = range(4)

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.conftest import sets
+from tests.helpers.project import sets
 
 SCRIPTS, BIN = Path(__file__).parents[2] / "scripts", Path(sys.executable).parent
 SMALL_SHARDS = ("--shard-size", "2")

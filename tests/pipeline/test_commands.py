@@ -1,19 +1,16 @@
-import csv
 import json
 import os
 
-import numpy as np
 import pytest
 from PIL import Image
 
 from hoipipe.cache.locks import lease
-from hoipipe.cache.model_file import ModelFile
-from hoipipe.data.datasets.registry import DATASETS
-from hoipipe.data.formats.triplet_table import COLUMNS
+from hoipipe.cache.tensor_file import TensorFile
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings.recipe_files import RECIPES
-from tests.conftest import Project, hoipipe, sets
-from tests.models.tiny import save_backbone
+from tests.helpers.custom_demo import LABELLED, as_custom
+from tests.helpers.project import description, hoipipe, sets, status
+from tests.helpers.tiny_networks import save_backbone
 
 
 def test_the_demo_is_learned(tmp_path, monkeypatch):
@@ -89,34 +86,6 @@ def test_every_shipped_recipe_runs(built, recipe):
     assert 0 < built.scores("--recipe", recipe, *changes)["summary"]["role_s1_24"] <= 100
 
 
-def as_custom(project, folder):
-    """The demo's labels as CSV files, with one image of nothing added to each split."""
-    custom = Project(folder, "custom")
-    custom.root.mkdir(parents=True)
-    (custom.root / "images").symlink_to(project.root / "images")
-    for name in ("train", "test"):
-        split, rows = DATASETS["demo"].load(project.root, [name]), [[f"{name}.png"]]
-        Image.new("RGB", (50, 40)).save(custom.root / "images" / f"{name}.png")
-        for link in range(len(split.triplets)):
-            verb, role = split.vocabulary.actions[split.triplets.action[link]]
-            category, boxes = (
-                split.object_categories[link],
-                np.concatenate([b[link] for b in split.pair_boxes]),
-            )
-            image = split.images.path(split.triplets.image[link]).relative_to(
-                project.root / "images"
-            )
-            if role != "agent" or verb == "smile":
-                target = split.vocabulary.objects[category] if category >= 0 else ""
-                rows.append([image, verb, role, target, *("" if np.isnan(v) else v for v in boxes)])
-        with (custom.root / f"{name}.csv").open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file, delimiter=";").writerows([[c for c in COLUMNS if c != "score"], *rows])
-    return custom
-
-
-LABELLED = ("detect.boxes=annotations", "detect.masks=box", "detect.keypoints=none")
-
-
 @pytest.mark.parametrize("backbone", ["none", "colours"])
 @pytest.mark.parametrize("head", ["spatial", "idn", "context"])
 def test_a_custom_dataset_with_each_head(fresh, tmp_path, head, backbone):
@@ -144,9 +113,7 @@ def test_starting_from_a_model_keeps_its_images_out_of_the_held_out_slice(built)
     ).stdout.strip()
     result = built("train", *sets("train.head=context", f"train.init={start}", "train.holdout=0.5"))
     assert "categories, boxes" in result.stderr
-    first, second = (
-        ModelFile.open(path).about["held_out"] for path in (start, result.stdout.strip())
-    )
+    first, second = (description(path)["held_out"] for path in (start, result.stdout.strip()))
     assert second == first
 
 
@@ -161,13 +128,6 @@ def test_check(fresh):
         "missing images in test",
         "size mismatches in test",
         "images in both train and test",
-    }
-
-
-def status(project, *arguments):
-    return {
-        line["kind"]: line
-        for line in json.loads(project("status", "--json", *arguments).stdout)["artifacts"]
     }
 
 
@@ -214,7 +174,7 @@ def test_a_starting_models_appearance_is_loaded_only_for_the_same_backbone(own, 
 
     def normalisation(*changes):
         path = own("train", *sets("train.head=context", *changes)).stdout.strip()
-        return path, ModelFile.open(path).tensors()["appearance.mean"].tolist()
+        return path, TensorFile.open(path).tensors()["appearance.mean"].tolist()
 
     (start, its_own), (_, fresh) = normalisation(first), normalisation(second)
     assert normalisation(second, f"train.init={start}")[1] == fresh != its_own

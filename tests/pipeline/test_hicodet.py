@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.published_lists import hico_unseen
-from tests.conftest import Project, hoipipe, sets
-from tests.models.tiny import save_vitpose
+from hoipipe.stages.train.model_file import read_card
+from tests.helpers.project import Project, hoipipe, sets
+from tests.helpers.tiny_networks import save_vitpose
 
 GEOMETRY = sets(
     "detect.boxes=annotations", "detect.masks=box", "detect.keypoints=none", "extract.backbone=none"
@@ -43,7 +43,7 @@ def test_unseen_labels_do_not_reach_training(shared, tmp_path):
     stored = json.loads(path.read_text())
     objects = [
         name
-        for _, name in ModelFile.open(
+        for _, name in read_card(
             Path(project("train", *changes).stdout.strip())
         ).vocabulary.combinations
     ]

@@ -11,9 +11,7 @@ import pytest
 from PIL import Image
 
 import hoipipe as api
-from tests.conftest import Project, hoipipe, sets
-from tests.pipeline.test_commands import status
-from tests.pipeline.test_studies import ablate
+from tests.helpers.project import Project, ablate, hoipipe, sets, status
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -37,7 +35,9 @@ def test_a_forgotten_dataset(own, finished):
 )
 def test_a_weights_file_is_not_sent_to_the_hub(own, monkeypatch, exists, cause):
     monkeypatch.chdir(own.folder)
-    monkeypatch.setattr("hoipipe.models.perception.network.snapshot", pytest.fail)
+    monkeypatch.setattr(
+        "hoipipe.models.perception.weights.transformers_folder.snapshot", pytest.fail
+    )
     if exists:
         Path("dets").mkdir()
         Path("dets/file.pth").touch()

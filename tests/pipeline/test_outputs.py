@@ -10,9 +10,8 @@ import pytest
 from PIL import Image
 
 from hoipipe.pipeline.outputs import LEDGER
-from tests.conftest import Project, contents, hoipipe, sets
-from tests.own import Own
-from tests.pipeline.test_commands import status
+from tests.helpers.own import Own
+from tests.helpers.project import Project, contents, hoipipe, sets, status
 
 
 def refused(project, *command):

@@ -8,15 +8,14 @@ import pytest
 from PIL import Image
 
 import hoipipe as api
-from hoipipe.cache.model_file import ModelFile, serialise
+from hoipipe.cache.tensor_file import serialise
 from hoipipe.data.boxes import iou
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.pipeline.predictor import SHIPPED, Predictor
-from hoipipe.stages.train.leaks import name_marks
-from tests.conftest import Project, contents, hoipipe, sets
-from tests.models.tiny import save_backbone
-from tests.stages.test_detect import results_file
+from hoipipe.stages.train.leaks import name_hashes
+from tests.helpers.project import Project, contents, description, hoipipe, results_file, sets
+from tests.helpers.tiny_networks import save_backbone
 
 RIDER = "datasets/hicodet/hico_20160224_det/images/test2015/HICO_test2015_00000002.jpg"
 
@@ -146,7 +145,7 @@ def test_the_shipped_model_is_small_and_never_saw_the_test_split_of_vcoco_mini(s
     tested = DATASETS["vcoco"].load(shared / "datasets/vcoco-mini", ["test"]).images.name
     assert SHIPPED.stat().st_size <= 8e6
     assert len(tested) == 200
-    assert not np.isin(name_marks(tested), ModelFile.open(SHIPPED).about["learned"]).any()
+    assert not np.isin(name_hashes(tested), description(SHIPPED)["learned"]).any()
 
 
 def test_the_shipped_model_knows_the_official_test_images_that_its_card_names(shared, tmp_path):

@@ -3,9 +3,8 @@ import shutil
 
 import pytest
 
-from tests.conftest import hoipipe, sets
-from tests.pipeline.test_commands import LABELLED, as_custom
-from tests.pipeline.test_studies import ablate
+from tests.helpers.custom_demo import LABELLED, as_custom
+from tests.helpers.project import ablate, hoipipe, sets
 
 HOSTILE = "</script><script>document.title='run'</script>=1+1|_%"
 QUIET = "headless disable-gpu disable-quic no-first-run"

@@ -5,7 +5,7 @@ import pytest
 
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.studies.study_file import STUDIES, read_study
-from tests.conftest import hoipipe, sets
+from tests.helpers.project import ablate, hoipipe, sets
 
 HOSTILE = "=1+1 <script>a|b_c%"
 STUDY = f"""
@@ -15,12 +15,6 @@ plain = {{}}
 "{HOSTILE}" = {{ regroup.method = "max-object" }}
 diverges = {{ train.optimizer = "sgd", train.rate = 1e30 }}
 """
-
-
-def ablate(project, text, *arguments, fails=False):
-    (project.folder / "study.toml").write_text(text)
-    where = project.folder / "study.toml", "--out", project.folder / "tables"
-    return project("ablate", *where, "--resamples", 50, *arguments, fails=fails)
 
 
 def test_a_study_shares_work_survives_a_failure_and_keeps_names_as_text(built):

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from hoipipe.data.datasets.demo import generate
-from tests.models.tiny import save_backbone, save_detector
+from tests.helpers.tiny_networks import save_backbone, save_detector
 
 HEADS = ("spatial", "idn", "context")
 RECIPE = """

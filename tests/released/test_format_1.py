@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tests.conftest import Project, hoipipe
+from tests.helpers.project import Project, hoipipe
 from tests.released.record import HEADS, predict_options, run_options
 
 NAMES = ["image", "verb", "role", "object"]

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -9,7 +7,7 @@ from hypothesis import strategies as st
 from torchvision.ops import batched_nms
 
 from hoipipe.data.boxes import group_overlaps, merge_repeats
-from tests.conftest import sets
+from tests.helpers.project import results_file, sets
 
 
 @given(st.integers(0, 10**6).map(np.random.default_rng))
@@ -25,17 +23,6 @@ def test_repeated_boxes_merge_by_category():
     boxes = np.array([[0.0, 0, 10, 10], [0, 0, 12, 10], [0, 0, 10, 10], [50, 50, 60, 60]])
     merged, kinds = merge_repeats(boxes, np.array([1, 1, 2, 1]))
     assert sorted(zip(kinds, merged[:, 2], strict=True)) == [(1, 11), (1, 60), (2, 10)]
-
-
-def results_file(project, change=lambda entries: entries):
-    notes = json.loads((project.root / "data/instances_vcoco_all_2014.json").read_text())[
-        "annotations"
-    ]
-    path = project.folder / "results.json"
-    path.write_text(
-        json.dumps(change([note | {"score": 0.3 + note["id"] % 7 / 10} for note in notes]))
-    )
-    return path
 
 
 def selection(project):

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from hoipipe.cache.model_file import ModelFile, serialise
 from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.stages.train.leaks import check_zero_shot
-from tests.conftest import as_released, sets
-from tests.own import Own, entry, label
-from tests.stages.test_detect import results_file
+from hoipipe.stages.train.model_card import ModelCard
+from hoipipe.stages.train.model_file import ModelFile
+from tests.helpers.own import Own, entry, label
+from tests.helpers.project import as_released, description, results_file, sets
 
 NO_PIXELS = sets("extract.backbone=none")
 SWAPPED = "--train-split", "test", "--split", "train"
@@ -40,9 +40,7 @@ def test_copies_of_test_images_are_left_out_and_counted(own, copy):
     assert result["copies_left_out"] == 9
     assert "copies of test images: 9 images" in own("evaluate").stdout
     assert own.predictions() == clean
-    weights = [
-        ModelFile.open(Path(p.strip())).about["weights"] for p in (model, own("train").stdout)
-    ]
+    weights = [description(Path(p.strip()))["weights"] for p in (model, own("train").stdout)]
     assert weights[0] == weights[1]
     assert {line["state"] for line in json.loads(own("status", "--json").stdout)["artifacts"]} == {
         "built"
@@ -55,7 +53,7 @@ def test_copies_are_left_out_of_a_benchmark_and_with_no_backbone(fresh):
     )
     shutil.copy(tested, trained)
     assert fresh.scores(*NO_PIXELS)["copies_left_out"] == 1
-    about = ModelFile.open(Path(fresh("train", *NO_PIXELS).stdout.strip())).about
+    about = description(Path(fresh("train", *NO_PIXELS).stdout.strip()))
     assert len(about["learned"]) + len(about["held_out"]) == 23
 
 
@@ -120,11 +118,10 @@ def test_a_released_model_whose_names_match_must_be_exported_again(own, tmp_path
 
 
 def test_a_starting_model_may_not_know_the_unseen_classes(tmp_path):
-    about = {"vocabulary": vars(hico_vocabulary()), "settings": {"train.zero_shot": "UV"}}
-    fields = ("actions", "objects", "combinations", "by_object")
-    about["vocabulary"] = {name: about["vocabulary"][name] for name in fields}
-    (tmp_path / "model").write_bytes(serialise({}, about))
-    start = ModelFile.open(tmp_path / "model")
+    card = ModelCard.model_construct(
+        vocabulary=hico_vocabulary(), settings={"train.zero_shot": "UV"}
+    )
+    start = ModelFile(tmp_path / "model", "", card)
     for allowed in ("none", "UV"):
         check_zero_shot(start, allowed)
     with pytest.raises(HoipipeError, match=r"has learned classes that train\.zero_shot=UO holds"):

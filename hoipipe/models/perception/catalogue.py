@@ -1,64 +1,96 @@
-"""Which network each value of `detect.*` and `extract.backbone` stands for."""
+"""Which network each value of `detect.*` and of a backbone's setting stands for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from hoipipe.data.published_lists import coco_categories
-from hoipipe.models.perception.network import Network, pretrained
-from hoipipe.models.perception.weights.hub import DETR, NotDownloadedError
-from hoipipe.models.perception.weights.zoo import from_zoo
-from hoipipe.settings.run_settings import Settings
+from hoipipe.models.perception.interfaces import Backbone, Detector, PoseEstimator, Segmenter
+from hoipipe.models.perception.network import (
+    Implementation,
+    Network,
+    NetworkConfig,
+    NotDownloadedError,
+    Weights,
+)
+from hoipipe.models.perception.weights.hub import DETR
+from hoipipe.models.perception.weights.transformers_folder import find_transformers_weights
+from hoipipe.models.perception.weights.zoo import find_detectron2_weights
+from hoipipe.settings.stage_settings import Detectron2Settings
+
+T = TypeVar("T", covariant=True)
+NETWORKS = "hoipipe.models.perception.networks"
+RCNN = Implementation("rcnn:Rcnn", f"{NETWORKS}.rcnn:Rcnn")
+COLOURS = Implementation("backbones:Colours", f"{NETWORKS}.backbones:ColourBackbone")
 
 
 @dataclass(frozen=True)
-class Job:
-    """`loader` takes transformers models whose architecture's name holds `kind`."""
+class NetworkFamily(Generic[T]):
+    """The networks that implement one interface, T, and the words by which a setting names them."""
 
-    loader: str
-    kind: str
-    aliases: dict[str, str]
-    keywords: tuple[str, ...]
+    transformers: Implementation  # for a folder or a hub name
+    architecture: str  # what the name of such a model's architecture must hold
+    aliases: dict[str, str]  # short names for hub models
+    other_values: tuple[str, ...]  # that the setting takes, for messages
+    detectron2_model: str = "detector"
+    built_in: dict[str, tuple[Implementation, Weights]] = field(default_factory=dict)
+
+    def full_name(self, value: str) -> str:
+        """What a setting's value stands for: `detr` is a hub name."""
+        return self.aliases.get(value, value)
+
+    def find(
+        self,
+        setting: str,
+        value: str,
+        config: NetworkConfig,
+        detectron2: Detectron2Settings,
+        download: bool,
+    ) -> Network[T]:
+        """The network that `setting=value` names. Without `download`, one that is not here is absent."""
+        name = self.full_name(value)
+        if name in self.built_in:
+            implementation, weights = self.built_in[name]
+            return Network(implementation, config, weights)
+        implementation = RCNN if name == "detectron2" else self.transformers
+        try:
+            if implementation is RCNN:
+                weights = find_detectron2_weights(detectron2, self.detectron2_model, download)
+            else:
+                keywords = (*self.aliases, "detectron2", *self.built_in, *self.other_values)
+                weights = find_transformers_weights(
+                    name, setting, keywords, self.architecture, download
+                )
+        except NotDownloadedError as error:
+            categories = tuple(coco_categories().values()) if name == DETR else ()
+            weights = Weights(categories=categories, absent=str(error))
+        return Network(implementation, config, weights)
 
 
-JOBS = {
-    "detect.boxes": Job("detr:Detector", "ObjectDetection", {"detr": DETR}, ("annotations",)),
-    "detect.masks": Job(
-        "sam:Segmenter", "Sam", {"sam": "facebook/sam-vit-base"}, ("annotations", "box")
+DETECTORS: NetworkFamily[Detector] = NetworkFamily(
+    transformers=Implementation("detr:Detector", f"{NETWORKS}.detr:TransformersDetector"),
+    architecture="ObjectDetection",
+    aliases={"detr": DETR},
+    other_values=("annotations",),
+)
+SEGMENTERS: NetworkFamily[Segmenter] = NetworkFamily(
+    transformers=Implementation("sam:Segmenter", f"{NETWORKS}.sam:Sam"),
+    architecture="Sam",
+    aliases={"sam": "facebook/sam-vit-base"},
+    other_values=("annotations", "box"),
+)
+POSE_ESTIMATORS: NetworkFamily[PoseEstimator] = NetworkFamily(
+    transformers=Implementation("vitpose:Poser", f"{NETWORKS}.vitpose:VitPose"),
+    architecture="VitPose",
+    aliases={"vitpose": "usyd-community/vitpose-base-simple"},
+    other_values=("annotations", "none"),
+    detectron2_model="poser",
+)
+BACKBONES: NetworkFamily[Backbone] = NetworkFamily(
+    transformers=Implementation(
+        "backbones:Pretrained", f"{NETWORKS}.backbones:TransformersBackbone"
     ),
-    "detect.keypoints": Job(
-        "vitpose:Poser",
-        "VitPose",
-        {"vitpose": "usyd-community/vitpose-base-simple"},
-        ("annotations", "none"),
-    ),
-    "extract.backbone": Job("backbones:Pretrained", "", {}, ("colours", "none")),
-}
-# Networks with no files of their own, by setting and value.
-BUILT_IN = {("extract.backbone", "colours"): "backbones:Colours"}
-
-
-def _find(setting: str, name: str, settings: Settings, download: bool) -> Network:
-    job = JOBS[setting]
-    if name == "detectron2":
-        role = "poser" if setting == "detect.keypoints" else "detector"
-        return from_zoo(settings.detectron2, role, download)
-    if (setting, name) in BUILT_IN:
-        return Network(BUILT_IN[setting, name], (), ())
-    keywords = (*job.aliases, "detectron2", *job.keywords)
-    return pretrained(job.loader, name, setting, keywords, job.kind, download)
-
-
-def full_name(setting: str, value: str) -> str:
-    """What a setting's value stands for: `detr` is a hub name."""
-    return JOBS[setting].aliases.get(value, value)
-
-
-def network_for(setting: str, settings: Settings, download: bool) -> Network:
-    """The network that a setting names. Without `download`, one that is not here is `absent`."""
-    values = settings.flat()
-    name = full_name(setting, values[setting])
-    try:
-        network = _find(setting, name, settings, download)
-    except NotDownloadedError as error:
-        categories = tuple(coco_categories().values()) if name == DETR else ()
-        network = Network("", (), (), categories=categories, absent=str(error))
-    return replace(network, precision=values[f"{setting.partition('.')[0]}.precision"])
+    architecture="",
+    aliases={},
+    other_values=("none",),
+    built_in={"colours": (COLOURS, Weights(stride=4))},
+)

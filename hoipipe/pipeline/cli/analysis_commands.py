@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,16 +28,15 @@ def _with_findings(
     given: options.Options,
     use: Callable[["Findings", "Experiment | None"], T],
 ) -> T:
+    """`use` the findings of a file, if one is given; else those of the options' experiment."""
     from hoipipe.pipeline.findings import Findings
 
     if predictions:
         return use(
             Findings.of_file(predictions, options.data_of(given), options.settings_of(given)), None
         )
-    from hoipipe.pipeline.experiment import repairing
-
-    with options.running(given) as run:
-        return repairing(lambda: use(Findings.of_run(run), run))
+    with options.running(given) as experiment:
+        return experiment.repairing(lambda: use(Findings.of_experiment(experiment), experiment))
 
 
 @click.command()
@@ -53,23 +53,22 @@ def ablate(
 ) -> None:
     """Run a STUDY: a TOML file, or spatial-table2, idn-ablations or regrouping."""
     from hoipipe.pipeline.studies.ablation import Ablation
-    from hoipipe.pipeline.studies.comparison_tables import as_plain, claim_tables, write_tables
+    from hoipipe.pipeline.studies.comparison_tables import as_plain
     from hoipipe.pipeline.studies.study_file import read_study
     from hoipipe.settings.recipe_files import parse_assignments
 
-    plan = read_study(
-        study, options.data_of(given), given["recipe"], parse_assignments(given["changes"])
-    )
-    outputs, out = options.outputs_of(given), out or Path("results", plan.name)
-    claim_tables(outputs, out)
-    with options.running(given) as run:
-        run.data.for_scoring  # noqa: B018 - a missing test split is no failure of one variant
-        ablation = Ablation(plan, run)
+    changes = parse_assignments(given["changes"])
+    plan = read_study(study, options.data_of(given), given["recipe"], changes)
+    out = out or Path("results", plan.name)
+    outputs = options.outputs_of(given)
+    outputs.claim_tables(out)
+    with options.running(given) as experiment:
+        ablation = Ablation(plan, experiment)
         click.echo(ablation.plan(), err=not dry_run)
         if not dry_run:
             result = ablation.run(resamples)
             click.echo(json.dumps(result, indent=1) if as_json else as_plain(result))
-            write_tables(outputs, result, out)
+            outputs.write_tables(out, result)
             click.echo(f"the tables are in {out}", err=True)
     if ablation.failed:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in ablation.failed.items())
@@ -90,24 +89,26 @@ def compare(
 ) -> None:
     """Give prediction file B's gain over A, with a 95% interval and the classes that moved most."""
     from hoipipe.metrics.intervals import Resampled, movers, summarise
-    from hoipipe.pipeline.studies.comparison_tables import as_plain, claim_tables, write_tables
+    from hoipipe.pipeline.studies.comparison_tables import as_plain
 
-    data, outputs = options.data_of(given), options.outputs_of(given, a, b)
+    data = options.data_of(given)
+    outputs = options.outputs_of(given, a, b)
     if out:
-        claim_tables(outputs, out)
+        outputs.claim_tables(out)
     truth = data.for_scoring[0]
-    found = [data.read_predictions(path) for path in (a, b)]
-    first, second = (Resampled.of(truth, detections, resamples) for detections in found)
-    result = summarise(truth, {f"A: {a}": [first], f"B: {b}": [second]}, f"A: {a}")
+    both = [data.read_predictions(path) for path in (a, b)]  # B is checked before A is resampled
+    first, second = (Resampled.of(truth, predictions, resamples) for predictions in both)
+    result = summarise(truth, {f"A: {a}": [first], f"B: {b}": [second]}, baseline=f"A: {a}")
     result["moved"] = movers(truth, first, second)
     if out:
-        write_tables(outputs, result, out)
-    moved = [
-        ("class", "positives", "A", "B", "difference"),
-        *(tuple(m.values()) for m in result["moved"][:MOVERS_SHOWN]),
-    ]
-    text = f"{as_plain(result)}\n{align_columns(moved) if result['moved'] else 'No class moved.'}"
-    click.echo(json.dumps(result, indent=1) if as_json else text)
+        outputs.write_tables(out, result)
+    if as_json:
+        click.echo(json.dumps(result, indent=1))
+        return
+    headings = ("class", "positives", "A", "B", "difference")
+    moved = [tuple(row.values()) for row in result["moved"][:MOVERS_SHOWN]]
+    click.echo(as_plain(result))
+    click.echo(align_columns([headings, *moved]) if moved else "No class moved.")
 
 
 @click.command()
@@ -116,14 +117,12 @@ def compare(
 @options.as_json
 def diagnose(predictions: Path | None, as_json: bool, **given: Any) -> None:
     """Sort the errors into kinds, with the mAP that mending each would gain."""
-    found = _with_findings(predictions, given, lambda findings, _: findings.diagnosis.summary())
-    text = "\n\n".join(
-        [
-            align_columns([(title(found["measure"], found["classes"]), found["score"])]),
-            *map(align_columns, diagnosis_rows(found)),
-        ]
-    )
-    click.echo(json.dumps(found, indent=1) if as_json else text)
+    summary = _with_findings(predictions, given, lambda findings, _: findings.diagnosis.summary())
+    if as_json:
+        click.echo(json.dumps(summary, indent=1))
+        return
+    headline = [(title(summary["measure"], summary["classes"]), summary["score"])]
+    click.echo("\n\n".join(map(align_columns, [headline, *diagnosis_rows(summary)])))
 
 
 @click.command()
@@ -132,11 +131,11 @@ def diagnose(predictions: Path | None, as_json: bool, **given: Any) -> None:
 @click.option("--out", type=options.PATH, default="report.html", show_default=True)
 def report(predictions: Path | None, out: Path, **given: Any) -> None:
     """Write one HTML file with the scores, the errors and a gallery."""
-    from hoipipe.pipeline.report.page import render
+    from hoipipe.pipeline.report.page import render_report
 
     outputs = options.outputs_of(given, predictions)
     outputs.claim(out, "report")
-    page = _with_findings(predictions, given, lambda found, run: render(found, run, given["cache"]))
+    page = _with_findings(predictions, given, partial(render_report, cache=options.cache_of(given)))
     outputs.write(out, "report", page)
     click.echo(out)
 

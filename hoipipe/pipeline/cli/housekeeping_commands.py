@@ -1,8 +1,9 @@
 """Commands that look at a dataset, a cache or the settings: none of them runs a stage."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -10,12 +11,55 @@ from click.core import ParameterSource
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.cli import options
 from hoipipe.pipeline.printing import align_columns, printable
+from hoipipe.settings.recipe_files import parse_assignments
 from hoipipe.settings.section import show
+
+if TYPE_CHECKING:
+    from hoipipe.pipeline.housekeeping.inspection import Inspection
 
 
 def _size(count: float) -> str:
-    unit, name = next(((u, n) for u, n in ((1e9, "GB"), (1e6, "MB")) if count >= u), (1e3, "kB"))
-    return f"{count / unit:.1f} {name}" if count else ""
+    """Bytes in a unit that suits them, or nothing for none."""
+    if not count:
+        return ""
+    for unit, name in ((1e9, "GB"), (1e6, "MB")):
+        if count >= unit:
+            return f"{count / unit:.1f} {name}"
+    return f"{count / 1e3:.1f} kB"
+
+
+def _echo_inspection(inspection: "Inspection") -> None:
+    splits = inspection.splits
+    classes = dict.fromkeys(name for counts in splits.values() for name in counts["classes"])
+    rows = [
+        (name, *(counts["classes"].get(name, 0) for counts in splits.values())) for name in classes
+    ]
+    click.echo(align_columns([("class", *splits), *rows]) + "\n")
+    totals = ("images", "without_labels", "boxes", "triplets")
+    rows = [
+        (name.replace("_", " "), *(counts[name] for counts in splits.values())) for name in totals
+    ]
+    click.echo(align_columns([("", *splits), *rows]) + "\n")
+    for kind, cases in (inspection.notes | inspection.problems).items():
+        click.echo(f"{len(cases):,} {kind}:\n  " + listing(map(printable, cases), 10, "\n  "))
+    click.echo("--json lists every case." if inspection.problems else "No problems found.")
+
+
+def _echo_trained_models(cache: Path, deleted: Collection[str]) -> None:
+    from hoipipe.cache.inventory import size_of
+    from hoipipe.pipeline.housekeeping.garbage import trained_models
+
+    rows = []
+    for model in trained_models(cache):
+        if model.folder.name not in deleted:
+            described = f"{model.about['settings']['train.head']} on {model.about['trained_on']}"
+            rows.append(
+                (f"{model.kind}/{model.folder.name}", described, _size(size_of([*model.finished])))
+            )
+    if rows:
+        click.echo(
+            f"\nTrained models stay unless --model names their key:\n{align_columns(rows, 2)}"
+        )
 
 
 @click.command()
@@ -25,28 +69,14 @@ def _size(count: float) -> str:
 @options.as_json
 def check(as_json: bool, **given: Any) -> None:
     """Count a dataset's images and labels, and list its problems. Exits with 1 if there are any."""
-    from hoipipe.pipeline.housekeeping.inspection import inspect
+    from hoipipe.pipeline.housekeeping.inspection import inspect_dataset
 
-    inspection = inspect(options.run_of(given, download=False))
-    counts, problems = inspection.splits, inspection.problems
+    inspection = inspect_dataset(options.experiment_of(given, download=False))
     if as_json:
         click.echo(json.dumps(vars(inspection), indent=1))
     else:
-        classes = dict.fromkeys(name for found in counts.values() for name in found["classes"])
-        rows = [
-            (name, *(found["classes"].get(name, 0) for found in counts.values()))
-            for name in classes
-        ]
-        click.echo(align_columns([("class", *counts), *rows]) + "\n")
-        facts = ("images", "without_labels", "boxes", "triplets")
-        rows = [
-            (fact.replace("_", " "), *(found[fact] for found in counts.values())) for fact in facts
-        ]
-        click.echo(align_columns([("", *counts), *rows]) + "\n")
-        for kind, cases in (inspection.notes | problems).items():
-            click.echo(f"{len(cases):,} {kind}:\n  " + listing(map(printable, cases), 10, "\n  "))
-        click.echo("--json lists every case." if problems else "No problems found.")
-    click.get_current_context().exit(int(bool(problems)))
+        _echo_inspection(inspection)
+    click.get_current_context().exit(1 if inspection.problems else 0)
 
 
 @click.command()
@@ -54,31 +84,20 @@ def check(as_json: bool, **given: Any) -> None:
 @options.as_json
 def status(as_json: bool, **given: Any) -> None:
     """Show what is built, partial or missing for these options, and why."""
-    from hoipipe.pipeline.housekeeping.status import STAGE_OF, survey
+    from hoipipe.pipeline.housekeeping.status import survey
 
-    lines = survey(options.run_of(given, download=False))
-    facts = ("kind", "key", "state", "done", "total", "size", "why")
+    artifacts = survey(options.experiment_of(given, download=False))
     if as_json:
-        found = [
-            {"stage": STAGE_OF[line.kind]} | {f: getattr(line, f) for f in facts} for line in lines
-        ]
-        click.echo(json.dumps({"artifacts": found}, indent=1))
+        fields = ("stage", "kind", "key", "state", "done", "total", "size", "why")
+        entries = [{name: getattr(artifact, name) for name in fields} for artifact in artifacts]
+        click.echo(json.dumps({"artifacts": entries}, indent=1))
         return
     rows = [("stage", "artifact", "key", "state", "images", "size", "why")]
-    for line in lines:
-        count = f"{line.done:,}/{line.total:,}" if line.total > 1 else ""
-        rows.append(
-            (
-                STAGE_OF[line.kind],
-                line.kind,
-                line.key,
-                line.state,
-                count,
-                _size(line.size),
-                line.why,
-            )
-        )
-    click.echo(align_columns(rows, len(facts)))
+    for artifact in artifacts:
+        images = f"{artifact.done:,}/{artifact.total:,}" if artifact.total > 1 else ""
+        named = artifact.stage, artifact.kind, artifact.key
+        rows.append((*named, artifact.state, images, _size(artifact.size), artifact.why))
+    click.echo(align_columns(rows, left=len(rows[0])))
 
 
 @click.command()
@@ -101,49 +120,39 @@ def gc(
     unused: bool, older_than: float | None, models: tuple[str, ...], yes: bool, **given: Any
 ) -> None:
     """Delete what killed jobs left behind, and whatever else is asked for."""
-    from hoipipe.cache.inventory import artifact_folders, size_of
-    from hoipipe.pipeline.housekeeping.garbage import TRAINED, collect, files_in_use, find_garbage
+    from hoipipe.cache.inventory import size_of
+    from hoipipe.pipeline.housekeeping.garbage import delete_garbage, files_in_use, find_garbage
 
-    cache = options.runner_of(given).cache
+    cache = options.cache_of(given)
     if not cache.is_dir():
         raise HoipipeError(f"--cache {given['cache']} is not a folder")
     kept: set[Path] | None = None if older_than is None else set()
     if unused:
-        kept = files_in_use(options.run_of(given, download=False))
+        kept = files_in_use(options.experiment_of(given, download=False))
     garbage = list(find_garbage(cache, kept, models, older_than or 0))
-    by_default = (
-        click.get_current_context().get_parameter_source("dataset") == ParameterSource.DEFAULT
-    )
-    others_boxes = any(h.folder.parent.name == "boxes" and h.why == "unused" for h in garbage)
-    if unused and by_default and not given["root"] and others_boxes:
+    dataset_source = click.get_current_context().get_parameter_source("dataset")
+    demo_by_default = dataset_source == ParameterSource.DEFAULT and not given["root"]
+    if unused and demo_by_default and any(heap.is_detections for heap in garbage):
         raise HoipipeError(
             "without --dataset, --unused keeps only the demo's files, and this cache holds other "
             "detections too. Give the options of the run to keep, or --dataset demo if that is meant."
         )
-    rows = [(str(h.folder.relative_to(cache)), h.why, _size(size_of(h.files))) for h in garbage]
+    rows = [
+        (str(heap.folder.relative_to(cache)), heap.why, _size(size_of(heap.files)))
+        for heap in garbage
+    ]
     total = _size(sum(size_of(heap.files) for heap in garbage)) or "nothing"
     if yes:
-        collect(cache, garbage)
-    click.echo(align_columns(rows, 2) + "\n" if rows else "", nl=False)
-    click.echo(
-        f"Deleted {total}."
-        if yes
-        else f"Would delete {total}." + " Pass --yes to go ahead." * bool(rows)
-    )
-    rows = [
-        (
-            f"{h.kind}/{h.folder.name}",
-            f"{h.about['settings']['train.head']} on {h.about['trained_on']}",
-            _size(size_of([*h.finished])),
-        )
-        for kind in TRAINED
-        for h in artifact_folders(cache, kind)
-        if h.finished and h.folder.name not in models
-    ]
+        delete_garbage(cache, garbage)
     if rows:
-        click.echo(
-            f"\nTrained models stay unless --model names their key:\n{align_columns(rows, 2)}"
-        )
+        click.echo(align_columns(rows, 2))
+    if yes:
+        click.echo(f"Deleted {total}.")
+    elif rows:
+        click.echo(f"Would delete {total}. Pass --yes to go ahead.")
+    else:
+        click.echo("Would delete nothing.")
+    _echo_trained_models(cache, deleted=models)
 
 
 @click.command()
@@ -156,15 +165,20 @@ def download(model: Path | None, shipped: bool, **given: Any) -> None:
     import tempfile
 
     from hoipipe.pipeline.predictor import Predictor
-    from hoipipe.pipeline.stage_graph import Graph
-    from hoipipe.settings.recipe_files import parse_assignments
+    from hoipipe.pipeline.stage_graph import Perception
 
     with tempfile.TemporaryDirectory() as scratch:
-        graph = Graph(Path(scratch), options.settings_of(given))
+        cache = Path(scratch)
         if model or shipped:
-            graph = Predictor.open(model, parse_assignments(given["changes"]), Path(scratch)).graph
-        networks = graph.networks.values()
-    places = dict.fromkeys(network.location[-1] for network in networks if network.location)
+            perception = Predictor.open(
+                model, parse_assignments(given["changes"]), cache
+            ).graph.perception
+        else:
+            perception = Perception.of(
+                cache, options.settings_of(given), objects=(), splits=(), download=True
+            )
+    locations = [source.network.weights.location for source in perception.networks.values()]
+    places = dict.fromkeys(location[-1] for location in locations if location)
     click.echo("\n".join(places) or "These settings need no pretrained model.")
 
 

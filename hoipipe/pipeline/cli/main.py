@@ -21,7 +21,8 @@ from hoipipe.pipeline.cli import (
 
 # Reading labels makes millions of small objects, none of them garbage, and the default is 700.
 YOUNG_OBJECTS = 200_000
-INTERRUPTED, TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
+INTERRUPTED = 128 + signal.SIGINT
+TERMINATED = 128 + signal.SIGTERM
 DEBUG = "hoipipe.debug"
 
 
@@ -56,11 +57,14 @@ class Commands(click.Group):
     """The group of all commands. It turns a user's mistake into one message and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the pipeline's order, not the alphabet's."""
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        logger, handler = logging.getLogger("hoipipe"), logging.StreamHandler(sys.stderr)
-        logger.handlers, logger.propagate = [handler], False
+        """Run a command, with its log on stderr."""
+        logger = logging.getLogger("hoipipe")
+        logger.handlers = [logging.StreamHandler(sys.stderr)]
+        logger.propagate = False
         logger.setLevel(logging.INFO)
         gc.set_threshold(YOUNG_OBJECTS)
         before = signal.signal(signal.SIGTERM, _terminate)
@@ -80,7 +84,8 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from None
         finally:
             signal.signal(signal.SIGTERM, before)
-            logger.handlers, logger.propagate = [], True
+            logger.handlers = []
+            logger.propagate = True
             logger.setLevel(logging.NOTSET)
 
 

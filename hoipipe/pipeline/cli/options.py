@@ -86,12 +86,14 @@ pipeline = _together(dataset, recipe, cache, skip, resources)
 
 
 def data_of(options: Options) -> ChosenSplits:
+    """The dataset and the splits that a command's options name."""
     return ChosenSplits(
         options["dataset"], options["root"], options["train_split"], options["split"]
     )
 
 
 def settings_of(options: Options) -> Settings:
+    """The dataset's defaults, the recipe and `--set`, together."""
     return data_of(options).settings(options["recipe"], parse_assignments(options["changes"]))
 
 
@@ -107,34 +109,42 @@ def outputs_of(options: Options, *inputs: Path | None) -> "Outputs":
     return Outputs(read, data_of(options))
 
 
-def runner_of(options: Options) -> "Executor":
+def cache_of(options: Options) -> Path:
+    """The cache's folder, as every worker will find it."""
+    return Path(os.path.abspath(options["cache"].expanduser()))
+
+
+def executor_of(options: Options) -> "Executor":
+    """An executor with the resources that the options give, if the command has such options."""
     from hoipipe.pipeline.execution.executor import Executor, Resources
 
     names = ("workers", "device", "scheduler", "slurm", "shard_size")
-    given = Resources(**{name: options[name] for name in names if name in options})
-    return Executor(given, Path(os.path.abspath(options["cache"].expanduser())))
+    given = {name: options[name] for name in names if name in options}
+    return Executor(Resources(**given), cache_of(options))
 
 
-def run_of(options: Options, download: bool = True) -> "Experiment":
+def experiment_of(options: Options, download: bool = True) -> "Experiment":
+    """The experiment that the options describe. Nothing is read yet."""
     from hoipipe.pipeline.experiment import Experiment
 
-    runner, skipping, share = (
-        runner_of(options),
-        options.get("skip_bad_images", False),
-        options.get("shard", (0, 1)),
-    )
     return Experiment(
-        data_of(options), settings_of(options), runner.cache, runner, skipping, share, download
+        data=data_of(options),
+        settings=settings_of(options),
+        executor=executor_of(options),
+        skip_bad=options.get("skip_bad_images", False),
+        job=options.get("shard", (0, 1)),
+        download=download,
     )
 
 
 @contextmanager
 def running(options: Options) -> Iterator["Experiment"]:
-    """A run that holds a lease on its cache, and stops its workers afterwards."""
+    """An experiment that holds a lease on its cache, and stops its workers afterwards."""
     from hoipipe.cache.locks import lease, require_locks
 
-    run = run_of(options)
-    run.data.dataset.splits(run.data.home)  # a wrong root leaves no empty cache behind
-    require_locks(run.cache)
-    with lease(run.cache), run.runner:
-        yield run
+    experiment = experiment_of(options)
+    data = experiment.data
+    data.dataset.splits(data.home)  # a wrong root leaves no empty cache behind
+    require_locks(experiment.cache)
+    with lease(experiment.cache), experiment.executor:
+        yield experiment

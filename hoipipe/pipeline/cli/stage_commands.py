@@ -1,12 +1,13 @@
 """The seven stages, and `export`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import click
 
-from hoipipe.data.formats.joining import to_table
+from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.cli import options
 from hoipipe.pipeline.printing import format_exchange, format_scores
 
@@ -20,16 +21,15 @@ HELP = {
 
 
 def _sharded(stage: str) -> click.Command:
+    """The command of a stage that works image by image, and so takes `--shard`."""
+
     @click.command(stage, help=HELP[stage])
     @options.pipeline
     @options.share
     def command(**given: Any) -> None:
-        from hoipipe.pipeline.experiment import repairing
-        from hoipipe.pipeline.stage_graph import PERCEPTION
-
-        with options.running(given) as run:
-            repairing((lambda: run.perceive(stage)) if stage in PERCEPTION else getattr(run, stage))
-        state = "is done; its results are" if run.runner.has_worked else "is up to date"
+        with options.running(given) as experiment:
+            experiment.build(stage)
+        state = "is done; its results are" if experiment.executor.has_worked else "is up to date"
         click.echo(f"{stage} {state} in {given['cache']}", err=True)
 
     return command
@@ -39,12 +39,11 @@ def _sharded(stage: str) -> click.Command:
 @options.pipeline
 def train(**given: Any) -> None:
     """Train the recipe's head, or resume it. Prints the model's path."""
-    from hoipipe.cache.model_file import ModelFile
-    from hoipipe.pipeline.experiment import repairing
+    from hoipipe.stages.train.model_file import read_card
 
-    with options.running(given) as run:
-        model = repairing(run.train)
-    if exchange := ModelFile.open(model.path).about["findings"].get("exchange"):
+    with options.running(given) as experiment:
+        model = experiment.repairing(experiment.train)
+    if exchange := read_card(model.path).findings.get("exchange"):
         click.echo(format_exchange(exchange), err=True)
     click.echo(model.path)
 
@@ -59,13 +58,12 @@ def evaluate(predictions: Path | None, as_json: bool, per_class: bool, **given: 
     if predictions:
         from hoipipe.pipeline.findings import Findings
 
-        data, settings = options.data_of(given), options.settings_of(given)
-        result = Findings.of_file(predictions, data, settings).scores
+        result = Findings.of_file(
+            predictions, options.data_of(given), options.settings_of(given)
+        ).scores
     else:
-        from hoipipe.pipeline.experiment import repairing
-
-        with options.running(given) as run:
-            result = repairing(run.evaluate)
+        with options.running(given) as experiment:
+            result = experiment.repairing(experiment.evaluate)
     click.echo(json.dumps(result, indent=1) if as_json else format_scores(result, per_class))
 
 
@@ -84,34 +82,30 @@ def export(
     predictions: Path | None, form: Literal["table", "official", "model"], out: Path, **given: Any
 ) -> None:
     """Write the predictions, as a table or in the official format, or the trained model."""
-    from hoipipe.data.formats.prediction_files import check_official, write_official
-    from hoipipe.data.formats.table_files import check_table_name, write_table
-    from hoipipe.errors import HoipipeError
-    from hoipipe.pipeline.experiment import repairing
-    from hoipipe.pipeline.export import export_model
+    from hoipipe.pipeline.export import export_model, export_predictions
 
-    data, outputs = options.data_of(given), options.outputs_of(given, predictions)
+    outputs = options.outputs_of(given, predictions)
     outputs.claim(out, form)
-    if form == "model":
-        if predictions:
+    if predictions:
+        if form == "model":
             raise HoipipeError("--format model takes no --predictions")
-        with options.running(given) as run:
-            outputs.write(out, form, repairing(lambda: export_model(run)))
+        data = options.data_of(given)
+        read = partial(data.read_predictions, predictions, to_score=False)
+        export_predictions(read, data.for_scoring[0], form, out, outputs)
     else:
-        truth = data.for_scoring[0]
-        check_table_name(out) if form == "table" else check_official(out, truth)
-        if predictions:
-            found = data.read_predictions(predictions, to_score=False)
-        else:
-            with options.running(given) as run:
-                found = repairing(lambda: run.detections(run.regroup()))
-        with outputs.writing(out, form):
-            if form == "table":
-                write_table(to_table(found, truth.images.name, truth.vocabulary), out)
+        with options.running(given) as experiment:
+            if form == "model":
+                outputs.write(out, form, experiment.repairing(partial(export_model, experiment)))
             else:
-                write_official(out, found, truth)
+                predict = partial(experiment.repairing, experiment.predictions)
+                export_predictions(predict, experiment.data.for_scoring[0], form, out, outputs)
     click.echo(out)
 
 
-COMMANDS = [*map(_sharded, ("detect", "parts", "extract")), train]
-COMMANDS += [*map(_sharded, ("score", "regroup")), evaluate, export]
+COMMANDS = [
+    *map(_sharded, ("detect", "parts", "extract")),
+    train,
+    *map(_sharded, ("score", "regroup")),
+    evaluate,
+    export,
+]

@@ -1,74 +1,85 @@
-"""How an artifact that is not in the cache differs from the most similar one that is."""
+"""How a node that is not in the cache differs from the most similar artifact that is."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
-from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.inventory import any_manifest, artifact_folders
 from hoipipe.errors import listing
-from hoipipe.pipeline.experiment import Experiment
+from hoipipe.pipeline.stage_graph import StageGraph
 from hoipipe.settings.section import show
-from hoipipe.stages.graph.feature_names import FeatureNames
+from hoipipe.stages.graph.node import Node
+from hoipipe.stages.graph.sourced_node import SourcedNode
 
 Manifest = dict[str, Any]
 
 
-def _differences(
-    artifact: Artifact, about: Manifest, upstream: Mapping[str, Artifact]
-) -> list[str]:
-    """How an artifact differs from a stored one. Inputs in `upstream` are told by their own settings."""
-    wanted, before = json.loads(json.dumps(artifact.settings)), about["settings"]
+def _other_settings(node: Node, manifest: Manifest) -> list[str]:
+    wanted = json.loads(json.dumps(node.artifact.settings))
+    before = manifest["settings"]
     if wanted.get("train.head") != before.get("train.head"):  # then no head's setting is shared
         wanted = {name: value for name, value in wanted.items() if name in before}
-    changed = [
+    return [
         f"{name}={show(value)} (was {show(before.get(name, 'unset'))})"
         for name, value in wanted.items()
-        if before.get(name, ()) != value
+        if name not in before or before[name] != value
     ]
-    for name in sorted({*artifact.inputs, *about["inputs"]}):
-        if artifact.inputs.get(name) == about["inputs"].get(name):
+
+
+def _other_inputs(node: Node, manifest: Manifest, to_the_roots: bool) -> list[str]:
+    wanted = node.artifact.inputs
+    before = manifest["inputs"]
+    parents = {parent.name: parent for parent in node.image_parents}
+    changes = []
+    for name in sorted({*wanted, *before}):
+        parent = parents.get(name)
+        if wanted.get(name) == before.get(name):
             continue
-        parent = upstream.get(name)
-        stored = parent and any_manifest(artifact.cache / name / about["inputs"].get(name, "none"))
-        if parent and stored:
-            changed += _differences(parent, stored, upstream)
+        if parent and not parent.stored and name in before:
+            continue  # it differs only as those that it is cut from do
+        earlier = None
+        if parent and to_the_roots and name in before:
+            earlier = any_manifest(node.cache / parent.kind / before[name])
+        if parent and earlier:
+            changes += _differences(parent, earlier, to_the_roots)
         else:
-            changed.append(f"other weights in {name}" if "." in name else f"other {name}")
-    if upstream and about.get("source") != (source := artifact.notes.get("source")):
-        setting = (
-            "extract.backbone"
-            if artifact.kind in FeatureNames._fields
-            else f"detect.{artifact.kind}"
-        )
-        changed = [change for change in changed if setting not in change]
-        changed.append(
-            f"{setting}={source or 'annotations'} (was {about.get('source', 'annotations')})"
-        )
-    if not changed and about["version"] != artifact.version:
+            changes.append(f"other weights in {name}" if "." in name else f"other {name}")
+    return changes
+
+
+def _differences(node: Node, manifest: Manifest, to_the_roots: bool) -> list[str]:
+    """How a node differs from a stored artifact. `to_the_roots`, parents are told by their settings."""
+    changes = _other_settings(node, manifest) + _other_inputs(node, manifest, to_the_roots)
+    if to_the_roots and isinstance(node, SourcedNode):
+        source = node.notes().get("source", "annotations")
+        earlier = manifest.get("source", "annotations")
+        if source != earlier:
+            setting = node.source.setting
+            changes = [change for change in changes if setting not in change]
+            changes.append(f"{setting}={source} (was {earlier})")
+    if not changes and manifest["version"] != node.artifact.version:
         return ["a new version of hoipipe"]
-    return list(dict.fromkeys(changed))
+    return list(dict.fromkeys(changes))
 
 
-def _nearest(artifact: Artifact, upstream: Mapping[str, Artifact]) -> list[str]:
+def _from_nearest(node: Node, to_the_roots: bool) -> list[str]:
     """How it differs from the most similar artifact of its kind in the cache."""
-    stored = [
-        holding.about
-        for holding in artifact_folders(artifact.cache, artifact.kind)
-        if holding.about
-    ]
-    return min((_differences(artifact, about, upstream) for about in stored), key=len, default=[])
+    manifests = [folder.about for folder in artifact_folders(node.cache, node.kind) if folder.about]
+    return min(
+        (_differences(node, manifest, to_the_roots) for manifest in manifests), key=len, default=[]
+    )
 
 
-def why_new(artifact: Artifact) -> str:
-    """The settings and inputs that make it run again."""
-    return listing(_nearest(artifact, {}), 4) or "not run yet"
+def why_new(node: Node) -> str:
+    """The settings and inputs that make a node run again."""
+    return listing(_from_nearest(node, to_the_roots=False), 4) or "not run yet"
 
 
-def nearest_model(run: Experiment) -> str:
+def nearest_model(graph: StageGraph) -> str:
     """A sentence on how a run's model differs from the most similar one that is trained."""
-    upstream = {node.kind: node.artifact for node in run.graph.upto("extract")}
-    if not (changes := _nearest(run.model_artifact(), upstream)):
-        return f"{run.cache} holds none at all."
-    changes = [change for change in changes if change != "other images"] or changes
-    return f"It differs from the nearest trained one in: {listing(changes, 12)}."
+    changes = _from_nearest(graph.model, to_the_roots=True)
+    if not changes:
+        return f"{graph.model.cache} holds none at all."
+    causes = [
+        change for change in changes if change != "other images"
+    ]  # which follows from any other
+    return f"It differs from the nearest trained one in: {listing(causes or changes, 12)}."

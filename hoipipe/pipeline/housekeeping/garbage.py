@@ -5,43 +5,64 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from hoipipe.cache import index
 from hoipipe.cache.artifact import manifest_of
-from hoipipe.cache.inventory import artifact_folders
+from hoipipe.cache.inventory import ArtifactFolder, artifact_folders
 from hoipipe.cache.locks import LEASES, LOCK, exclusive, require_locks, running_jobs
-from hoipipe.errors import HoipipeError, listing
+from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.status import survey
+from hoipipe.stages.detect.raw_boxes import BoxesNode
+from hoipipe.stages.train.model_node import ModelNode
+from hoipipe.stages.train.training_job import CHECKPOINTS
 
-TRAINED = ("models", "checkpoints")
+TRAINED = (ModelNode.kind, CHECKPOINTS)
 DAY = 86_400
 
 
 @dataclass(frozen=True)
 class Garbage:
+    """Files of one artifact's folder that may be deleted, and why."""
+
     folder: Path
     files: list[Path]  # each manifest comes before its data, so no half-deleted file is served
-    why: str
+    why: Literal["unfinished", "named", "unused"]
+
+    @property
+    def is_detections(self) -> bool:
+        """Whether these are finished raw boxes."""
+        return self.why == "unused" and self.folder.parent.name == BoxesNode.kind
 
 
-def files_in_use(run: Experiment) -> set[Path]:
+def files_in_use(experiment: Experiment) -> set[Path]:
     """The files of a run. One that has none is refused: its options are most likely not those meant."""
-    data, files = run.data, set()
+    data = experiment.data
+    files = set()
     if data.dataset.labels(data.home) or not data.dataset.generate:  # no demo is made just for this
-        for network in run.graph.networks.values():
-            if network.absent:
-                raise HoipipeError(
-                    f"the run's files cannot be told from the others: {network.absent}"
-                )
-        files = {path for line in survey(run) for path in line.files}
+        for source in experiment.perception.sources.values():
+            if cause := source.not_downloaded():
+                raise HoipipeError(f"the run's files cannot be told from the others: {cause}")
+        files = {path for status in survey(experiment) for path in status.files}
     if not files:
         raise HoipipeError(
-            f"the run with these options (--dataset {run.data.name} --root {run.data.home}) has "
-            f"nothing in {run.cache}, so --unused would take everything. Give the options of the "
+            f"the run with these options (--dataset {data.name} --root {data.home}) has "
+            f"nothing in {experiment.cache}, so --unused would take everything. Give the options of the "
             "run to keep; `--older-than 0` alone takes everything."
         )
     return files
+
+
+def trained_models(cache: Path) -> list[ArtifactFolder]:
+    """The folders that hold a model or a checkpoint."""
+    return [
+        folder for kind in TRAINED for folder in artifact_folders(cache, kind) if folder.finished
+    ]
+
+
+def _with_manifests(paths: Collection[Path]) -> list[Path]:
+    return [file for path in paths for file in (manifest_of(path), path)]
 
 
 def find_garbage(
@@ -51,34 +72,36 @@ def find_garbage(
 
     With `kept` None, no finished file but the named models' is garbage.
     """
-    everything = list(artifact_folders(cache))
-    if unknown := set(models) - {h.folder.name for h in everything if h.kind in TRAINED}:
+    artifacts = list(artifact_folders(cache))
+    known_models = {artifact.folder.name for artifact in artifacts if artifact.kind in TRAINED}
+    if unknown := set(models) - known_models:
         raise HoipipeError(
             f"{cache} has no model {listing(sorted(unknown))}; `hoipipe gc` lists their keys"
         )
-    for holding in everything:
-        if holding.leftovers:
-            yield Garbage(holding.folder, holding.leftovers, "unfinished")
-        if holding.kind in TRAINED:
-            unused, why = list(holding.finished) * (holding.folder.name in models), "named"
-        else:
+    cutoff = time.time() - days * DAY
+    for artifact in artifacts:
+        if artifact.leftovers:
+            yield Garbage(artifact.folder, artifact.leftovers, "unfinished")
+        if artifact.kind in TRAINED:
+            if artifact.finished and artifact.folder.name in models:
+                yield Garbage(artifact.folder, _with_manifests(artifact.finished), "named")
+        elif kept is not None:
             old = [
-                p for p, m in holding.finished.items() if time.time() - m["written"] >= days * DAY
+                path
+                for path, manifest in artifact.finished.items()
+                if manifest["written"] <= cutoff
             ]
-            unused, why = [path for path in old if kept is not None and path not in kept], "unused"
-        if unused:
-            yield Garbage(
-                holding.folder, [f for path in unused for f in (manifest_of(path), path)], why
-            )
+            if unused := [path for path in old if path not in kept]:
+                yield Garbage(artifact.folder, _with_manifests(unused), "unused")
 
 
-def collect(cache: Path, garbage: list[Garbage]) -> None:
-    """While this runs, no job starts. While any job runs, nothing is deleted."""
+def delete_garbage(cache: Path, garbage: list[Garbage]) -> None:
+    """Delete the files. While this runs, no job starts. While any job runs, nothing is deleted."""
     require_locks(cache)
     with exclusive(cache / LEASES, "waiting for another gc"):
         if jobs := running_jobs(cache):
             raise HoipipeError(
-                f"{jobs} running job{'s use' if jobs > 1 else ' uses'} {cache}, so nothing was deleted"
+                f"{cache} is in use by {counted(jobs, 'running job')}, so nothing was deleted"
             )
         for heap in garbage:
             for path in heap.files:

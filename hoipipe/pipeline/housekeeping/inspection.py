@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from hoipipe.data.checks import contents
+from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
+from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.input_checks import check_inputs
-from hoipipe.pipeline.stage_graph import Graph
+from hoipipe.pipeline.stage_graph import Perception
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.train.leaks import copies_of
 
@@ -19,7 +21,7 @@ REFUSED = "reasons for a run to be refused"
 
 @dataclass
 class Inspection:
-    """Each split's counts; `problems`, as lists of cases by kind; and `notes` of what is harmless."""
+    """What `check` reports: each split's counts, `problems` as cases by kind, and harmless `notes`."""
 
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     problems: dict[str, list[str]] = field(default_factory=dict)
@@ -35,7 +37,7 @@ class Inspection:
 
 
 def _file_problems(images: ImageSet) -> Iterator[tuple[str, str]]:
-    for row, file in enumerate(images.files):
+    for row, file in enumerate(images.facts):
         if file is None:
             yield "missing images", images.labels.images.place(row)
         elif problem := images.problem(row):
@@ -44,7 +46,8 @@ def _file_problems(images: ImageSet) -> Iterator[tuple[str, str]]:
 
 def _shared_images(one: ImageSet, other: ImageSet) -> list[str]:
     """The images of `other` that `one` has too, by name or by content."""
-    names, copies = one.labels.images.name, copies_of(one, other)
+    names = one.labels.images.name
+    copies = copies_of(one, other)
     known = set(names)
     return [
         name if name in known else f"{name} (a copy of {names[copies[row]]})"
@@ -53,32 +56,44 @@ def _shared_images(one: ImageSet, other: ImageSet) -> list[str]:
     ]
 
 
-def inspect(run: Experiment) -> Inspection:
-    """Look at the splits that the run names, or at all that there are if it finds none of them."""
-    data, found = run.data, Inspection()
-    names = data.train_splits if data.has_training else []
+def _splits(data: ChosenSplits) -> list[Split]:
+    """The splits that a run names, each by itself; or all that there are, if it finds none of them."""
+    splits = {}
+    if data.has_training and len(data.train_splits) == 1:
+        splits[data.training.name] = data.training
+    elif data.has_training:
+        splits = {name: data.dataset.load(data.home, [name]) for name in data.train_splits}
     if data.has_test:
-        names.append(data.split_names[-1])
-    splits = [
-        data.dataset.load(data.home, [n])
-        for n in dict.fromkeys(names or data.dataset.splits(data.home))
-    ]
-    sets = [ImageSet(run.cache, split, training=False) for split in splits]
-    graph = Graph(
-        run.cache, run.settings, False, splits[0].vocabulary.objects, tuple(s.name for s in splits)
+        splits[data.test.name] = data.test
+    if splits:
+        return list(splits.values())
+    return [data.dataset.load(data.home, [name]) for name in data.dataset.splits(data.home)]
+
+
+def inspect_dataset(experiment: Experiment) -> Inspection:
+    """Count an experiment's splits, and run on them every check that it would."""
+    cache = experiment.cache
+    splits = _splits(experiment.data)
+    sets = [ImageSet(cache, split, training=False) for split in splits]
+    names = [split.name for split in splits]
+    perception = Perception.of(
+        cache, experiment.settings, splits[0].vocabulary.objects, names, download=False
     )
-    for place, images in enumerate(sets):
-        name, kinds = images.labels.name, defaultdict(list)
-        found.splits[name] = contents.counts(images.labels)
-        found.attempt(partial(check_inputs, graph, images))
+    inspection = Inspection()
+    for place, (name, images) in enumerate(zip(names, sets, strict=True)):
+        inspection.splits[name] = contents.counts(images.labels)
+        inspection.attempt(partial(check_inputs, perception, images))
         for earlier in sets[:place]:
             if shared := _shared_images(earlier, images):
-                found.problems[f"images in both {earlier.labels.name} and {name}"] = shared
+                inspection.problems[f"images in both {earlier.labels.name} and {name}"] = shared
+        cases_by_kind = defaultdict(list)
         for kind, case in _file_problems(images):
-            kinds[kind].append(case)
-        for kind, cases in (kinds | contents.odd_boxes(images.labels, images.known_sizes)).items():
-            listed = found.notes if kind == contents.CROSSING else found.problems
+            cases_by_kind[kind].append(case)
+        for kind, cases in (
+            cases_by_kind | contents.odd_boxes(images.labels, images.known_sizes)
+        ).items():
+            listed = inspection.notes if kind == contents.CROSSING else inspection.problems
             listed[f"{kind} in {name}"] = cases
-    if data.has_training:
-        found.attempt(lambda: run.training_set.check_leaks(run.settings.train.zero_shot))
-    return found
+    if experiment.data.has_training:
+        inspection.attempt(lambda: experiment.training_set.check_leaks())
+    return inspection

@@ -1,34 +1,28 @@
 """What a run has in the cache, what it lacks and why. Nothing is computed or downloaded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.inventory import any_manifest, size_of
-from hoipipe.pipeline.execution.build import lacking, places
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.differences import why_new
-from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.node import Node
-
-STAGES = {
-    "detect": ("boxes", "selection", "masks", "keypoints"),
-    "parts": ("object_parts", "body_parts"),
-    "extract": ("maps", "crops", "part_crops"),
-    "train": ("models", "checkpoints"),
-    "score": ("scores",),
-    "regroup": ("regrouping", "predictions"),
-    "evaluate": ("metrics",),
-}
-STAGE_OF = {kind: stage for stage, kinds in STAGES.items() for kind in kinds}
-LATER = ("scores", "regrouping", "predictions", "metrics")
+from hoipipe.stages.evaluate import MetricsNode
+from hoipipe.stages.graph.image_set import Subset
+from hoipipe.stages.graph.node import FileNode, ImageNode
+from hoipipe.stages.graph.planning import Step
+from hoipipe.stages.graph.sourced_node import SourcedNode
+from hoipipe.stages.graph.sources import ResultsSource
 
 
 @dataclass(frozen=True)
-class Line:
-    kind: str
-    key: str = ""
+class ArtifactStatus:
+    """How much of one node is in the cache, in which `files`, and `why` the rest is not."""
+
+    stage: str
+    kind: str  # the node's name
+    key: str = ""  # empty while it cannot be known
+    signature: str = ""  # tells nodes apart even then
     done: int = 0
     total: int = 1
     files: list[Path] = field(default_factory=list)
@@ -36,73 +30,68 @@ class Line:
 
     @property
     def state(self) -> str:
-        return "built" if self.done == self.total else "partial" if self.files else "missing"
+        """`built`, `partial` or `missing`."""
+        if self.key and self.done == self.total:
+            return "built"
+        return "partial" if self.files else "missing"
 
     @property
     def size(self) -> int:
+        """Of its files, in bytes."""
         return size_of(self.files)
 
 
-def _of_node(node: Node, sets: Sequence[ImageSet]) -> Line:
+def _why_images_are_lacking(node: ImageNode, count: int) -> str:
+    if not any_manifest(node.artifact.folder):
+        return why_new(node)
+    inputs = "their inputs"
+    if isinstance(node, SourcedNode) and isinstance(node.source, ResultsSource):
+        inputs = node.source.config.pattern
+    return f"{count:,} images are new or unfinished, or they, their labels or {inputs} changed"
+
+
+def _of_images(
+    status: ArtifactStatus, node: ImageNode, subsets: Sequence[Subset]
+) -> ArtifactStatus:
     files = set()
-    for images in sets:
-        found = places(node, images)
-        files |= {found.shards[number].path for number in set(found.shard.tolist()) - {-1}}
-    absent, total = sum(int(lacking(node, s).sum()) for s in sets), sum(len(s.good) for s in sets)
-    why = ""
-    if absent and any_manifest(node.artifact.folder):
-        source = node.artifact.notes.get("source", "") if "name" in node.facets else ""
-        changed = f"they, their labels or {source or 'their inputs'} changed"
-        why = f"{absent:,} images are new or unfinished, or {changed}"
-    elif absent:
-        why = why_new(node.artifact)
-    return Line(node.kind, node.artifact.key, total - absent, total, sorted(files), why)
+    done = 0
+    for subset in subsets:
+        stored = node.locate(subset)
+        shards = stored.shard[stored.shard >= 0]
+        files |= {stored.shards[number].path for number in set(shards.tolist())}
+        done += len(shards)
+    why = _why_images_are_lacking(node, status.total - done) if done < status.total else ""
+    return replace(status, done=done, files=sorted(files), why=why)
 
 
-def _of_single(artifact: Artifact) -> Line:
-    if stored := artifact.single():
-        return Line(artifact.kind, artifact.key, 1, 1, [stored.path])
-    return Line(artifact.kind, artifact.key, why=why_new(artifact))
+def _of_file(status: ArtifactStatus, node: FileNode) -> ArtifactStatus:
+    if stored := node.artifact.single():
+        return replace(status, done=1, files=[stored.path])
+    if checkpoint := node.checkpoint():
+        return replace(status, files=[checkpoint.path], why="resumes from a checkpoint")
+    return replace(status, why=why_new(node))
 
 
-def not_downloaded(node: Node) -> str:
-    """Why a node has no key yet: it, or one before it, runs a network that is not here. Or empty."""
-    own = node.work.network.absent if node.work.network else ""
-    return own or next(filter(None, map(not_downloaded, node.parents)), "")
+def _of_step(step: Step) -> ArtifactStatus:
+    node = step.node
+    total = sum(map(len, step.subsets)) if isinstance(node, ImageNode) else 1
+    status = ArtifactStatus(node.stage, node.name, signature=node.signature(), total=total)
+    if cause := node.waits_for():
+        return replace(status, why=cause)
+    status = replace(status, key=node.artifact.key)
+    if isinstance(node, ImageNode):
+        return _of_images(status, node, step.subsets)
+    assert isinstance(node, FileNode)
+    return _of_file(status, node)
 
 
-def _known(run: Experiment) -> Iterator[Line]:
-    """The lines, as far as their keys can be known: those after training hash the model itself."""
-    nodes, images = run.graph.upto("extract"), sum(map(len, run.both))
-    if any("pixels" in node.facets and not not_downloaded(node) for node in nodes):
-        for own in run.both:
-            own.find_unusable()  # a run builds nothing for those, not even what needs no pixels
-    for node in nodes:
-        why = not_downloaded(node)
-        yield Line(node.kind, total=images, why=why) if why else _of_node(node, run.both)
-    if any(map(not_downloaded, nodes)):
-        yield Line("models", why=f"waits for {STAGE_OF[nodes[-1].kind]}")
-        return
-    artifact = run.model_artifact()
-    if not (model := artifact.single()):
-        checkpoint = replace(artifact, kind="checkpoints").single()
-        resumes = (
-            {"files": [checkpoint.path], "why": "resumes from a checkpoint"} if checkpoint else {}
-        )
-        yield replace(_of_single(artifact), **resumes)  # type: ignore[arg-type]
-        return
-    yield _of_single(artifact)
-    scores, test = run.scores_node(model), run.both[1:]
-    yield _of_node(scores, [run.held_out(model), *test])
-    yield (fit := _of_single(run.fit_artifact(scores)))
-    if fit.done and test:
-        yield _of_node(predictions := run.predictions_node(model, scores), test)
-        yield _of_single(run.metrics_artifact(predictions))
-
-
-def survey(run: Experiment) -> list[Line]:
-    lines = list(_known(run))
-    why = f"waits for {STAGE_OF[lines[-1].kind]}" if run.data.has_test else "there is no test split"
-    return lines + [
-        Line(kind, why=why) for kind in LATER if all(line.kind != kind for line in lines)
+def survey(experiment: Experiment) -> list[ArtifactStatus]:
+    """The status of each artifact that the experiment stores, parents first."""
+    graph = experiment.graph
+    if graph.metrics:
+        return [_of_step(step) for step in experiment.plan("evaluate")]
+    possible = [_of_step(step) for step in graph.plan({graph.regrouping: []})]
+    return possible + [
+        ArtifactStatus(node.stage, node.kind, why="there is no test split")
+        for node in (graph.predictions, MetricsNode)
     ]

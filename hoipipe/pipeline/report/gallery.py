@@ -2,136 +2,164 @@
 
 import base64
 import io
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.data.arrays import starts
-from hoipipe.data.formats.joining import from_table, to_table
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
+from hoipipe.data.translation import translate_triplets
 from hoipipe.errors import ImageError
 from hoipipe.metrics.diagnosis import CORRECT, MISSED
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.models.regrouping import fuse
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.findings import Findings
+from hoipipe.stages.graph.image_set import Subset
+from hoipipe.stages.graph.node import reader_for
 from hoipipe.stages.regroup.candidates import join_candidates
 from hoipipe.stages.score.score_records import read_scores
 
-MOST_PICTURES, MOST_BYTES = 240, 14 * 10**6
+MOST_PICTURES = 240
+MOST_BYTES = 14 * 10**6
 THUMBNAIL = (480, 480)
 PAIRS_SHOWN = 25
+Card = dict[str, Any]  # one picture, as the page's script reads it
 
 
-def _numbers(values: np.ndarray) -> Any:
+def _whole_pixels(values: np.ndarray) -> Any:
     return None if np.isnan(values).any() else values.round().astype(int).tolist()
 
 
 def _pair(
     label: int, kind: int | None, score: float | None, human: np.ndarray, target: np.ndarray
-) -> Any:
-    shown = None if score is None else float(f"{score:.3g}")
+) -> dict[str, Any]:
     return {
         "label": int(label),
         "kind": kind,
-        "score": shown,
-        "human": _numbers(human),
-        "object": _numbers(target),
+        "score": None if score is None else float(f"{score:.3g}"),
+        "human": _whole_pixels(human),
+        "object": _whole_pixels(target),
     }
 
 
-def _choose(findings: Findings) -> list[int]:
+def _predicted_pair(
+    predictions: ScoredTriplets, row: int, label: int, kind: int | None
+) -> dict[str, Any]:
+    return _pair(
+        label, kind, predictions.score[row], predictions.human_box[row], predictions.object_box[row]
+    )
+
+
+def _choose_images(findings: Findings) -> list[int]:
     """Images that exist. Those with a class's most confident errors come first, class by class."""
-    ranking, truth = findings.diagnosis.ranking, findings.truth
+    ranking = findings.diagnosis.ranking
+    images = findings.truth.images
     wrong = np.flatnonzero(findings.diagnosis.kind != CORRECT)
-    first = starts(ranking.label[wrong])
-    place = np.arange(len(wrong)) - np.flatnonzero(first)[first.cumsum() - 1]
-    order = [*ranking.image[wrong[np.argsort(place, kind="stable")]].tolist(), *range(len(truth))]
-    paths = {row: truth.images.path(row) for row in order}
-    return [row for row, path in paths.items() if path is None or path.is_file()][:MOST_PICTURES]
+    first_of_class = starts(ranking.label[wrong])
+    rank = np.arange(len(wrong)) - np.flatnonzero(first_of_class)[first_of_class.cumsum() - 1]
+    with_errors = ranking.image[wrong[np.argsort(rank, kind="stable")]].tolist()
+
+    def exists(row: int) -> bool:
+        path = images.path(row)
+        return path is None or path.is_file()
+
+    order = dict.fromkeys([*with_errors, *range(len(images))])
+    return list(islice(filter(exists, order), MOST_PICTURES))
 
 
-def _picture(truth: Split, row: int) -> dict[str, Any]:
-    image, content = truth.load_image(row), io.BytesIO()
-    size = image.size
-    image.thumbnail(THUMBNAIL)
-    image.save(content, "JPEG", quality=72)
+def _picture(truth: Split, row: int) -> Card:
+    image = truth.load_image(row)
+    thumbnail = image.copy()
+    thumbnail.thumbnail(THUMBNAIL)
+    content = io.BytesIO()
+    thumbnail.save(content, "JPEG", quality=72)
     source = "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
-    return {"name": truth.images.name[row], "size": size, "source": source}
+    return {"name": truth.images.name[row], "size": image.size, "source": source}
 
 
-def _pairs(findings: Findings, row: int) -> list[Any]:
-    diagnosis, found, truth = findings.diagnosis, findings.detections, findings.truth
-    ranking, pairs = diagnosis.ranking, []
-    own = np.flatnonzero(ranking.image == row)
-    own = own[np.argsort(-found.score[ranking.row[own]], kind="stable")]
-    for place in own[(np.arange(len(own)) < PAIRS_SHOWN) | ranking.hit[own]]:
-        at, kind = ranking.row[place], int(diagnosis.kind[place])
-        pairs.append(
-            _pair(
-                ranking.label[place],
-                kind,
-                found.score[at],
-                found.human_box[at],
-                found.object_box[at],
-            )
+def _judged_pairs(findings: Findings, image: int) -> list[dict[str, Any]]:
+    """An image's best and its correct predictions, and its missed labels, each with its kind of error."""
+    diagnosis = findings.diagnosis
+    ranking = diagnosis.ranking
+    predictions = findings.predictions
+    places = np.flatnonzero(ranking.image == image)
+    places = places[np.argsort(-predictions.score[ranking.row[places]], kind="stable")]
+    shown = (np.arange(len(places)) < PAIRS_SHOWN) | ranking.hit[places]
+    pairs = [
+        _predicted_pair(
+            predictions, ranking.row[place], ranking.label[place], int(diagnosis.kind[place])
         )
-    links = truth.triplet_rows(row)
-    for at in np.flatnonzero(diagnosis.fate[links] >= MISSED) + links.start:
-        human, target = (boxes[at] for boxes in truth.pair_boxes)
-        pairs.append(_pair(truth.classes[at], int(diagnosis.fate[at]), None, human, target))
+        for place in places[shown]
+    ]
+    truth = findings.truth
+    humans, objects = truth.pair_boxes
+    triplets = truth.triplet_rows(image)
+    for row in np.flatnonzero(diagnosis.fate[triplets] >= MISSED) + triplets.start:
+        pairs.append(
+            _pair(truth.classes[row], int(diagnosis.fate[row]), None, humans[row], objects[row])
+        )
     return pairs
 
 
-def _before(found: ScoredTriplets, truth: Split) -> list[Any]:
-    label = truth.vocabulary.class_table[found.category, found.action]
-    rows = np.flatnonzero(protocol_for(truth).headline_classes[label])
-    rows = rows[np.argsort(-found.score[rows], kind="stable")[:PAIRS_SHOWN]]
-    return [
-        _pair(label[r], None, found.score[r], found.human_box[r], found.object_box[r]) for r in rows
-    ]
+def _best_pairs(predictions: ScoredTriplets, truth: Split) -> list[dict[str, Any]]:
+    """The best of one image's predictions in the headline classes, unjudged."""
+    labels = truth.vocabulary.class_table[predictions.category, predictions.action]
+    rows = np.flatnonzero(protocol_for(truth).headline_classes[labels])
+    rows = rows[np.argsort(-predictions.score[rows], kind="stable")[:PAIRS_SHOWN]]
+    return [_predicted_pair(predictions, row, labels[row], kind=None) for row in rows.tolist()]
 
 
-def _add_stages(run: Experiment, truth: Split, cards: dict[int, dict[str, Any]]) -> None:
-    """Object parts, skeletons, and the pairs as they were before regrouping."""
-    model, scores, _ = run.score()
-    rows = np.intersect1d(list(cards), run.test.good).astype(int)
-    reader = run.reader([scores, *run.graph.upto("parts")], run.test, rows)
-    settings, vocabulary = run.fitted(model, scores).settings, run.vocabulary
-    for place, row in enumerate(rows.tolist()):
-        card, boxes = cards[row], reader.read("selection", place)["box"]
-        card["instances"] = [{"box": _numbers(box)} for box in boxes]
-        parts = reader.read("object_parts", place) if "object_parts" in reader else {}
-        for instance, box, valid in zip(
-            card["instances"], parts.get("box", ()), parts.get("valid", ()), strict=False
+def _instances(reader: ShardReader, image: int) -> list[dict[str, Any]]:
+    """The selected boxes, with their object parts and joints if the head read those."""
+    instances = [{"box": _whole_pixels(box)} for box in reader.read("selection", image)["box"]]
+    if "object_parts" in reader:
+        parts = reader.read("object_parts", image)
+        for instance, boxes, valid in zip(instances, parts["box"], parts["valid"], strict=True):
+            instance["parts"] = _whole_pixels(boxes[valid])
+    if "keypoints" in reader:
+        for person, pose in zip(
+            instances, reader.read("keypoints", image)["keypoints"], strict=False
         ):
-            instance["parts"] = _numbers(box[valid])
-        for instance, pose in zip(
-            card["instances"],
-            reader.read("keypoints", place)["keypoints"] if "keypoints" in reader else (),
-            strict=False,
-        ):
-            instance["joints"] = [_numbers(joint[:2]) if joint[2] > 0 else None for joint in pose]
-        candidates, found = join_candidates(
-            [read_scores(reader, place)], vocabulary, settings.streams
-        )
-        found.score[:] = fuse(candidates, settings)
-        card["before"] = _before(
-            from_table(to_table(found, [card["name"]], vocabulary), truth), truth
+            person["joints"] = [
+                _whole_pixels(joint[:2]) if joint[2] > 0 else None for joint in pose
+            ]
+    return instances
+
+
+def _add_stages(experiment: Experiment, truth: Split, cards: dict[int, Card]) -> None:
+    """Add what the head saw, and the pairs as they were before regrouping."""
+    graph = experiment.graph
+    fitted = graph.predictions.fitted
+    shown = Subset(experiment.test, np.intersect1d(list(cards), experiment.usable_test.rows))
+    reader = reader_for([graph.scores, *graph.perception.up_to("parts")], shown)
+    for place, row in enumerate(shown.rows.tolist()):
+        records = [read_scores(reader, place)]
+        candidates, triplets = join_candidates(records, fitted.vocabulary, fitted.settings.streams)
+        fused = replace(triplets, score=fuse(candidates, fitted.settings))
+        cards[row]["instances"] = _instances(reader, place)
+        cards[row]["before"] = _best_pairs(
+            translate_triplets(fused, fitted.vocabulary, truth.vocabulary), truth
         )
 
 
-def gallery(findings: Findings, run: Experiment | None) -> list[dict[str, Any]]:
-    cards, room = {}, MOST_BYTES
-    for row in _choose(findings):
+def gallery(findings: Findings, experiment: Experiment | None) -> list[Card]:
+    """A card per picture, as many as fit the page. Those of an `experiment` also show its stages."""
+    cards = {}
+    room = MOST_BYTES
+    for row in _choose_images(findings):
         try:
             card = _picture(findings.truth, row)
         except ImageError:
             continue
-        if (room := room - len(card["source"])) < 0:
+        room -= len(card["source"])
+        if room < 0:
             break
-        cards[row] = card | {"pairs": _pairs(findings, row)}
-    if run and cards:
-        _add_stages(run, findings.truth, cards)
+        cards[row] = card | {"pairs": _judged_pairs(findings, row)}
+    if experiment and cards:
+        _add_stages(experiment, findings.truth, cards)
     return list(cards.values())

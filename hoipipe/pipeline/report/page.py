@@ -7,7 +7,6 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader
 
 from hoipipe import __version__
-from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.skeleton import SKELETON
 from hoipipe.metrics.diagnosis import KINDS
 from hoipipe.metrics.protocols import protocol_for
@@ -15,58 +14,54 @@ from hoipipe.pipeline import printing
 from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.findings import Findings
 from hoipipe.pipeline.report.gallery import gallery
-from hoipipe.pipeline.studies import comparison_tables as tables
-from hoipipe.pipeline.studies.ablation import stored_studies
+from hoipipe.pipeline.studies.comparison_tables import cells
+from hoipipe.pipeline.studies.stored_results import stored_studies
 from hoipipe.settings.section import show
+from hoipipe.stages.train.model_file import read_card
 
 RECALLS = np.arange(51) / 50
 
 
 def _classes(findings: Findings) -> tuple[list[str], list[dict[str, Any]]]:
     """The class table's headings, and a row with a precision-recall curve per class."""
-    ranking, vocabulary, scores = (
-        findings.diagnosis.ranking,
-        findings.truth.vocabulary,
-        findings.scores,
-    )
+    ranking = findings.diagnosis.ranking
+    scores = findings.scores
     modes = [mode for mode in scores["per_class"] if not mode.endswith("agent")]
-    curves, positives, rows = (
-        (100 * ranking.precision_at(RECALLS)).round(1),
-        ranking.positives(),
-        [],
-    )
+    curves = (100 * ranking.precision_at(RECALLS)).round(1)
+    positives = ranking.positives()
     predicted = np.bincount(ranking.label, minlength=len(positives))
-    for number in np.flatnonzero(
-        protocol_for(findings.truth).headline_classes & (positives > 0)
-    ).tolist():
-        name = vocabulary.class_names[number]
-        values = [int(positives[number]), int(predicted[number])]
-        values += [scores["per_class"][mode][name] for mode in modes] + [
-            scores["recall"][modes[0]][name]
-        ]
+    listed = protocol_for(findings.truth).headline_classes & (positives > 0)
+    rows = []
+    for number in np.flatnonzero(listed).tolist():
+        name = findings.truth.vocabulary.class_names[number]
+        precisions = [scores["per_class"][mode][name] for mode in modes]
+        recall = scores["recall"][modes[0]][name]
+        values = [int(positives[number]), int(predicted[number]), *precisions, recall]
         rows.append(
             {"label": number, "name": name, "values": values, "curve": curves[number].tolist()}
         )
-    return [
-        "class",
-        "positives",
-        "predictions",
-        *(f"AP, {printing.title(m)}" for m in modes),
-        "recall",
-    ], rows
+    precision_headings = [f"AP, {printing.title(mode)}" for mode in modes]
+    return ["class", "positives", "predictions", *precision_headings, "recall"], rows
 
 
-def render(findings: Findings, run: Experiment | None, cache: Path) -> str:
-    model = ModelFile.open(run.train().path).about if run else {}
+def render_report(findings: Findings, experiment: Experiment | None, cache: Path) -> str:
+    """The whole page. With the findings' `experiment`, it also shows training and the stages."""
+    history = []
+    exchange = {}
+    if experiment:
+        card = read_card(experiment.graph.model.stored_file().path)
+        history = [epoch.model_dump() for epoch in card.history]
+        exchange = card.findings.get("exchange", {})
     headings, classes = _classes(findings)
-    diagnosis, studies = findings.diagnosis.summary(), stored_studies(cache, findings.truth)
+    diagnosis = findings.diagnosis.summary()
+    studies = stored_studies(cache, findings.truth)
     data = {
         "classes": classes,
         "names": findings.truth.vocabulary.class_names,
         "kinds": KINDS,
         "skeleton": SKELETON,
-        "history": model.get("history", []),
-        "gallery": gallery(findings, run),
+        "history": history,
+        "gallery": gallery(findings, experiment),
     }
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True
@@ -81,6 +76,6 @@ def render(findings: Findings, run: Experiment | None, cache: Path) -> str:
         headings=headings,
         diagnosis=diagnosis,
         diagnosis_tables=printing.diagnosis_rows(diagnosis),
-        exchange=printing.exchange_rows(model.get("findings", {}).get("exchange", {})),
-        studies=[(study, tables.cells(study)) for study in studies],
+        exchange=printing.exchange_rows(exchange),
+        studies=[(study, cells(study)) for study in studies],
     )

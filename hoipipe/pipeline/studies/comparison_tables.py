@@ -4,15 +4,11 @@ import csv
 import io
 import json
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hoipipe.data.formats.spreadsheet import as_text
 from hoipipe.errors import counted
 from hoipipe.pipeline.printing import align_columns, cell, printable, title
-
-if TYPE_CHECKING:
-    from hoipipe.pipeline.outputs import Outputs
 
 FIELDS = ("mean", "spread", "difference", "low", "high")
 LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
@@ -26,29 +22,26 @@ LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
 
 
 def cells(result: dict[str, Any]) -> list[list[str]]:
+    """A comparison's table as text: a row of headings, and a row per variant."""
     measure = f"mAP, {counted(result['classes'], 'class')}" if "classes" in result else "mAP"
     rows = [["variant", "runs", measure, "std", "difference", "95% interval"]]
     for row in result["rows"]:
-        gain = ["baseline" * (row["name"] == result["baseline"]), ""]
+        difference = interval = ""
+        if row["name"] == result["baseline"]:
+            difference = "baseline"
         if "difference" in row:
-            gain[0] = f"{row['difference']:+.2f}"
+            difference = f"{row['difference']:+.2f}"
         if "low" in row:
-            gain[1] = f"{row['low']:+.2f} to {row['high']:+.2f}"
-        rows.append(
-            [
-                printable(row["name"]),
-                cell(len(row["scores"])),
-                cell(row["mean"]),
-                cell(row["spread"]),
-                *gain,
-            ]
-        )
-    return rows + [
-        [printable(name), "0", "failed", "", "", ""] for name in result.get("failed", ())
-    ]
+            interval = f"{row['low']:+.2f} to {row['high']:+.2f}"
+        scores = map(cell, (len(row["scores"]), row["mean"], row["spread"]))
+        rows.append([printable(row["name"]), *scores, difference, interval])
+    for name in result.get("failed", ()):
+        rows.append([printable(name), "0", "failed", "", "", ""])
+    return rows
 
 
 def as_plain(result: dict[str, Any]) -> str:
+    """The table for a terminal, with its heading and notes."""
     heading = f"{title(result['measure'], result.get('classes'))}, on {printable(result['split'])}"
     blocks = [heading, align_columns(cells(result)), *map(printable, result.get("notes", ()))]
     return "\n\n".join(blocks) + "\n"
@@ -59,6 +52,7 @@ def _markdown_text(text: str) -> str:
 
 
 def as_markdown(result: dict[str, Any]) -> str:
+    """The table and its notes in Markdown."""
     header, *rows = cells(result)
     rows = [[_markdown_text(name), *rest] for name, *rest in rows]
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
@@ -67,6 +61,7 @@ def as_markdown(result: dict[str, Any]) -> str:
 
 
 def as_csv(result: dict[str, Any]) -> str:
+    """The table's numbers in full, for a spreadsheet."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     shared = {name: result[name] for name in ("classes",) if name in result}
@@ -82,12 +77,15 @@ def as_csv(result: dict[str, Any]) -> str:
     return text.getvalue()
 
 
-def as_latex(result: dict[str, Any]) -> str:
+def _latex_row(row: list[str]) -> str:
+    escaped = ("".join(LATEX.get(character, character) for character in text) for text in row)
     # The braces keep a name that starts with [ or * from being read as part of the line break before it.
-    header, *rows = (
-        " & ".join("{" + "".join(LATEX.get(c, c) for c in text) + "}" for text in row) + r" \\"
-        for row in cells(result)
-    )
+    return " & ".join(f"{{{text}}}" for text in escaped) + r" \\"
+
+
+def as_latex(result: dict[str, Any]) -> str:
+    """The table as a LaTeX `tabular`."""
+    header, *rows = map(_latex_row, cells(result))
     lines = [
         r"\begin{tabular}{lrrrrr}",
         r"\hline",
@@ -101,10 +99,11 @@ def as_latex(result: dict[str, Any]) -> str:
 
 
 def as_json(result: dict[str, Any]) -> str:
+    """The whole result."""
     return json.dumps(result, indent=1)
 
 
-FILES = {
+TABLE_FILES = {
     "table.txt": as_plain,
     "table.md": as_markdown,
     "table.csv": as_csv,
@@ -115,15 +114,4 @@ FILES = {
 
 def render_tables(result: dict[str, Any]) -> dict[str, str]:
     """The table in every format, by its file's name."""
-    return {name: render(result) for name, render in FILES.items()}
-
-
-def claim_tables(outputs: "Outputs", folder: Path) -> None:
-    for name in FILES:
-        outputs.claim(folder / name, "comparison")
-
-
-def write_tables(outputs: "Outputs", result: dict[str, Any], folder: Path) -> None:
-    claim_tables(outputs, folder)
-    for name, text in render_tables(result).items():
-        outputs.write(folder / name, "comparison", text)
+    return {name: render(result) for name, render in TABLE_FILES.items()}

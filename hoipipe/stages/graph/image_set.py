@@ -1,116 +1,65 @@
-"""A split's images as the cache sees them: a key for each thing about them that a stage can read."""
+"""A split's images as the stages see them: their content, their sizes, and which can be used."""
 
-import json
-import logging
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hoipipe.cache.keys import combine, item_keys
-from hoipipe.cache.remembered import file_checksum, remember
-from hoipipe.data.arrays import object_array
+from hoipipe.cache.keys import combine
+from hoipipe.cache.remembered import remember
 from hoipipe.data.images.image_facts import ImageFacts
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, listing
-
-if TYPE_CHECKING:
-    from hoipipe.stages.graph.node import Node
+from hoipipe.stages.graph.fingerprints import LabelFingerprints, fingerprint_values
 
 # From images to how far their detected boxes reach, (N, 2); or None if the labels give the boxes.
 DetectedExtents = Callable[["ImageSet"], np.ndarray | None]
-log = logging.getLogger(__name__)
 
 
-def _per_image(split: Split, owner: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Fold the keys of rows, which are in image order, into one per image."""
-    sums = np.zeros(len(split), np.uint64)
-    np.add.at(sums, owner, combine(keys, np.arange(len(owner)) - owner.searchsorted(owner)))
-    return sums
-
-
-def _of_values(values: Any) -> np.ndarray:
-    return item_keys(json.dumps(value).encode() for value in values)
-
-
+@dataclass(frozen=True, eq=False)
 class ImageSet:
     """A split's images, with the fingerprints that key their artifacts.
 
-    `bad` holds, by row, why an image cannot be used. It is filled once a stage asks for `pixels`.
+    A `training` set's selection may also take boxes from its labels. With `skip_bad`, a run goes on
+    without the images that cannot be used.
     """
 
-    def __init__(
-        self,
-        cache: Path,
-        labels: Split,
-        training: bool,
-        skip_bad: bool = False,
-        detected_extents: DetectedExtents = lambda _: None,
-    ) -> None:
-        self.cache = cache
-        self.labels = labels
-        self.training = training
-        self.skip_bad = skip_bad
-        self.detected_extents = detected_extents
-        self.bad: dict[int, str] = {}
-        self._items: dict[str, np.ndarray] = {}
-        self._checksums: dict[Path, str] = {}
+    cache: Path
+    labels: Split
+    training: bool
+    skip_bad: bool = False
+    detected_extents: DetectedExtents = lambda _: None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
-    def good(self) -> np.ndarray:
-        return np.setdiff1d(np.arange(len(self)), list(self.bad), assume_unique=True)
-
     def part(self, rows: np.ndarray) -> "ImageSet":
-        """The images at `rows`. What has been read of their files is not read again."""
-        labels = self.labels.take(rows)
-        part = ImageSet(self.cache, labels, self.training, self.skip_bad, self.detected_extents)
-        part._checksums = self._checksums
-        if "files" in vars(self):
-            part.files = [self.files[row] for row in rows.tolist()]
-        return part
-
-    def items(self, node: "Node") -> np.ndarray:
-        """Each image's key within the node's artifact."""
-        key = node.artifact.key
-        if key not in self._items:
-            facets = [getattr(self, facet) for facet in node.facets]
-            facets += node.work.facets(self)
-            self._items[key] = combine(*facets, *map(self.items, node.parents))
-        return self._items[key]
-
-    def checksum(self, path: Path, setting: str) -> str:
-        """The checksum of the file that `setting` names, as it was when first asked for."""
-        if path not in self._checksums:
-            self._checksums[path] = file_checksum(self.cache, path, setting)
-        return self._checksums[path]
+        """The images at `rows` as a set of their own, which reads no other image's file."""
+        return replace(self, labels=self.labels.take(rows))
 
     @cached_property
-    def files(self) -> list[ImageFacts | None]:
-        """Each image's file, or None where there is none."""
+    def facts(self) -> list[ImageFacts | None]:
+        """Each image's content and size, turned as its boxes are; None for one that is not there."""
         images = self.labels.images
         rows_by_source = defaultdict(list)
         for row, source in enumerate(images.source):
             rows_by_source[source].append(row)
-        found: list[ImageFacts | None] = [None] * len(self)
+        turned: list[ImageFacts | None] = [None] * len(self)
         for source, rows in rows_by_source.items():
             stored = source.facts(images.name[rows].tolist(), partial(remember, self.cache))
             for row, facts in zip(rows, stored, strict=True):
-                found[row] = facts and facts.as_read(self.labels.upright)
-        return found
+                turned[row] = facts and facts.as_read(self.labels.upright)
+        return turned
 
-    def image_checksums(self, rows: np.ndarray) -> dict[Path, str]:
+    def file_checksums(self, rows: np.ndarray) -> dict[Path, str]:
         """The files of the images at `rows`, with the checksums that their keys hold."""
         checksums = {}
         for row in rows.tolist():
             path = self.labels.images.path(row)
-            facts = self.files[row]
+            facts = self.facts[row]
             if path and facts:
                 checksums[path] = facts.checksum
         return checksums
@@ -120,62 +69,53 @@ class ImageSet:
         """(N, 2): each image's size as labelled, or else as stored; 0 where neither says."""
         sizes = self.labels.images.size.copy()
         for row in np.flatnonzero(sizes[:, 0] == 0).tolist():
-            if file := self.files[row]:
-                sizes[row] = file.width, file.height
+            if facts := self.facts[row]:
+                sizes[row] = facts.width, facts.height
         return sizes
 
     def _extents(self) -> np.ndarray:
         """(N, 2): how far the boxes that the head gets reach. Labels that it lacks play no part."""
-        extents, boxed = np.ones((len(self), 2)), self.labels.instances
+        extents = np.ones((len(self), 2))
         detected = self.detected_extents(self)
         if detected is not None:
             extents = np.maximum(extents, detected)
         if detected is None or self.training:
-            np.maximum.at(extents, boxed.image, boxed.box[:, 2:])
+            instances = self.labels.instances
+            np.maximum.at(extents, instances.image, instances.box[:, 2:])
         return np.ceil(extents).astype(int)
 
     @cached_property
-    def split(self) -> Split:
-        """The labels, with every image's size. An unknown size is that of the image's boxes."""
-        labels, sizes = self.labels, self.known_sizes
-        if (unknown := sizes[:, 0] == 0).any():
+    def sized(self) -> Split:
+        """The labels, with every image's size. An unknown size is just enough for the image's boxes."""
+        sizes = self.known_sizes
+        unknown = sizes[:, 0] == 0
+        if unknown.any():
             sizes = np.where(unknown[:, None], self._extents(), sizes)
-            if count := len(set(np.flatnonzero(unknown).tolist()) - self.bad.keys()):
-                log.info(
-                    "%d images of %s have no readable file and no labelled size; each is taken to "
-                    "be just large enough for its boxes",
-                    count,
-                    labels.name,
-                )
-        return replace(labels, images=replace(labels.images, size=sizes))
+        return replace(self.labels, images=replace(self.labels.images, size=sizes))
+
+    def _broken_link(self, row: int) -> str:
+        images = self.labels.images
+        return str(images.source[row].broken_link(images.name[row]))
 
     def problem(self, row: int) -> str:
         """Why an image's pixels cannot be used, or the empty string."""
-        file, images = self.files[row], self.labels.images
-        if file is None:
-            link = images.source[row].broken_link(images.name[row])
-            return str(link or f"{images.place(row)}: no such file")
+        facts = self.facts[row]
+        images = self.labels.images
+        if facts is None:
+            return self._broken_link(row) or f"{images.place(row)}: no such file"
         width, height = images.size[row].tolist()
-        if not file.problem and width and (file.width, file.height) != (width, height):
+        if not facts.problem and width and (facts.width, facts.height) != (width, height):
             return (
-                f"{images.place(row)}: the image is {file.width}x{file.height}, "
+                f"{images.place(row)}: the image is {facts.width}x{facts.height}, "
                 f"but its labels were made for {width}x{height}"
             )
-        return file.problem
-
-    def find_unusable(self) -> None:
-        """Fill `bad`, for a run that needs the images' pixels. Raises if files are missing."""
-        self.bad |= self._problems
+        return facts.problem
 
     @cached_property
-    def _problems(self) -> dict[int, str]:
-        images = self.labels.images
-        absent = (row for row, file in enumerate(self.files) if file is None)
-        missing = [
-            images.place(row)
-            for row in absent
-            if not images.source[row].broken_link(images.name[row])
-        ]
+    def unusable(self) -> dict[int, str]:
+        """By row, why an image's pixels cannot be used. Raises if files are missing and not skipped."""
+        absent = (row for row, facts in enumerate(self.facts) if facts is None)
+        missing = [self.labels.images.place(row) for row in absent if not self._broken_link(row)]
         if missing and (not self.skip_bad or len(missing) == len(self)):
             raise HoipipeError(
                 f"{len(missing)} of the {len(self)} images of {self.labels.name} are missing: "
@@ -184,65 +124,49 @@ class ImageSet:
                 "detect.boxes=annotations detect.masks=box detect.keypoints=none "
                 "extract.backbone=none."
             )
-        return {row: problem for row in range(len(self)) if (problem := self.problem(row))}
+        problems = enumerate(map(self.problem, range(len(self))))
+        return {row: problem for row, problem in problems if problem}
 
-    # The facets. Each is a key per image.
+    def usable(self, needs_pixels: bool) -> "Subset":
+        """The images that can be worked on: all of them, unless the work needs their pixels."""
+        unusable = list(self.unusable) if needs_pixels else []
+        return Subset(self, np.setdiff1d(np.arange(len(self)), unusable, assume_unique=True))
 
     @cached_property
-    def pixels(self) -> np.ndarray:
-        self.find_unusable()
-        return _of_values(
-            file and (file.checksum, file.orientation, file.width, file.height)
-            for file in self.files
+    def label_fingerprints(self) -> LabelFingerprints:
+        """A fingerprint per image for each part of its labels."""
+        return LabelFingerprints(self.labels)
+
+    @cached_property
+    def pixel_fingerprints(self) -> np.ndarray:
+        """A fingerprint per image of its content, and of how it is turned."""
+        return fingerprint_values(
+            facts and (facts.checksum, facts.orientation, facts.width, facts.height)
+            for facts in self.facts
         )
 
     @cached_property
-    def size(self) -> np.ndarray:
-        return combine(*self.split.images.size.T)
+    def size_fingerprints(self) -> np.ndarray:
+        """A fingerprint per image of its width and height."""
+        return combine(*self.sized.images.size.T)
 
-    @cached_property
-    def name(self) -> np.ndarray:
-        images = self.labels.images
-        return combine(item_keys(name.encode() for name in images.name), images.number)
 
-    @cached_property
-    def _instances(self) -> np.ndarray:
-        labels = self.labels
-        boxed, names = labels.instances, item_keys(n.encode() for n in labels.vocabulary.objects)
-        corners = np.ascontiguousarray(boxed.box, np.float64).view(np.uint64).T
-        repeats = np.full(len(boxed), labels.repeats)
-        return combine(*corners, names[boxed.category], boxed.crowd, repeats)
+@dataclass(frozen=True)
+class Subset:
+    """Some images of a set, by their rows in rising order."""
 
-    @cached_property
-    def boxes(self) -> np.ndarray:
-        return _per_image(self.labels, self.labels.instances.image, self._instances)
+    images: ImageSet
+    rows: np.ndarray
 
-    @cached_property
-    def training_boxes(self) -> np.ndarray:
-        kept = self.labels.paired & self.training
-        return _per_image(self.labels, self.labels.instances.image[kept], self._instances[kept])
+    def __len__(self) -> int:
+        return len(self.rows)
 
-    def _extras(self, values: np.ndarray | None) -> np.ndarray:
-        boxed = self.labels.instances
-        values = object_array([None] * len(boxed)) if values is None else values
-        return _per_image(self.labels, boxed.image, combine(self._instances, _of_values(values)))
+    @property
+    def names(self) -> np.ndarray:
+        """Their names."""
+        return np.asarray(self.images.labels.images.name[self.rows])
 
-    @cached_property
-    def outlines(self) -> np.ndarray:
-        return self._extras(self.labels.instances.outline)
-
-    @cached_property
-    def poses(self) -> np.ndarray:
-        return self._extras(self.labels.instances.pose)
-
-    @cached_property
-    def triplets(self) -> np.ndarray:
-        """All of an image's labels."""
-        labels = self.labels
-        links, boxed = labels.triplets, np.append(self._instances, np.uint64(0))
-        actions = _of_values(labels.vocabulary.actions)[links.action]
-        pairs = _per_image(
-            labels, links.image, combine(actions, boxed[links.human], boxed[links.object])
-        )
-        people = _per_image(labels, labels.instances.image, labels.instances.labelled)
-        return combine(self.boxes, pairs, people)
+    @property
+    def sized(self) -> Split:
+        """Them as a split of their own, with their labels and sizes."""
+        return self.images.sized.take(self.rows)

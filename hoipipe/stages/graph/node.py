@@ -1,198 +1,203 @@
-"""Per-image work: a node of the stage graph, and the task that computes one shard of it."""
+"""A node of the stage graph: one artifact, what its key hashes, and how it is computed."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hoipipe.cache.artifact import Artifact, ShardLocations
-from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import file_checksum
+from hoipipe.cache.artifact import Artifact, DamagedError, ShardLocations, StoredFile
+from hoipipe.cache.checked_json import FORMAT
+from hoipipe.cache.keys import combine, digest
 from hoipipe.cache.shard_reader import ShardReader
-from hoipipe.cache.unchanged_files import unchanged
-from hoipipe.data.arrays import Record
-from hoipipe.data.split import Split
-from hoipipe.errors import ImageError
-from hoipipe.models.devices import prepare_process
-from hoipipe.models.perception.catalogue import network_for
-from hoipipe.models.perception.network import Network
-from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.graph.image_set import ImageSet, Subset
+from hoipipe.stages.graph.task import Computation, Task
 from hoipipe.versions import version_of
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
-Results = Iterator[tuple[int, dict[str, Record]]]  # an image's row, and its records by kind
-CUDA_BATCH = 8
+class Node:
+    """One artifact of a run. Making a node reads nothing: its key is worked out when first needed.
 
+    The key hashes the versions of its `kind` and its `code`, its `settings`, its `inputs`, and the
+    keys of its parents that are `ImageNode`s. Those that are `FileNode`s enter by their content,
+    through `inputs`, so the key is known only once they are built.
+    """
 
-@dataclass(frozen=True)
-class Work:
-    """How a node's records are computed. It holds only paths and settings, and is picklable."""
+    stage: ClassVar[str]
+    kind: str  # the artifact's folder in the cache
+    suffix: ClassVar[str]  # of its files
+    format: ClassVar[int] = FORMAT
 
-    network: Network | None = field(default=None, kw_only=True)
+    def __init__(self, cache: Path, parents: Iterable["Node"] = ()) -> None:
+        self.cache = cache
+        self.parents = tuple(parents)
+
+    @property
+    def name(self) -> str:
+        """What its children, and `status`, call it. No two nodes of a graph share one."""
+        return self.kind
+
+    @property
+    def stored(self) -> bool:
+        """Whether it has files in the cache. One that has none is never built."""
+        return True
 
     @property
     def accelerated(self) -> bool:
-        return self.network is not None
+        """Whether its tasks gain from a GPU."""
+        return False
+
+    def settings(self) -> dict[str, Any]:
+        """The settings that it reads, by their full names."""
+        return {}
+
+    def inputs(self) -> dict[str, str]:
+        """Hashes of all else that it reads as a whole, such as weights."""
+        return {}
+
+    def code(self) -> str:
+        """The head or network that it runs, by its name in `versions.py`."""
+        return ""
+
+    def notes(self) -> dict[str, Any]:
+        """Provenance that is stored with it, and is not in its key."""
+        return {}
+
+    @property
+    def image_parents(self) -> list["ImageNode"]:
+        """The parents that have a record per image."""
+        return [parent for parent in self.parents if isinstance(parent, ImageNode)]
+
+    @property
+    def needs_pixels(self) -> bool:
+        """Whether it, or a node that it is made from image by image, reads the images' pixels."""
+        return any(parent.needs_pixels for parent in self.image_parents)
+
+    def waits_for(self) -> str:
+        """Why its key cannot be known yet, or the empty string."""
+        for parent in self.parents:
+            if cause := parent.waits_for():
+                return cause
+            if isinstance(parent, FileNode) and not parent.is_built():
+                return f"waits for {parent.stage}"
+        return ""
+
+    @cached_property
+    def artifact(self) -> Artifact:
+        """Its place in the cache. Ask only if it waits for nothing."""
+        parents = {parent.name: parent.artifact.key for parent in self.image_parents}
+        return Artifact(
+            cache=self.cache,
+            kind=self.kind,
+            suffix=self.suffix,
+            version=version_of(self.kind, self.code()),
+            settings=self.settings(),
+            inputs=parents | self.inputs(),
+            notes=self.notes(),
+            format=self.format,
+        )
+
+    def signature(self) -> str:
+        """Its key; or while that waits, a hash that nodes share only if they will share the key."""
+        if not self.waits_for():
+            return self.artifact.key
+        return digest(self.kind, self.settings(), [parent.signature() for parent in self.parents])
+
+
+class ImageNode(Node, ABC):
+    """A node with a record per image, stored in shards. A subclass implements `computation`.
+
+    An image's key hashes its `fingerprints` and its keys in the parents.
+    """
+
+    def __init__(self, cache: Path, parents: Iterable[Node] = ()) -> None:
+        super().__init__(cache, parents)
+        self._image_keys: dict[ImageSet, np.ndarray] = {}
+
+    @abstractmethod
+    def computation(self) -> Computation:
+        """What a worker calls on each shard. It must pickle."""
+
+    @property
+    def group(self) -> Hashable:
+        """Neighbouring nodes with an equal group share one computation, which gives all their records."""
+        return self
 
     @property
     def shard_sizes(self) -> tuple[int, int]:
         """The fewest images worth a task, and the most that a killed task should lose."""
-        return (1, 64) if self.network else (256, 2048)
+        return 256, 2048
 
-    def facets(self, images: ImageSet) -> list[np.ndarray]:
-        """Keys per image for anything that it reads beyond its node's facets and parents."""
+    def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
+        """A fingerprint per image for each thing that it reads of the image itself."""
         return []
 
-    def files(self, images: ImageSet) -> dict[Path, str]:
-        """The files that it reads besides the images, with the checksums that its keys hold."""
-        if not self.network:
-            return {}
-        return dict(zip(self.network.files, self.network.checksums, strict=True))
+    def files(self, subset: Subset) -> dict[Path, str]:
+        """The files that it reads for these images, with the checksums that its keys hold."""
+        return {}
 
-    def check(self) -> None:
+    def check_before(self) -> None:
         """Raise, before any work starts, if a package or a network that it needs is missing."""
-        if self.network:
-            self.network.check()
 
-    def review(self, tally: Counter[str]) -> str:
-        """Raise if the counts of the finished shards show a fault; else say what is worth saying."""
+    def check_after(self, subsets: Sequence[Subset]) -> str:
+        """Raise if its finished records show a fault in the input. Else say what is worth saying."""
         return ""
 
-    def run(self, shard: "ShardTask") -> Results:
+    def image_keys(self, images: ImageSet) -> np.ndarray:
+        """Each image's key within its artifact."""
+        if images not in self._image_keys:
+            inherited = [parent.image_keys(images) for parent in self.image_parents]
+            self._image_keys[images] = combine(*self.fingerprints(images), *inherited)
+        return self._image_keys[images]
+
+    def locate(self, subset: Subset) -> ShardLocations:
+        """Where each of these images is stored, if it is."""
+        return self.artifact.locate(self.image_keys(subset.images)[subset.rows])
+
+    def tally(self, subsets: Sequence[Subset]) -> Counter[str]:
+        """The sum of what its computation counted in the shards that hold these images."""
+        shards = {
+            shard for subset in subsets for shard in locations([self], subset)[self.name].shards
+        }
+        return sum((Counter(shard.tally) for shard in shards), Counter())
+
+
+class FileNode(Node):
+    """A node with one file for the whole run. A subclass that is `stored` implements `task`."""
+
+    def demands(self) -> dict[Node, list[Subset]]:
+        """The images that it needs of each of its `image_parents`."""
+        return {}
+
+    def task(self) -> Task:
+        """The work that stores its file. Ask only when its parents are built."""
         raise NotImplementedError
 
+    def checkpoint(self) -> StoredFile | None:
+        """What an unfinished task has saved, to go on from."""
+        return None
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    """An image's key hashes the named `facets` of the image, and its keys in `parents`."""
+    def is_built(self) -> bool:
+        """Whether its content is there to be read."""
+        return not self.stored or self.artifact.single() is not None
 
-    artifact: Artifact
-    work: Work
-    parents: tuple["Node", ...]
-    facets: tuple[str, ...]
-
-    @property
-    def kind(self) -> str:
-        return self.artifact.kind
-
-
-def node(
-    cache: Path,
-    file: str,
-    work: Work,
-    settings: dict[str, Any],
-    parents: Sequence[Node | None] = (),
-    facets: tuple[str, ...] = (),
-    inputs: dict[str, str] | None = None,
-    notes: dict[str, Any] | None = None,
-    head: str = "",
-) -> Node:
-    """`file` is the kind with its format's suffix. `head` names the head that the work runs."""
-    version = version_of(Path(file).stem, head, work.network.loader if work.network else "")
-    present = tuple(parent for parent in parents if parent)
-    keys = {parent.kind: parent.artifact.key for parent in present} | (inputs or {})
-    artifact = Artifact(
-        cache, Path(file).stem, Path(file).suffix, version, settings, keys, notes or {}
-    )
-    return Node(artifact, work, present, facets)
+    def stored_file(self) -> StoredFile:
+        """Its file, once it is built."""
+        stored = self.artifact.single()
+        if not stored:
+            raise DamagedError(f"{self.artifact.folder} has lost its file")
+        return stored
 
 
-def open_network(cache: Path, setting: str, settings: Settings, download: bool) -> Network:
-    """The network that a setting names, with its files' checksums."""
-    network = network_for(setting, settings, download)
-    checksums = tuple(file_checksum(cache, path, setting) for path in network.files)
-    return replace(network, checksums=checksums)
+def locations(nodes: Iterable[ImageNode], subset: Subset) -> dict[str, ShardLocations]:
+    """By name, where the built nodes that are stored hold these images."""
+    every_row = np.arange(len(subset))
+    return {node.name: node.locate(subset)[every_row] for node in nodes if node.stored}
 
 
-def identity(network: Network, setting: str) -> dict[str, str]:
-    """A network as an input: the same wherever its files lie."""
-    return {setting: digest(network.loader, network.checksums)}
-
-
-@dataclass(frozen=True)
-class Output:
-    artifact: Artifact
-    items: np.ndarray  # each image's key
-    wanted: np.ndarray  # whether the cache lacks it
-
-
-@dataclass(frozen=True)
-class Outcome:
-    failures: dict[int, str]  # why an image could not be used, by row
-    written: int  # bytes
-
-
-@dataclass
-class ShardTask:
-    """A task. Calling it writes one shard per output, if its `files` had these checksums all along."""
-
-    work: Work
-    split: Split
-    training: bool
-    places: dict[str, ShardLocations]
-    outputs: dict[str, Output]
-    files: dict[Path, str]
-    device: str = "cpu"
-    tally: Counter[str] = field(default_factory=Counter)
-    failures: dict[int, str] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.split)
-
-    @cached_property
-    def reader(self) -> ShardReader:
-        return ShardReader(self.places)
-
-    def size(self, row: int) -> tuple[int, int]:
-        width, height = self.split.images.size[row].tolist()
-        return width, height
-
-    def load(self) -> Any:
-        assert self.work.network
-        return self.work.network.load(prepare_process(self.device))
-
-    def _decode(self, rows: Sequence[int]) -> list[tuple[int, "Image"]]:
-
-        decoded = []
-        for row in rows:
-            try:
-                decoded.append((row, self.split.load_image(row)))
-            except ImageError as error:
-                self.failures[row] = str(error)
-        return decoded
-
-    def batches(self, rows: Sequence[int] | None = None) -> Iterator[list[tuple[int, "Image"]]]:
-        """Decoded images, with the next batch decoded meanwhile. A CPU gains nothing by batching."""
-        size = CUDA_BATCH if self.device == "cuda" else 1
-        shape = self.split.images.size
-        order = sorted(range(len(self)) if rows is None else rows, key=lambda r: tuple(shape[r]))
-        with ThreadPoolExecutor(1) as pool:
-            ahead = pool.submit(self._decode, order[:size])
-            for start in range(size, len(order) + size, size):
-                batch, ahead = (
-                    ahead.result(),
-                    pool.submit(self._decode, order[start : start + size]),
-                )
-                if batch:
-                    yield batch
-
-    def __call__(self) -> Outcome:
-        self.tally.clear()
-        with unchanged(self.files):
-            results = dict(self.work.run(self))
-        written = 0
-        for kind, output in self.outputs.items():
-            if rows := [row for row in sorted(results) if output.wanted[row]]:
-                records = [results[row][kind] for row in rows]
-                names = self.split.images.name[rows].tolist()
-                stored = output.artifact.write_shard(output.items[rows], names, records, self.tally)
-                written += stored.path.stat().st_size
-        return Outcome(self.failures, written)
+def reader_for(nodes: Iterable[ImageNode], subset: Subset) -> ShardReader:
+    """A reader of these built nodes' records, by the images' positions in the subset."""
+    return ShardReader(locations(nodes, subset))

@@ -1,10 +1,11 @@
-"""Where boxes, masks and keypoints come from: a network, a results file or the annotations."""
+"""Where a node of perception draws from: a network, results files, or the annotations."""
 
-import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -12,102 +13,254 @@ from hoipipe.cache.keys import digest, item_keys
 from hoipipe.cache.remembered import file_checksum, remember_by_key
 from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.arrays import positions
-from hoipipe.data.formats.category_numbers import Numbering, read_numbering
-from hoipipe.data.formats.coco_results import Entry, ResultsFile, is_results_file, read_coco_results
-from hoipipe.data.split import Split
-from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.node import Work, identity, open_network
+from hoipipe.models.devices import prepare_process
+from hoipipe.models.perception.catalogue import NetworkFamily
+from hoipipe.models.perception.from_annotations import FromAnnotations, annotated_values
+from hoipipe.models.perception.from_results import FromResults, ResultsConfig
+from hoipipe.models.perception.interfaces import InputImage
+from hoipipe.models.perception.network import Network, NetworkConfig
+from hoipipe.settings.stage_settings import Detectron2Settings
+from hoipipe.stages.graph.image_set import ImageSet, Subset
 
-# Per setting: the field of a results file, and the facet that holds the annotated kind.
-FIELDS = {
-    "detect.boxes": ("bbox", "boxes"),
-    "detect.masks": ("segmentation", "outlines"),
-    "detect.keypoints": ("keypoints", "poses"),
-}
-SPLIT = "{split}"
+T = TypeVar("T", covariant=True)
 
 
-@dataclass(frozen=True)
-class Sourced(Work):
-    """Work that draws on a network, on a results `file`, or else on the annotations."""
+@dataclass(frozen=True, eq=False)
+class Source(ABC, Generic[T]):
+    """What a `setting` names: the part of a key that stands for it, and a way to open it as a T.
 
+    It is sent to workers. The methods that it shares with `ImageNode` mean the same.
+    """
+
+    cache: Path
     setting: str
-    file: str = ""
-    numbering: Numbering | None = None  # of the file's categories, if `detect.categories` gives it
+    reads_pixels: ClassVar[bool] = False
 
-    @classmethod
-    def of(cls, cache: Path, setting: str, settings: Settings, download: bool) -> Self:
-        value = settings.flat()[setting]
-        if value == "annotations":
-            return cls(setting)
-        if is_results_file(value):
-            of_people = setting == "detect.keypoints"
-            numbering = None if of_people else read_numbering(settings.detect.categories)
-            return cls(setting, os.path.abspath(os.path.expanduser(value)), numbering)
-        return cls(setting, network=open_network(cache, setting, settings, download))
+    @abstractmethod
+    def open(self, device: str) -> T:
+        """The detector, segmenter, pose estimator or backbone, ready to be called."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Its part of the key's settings."""
+
+    @abstractmethod
+    def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
+        """A fingerprint per image for each thing that it reads of the image."""
+
+    def inputs(self) -> dict[str, str]:
+        """Hashes of what it reads for all images alike."""
+        return {}
+
+    def code(self) -> str:
+        """Its network's name in `versions.py`."""
+        return ""
+
+    def notes(self) -> dict[str, Any]:
+        """What the user called it."""
+        return {}
+
+    def files(self, subset: Subset) -> dict[Path, str]:
+        """The files that it reads for these images, with their checksums."""
+        return {}
+
+    def not_downloaded(self) -> str:
+        """Why it cannot be hashed yet, or the empty string."""
+        return ""
+
+    def check(self) -> None:
+        """Raise if it could not be opened."""
+
+    def category_names(self, splits: Sequence[str]) -> list[str] | None:
+        """The categories that its boxes can have in these splits, or None if that is not known."""
+        return None
+
+    def extents(self, images: ImageSet) -> np.ndarray | None:
+        """(N, 2): how far each image's boxes reach, if they come from elsewhere and need no pixels."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkSource(Source[T]):
+    """A pretrained network. It is found, and downloaded if allowed, only when it is first needed."""
+
+    family: NetworkFamily[T]
+    value: str
+    config: NetworkConfig
+    detectron2: Detectron2Settings
+    download: bool
+    keyed_as: str  # the setting's name in keys, which every feature set's backbone shares
+    reads_pixels = True
+
+    @cached_property
+    def network(self) -> Network[T]:
+        """The network that the setting's value names."""
+        return self.family.find(
+            self.setting, self.value, self.config, self.detectron2, self.download
+        )
+
+    @cached_property
+    def checksums(self) -> dict[Path, str]:
+        """Those of the network's files."""
+        files = self.network.weights.files
+        return {path: file_checksum(self.cache, path, self.setting) for path in files}
 
     @property
-    def field(self) -> str:
-        return FIELDS[self.setting][0]
+    def weight_checksums(self) -> list[str]:
+        """Those of its weights alone, without its configs."""
+        return [
+            total for path, total in self.checksums.items() if path.suffix not in (".json", ".yaml")
+        ]
 
-    def path(self, split: str) -> Path:
-        return Path(self.file.replace(SPLIT, split))
+    def open(self, device: str) -> T:
+        """The network, loaded once per process."""
+        return self.network.load(prepare_process(device))
 
-    def keyed(self, settings: Settings) -> dict[str, Any]:
-        """The arguments of `node` that depend on the source."""
-        if self.network:
-            return {
-                "settings": settings.detect.pick("precision"),
-                "facets": ("pixels",),
-                "inputs": identity(self.network, self.setting),
-                "notes": {"source": settings.flat()[self.setting]},
-            }
-        if self.file:
-            notes = {"source": self.file}
-            inputs = {"categories": digest(vars(self.numbering))} if self.numbering else {}
-            return {
-                "settings": {self.setting: "a file"},
-                "inputs": inputs,
-                "facets": ("size", "name"),
-                "notes": notes,
-            }
-        return {
-            "settings": {self.setting: "annotations"},
-            "facets": ("size", FIELDS[self.setting][1]),
-        }
+    def settings(self) -> dict[str, Any]:
+        """The whole of its config."""
+        prefix = self.keyed_as.partition(".")[0]
+        return {f"{prefix}.{name}": value for name, value in asdict(self.config).items()}
 
-    def checksums(self, images: ImageSet) -> dict[str, str]:
-        """The checksum of each split's results file, by the split's name."""
-        names = sorted(set(images.labels.images.split)) if self.file else []
-        return {name: images.checksum(self.path(name), self.setting) for name in names}
+    def inputs(self) -> dict[str, str]:
+        """Its code and its files' content, which are the same wherever those files lie."""
+        return {self.keyed_as: digest(self.code(), list(self.checksums.values()))}
 
-    def facets(self, images: ImageSet) -> list[np.ndarray]:
-        if not (checksums := self.checksums(images)):
-            return []
-        keys = item_keys(total.encode() for total in checksums.values())
-        return [keys[positions(images.labels.images.split, checksums)]]
+    def code(self) -> str:
+        """Its implementation's name."""
+        return self.network.implementation.name
 
-    def files(self, images: ImageSet) -> dict[Path, str]:
-        results = {self.path(name): total for name, total in self.checksums(images).items()}
-        return super().files(images) | results
+    def notes(self) -> dict[str, Any]:
+        """The setting's value."""
+        return {"source": self.value}
 
-    def results(self, split: str) -> ResultsFile:
-        return read_coco_results(self.path(split), self.field, self.numbering)
+    def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
+        """Of the pixels."""
+        return [images.pixel_fingerprints]
 
-    def entries(self, split: Split, rows: Iterable[int]) -> list[list[Entry]]:
-        """The entries of the images at `rows`, each from its split's results file."""
-        images = split.images
-        files = {name: self.results(name) for name in set(images.split)}
-        return [files[images.split[r]].of(images.name[r], int(images.number[r])) for r in rows]
+    def files(self, subset: Subset) -> dict[Path, str]:
+        """The network's, and the images'."""
+        return self.checksums | subset.images.file_checksums(subset.rows)
 
-    def remembered(self, cache: Path, split: str, compute: Callable[[], Any], *key: Any) -> Any:
-        """What `compute` finds in a split's results file. `key` is all else that it depends on."""
-        path, numbering = self.path(split), self.numbering and vars(self.numbering)
-        total = file_checksum(cache, path, self.setting)
+    def not_downloaded(self) -> str:
+        """Says so if its weights are not here, and may not be fetched."""
+        return self.network.weights.absent
+
+    def check(self) -> None:
+        """Raise if its weights or its packages are missing."""
+        self.network.check()
+
+    def category_names(self, splits: Sequence[str]) -> list[str] | None:
+        """Those that its config lists."""
+        return list(self.network.weights.categories) or None
+
+
+@dataclass(frozen=True, eq=False)
+class ResultsSource(Source[FromResults]):
+    """A results file, or one per split."""
+
+    config: ResultsConfig
+    _checksums: dict[str, str] = field(default_factory=dict, init=False)
+
+    def checksum(self, split: str) -> str:
+        """That of a split's file, as it was when first asked for."""
+        if split not in self._checksums:
+            self._checksums[split] = file_checksum(
+                self.cache, self.config.path(split), self.setting
+            )
+        return self._checksums[split]
+
+    def remembered(self, split: str, compute: Callable[[], Any], *key: Any) -> Any:
+        """What `compute` finds in a split's file. `key` is all else that it depends on."""
+        checksum = self.checksum(split)
+        numbering = self.config.numbering and vars(self.config.numbering)
 
         def watched() -> Any:
-            with unchanged({path: total}):
+            with unchanged({self.config.path(split): checksum}):
                 return compute()
 
-        return remember_by_key(cache, digest(total, self.field, numbering, *key), watched)
+        return remember_by_key(
+            self.cache, digest(checksum, self.config.field, numbering, *key), watched
+        )
+
+    def open(self, device: str) -> FromResults:
+        """A reader of the files."""
+        return FromResults(self.config)
+
+    def settings(self) -> dict[str, Any]:
+        """Not the path: a file counts by its content, which is in each image's key."""
+        return {self.setting: "a file"}
+
+    def inputs(self) -> dict[str, str]:
+        """The names that `detect.categories` gives its numbers."""
+        numbering = self.config.numbering
+        return {"categories": digest(vars(numbering))} if numbering else {}
+
+    def notes(self) -> dict[str, Any]:
+        """The path."""
+        return {"source": self.config.pattern}
+
+    def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
+        """Of the image's size and name, and of its split's file."""
+        splits = images.labels.images.split
+        names = sorted(set(splits))
+        of_files = item_keys(self.checksum(name).encode() for name in names)
+        return [
+            images.size_fingerprints,
+            images.label_fingerprints.name,
+            of_files[positions(splits, names)],
+        ]
+
+    def files(self, subset: Subset) -> dict[Path, str]:
+        """Those of the images' splits."""
+        names = set(subset.images.labels.images.split[subset.rows])
+        return {self.config.path(name): self.checksum(name) for name in names}
+
+    def _names_in(self, split: str) -> list[str]:
+        return self.config.read(split).names
+
+    def category_names(self, splits: Sequence[str]) -> list[str]:
+        """Those that occur in the files of these splits."""
+        names = []
+        for split in splits:
+            if self.config.path(split).is_file():
+                names += self.remembered(split, partial(self._names_in, split), "names")
+        return names
+
+    def _reach(self, images: ImageSet, rows: Iterable[int]) -> list[list[float]]:
+        detections = self.open("cpu").detect([InputImage(images.labels, row) for row in rows])
+        return [boxes.box[:, 2:].max(0, initial=0).tolist() for boxes in detections]
+
+    def extents(self, images: ImageSet) -> np.ndarray:
+        """(N, 2): how far each image's boxes in the files reach."""
+        splits = images.labels.images.split
+        extents = np.zeros((len(images), 2))
+        for split in sorted(set(splits)):
+            rows = np.flatnonzero(splits == split)
+            names = images.label_fingerprints.name[rows]
+            extents[rows] = self.remembered(
+                split, partial(self._reach, images, rows), "extents", names
+            )
+        return extents
+
+
+@dataclass(frozen=True, eq=False)
+class AnnotationSource(Source[FromAnnotations]):
+    """The dataset's own labels."""
+
+    field: str  # that is read, by COCO's name: `bbox`, `segmentation` or `keypoints`
+
+    def open(self, device: str) -> FromAnnotations:
+        """A reader of the labels."""
+        return FromAnnotations()
+
+    def settings(self) -> dict[str, Any]:
+        """The setting itself."""
+        return {self.setting: "annotations"}
+
+    def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
+        """Of the image's size, and of its boxes with the field that is read."""
+        labels = images.label_fingerprints
+        if self.field == "bbox":
+            return [images.size_fingerprints, labels.boxes]
+        values = annotated_values(images.labels.instances, self.field)
+        return [images.size_fingerprints, labels.boxes_with(values)]

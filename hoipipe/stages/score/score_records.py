@@ -13,7 +13,8 @@ from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.data.arrays import Record
 from hoipipe.models.heads.inputs import Pairs, SelectedInstances
 
-FORMAT = 2
+SCORES = "scores"
+SCORES_FORMAT = 2
 INSTANCE_FIELDS = ("instance", "box", "category", "detection")
 
 
@@ -53,5 +54,5 @@ def _from_format_1(dense: Record) -> Record:
 
 def read_scores(reader: ShardReader, image: int) -> Record:
     """An image's record, in today's format whichever it is stored in."""
-    record = reader.read("scores", image)
+    record = reader.read(SCORES, image)
     return _from_format_1(record) if "shape" in record else record

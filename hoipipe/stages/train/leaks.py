@@ -8,22 +8,23 @@ import base64
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from hoipipe.cache.keys import combine, is_among, item_keys
-from hoipipe.cache.model_file import ModelFile
 from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, counted, listing
-from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.graph.image_set import ImageSet, Subset
+from hoipipe.stages.train.model_card import ImageHashes
+from hoipipe.stages.train.model_file import ModelFile
 
 BENCHMARK_NAME = re.compile(r"COCO_[a-z]+2014_\d{12}\.jpg|HICO_[a-z]+2015_\d{8}\.jpg")
 
 
-def name_marks(names: Iterable[str]) -> np.ndarray:
-    """A short hash per image name."""
+def name_hashes(names: Iterable[str]) -> np.ndarray:
+    """A 40-bit hash per image name."""
     return (item_keys(name.encode() for name in names) >> np.uint64(24)).astype(np.int64)
 
 
@@ -35,22 +36,24 @@ def _known_by_name(labels: Split) -> np.ndarray:
     """Per image: whether its name, less any folder, is a benchmark's."""
     if labels.benchmark.published:
         return np.ones(len(labels), bool)
-    return np.array(
-        [bool(BENCHMARK_NAME.fullmatch(n)) for n in _base_names(labels.images.name)], bool
-    )
+    names = _base_names(labels.images.name)
+    return np.array([bool(BENCHMARK_NAME.fullmatch(name)) for name in names], bool)
 
 
-def _file_marks(images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
-    """Hashes of the files' bytes and of their pixels, after the rows that they belong to."""
-    rows = [row for row, file in enumerate(images.files) if file and file.checksum]
-    files = [file for file in images.files if file and file.checksum]
-    hashes = "".join(file.checksum[:16] + (file.pixels or file.checksum[:16]) for file in files)
-    return np.repeat(np.array(rows, int), 2), np.frombuffer(bytes.fromhex(hashes), "<u8")
+def _content_hashes(images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the images that can be read, each twice; and hashes of their bytes and their pixels."""
+    rows, hashes = [], []
+    for row, facts in enumerate(images.facts):
+        if facts and facts.checksum:
+            rows += [row, row]
+            hashes += [facts.checksum[:16], facts.pixels or facts.checksum[:16]]
+    return np.array(rows, int), np.frombuffer(bytes.fromhex("".join(hashes)), "<u8")
 
 
-def _label_marks(images: ImageSet, with_file: np.ndarray | bool) -> np.ndarray:
+def _label_hashes(images: ImageSet, with_file: np.ndarray | bool) -> np.ndarray:
     """Per image, a hash of its name and labelled boxes, which differs by whether it has a file."""
-    return combine(images.name, images.boxes, np.broadcast_to(with_file, len(images)))
+    labels = images.label_fingerprints
+    return combine(labels.name, labels.boxes, np.broadcast_to(with_file, len(images)))
 
 
 def _mask(images: ImageSet, rows: np.ndarray) -> np.ndarray:
@@ -60,6 +63,7 @@ def _mask(images: ImageSet, rows: np.ndarray) -> np.ndarray:
 
 
 def refuse_shared_names(training: Split, test: Split) -> None:
+    """Raise if an image's name is in both splits."""
     if shared := sorted(set(test.images.name).intersection(training.images.name)):
         raise HoipipeError(
             f"{len(shared)} images are in both {training.name} and {test.name}, such as "
@@ -70,13 +74,13 @@ def refuse_shared_names(training: Split, test: Split) -> None:
 
 def copies_of(test: ImageSet, training: ImageSet) -> dict[int, int]:
     """The training images that are test images under other names, each with that image's row."""
-    test_rows, test_marks = _file_marks(test)
+    test_rows, test_hashes = _content_hashes(test)
     if not len(test_rows):
         return {}
-    rows, marks = _file_marks(training)
-    originals = dict(zip(test_marks.tolist(), test_rows.tolist(), strict=True))
-    copied = np.flatnonzero(is_among(marks, test_marks))
-    return {int(rows[place]): originals[int(marks[place])] for place in copied}
+    rows, hashes = _content_hashes(training)
+    originals = dict(zip(test_hashes.tolist(), test_rows.tolist(), strict=True))
+    copied = np.flatnonzero(is_among(hashes, test_hashes))
+    return {int(rows[place]): originals[int(hashes[place])] for place in copied}
 
 
 @dataclass(frozen=True)
@@ -91,65 +95,83 @@ class LearnedImages:
     unverified: np.ndarray
 
     @classmethod
-    def of_images(cls, images: ImageSet, rows: np.ndarray) -> Self:
-        chosen, by_name = _mask(images, rows), _known_by_name(images.labels)
-        owners, content = _file_marks(images)
-        names = images.labels.images.name
-        marks = [content[chosen[owners]]]
+    def of(cls, subset: Subset) -> Self:
+        """The hashes of these images."""
+        images = subset.images
+        chosen = _mask(images, subset.rows)
+        by_name = _known_by_name(images.labels)
+        rows, hashes = _content_hashes(images)
+        content = [hashes[chosen[rows]]]
         if (chosen & ~by_name).any():
-            marks.append(_label_marks(images, _mask(images, owners))[chosen & ~by_name])
-        own_names = name_marks([*names[chosen], *_base_names(names[chosen & by_name])])
-        return cls(np.unique(own_names), np.unique(np.concatenate(marks)), np.zeros(0, np.int64))
+            content.append(_label_hashes(images, _mask(images, rows))[chosen & ~by_name])
+        base_names = _base_names(images.labels.images.name[chosen & by_name])
+        return cls(
+            names=np.unique(name_hashes([*subset.names, *base_names])),
+            content=np.unique(np.concatenate(content)),
+            unverified=np.zeros(0, np.int64),
+        )
 
     @classmethod
-    def from_json(cls, about: dict[str, Any]) -> Self:
-        """From a model's description."""
-        names = np.array(about["learned"], np.int64)
-        content = np.frombuffer(base64.b64decode(about.get("learned_content", "")), "<u8")
-        return cls(names, content, np.array(about.get("learned_unverified", names), np.int64))
+    def from_card(cls, stored: ImageHashes) -> Self:
+        """From a model's card, or its `fitted_on`."""
+        unverified = (
+            stored.learned if stored.learned_unverified is None else stored.learned_unverified
+        )
+        return cls(
+            names=np.array(stored.learned, np.int64),
+            content=np.frombuffer(base64.b64decode(stored.learned_content or ""), "<u8"),
+            unverified=np.array(unverified, np.int64),
+        )
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "learned": self.names.tolist(),
-            "learned_content": base64.b64encode(self.content.astype("<u8").tobytes()).decode(),
-            "learned_unverified": self.unverified.tolist(),
-        }
+    def for_card(self) -> ImageHashes:
+        """As a card holds them."""
+        return ImageHashes(
+            learned=self.names.tolist(),
+            learned_content=base64.b64encode(self.content.astype("<u8").tobytes()).decode(),
+            learned_unverified=self.unverified.tolist(),
+        )
 
     def __or__(self, other: Self) -> Self:
-        return type(self)(*map(np.union1d, vars(self).values(), vars(other).values()))
+        return type(self)(
+            names=np.union1d(self.names, other.names),
+            content=np.union1d(self.content, other.content),
+            unverified=np.union1d(self.unverified, other.unverified),
+        )
 
     def among(self, images: ImageSet) -> np.ndarray:
         """Per image: whether it is one of these."""
-        by_name, names = _known_by_name(images.labels), images.labels.images.name
-        named = is_among(name_marks(names), self.names)
-        named |= is_among(name_marks(_base_names(names)), self.names)
-        owners, content = _file_marks(images)
-        same_file = _mask(images, owners[is_among(content, self.content)])
+        names = images.labels.images.name
+        same_name = is_among(name_hashes(names), self.names)
+        same_name |= is_among(name_hashes(_base_names(names)), self.names)
+        rows, hashes = _content_hashes(images)
+        same_content = _mask(images, rows[is_among(hashes, self.content)])
         # Labels decide only where one side or the other has no file.
-        same_labels = is_among(_label_marks(images, with_file=False), self.content)
-        same_labels |= is_among(_label_marks(images, with_file=True), self.content) & ~_mask(
-            images, owners
-        )
-        return np.asarray((by_name & named) | same_file | same_labels)
+        has_no_file = ~_mask(images, rows)
+        same_labels = is_among(_label_hashes(images, with_file=False), self.content)
+        same_labels |= is_among(_label_hashes(images, with_file=True), self.content) & has_no_file
+        return np.asarray((same_name & _known_by_name(images.labels)) | same_content | same_labels)
 
     def maybe_among(self, images: ImageSet) -> np.ndarray:
         """Per image: whether it has the name of one whose content is not known."""
-        return is_among(name_marks(images.labels.images.name), self.unverified)
+        return is_among(name_hashes(images.labels.images.name), self.unverified)
 
 
 def check_starting_model(start: ModelFile, test: ImageSet) -> None:
     """Refuse a starting model that has learned from test images."""
-    learned, labels = LearnedImages.from_json(start.about), test.labels
-    if (seen := learned.among(test)).any():
+    learned = LearnedImages.from_card(start.card)
+    labels = test.labels
+    seen = labels.images.name[learned.among(test)]
+    if len(seen):
         raise HoipipeError(
-            f"{start.path}: has learned from {counted(int(seen.sum()), 'image')} of {labels.name}, "
-            f"such as {listing(labels.images.name[seen], 3)}. A model is never trained on its test "
+            f"{start.path}: has learned from {counted(len(seen), 'image')} of {labels.name}, "
+            f"such as {listing(seen, 3)}. A model is never trained on its test "
             "images, even by way of another; change train.init or --split."
         )
-    if (named := learned.maybe_among(test)).any():
+    namesakes = labels.images.name[learned.maybe_among(test)]
+    if len(namesakes):
         raise HoipipeError(
-            f"{start.path}: has learned from images with the names of {named.sum():,} in "
-            f"{labels.name}, such as {listing(labels.images.name[named], 3)}, and hoipipe 0.1.0 "
+            f"{start.path}: has learned from images with the names of {len(namesakes):,} in "
+            f"{labels.name}, such as {listing(namesakes, 3)}, and hoipipe 0.1.0 "
             "did not record whether they are the same. Run `hoipipe export --format model` again "
             "with that model's options, and start from the new file."
         )
@@ -157,9 +179,9 @@ def check_starting_model(start: ModelFile, test: ImageSet) -> None:
 
 def check_zero_shot(start: ModelFile, zero_shot: str) -> None:
     """Refuse a starting model that has learned the classes that this run must never see."""
-    own = start.about["settings"]["train.zero_shot"]
-    if zero_shot not in ("none", own) and start.vocabulary == hico_vocabulary():
+    card = start.card
+    if zero_shot not in ("none", card.zero_shot) and card.vocabulary == hico_vocabulary():
         raise HoipipeError(
-            f"{start.path}: was trained with train.zero_shot={own}, so it has learned classes that "
-            f"train.zero_shot={zero_shot} holds out; change train.init"
+            f"{start.path}: was trained with train.zero_shot={card.zero_shot}, so it has learned "
+            f"classes that train.zero_shot={zero_shot} holds out; change train.init"
         )

@@ -1,26 +1,46 @@
 """Which of a run's training images a head may learn from, and which are held out."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError, counted, listing
-from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.node import Node
+from hoipipe.settings.stage_settings import TrainSettings
+from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.train import leaks
-from hoipipe.stages.train.model_node import StartingModel, hold_out
+from hoipipe.stages.train.leaks import LearnedImages
+from hoipipe.stages.train.model_file import ModelFile
+
+MOST_HELD_OUT = 2000
+
+
+def hold_out(names: np.ndarray, share: float, learned: np.ndarray | None = None) -> np.ndarray:
+    """A mask that depends on the names alone. Images that `learned` marks are not held out."""
+    order = np.argsort(leaks.name_hashes(names), kind="stable")
+    if learned is not None:
+        order = order[~learned[order]]
+    count = min(math.ceil(share * len(names)), MOST_HELD_OUT, len(names) - 1)
+    return np.isin(np.arange(len(names)), order[:count])
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The training `images`, held against the `test` ones. The head reads the nodes in `inputs`."""
+    """The training `images`, held against the `test` ones, for a head that may need their pixels."""
 
     images: ImageSet
     test: ImageSet | None
-    start: StartingModel | None
-    inputs: Sequence[Node]
+    settings: TrainSettings
+    needs_pixels: bool
+
+    @cached_property
+    def start(self) -> ModelFile | None:
+        """The model that `train.init` names."""
+        if not self.settings.init:
+            return None
+        return ModelFile.open(self.settings.init, self.images.cache, "train.init")
 
     @cached_property
     def copies(self) -> list[int]:
@@ -29,46 +49,63 @@ class TrainingSet:
 
     @property
     def copies_note(self) -> str:
+        """A sentence that counts and names those."""
         names = self.images.labels.images.name[self.copies]
         return (
             f"Left out of training, as copies of test images: {counted(len(names), 'image')} "
             f"({listing(names, 3)})."
         )
 
-    @property
-    def rows(self) -> np.ndarray:
-        """The rows of the images that are usable, and no copies of test images."""
-        for node in self.inputs:
-            self.images.items(node)  # finds the unusable images, if the head needs pixels
-        return np.setdiff1d(self.images.good, self.copies, assume_unique=True)
+    @cached_property
+    def usable(self) -> Subset:
+        """The images that the head's inputs can be made for."""
+        return self.images.usable(self.needs_pixels)
 
-    def check_leaks(self, zero_shot: str) -> None:
+    @cached_property
+    def kept(self) -> Subset:
+        """The usable images that are no copies of test images: those learned from, and those held out."""
+        return Subset(self.images, np.setdiff1d(self.usable.rows, self.copies, assume_unique=True))
+
+    @cached_property
+    def is_held_out(self) -> np.ndarray:
+        """A mask over `kept`. What the starting model has learned from is not held out."""
+        known = None
+        if self.start:
+            learned = LearnedImages.from_card(self.start.card)
+            known = (learned.among(self.images) | learned.maybe_among(self.images))[self.kept.rows]
+        return hold_out(self.kept.names, self.settings.holdout, known)
+
+    @property
+    def held_out(self) -> Subset:
+        """The images on which losses are watched and constants are fitted."""
+        return Subset(self.images, self.kept.rows[self.is_held_out])
+
+    def learned(self) -> LearnedImages:
+        """All that the trained model will have learned from, its starting model's images included."""
+        learned = LearnedImages.of(Subset(self.images, self.kept.rows[~self.is_held_out]))
+        if self.start:
+            learned |= LearnedImages.from_card(self.start.card)
+        return learned
+
+    def check(self) -> None:
+        """Refuse a training that has nothing to learn, or would learn from the test data."""
+        labels = self.images.labels
+        if not len(seen_labels(labels, self.settings.zero_shot).triplets):
+            raise HoipipeError(f"{labels.name} has no labelled interaction to learn from")
+        self.check_leaks()
+
+    def check_leaks(self) -> None:
         """Refuse a training that would learn from the test data."""
         if self.start:
-            leaks.check_zero_shot(self.start.file, zero_shot)
+            leaks.check_zero_shot(self.start, self.settings.zero_shot)
         if not self.test:
             return
         leaks.refuse_shared_names(self.images.labels, self.test.labels)
         if self.start:
-            leaks.check_starting_model(self.start.file, self.test)
+            leaks.check_starting_model(self.start, self.test)
         if len(self.copies) == len(self.images):
             raise HoipipeError(
                 f"every image of {self.images.labels.name} is a copy of one in "
                 f"{self.test.labels.name}, so nothing is left to train on; change --train-split or "
                 "--split."
             )
-
-    def held_out(self, share: float) -> np.ndarray:
-        """A mask over `rows`. What the starting model has learned from is not held out."""
-        rows, known = self.rows, None
-        if self.start:
-            learned = leaks.LearnedImages.from_json(self.start.file.about)
-            known = (learned.among(self.images) | learned.maybe_among(self.images))[rows]
-        return hold_out(self.images.labels.images.name[rows], share, known)
-
-    def learned(self, held_out: np.ndarray) -> leaks.LearnedImages:
-        """All that a model has learned from, if it was trained with this mask over `rows`."""
-        learned = leaks.LearnedImages.of_images(self.images, self.rows[~held_out])
-        if self.start:
-            learned |= leaks.LearnedImages.from_json(self.start.file.about)
-        return learned

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.conftest import Project
+from tests.helpers.project import Project
 
 
 def with_notes(project, notes):

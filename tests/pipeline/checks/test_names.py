@@ -5,8 +5,8 @@ import json
 import pytest
 
 from hoipipe.data.published_lists import coco_categories, hico_vocabulary
-from tests.conftest import sets
-from tests.own import COCO_IDS, NAMES, entry, label, numbered
+from tests.helpers.own import COCO_IDS, NAMES, entry, label, numbered
+from tests.helpers.project import sets
 
 
 def renamed(rows, old, new, column="object"):

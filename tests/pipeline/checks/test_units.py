@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hoipipe.data.formats.triplet_table import HUMAN
-from tests.conftest import sets
-from tests.own import CORNERS, NAMES, SIZE, scaled
+from tests.helpers.own import CORNERS, NAMES, SIZE, scaled
+from tests.helpers.project import sets
 
 SHARES = 1 / np.array(SIZE)
 ANNOTATED = sets("detect.boxes=annotations")

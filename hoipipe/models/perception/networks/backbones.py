@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,18 +10,10 @@ from torch.nn import functional
 from torchvision.transforms.functional import normalize, to_tensor
 
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.networks.inference import Runs, Transformer, by_shape
-
-CONVOLUTION_STRIDE = 32
-
-
-@dataclass(frozen=True)
-class FeatureMap:
-    """`values` (C, H, W) span the image exactly. `summary` describes the image as a whole."""
-
-    values: torch.Tensor
-    summary: torch.Tensor
-    stride: int  # in pixels of the image that the network saw
+from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
+from hoipipe.models.perception.network import BackboneConfig
+from hoipipe.models.perception.networks.inference import TransformersNetwork, run_by_shape
+from hoipipe.models.perception.weights.transformers_folder import backbone_stride
 
 
 def resized(image: Image.Image, side: int, stride: int) -> torch.Tensor:
@@ -32,20 +23,24 @@ def resized(image: Image.Image, side: int, stride: int) -> torch.Tensor:
     return to_tensor(image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
 
 
-class Pretrained(Transformer):
+class TransformersBackbone(TransformersNetwork, Backbone):
     """A vision transformer, the image tower of a CLIP-like model, or a convolutional network."""
 
-    optional = ("pooler.",)
+    optional_weights = ("pooler.",)
 
-    def tuned(self, model: Any) -> Any:
+    def __init__(self, folder: str, config: BackboneConfig, device: str) -> None:
+        super().__init__(folder, config, device)
+        self.side = config.side
+        self.stride = backbone_stride(self.model.config.to_dict())
+        self.options = {}
+        if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
+            self.options["interpolate_pos_encoding"] = True
+
+    def prepared(self, model: Any) -> Any:
+        """Its image tower alone."""
         model = getattr(model, "vision_model", model)
         if model.config.model_type == "vit":  # classifiers come without its weights
             model.pooler = None
-        patch = getattr(model.config, "patch_size", None)
-        staged = hasattr(model.config, "depths")
-        self.stride = patch if isinstance(patch, int) and not staged else CONVOLUTION_STRIDE
-        takes = inspect.signature(model.forward).parameters
-        self.options = dict.fromkeys({"interpolate_pos_encoding"} & set(takes), True)
         return model.to(memory_format=torch.channels_last)
 
     def _run(self, pixels: torch.Tensor) -> list[FeatureMap]:
@@ -61,21 +56,28 @@ class Pretrained(Transformer):
             values = values[:, -rows * columns :].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
         pooled = getattr(output, "pooler_output", None)
         summaries = values.mean((2, 3)) if pooled is None else pooled.float().flatten(1)
-        return [FeatureMap(v, s, self.stride) for v, s in zip(values, summaries, strict=True)]
+        images = zip(values, summaries, strict=True)
+        return [FeatureMap(cells, summary, self.stride) for cells, summary in images]
 
-    def describe(self, images: Sequence[Image.Image], side: int) -> list[FeatureMap]:
-        return by_shape([resized(image, side, self.stride) for image in images], self._run)
+    def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
+        """The last layer's map, with the model's pooled output, or else the map's mean, as summary."""
+        inputs = [resized(image.pixels, self.side, self.stride) for image in images]
+        return run_by_shape(inputs, self._run)
 
 
-class Colours(Runs):
+class ColourBackbone(Backbone):
     """Each cell's mean colour, its square and its contrast. It needs no weights; the demo uses it."""
 
     stride = 4
 
-    def describe(self, images: Sequence[Image.Image], side: int) -> list[FeatureMap]:
+    def __init__(self, config: BackboneConfig, _device: str) -> None:
+        self.side = config.side
+
+    def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
+        """Maps of 9 channels, with their means as summary."""
         maps = []
         for image in images:
-            pixels = resized(image, side, self.stride)
+            pixels = resized(image.pixels, self.side, self.stride)
             mean = functional.avg_pool2d(pixels, self.stride)
             contrast = functional.max_pool2d(pixels, self.stride) - mean
             values = torch.cat([mean, mean**2, contrast])

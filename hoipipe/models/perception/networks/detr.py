@@ -10,8 +10,12 @@ import torch
 from PIL import Image
 from torch import nn
 
-from hoipipe.data.arrays import object_array
-from hoipipe.models.perception.networks.inference import Transformer, by_shape, limit_size
+from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
+from hoipipe.models.perception.networks.inference import (
+    TransformersNetwork,
+    limit_size,
+    run_by_shape,
+)
 
 FROZEN_EPSILON = 1e-5
 
@@ -34,10 +38,13 @@ def fold_frozen_norms(model: nn.Module) -> None:
                 setattr(parent, name, nn.Identity())
 
 
-class Detector(Transformer):
-    auto = "AutoModelForObjectDetection"
+class TransformersDetector(TransformersNetwork, Detector):
+    """Any object detector of transformers, with its own image processor."""
 
-    def tuned(self, model: Any) -> Any:
+    model_class = "AutoModelForObjectDetection"
+
+    def prepared(self, model: Any) -> Any:
+        """DETR gets its norms folded, and a lower precision in its ResNet alone."""
         self.is_detr = model.config.model_type == "detr"
         if self.is_detr:
             fold_frozen_norms(model)
@@ -54,19 +61,25 @@ class Detector(Transformer):
     def _run(self, pixels: torch.Tensor) -> list[dict[str, torch.Tensor]]:
         with torch.inference_mode() if self.is_detr else self.computing():
             output = self.model(pixels.to(self.device, memory_format=torch.channels_last))
-        output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
+        output.logits = output.logits.float()
+        output.pred_boxes = output.pred_boxes.float()
         return list(self.processor.post_process_object_detection(output, threshold=0))
 
-    def detect(self, images: Sequence[Image.Image]) -> list[dict[str, np.ndarray]]:
+    def _input(self, image: Image.Image) -> torch.Tensor:
+        """(3, H, W): as the model's processor resizes and normalises it."""
+        limited, _ = limit_size(image)
+        pixels: torch.Tensor = self.processor(limited, return_tensors="pt")["pixel_values"][0]
+        return pixels
+
+    def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
         """Every box that the model proposes, however low its score."""
-        inputs = [self.processor(limit_size(image)[0], return_tensors="pt") for image in images]
-        found = by_shape([entry["pixel_values"][0] for entry in inputs], self._run)
+        outputs = run_by_shape([self._input(image.pixels) for image in images], self._run)
         names = self.model.config.id2label
         return [
-            {
-                "box": entry["boxes"].cpu().numpy() * np.tile(image.size, 2),
-                "score": entry["scores"].cpu().numpy(),
-                "category": object_array([names[label] for label in entry["labels"].tolist()]),
-            }
-            for image, entry in zip(images, found, strict=True)
+            DetectedBoxes.of(
+                box=output["boxes"].cpu().numpy() * np.tile(image.size, 2),
+                score=output["scores"].cpu().numpy(),
+                category=[names[label] for label in output["labels"].tolist()],
+            )
+            for image, output in zip(images, outputs, strict=True)
         ]

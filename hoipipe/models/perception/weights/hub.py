@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from hoipipe.errors import HoipipeError, listing
+from hoipipe.models.perception.network import NotDownloadedError
 
 DESCRIPTIONS = ("config.json", "preprocessor_config.json")
 DETR = "facebook/detr-resnet-50"
@@ -18,15 +19,13 @@ PINNED = {
 log = logging.getLogger(__name__)
 
 
-class NotDownloadedError(HoipipeError):
-    """Raised in place of a download, for commands that only look."""
-
-
 def is_whole(folder: Path) -> bool:
     """Whether a folder holds a transformers model's descriptions and all of its weights."""
     index = folder / "model.safetensors.index.json"
-    weights = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else []
-    return all((folder / n).is_file() for n in (*DESCRIPTIONS, *(weights or ["model.safetensors"])))
+    weights = ["model.safetensors"]
+    if index.exists():
+        weights = list(json.loads(index.read_bytes())["weight_map"].values()) or weights
+    return all((folder / name).is_file() for name in (*DESCRIPTIONS, *weights))
 
 
 def with_commit(name: str) -> str:

@@ -12,10 +12,10 @@ from typing import Any
 from hoipipe.data.files import scratch_file, write_whole
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError, reading
-from hoipipe.models.perception.network import Network, require
-from hoipipe.models.perception.weights.hub import NotDownloadedError
+from hoipipe.models.perception.network import NotDownloadedError, Weights, require
 from hoipipe.settings.stage_settings import Detectron2Settings
 
+FPN_STRIDE = 4  # of its finest level
 log = logging.getLogger(__name__)
 
 
@@ -26,9 +26,9 @@ def _with_bases(config: Path) -> dict[Path, dict[str, Any]]:
     with reading(config, "a detectron2 config in YAML"):
         entries = yaml.safe_load(config.read_bytes())
         base = entries.get("_BASE_")
-    return {config: entries} | (
-        _with_bases(config.parent / os.path.expanduser(base)) if base else {}
-    )
+    if not base:
+        return {config: entries}
+    return {config: entries} | _with_bases(config.parent / os.path.expanduser(base))
 
 
 def _categories(configs: list[dict[str, Any]]) -> tuple[str, ...]:
@@ -54,7 +54,8 @@ def _is_downloaded(path: Path) -> bool:
     """Whether the weights are here and whole. A note beside them keeps the size that was checked."""
     if not path.exists():
         return False
-    note, size = path.with_suffix(".size"), str(path.stat().st_size)
+    note = path.with_suffix(".size")
+    size = str(path.stat().st_size)
     if note.exists() and note.read_text() == size:
         return True
     if not _is_whole_pickle(path):
@@ -89,24 +90,37 @@ def _zoo_weights(name: str, setting: str, download: bool) -> Path:
         return scratch.replace(path)
 
 
-def from_zoo(settings: Detectron2Settings, role: str, download: bool) -> Network:
-    """`role` is `detector` or `poser`."""
+def _zoo_config(name: str) -> Path:
+    """Where detectron2 keeps a zoo model's config. The package is found, and not imported."""
+    package = find_spec("detectron2")
+    assert package and package.origin
+    return Path(package.origin).parent / "model_zoo" / "configs" / f"{name}.yaml"
+
+
+def find_detectron2_weights(settings: Detectron2Settings, model: str, download: bool) -> Weights:
+    """The config and weights of one of the settings' two models: `detector` or `poser`."""
     require("detectron2")
-    setting, name = f"detectron2.{role}", getattr(settings, role)
-    config, given = Path(name).expanduser(), getattr(settings, f"{role}_weights")
+    setting = f"detectron2.{model}"
+    name = getattr(settings, model)
+    own_weights = getattr(settings, f"{model}_weights")
+    config = Path(name).expanduser()
     if not config.is_file():
-        name, spec = name.removesuffix(".yaml"), find_spec("detectron2")
-        config = (
-            Path((spec and spec.origin) or "").parent / "model_zoo" / "configs" / f"{name}.yaml"
-        )
+        name = name.removesuffix(".yaml")
+        config = _zoo_config(name)
         if not config.is_file():
             raise HoipipeError(f"{setting}={name} is neither a file nor a name in the model zoo")
-    elif not given:
+    elif not own_weights:
         raise HoipipeError(f"{setting} is a file, so {setting}_weights must name its weights")
-    weights = Path(given).expanduser() if given else _zoo_weights(name, setting, download)
+    if own_weights:
+        weights = Path(own_weights).expanduser()
+    else:
+        weights = _zoo_weights(name, setting, download)
     if not weights.is_file():
         raise HoipipeError(f"{weights}: no such file; change {setting}_weights")
-    location = (os.path.abspath(config), os.path.abspath(weights))
     configs = _with_bases(config)
-    categories = _categories(list(configs.values()))
-    return Network("rcnn:Rcnn", location, (*configs, weights), categories=categories)
+    return Weights(
+        location=(os.path.abspath(config), os.path.abspath(weights)),
+        files=(*configs, weights),
+        categories=_categories(list(configs.values())),
+        stride=FPN_STRIDE,
+    )

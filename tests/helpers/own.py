@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
 from hoipipe.data.published_lists import coco_categories
-from tests.conftest import Project, hoipipe, sets
+from tests.helpers.project import Project, hoipipe, sets
 
 SIZE = (400, 300)
 CLASSES = [("ride", "bicycle"), ("ride", "horse"), ("hold", "tennis racket")]

@@ -1,0 +1,91 @@
+"""The weights of a transformers model, from a folder or the hub."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from hoipipe.data.published_lists import coco_categories
+from hoipipe.data.vocabulary import common_name
+from hoipipe.errors import HoipipeError, reading, suggest
+from hoipipe.models.perception.network import Weights
+from hoipipe.models.perception.weights.hub import DESCRIPTIONS, is_whole, snapshot
+
+# A name that ends in one of these is a mistaken path, and is not sent to the hub.
+FILE_SUFFIXES = {".pth", ".pt", ".pkl", ".ckpt", ".bin", ".safetensors", ".onnx", ".yaml", ".csv"}
+FILE_SUFFIXES |= {".txt", ".jsonl", ".parquet", ".mat"}
+COCO_PLACES = 92  # COCO's ids, with 0 and the unused ones
+CONVOLUTION_STRIDE = 32
+
+
+def backbone_stride(config: dict[str, Any]) -> int:
+    """The stride of a model's last map, from its config. A network in stages counts as convolutional."""
+    config = config.get("vision_config") or config
+    patch = config.get("patch_size")
+    if isinstance(patch, int) and "depths" not in config:
+        return patch
+    return CONVOLUTION_STRIDE
+
+
+def _categories(names: dict[str, str]) -> tuple[str, ...]:
+    """From a config's `id2label`. DETR's also names COCO's unused ids, which it never learned."""
+    coco = {str(number): name for number, name in coco_categories().items()}
+    is_coco = all(common_name(names.get(number, "")) == name for number, name in coco.items())
+    if is_coco and len(names) <= COCO_PLACES:
+        return tuple(names[number] for number in coco)
+    return tuple(names.values())
+
+
+def _check_hub_name(name: str, setting: str, keywords: tuple[str, ...]) -> None:
+    """Refuse what is meant as a path, so that it never leaves the machine."""
+    path = Path(name).expanduser()
+    repository = name.partition("@")[0]
+    if path.is_file() or path.suffix.lower() in FILE_SUFFIXES:
+        state = "is a file of a kind that it cannot use" if path.is_file() else "names no file"
+        results = "a results file in JSON, " if setting.startswith("detect.") else ""
+        raise HoipipeError(
+            f"{setting}={name} {state}. It takes {results}the folder or hub name of a transformers "
+            f"model, or one of {', '.join(keywords)}."
+        )
+    if "/" not in repository:
+        raise HoipipeError(
+            f"{setting}={name} is no folder, file or hub name; {suggest(name, keywords)}"
+        )
+    if repository.count("/") > 1 or name.startswith((".", "/", "~")):
+        raise HoipipeError(f"{path}: no such folder; change {setting}")
+
+
+def find_transformers_weights(
+    name: str, setting: str, keywords: tuple[str, ...], architecture: str, download: bool
+) -> Weights:
+    """A model by folder or hub name, whose architecture's name must hold `architecture`.
+
+    Messages name the `setting` that gave it, and the `keywords` that it also takes.
+    """
+    folder = Path(name).expanduser()
+    hub_name = ""
+    if not folder.is_dir():
+        _check_hub_name(name, setting, keywords)
+        otherwise = f"a model's folder or one of {', '.join(keywords)}"
+        folder = snapshot(name, setting, otherwise, download)
+        hub_name = f"{name.partition('@')[0]}@{folder.name}"
+    with reading(folder, "a transformers model"):
+        if not is_whole(folder):
+            raise HoipipeError(
+                f"{setting}={name} lacks one of model.safetensors, {' and '.join(DESCRIPTIONS)}"
+            )
+        config = json.loads((folder / DESCRIPTIONS[0]).read_bytes())
+    stated = " ".join(config.get("architectures") or [])
+    if stated and architecture not in stated:
+        raise HoipipeError(f"{setting}={name} is a {stated}, not a {architecture} model")
+    files = [folder / description for description in DESCRIPTIONS]
+    files += sorted(folder.glob("model*.safetensors"))
+    files += folder.glob("processor_config.json")  # overrides the preprocessor's own file
+    return Weights(
+        location=(os.path.abspath(folder),),
+        files=tuple(files),
+        packages=("transformers", "timm") if config.get("use_timm_backbone") else ("transformers",),
+        categories=_categories(config.get("id2label", {})),
+        stride=backbone_stride(config),
+        hub_name=hub_name,
+    )

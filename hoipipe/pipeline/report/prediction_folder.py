@@ -1,0 +1,97 @@
+"""What `predict` writes into its `--out`, and prints."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hoipipe.data.formats.joining import to_table
+from hoipipe.data.formats.table_files import write_table
+from hoipipe.data.images.image_sources import ImageFolder
+from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.errors import counted
+from hoipipe.pipeline.outputs import Outputs
+from hoipipe.pipeline.predictor import Predictor, Triplet, named_triplets
+from hoipipe.pipeline.printing import align_columns, printable
+from hoipipe.pipeline.report.drawing import worth_saying
+from hoipipe.pipeline.report.picture_folder import PictureFolder
+from hoipipe.progress import progress
+from hoipipe.stages.graph.image_set import Subset
+
+log = logging.getLogger(__name__)
+
+
+def _shown_triplets(predictions: ScoredTriplets, photos: Subset) -> dict[str, list[Triplet]]:
+    """By photograph, the triplets that its picture and the terminal show."""
+    labels = photos.images.labels
+    by_photo: dict[str, list[Triplet]] = {name: [] for name in photos.names}
+    for triplet in named_triplets(predictions, labels):
+        by_photo[triplet.image].append(triplet)
+    return {name: worth_saying(triplets, labels.vocabulary) for name, triplets in by_photo.items()}
+
+
+def format_triplets(name: str, triplets: Sequence[Triplet]) -> str:
+    """A photograph's name, and its triplets person by person."""
+    people = dict.fromkeys(triplet.human_box for triplet in triplets)
+    rows = [
+        ("", f"person {number}", triplet.verb, triplet.object or "-", triplet.score)
+        for number, person in enumerate(people, 1)
+        for triplet in triplets
+        if triplet.human_box == person
+    ]
+    return f"{printable(name)}\n{align_columns(rows, 4) or '  nothing found'}"
+
+
+@dataclass(frozen=True)
+class PredictionFolder:
+    """A folder with a predictor's table, and a picture of each photograph."""
+
+    folder: Path
+    predictor: Predictor
+
+    @property
+    def _table(self) -> Path:
+        return self.folder / "predictions.parquet"
+
+    @property
+    def _pictures(self) -> PictureFolder:
+        return PictureFolder(self.folder / "pictures")
+
+    @property
+    def _outputs(self) -> Outputs:
+        return Outputs([self.predictor.file.path])
+
+    def claim(self, photos: Sequence[tuple[ImageFolder, str]]) -> None:
+        """Raise if the result for these photographs would replace a user's file."""
+        self._pictures.check(photos)
+        self._outputs.claim(self._table, "table")
+
+    def _write_table(self, predictions: ScoredTriplets, photos: Subset) -> None:
+        """Pictures of other photographs go with the table that they belonged to."""
+        labels = photos.images.labels
+        learned = labels.images.name[self.predictor.learned(photos.images)]
+        table = to_table(predictions, labels.images.name, labels.vocabulary)
+        replacing = self._table.exists()
+        with self._outputs.writing(self._table, "table"):
+            removed = self._pictures.keep_only(photos.names)
+            write_table(replace(table, learned=frozenset(learned)), self._table)
+        if removed:
+            pictures = counted(removed, "picture")
+            log.info(
+                "replaced the earlier result in %s, and removed its %s of other photographs",
+                self.folder,
+                pictures,
+            )
+        elif replacing:
+            log.info("replaced the earlier result in %s", self.folder)
+
+    def write(self, predictions: ScoredTriplets, photos: Subset) -> dict[str, list[Triplet]]:
+        """Write the table and the pictures. Gives the triplets that each picture shows."""
+        self._write_table(predictions, photos)
+        shown = _shown_triplets(predictions, photos)
+        files = photos.images.file_checksums(photos.rows)
+        with progress("pictures", len(photos), "image") as bar:
+            for name, (path, checksum) in zip(photos.names, files.items(), strict=True):
+                self._pictures.write(name, path, checksum, shown[name])
+                bar.update()
+        return shown

@@ -1,0 +1,55 @@
+"""The source that a `detect.*` setting names."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hoipipe.data.formats.category_numbers import read_numbering
+from hoipipe.data.formats.coco_results import is_results_file
+from hoipipe.models.perception.catalogue import (
+    DETECTORS,
+    POSE_ESTIMATORS,
+    SEGMENTERS,
+    NetworkFamily,
+)
+from hoipipe.models.perception.from_results import ResultsConfig
+from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.graph.sources import AnnotationSource, NetworkSource, ResultsSource, Source
+
+
+class DetectTable(NamedTuple):
+    """One table of the detect stage: its field in COCO's files, and the networks that can give it."""
+
+    field: str
+    family: NetworkFamily[Any]
+
+
+DETECT_TABLES = {
+    "detect.boxes": DetectTable("bbox", DETECTORS),
+    "detect.masks": DetectTable("segmentation", SEGMENTERS),
+    "detect.keypoints": DetectTable("keypoints", POSE_ESTIMATORS),
+}
+
+
+def choose_source(cache: Path, setting: str, settings: Settings, download: bool) -> Source[Any]:
+    """The annotations, the results file or the network that one of `DETECT_TABLES` is set to."""
+    field, family = DETECT_TABLES[setting]
+    value = settings.detect.pick()[setting]
+    if value == "annotations":
+        return AnnotationSource(cache, setting, field)
+    if is_results_file(value):
+        # Keypoints are a person's, whatever the file's numbers.
+        numbering = None if field == "keypoints" else read_numbering(settings.detect.categories)
+        path = os.path.abspath(os.path.expanduser(value))
+        return ResultsSource(cache, setting, ResultsConfig(path, field, numbering))
+    return NetworkSource(
+        cache,
+        setting,
+        family=family,
+        value=value,
+        config=NetworkConfig(settings.detect.precision),
+        detectron2=settings.detectron2,
+        download=download,
+        keyed_as=setting,
+    )

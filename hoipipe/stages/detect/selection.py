@@ -1,0 +1,137 @@
+"""The selection: the boxes that a head gets.
+
+It lists people first, each group by falling score. Its row numbers are the instances' ids.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from hoipipe.cache.keys import digest
+from hoipipe.data.arrays import Record, object_array
+from hoipipe.data.boxes import clip, group_overlaps
+from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name
+from hoipipe.models.perception.from_annotations import annotated_boxes
+from hoipipe.models.perception.interfaces import DetectedBoxes
+from hoipipe.settings.stage_settings import DetectSettings
+from hoipipe.stages.detect.raw_boxes import BoxesNode
+from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.graph.node import ImageNode
+from hoipipe.stages.graph.task import Computation, Results, ShardInputs
+
+SETTINGS = ("human_score", "object_score", "nms", "max_people", "max_objects", "add_annotated")
+ADDED = -1  # in place of a row of the raw boxes, marks one from the labels; scoring leaves it out
+
+
+def selected_boxes(record: Record) -> DetectedBoxes:
+    """The boxes of a selection's record."""
+    return DetectedBoxes(record["box"], record["score"], record["category"])
+
+
+def _record(boxes: DetectedBoxes, raw_rows: np.ndarray) -> dict[str, Record]:
+    order = np.argsort(boxes.category != PERSON, kind="stable")
+    return {SelectionNode.kind: vars(boxes[order]) | {"raw": raw_rows[order]}}
+
+
+def _choose(raw: DetectedBoxes, settings: DetectSettings) -> np.ndarray:
+    """The rows that pass the thresholds, class-wise NMS and the caps."""
+    is_person = raw.category == PERSON
+    lowest = np.where(is_person, settings.human_score, settings.object_score).astype(np.float32)
+    has_area = (raw.box[:, 2:] > raw.box[:, :2]).all(1)
+    passes = has_area & (raw.category != "") & (raw.score >= lowest)
+    rows = np.argsort(-raw.score, kind="stable")
+    rows = rows[passes[rows]]
+    leaders = group_overlaps(raw.box[rows], raw.category[rows], settings.nms)
+    rows = rows[leaders == np.arange(len(rows))]
+    people = rows[is_person[rows]][: settings.max_people]
+    objects = rows[~is_person[rows]][: settings.max_objects]
+    return np.concatenate([people, objects])
+
+
+def _select(
+    settings: DetectSettings, objects: tuple[str, ...] | None, shard: ShardInputs
+) -> Results:
+    """Boxes take the names in `objects`, and those that have none there are dropped."""
+    for row in range(len(shard)):
+        image = shard.image(row)
+        raw = DetectedBoxes(**shard.reader.read(BoxesNode.kind, row))
+        raw = replace(raw, box=clip(raw.box, *image.size))
+        if objects is not None:
+            names = object_array([*objects, ""])  # the last is for position -1
+            raw = replace(raw, category=names[join_objects(raw.category, objects)])
+        rows = _choose(raw, settings)
+        chosen = raw[rows]
+        if settings.add_annotated and shard.training:
+            added = annotated_boxes(image, paired_only=True)
+            chosen = DetectedBoxes.concatenate([chosen, added])
+            rows = np.concatenate([rows, np.full(len(added), ADDED)])
+        yield row, _record(chosen, rows)
+
+
+def _keep_all(shard: ShardInputs) -> Results:
+    for row in range(len(shard)):
+        raw = DetectedBoxes(**shard.reader.read(BoxesNode.kind, row))
+        yield row, _record(raw, np.arange(len(raw)))
+
+
+class AllBoxesNode(ImageNode):
+    """The selection among annotated boxes, which keeps every one."""
+
+    stage = "detect"
+    kind = "selection"
+    suffix = ".parquet"
+
+    def __init__(self, boxes: BoxesNode) -> None:
+        super().__init__(boxes.cache, [boxes])
+        self.boxes = boxes
+
+    def computation(self) -> Computation:
+        """Puts the people first."""
+        return _keep_all
+
+
+class SelectionNode(AllBoxesNode):
+    """The selection among detected boxes. `objects` are the head's, and `splits` those of the run."""
+
+    def __init__(
+        self,
+        boxes: BoxesNode,
+        settings: DetectSettings,
+        objects: Sequence[str],
+        splits: Sequence[str],
+    ) -> None:
+        super().__init__(boxes)
+        self.detect = settings
+        self.objects = tuple(sorted(map(normalise_name, objects)))
+        self.splits = splits
+
+    @cached_property
+    def _only_objects(self) -> tuple[str, ...] | None:
+        """The head's objects; or None if it knows every category of the source, by that very name."""
+        offered = self.boxes.source.category_names(self.splits)
+        if offered is not None and set(map(normalise_name, offered)) <= set(self.objects):
+            return None
+        return self.objects
+
+    def settings(self) -> dict[str, Any]:
+        """The thresholds, NMS and the caps."""
+        return self.detect.pick(*SETTINGS)
+
+    def inputs(self) -> dict[str, str]:
+        """The head's objects, if they leave any box out. Else heads of any vocabulary share it."""
+        return {} if self._only_objects is None else {"objects": digest(self._only_objects)}
+
+    def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
+        """Of the labelled boxes that are added, which are none outside a training set."""
+        if not self.detect.add_annotated:
+            return []
+        if not images.training:
+            return [np.zeros(len(images), np.uint64)]
+        return [images.label_fingerprints.paired_boxes]
+
+    def computation(self) -> Computation:
+        """Selects, and adds a training image's labelled boxes."""
+        return partial(_select, self.detect, self._only_objects)

@@ -1,0 +1,116 @@
+"""From a training job to a model file's content. Importing it imports torch."""
+
+import logging
+from dataclasses import asdict
+from functools import partial
+from threading import Event
+
+import numpy as np
+import torch
+
+from hoipipe.cache.artifact import Artifact
+from hoipipe.cache.shard_reader import ShardReader
+from hoipipe.cache.tensor_file import TensorFile, serialise
+from hoipipe.data.zero_shot import hidden_combinations
+from hoipipe.errors import HoipipeError
+from hoipipe.models.heads.head import Head, build_head
+from hoipipe.models.training.loader import BatchLoader
+from hoipipe.models.training.sampling import admitted
+from hoipipe.models.training.trainer import Tensors, Trainer, TrainingState
+from hoipipe.models.training.warm_start import load_fitting
+from hoipipe.stages.graph.cached_corpus import CachedCorpus
+from hoipipe.stages.train.model_card import Epoch, ModelCard
+from hoipipe.stages.train.training_job import StartingModel, TrainingJob
+
+CALIBRATION_IMAGES = 256
+CALIBRATION_BATCH = 8
+log = logging.getLogger(__name__)
+
+
+def _corpus(job: TrainingJob, held_out: bool) -> CachedCorpus:
+    """The held-out images, as they will be scored; or the others, with their labelled boxes added."""
+    return CachedCorpus(
+        reader=ShardReader(job.inputs),
+        needs=job.settings.needs,
+        split=job.split,
+        vocabulary=job.split.vocabulary,
+        rows=np.flatnonzero(job.is_held_out == held_out),
+        annotated=not held_out,
+    )
+
+
+def _new_head(job: TrainingJob, corpus: CachedCorpus) -> Head:
+    """A head with seeded weights, which scores the combinations that are declared or labelled."""
+    split = job.split
+    torch.manual_seed(job.settings.train.seed)
+    head = build_head(job.settings.head, split.vocabulary, corpus.input_sizes())
+    observed = np.zeros_like(split.vocabulary.declared)
+    observed[split.object_categories, split.triplets.action] = True
+    head.admitted.copy_(torch.tensor(admitted(split.vocabulary, observed, job.settings.train)))
+    return head
+
+
+def _start_from(start: StartingModel, head: Head) -> None:
+    known = start.file.card.vocabulary
+    same_vocabulary = (
+        known.actions == head.vocabulary.actions and known.objects == head.vocabulary.objects
+    )
+    loaded = load_fitting(
+        head, start.file.tensors(), same_vocabulary, start.same_backbone, start.same_more_backbones
+    )
+    if not loaded:
+        raise HoipipeError(f"{start.file.path}: no part of it fits this head; change train.init")
+    log.info("loaded from %s: %s", start.file.path, ", ".join(loaded))
+
+
+def _initialise(job: TrainingJob, loader: BatchLoader) -> None:
+    """What is done before the first step, and never on resuming."""
+    batches = loader.plain(CALIBRATION_BATCH)
+    if not any(batch.labels is not None and batch.labels.any() for batch in batches):
+        raise HoipipeError(
+            f"no pair of boxes in {job.split.name} matches a labelled one, so there is nothing "
+            "to learn. Check detect.boxes, and that labels are in pixels of the whole image."
+        )
+    for standardiser in loader.head.standardisers.values():
+        standardiser.calibrate(loader.plain(CALIBRATION_BATCH, CALIBRATION_IMAGES))
+    if job.start:
+        _start_from(job.start, loader.head)
+
+
+def _save(checkpoints: Artifact, tensors: Tensors, state: TrainingState) -> None:
+    content = serialise(tensors, {"position": asdict(state)})
+    newest = checkpoints.commit(lambda path: path.write_bytes(content))
+    checkpoints.clear(keep=newest)
+
+
+def train_model(job: TrainingJob, device: str, stop: Event) -> bytes:
+    """The model file's content. Setting `stop` saves a checkpoint, and raises `StoppedError`."""
+    settings = job.settings.train
+    corpus = _corpus(job, held_out=False)
+    head = _new_head(job, corpus)
+    hidden = hidden_combinations(job.split, settings.zero_shot)
+    loader = BatchLoader(head, corpus, settings, hidden, head.curriculum(corpus))
+    held_out = BatchLoader(head, _corpus(job, held_out=True), settings, hidden)
+    checkpoint = job.checkpoints.single()
+    if not checkpoint:
+        _initialise(job, loader)
+    trainer = Trainer(loader, held_out, device, partial(_save, job.checkpoints), stop)
+    if checkpoint:
+        saved = TensorFile.open(checkpoint.verified())
+        trainer.restore(saved.tensors(), TrainingState(**saved.description["position"]))
+        log.info("resuming training at step %d", trainer.position.step)
+    history = trainer.run()
+    card = ModelCard(
+        vocabulary=job.split.vocabulary,
+        settings=job.artifact.settings,
+        inputs=head.inputs,
+        trained_on=job.split.name,
+        held_out=job.split.images.name[job.is_held_out].tolist(),
+        history=[Epoch(**epoch) for epoch in history],
+        findings=loader.curriculum.findings(),
+        backbone=job.backbone,
+        more_backbones=job.more_backbones,
+        **dict(job.learned),
+    )
+    weights = {name: values.cpu().numpy() for name, values in head.state_dict().items()}
+    return serialise(weights, card.to_json())

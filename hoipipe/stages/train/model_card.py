@@ -1,0 +1,76 @@
+"""A model's card: all that its file says besides the weights. What 0.1.0 did not record is None."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.models.heads.inputs import InputSizes
+
+
+class CardPart(BaseModel):
+    """A typed, frozen piece of a card."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def to_json(self) -> dict[str, Any]:
+        """As it is stored, less the fields that hold their defaults."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class ImageHashes(CardPart):
+    """Hashes of a set of images, as `LearnedImages` stores them."""
+
+    learned: list[int]  # of their names
+    learned_content: str | None = None  # of their files, pixels or labels, in base64
+    learned_unverified: list[int] | None = None  # of the names whose content is not known
+
+
+class Epoch(CardPart):
+    """The mean losses of one epoch of training."""
+
+    phase: str
+    step: int  # at its end
+    loss: float
+    terms: dict[str, float]  # which add up to `loss`
+    held_out: float | None
+
+
+class StoredPrior(CardPart):
+    """Per class, how far people and objects keep to one partner in the training labels."""
+
+    exclusive: list[bool]
+    object_share: list[float]
+    person_share: list[float]
+    unshared: list[float] | None = None
+
+
+class StoredRegrouping(CardPart):
+    """The `regroup.*` settings in use, by their short names and with none left `auto`, and the prior."""
+
+    settings: dict[str, Any]
+    prior: StoredPrior
+
+
+class ModelCard(ImageHashes):
+    """What a model is and where it came from. Its hashes are those of the images that it learned from."""
+
+    vocabulary: Vocabulary
+    settings: dict[str, Any]  # `train.*` and the head's own, by full name
+    inputs: InputSizes
+    trained_on: str  # the split's name
+    held_out: list[str]  # images' names
+    history: list[Epoch]
+    findings: dict[str, Any]  # of the head's curriculum
+    backbone: list[str] | None = None  # the checksums of the main backbone's weights
+    more_backbones: dict[str, list[str]] = {}  # the same, by further feature set
+
+    # An exported model also has these.
+    perception: dict[str, Any] | None = None  # the settings that make the head's inputs
+    regroup: StoredRegrouping | None = None
+    fitted_on: ImageHashes | None = None  # the images on which `regroup` was fitted
+
+    @property
+    def zero_shot(self) -> str:
+        """The `train.zero_shot` that it was trained with."""
+        return str(self.settings["train.zero_shot"])

@@ -1,0 +1,48 @@
+"""All that a worker is told in order to train one model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hoipipe.cache.artifact import Artifact, ShardLocations
+from hoipipe.data.split import Split
+from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.train.model_card import ImageHashes
+from hoipipe.stages.train.model_file import ModelFile
+
+CHECKPOINTS = "checkpoints"
+
+
+def checkpoints_of(model: Artifact) -> Artifact:
+    """Where the training of this model saves its progress."""
+    return replace(model, kind=CHECKPOINTS)
+
+
+@dataclass(frozen=True)
+class StartingModel:
+    """The model that `train.init` names, and whether it read the very features that the new head will."""
+
+    file: ModelFile
+    same_backbone: bool
+    same_more_backbones: bool
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """A model to be trained on the images of `split`, whose records are at `inputs`."""
+
+    artifact: Artifact
+    settings: Settings
+    split: Split  # without the labels that `train.zero_shot` hides
+    inputs: dict[str, ShardLocations]
+    is_held_out: np.ndarray  # per image
+    start: StartingModel | None
+    # These go into the model's card.
+    learned: ImageHashes
+    backbone: list[str]
+    more_backbones: dict[str, list[str]]
+
+    @property
+    def checkpoints(self) -> Artifact:
+        """Where its progress is saved."""
+        return checkpoints_of(self.artifact)

@@ -1,0 +1,52 @@
+"""The task that trains a model: one job, under a lock, which saves a checkpoint when told to stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from hoipipe.cache.locks import exclusive
+from hoipipe.models.devices import prepare_process
+from hoipipe.stages.train.training_job import TrainingJob
+
+ONE_AT_A_TIME = threading.Lock()  # torch's random numbers belong to the process
+
+
+@contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    """An event that SIGTERM and Ctrl-C set. Only the main thread can hear them."""
+    stop = threading.Event()
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            handlers[number] = signal.signal(number, lambda *_: stop.set())
+    try:
+        yield stop
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+@dataclass
+class TrainingTask:
+    """Stores the job's model, unless another process has meanwhile."""
+
+    job: TrainingJob
+    device: str = "cpu"
+
+    def __call__(self) -> None:
+        """Train, or go on from a checkpoint."""
+        artifact = self.job.artifact
+        waiting = "another job is training this model; waiting for it"
+        with ONE_AT_A_TIME, exclusive(artifact.folder, waiting):
+            if not artifact.single():
+                prepare_process(self.device, self.job.settings.train.threads)
+                from hoipipe.stages.train.learning import (
+                    train_model,  # torch, now that it is set up
+                )
+
+                with _stop_on_signals() as stop:
+                    content = train_model(self.job, self.device, stop)
+                artifact.commit(lambda path: path.write_bytes(content))
+            self.job.checkpoints.clear()

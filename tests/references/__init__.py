@@ -1,1 +1,0 @@
-"""Slow, literal forms of the fast paths. The benchmarks use them as baselines too."""
