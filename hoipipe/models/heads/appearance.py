@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -15,17 +16,20 @@ from hoipipe.models.roi_align import POOLING_SAMPLES, crop, pool, pooled_crop
 
 @dataclass(frozen=True)
 class Appearance:
-    """One feature set of a batch, in float32. Crops come alike whether they were stored or not."""
+    """A batch's standardised features in one feature set, in float32: its maps, and crops of them.
+
+    The methods give the same crops whether those were stored or must be cut from the maps.
+    """
 
     batch: Batch
     maps: list[Tensor]  # per image, (H, W, C)
     summary: Tensor  # (B, S)
     _cropped: Tensor  # (K,) the instances whose crops are given
-    _crops: Tensor | None
-    _part_crops: Tensor | None
+    _crops: Tensor | None  # (K, 7, 7, C)
+    _part_crops: Tensor | None  # (V, 5, 5, C)
 
     def projected(self, layer: Callable[[Tensor], Tensor]) -> "Appearance":
-        """With a linear `layer` applied to every cell. Crops are then cut from fewer channels."""
+        """The same with a linear `layer` applied to every cell, so that crops have fewer channels."""
         return replace(
             self,
             maps=[layer(values) for values in self.maps],
@@ -36,44 +40,45 @@ class Appearance:
     def _per_instance(
         self, cut: Callable[[Tensor, Tensor], Tensor], given: Tensor | None
     ) -> Tensor:
-        """`cut(map, boxes)` for each image's instances, except those whose rows are `given`."""
+        """A row per instance (N, ...): from `given` (K, ...) if it has one, else by `cut(map, boxes)`."""
         if given is not None and len(given) == len(self.batch.view):
             return given[self._cropped.argsort()]
-        boxes = self.batch.view.split(self.batch.instance_counts)
-        found = torch.cat([cut(*image) for image in zip(self.maps, boxes, strict=True)])
-        return found if given is None else found.index_copy(0, self._cropped, given)
+        by_image = zip(self.maps, self.batch.view.split(self.batch.instance_counts), strict=True)
+        from_maps = torch.cat([cut(values, boxes) for values, boxes in by_image])
+        if given is None:
+            return from_maps
+        return from_maps.index_copy(0, self._cropped, given)
 
     def instance_crops(self) -> Tensor:
-        """(N, 7, 7, C)."""
-        return self._per_instance(
-            lambda values, boxes: crop(values, boxes, INSTANCE_CELLS, INSTANCE_CELLS), self._crops
-        )
+        """Each instance's crop (N, 7, 7, C)."""
+        cut = partial(crop, rows=INSTANCE_CELLS, columns=INSTANCE_CELLS)
+        return self._per_instance(cut, self._crops)
 
     def pooled(self, cells: int = 1) -> Tensor:
-        """(N, cells² · C): the instances' crops, averaged down to `cells` a side."""
+        """Each instance's crop, averaged down to `cells` a side, and flattened: (N, cells² · C)."""
+        cut = partial(pooled_crop, side=INSTANCE_CELLS, cells=cells)
         given = None if self._crops is None else pool(self._crops, cells)
-        means = self._per_instance(
-            lambda values, boxes: pooled_crop(values, boxes, INSTANCE_CELLS, cells), given
-        )
-        return means.flatten(1)
+        return self._per_instance(cut, given).flatten(1)
 
     def part_crops(self) -> Tensor:
-        """(V, 5, 5, C): a crop per true value of the batch's `body_valid`."""
+        """The body parts' crops (V, 5, 5, C): one per true value of the batch's `body_valid`."""
         if self._part_crops is not None:
             return self._part_crops
         batch = self.batch
         assert batch.body_box is not None and batch.body_valid is not None
-        shares = batch.body_box / batch.size.repeat(1, 2)[:, None]
-        boxes = shares[batch.body_valid].split(batch.body_part_counts)
-        images = zip(self.maps, boxes, strict=True)
-        return torch.cat([crop(values, own, PART_CELLS, PART_CELLS) for values, own in images])
+        relative = batch.body_box / batch.size.repeat(1, 2)[:, None]
+        valid_boxes = relative[batch.body_valid].split(batch.body_part_counts)
+        by_image = zip(self.maps, valid_boxes, strict=True)
+        return torch.cat(
+            [crop(values, boxes, PART_CELLS, PART_CELLS) for values, boxes in by_image]
+        )
 
 
 class Standardiser(nn.Module):
     """Gives each channel of a feature set mean 0 and variance 1 over training images."""
 
     mean: Tensor  # (C + S,): the map's channels, then the summary's
-    spread: Tensor
+    spread: Tensor  # (C + S,): their standard deviations
 
     def __init__(self, sizes: FeatureSizes) -> None:
         super().__init__()
@@ -83,7 +88,8 @@ class Standardiser(nn.Module):
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
         """Take the means and spreads from these batches' images."""
-        means, squares = [], []
+        means = []
+        squares = []
         for batch in batches:
             encoded = batch.features[self.sizes.name]
             for values, summary in zip(encoded.maps, encoded.summary, strict=True):
@@ -94,10 +100,11 @@ class Standardiser(nn.Module):
         square = torch.stack(squares).double().mean(0)
         variance = (square - mean**2).clamp(min=0)
         self.mean.copy_(mean)
+        # The added terms keep a channel that hardly varies from being magnified.
         self.spread.copy_((variance + 0.01 * square.mean() + 1e-12).sqrt())
 
     def forward(self, batch: Batch) -> Appearance:
-        """The batch's images in this feature set."""
+        """The batch's features in this set, decoded and standardised."""
         encoded = batch.features[self.sizes.name]
         lengths = [self.sizes.channels, self.sizes.summary]
         mean, summary_mean = self.mean.split(lengths)
@@ -115,16 +122,17 @@ class Standardiser(nn.Module):
 def union_crops(
     batch: Batch, maps: list[Tensor], rows: int, columns: int, samples: int = POOLING_SAMPLES
 ) -> Tensor:
-    """(P, rows · columns · C), cut from each image's map."""
-    views = zip(maps, batch.union_views, strict=True)
+    """The flattened crop (P, rows · columns · C) of each pair's union box, from `maps` (H, W, C)."""
+    by_image = zip(maps, batch.union_views, strict=True)
     return torch.cat(
-        [crop(values, view, rows, columns, samples) for values, view in views]
+        [crop(values, boxes, rows, columns, samples=samples) for values, boxes in by_image]
     ).flatten(1)
 
 
 def drop_channels(values: Tensor, share: float, training: bool) -> Tensor:
-    """Dropout with one draw per channel (the last axis) and row (the first)."""
+    """Dropout on (rows, ..., C) that drops whole channels: one draw per row and channel."""
     if not (training and share):
         return values
-    keep = values.new_ones(len(values), *[1] * (values.dim() - 2), values.shape[-1])
+    cell_axes = [1] * (values.dim() - 2)
+    keep = values.new_ones(len(values), *cell_axes, values.shape[-1])
     return values * functional.dropout(keep, share)

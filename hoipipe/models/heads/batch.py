@@ -13,55 +13,57 @@ from hoipipe.models.features import QuantisedFeatures
 
 @dataclass(frozen=True)
 class EncodedFeatures:
-    """A batch's images in one feature set. A head reads them through `Head.features`."""
+    """A batch's images in one feature set, still quantised. A head reads them through `Head.features`."""
 
     maps: list[QuantisedFeatures]  # per image, (1, H, W, C)
-    summary: Tensor  # (B, S)
+    summary: Tensor  # (B, S) the backbone's pooled output
     cropped: Tensor  # (K,) the instances that come with a crop; the others' are cut from the maps
     crops: QuantisedFeatures | None  # (K, 7, 7, C)
     part_crops: QuantisedFeatures | None  # (V, 5, 5, C), one per true value of `body_valid`
 
     def to(self, device: str) -> "EncodedFeatures":
-        """On another device."""
+        """The same features on another device."""
         return EncodedFeatures(
             maps=[values.to(device) for values in self.maps],
             summary=self.summary.to(device),
             cropped=self.cropped.to(device),
-            crops=self.crops and self.crops.to(device),
-            part_crops=self.part_crops and self.part_crops.to(device),
+            crops=self.crops.to(device) if self.crops else None,
+            part_crops=self.part_crops.to(device) if self.part_crops else None,
         )
 
 
 @dataclass(frozen=True)
 class Batch:
-    """B images, N instances and P pairs. Both are in image order. Boxes are in pixels.
+    """A head's input: the N instances and P person-object pairs of B images, both in image order.
 
-    A "no object" candidate has its own person as `target`, and is marked in `alone`.
+    Boxes are x1, y1, x2, y2, in pixels unless a comment says otherwise. A "no object" candidate is a
+    pair that has its own person as `target`, and is marked in `alone`. Keypoints and parts are None
+    unless the head's settings need them.
     """
 
-    size: Tensor  # (N, 2) of each instance's image
-    image: Tensor  # (N,)
-    box: Tensor  # (N, 4)
-    view: Tensor  # (N, 4) where it lies on its image's map, as shares; not jittered
-    category: Tensor
-    person: Tensor
-    human: Tensor  # (P,) row of an instance
-    target: Tensor
-    alone: Tensor
-    allowed: Tensor  # (P, A)
-    instance_counts: list[int]  # per image
-    pair_counts: list[int]
-    labels: Tensor | None = None  # (P, A)
-    keypoints: Tensor | None = None  # (N, 17, 3)
-    body_box: Tensor | None = None  # (N, 17, 4)
-    body_valid: Tensor | None = None
-    part_box: Tensor | None = None  # (N, R², 4)
-    part_valid: Tensor | None = None
-    body_part_counts: list[int] = field(default_factory=list)  # per image, of the valid ones
-    features: dict[str, EncodedFeatures] = field(default_factory=dict)  # by feature set
+    size: Tensor  # (N, 2) the width and height of each instance's image
+    image: Tensor  # (N,) which of the B images the instance is in
+    box: Tensor  # (N, 4) jittered in training
+    view: Tensor  # (N, 4) where the instance lies on its image's map, from 0 to 1; not jittered
+    category: Tensor  # (N,) position among the vocabulary's objects
+    person: Tensor  # (N,) whether the instance is a person
+    human: Tensor  # (P,) the pair's person, as a row of the instances
+    target: Tensor  # (P,) the pair's object, as a row of the instances
+    alone: Tensor  # (P,) whether the pair is a "no object" candidate
+    allowed: Tensor  # (P, A) whether the action is scored for the pair, or in training, learned
+    instance_counts: list[int]  # (B,) instances per image
+    pair_counts: list[int]  # (B,) pairs per image
+    labels: Tensor | None = None  # (P, A) whether the pair has the action; None in scoring
+    keypoints: Tensor | None = None  # (N, 17, 3) x, y, and a value above 0 if seen; 0 for objects
+    body_box: Tensor | None = None  # (N, 17, 4) body parts: a square around each keypoint
+    body_valid: Tensor | None = None  # (N, 17) whether the body part exists
+    part_box: Tensor | None = None  # (N, R², 4) object parts: a square in each bin of the mask
+    part_valid: Tensor | None = None  # (N, R²) whether the object part exists
+    body_part_counts: list[int] = field(default_factory=list)  # (B,) valid body parts per image
+    features: dict[str, EncodedFeatures] = field(default_factory=dict)  # appearance, by feature set
 
     def to(self, device: str) -> Self:
-        """On another device."""
+        """The same batch on another device."""
         if device == "cpu":
             return self
         values = {spec.name: getattr(self, spec.name) for spec in fields(self)}
@@ -73,23 +75,30 @@ class Batch:
 
     def pairs(self, rows: slice) -> Self:
         """The same images and instances, with only a range of the pairs."""
-        edges = np.cumsum([0, *self.pair_counts]).clip(rows.start, rows.stop)
-        names = ("human", "target", "alone", "allowed", "labels")
-        own = {name: getattr(self, name) for name in names}
-        chosen: Any = {
-            name: None if values is None else values[rows] for name, values in own.items()
-        }
-        return replace(self, **chosen, pair_counts=np.diff(edges).tolist())
+        image_edges = np.cumsum([0, *self.pair_counts]).clip(rows.start, rows.stop)
+        return replace(
+            self,
+            human=self.human[rows],
+            target=self.target[rows],
+            alone=self.alone[rows],
+            allowed=self.allowed[rows],
+            labels=None if self.labels is None else self.labels[rows],
+            pair_counts=np.diff(image_edges).tolist(),
+        )
 
     @cached_property
     def union(self) -> Tensor:
+        """Each pair's union box (P, 4), in pixels."""
         return union_of(self.box[self.human], self.box[self.target])
 
     @cached_property
     def union_views(self) -> tuple[Tensor, ...]:
-        """Per image, where its pairs lie on its map."""
+        """Per image, where its pairs' union boxes lie on its map: (its pairs, 4), from 0 to 1."""
         return union_of(self.view[self.human], self.view[self.target]).split(self.pair_counts)
 
 
-def union_of(a: Tensor, b: Tensor) -> Tensor:
-    return torch.cat([torch.minimum(a[:, :2], b[:, :2]), torch.maximum(a[:, 2:], b[:, 2:])], 1)
+def union_of(boxes: Tensor, others: Tensor) -> Tensor:
+    """The tightest box (P, 4) around each of `boxes` (P, 4) and the same row of `others`."""
+    top_left = torch.minimum(boxes[:, :2], others[:, :2])
+    bottom_right = torch.maximum(boxes[:, 2:], others[:, 2:])
+    return torch.cat([top_left, bottom_right], 1)

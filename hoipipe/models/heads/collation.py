@@ -20,7 +20,8 @@ def _mirror_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
     return mirrored
 
 
-def _mirrored(instances: SelectedInstances, width: int) -> SelectedInstances:
+def _mirror_instances(instances: SelectedInstances, width: int) -> SelectedInstances:
+    """The instances of the mirrored image. Left and right keypoints and parts change places."""
     changes: dict[str, Any] = {"box": _mirror_boxes(instances.box, width)}
     if instances.keypoints is not None:
         points = instances.keypoints[:, OTHER_SIDE]
@@ -31,35 +32,42 @@ def _mirrored(instances: SelectedInstances, width: int) -> SelectedInstances:
         changes["body_crop"] = instances.body_crop[:, OTHER_SIDE]
     if instances.part_box is not None and instances.part_valid is not None:
         grid = round(instances.part_valid.shape[1] ** 0.5)
-        order = np.arange(grid**2).reshape(grid, grid)[:, ::-1].ravel()
-        changes["part_box"] = _mirror_boxes(instances.part_box[:, order], width)
-        changes["part_valid"] = instances.part_valid[:, order]
+        mirrored_bins = np.arange(grid**2).reshape(grid, grid)[:, ::-1].ravel()
+        changes["part_box"] = _mirror_boxes(instances.part_box[:, mirrored_bins], width)
+        changes["part_valid"] = instances.part_valid[:, mirrored_bins]
     return replace(instances, **changes)
 
 
-def _encoded(
+def _mirror_if(flip: bool, features: QuantisedFeatures) -> QuantisedFeatures:
+    return features.mirrored() if flip else features
+
+
+def _collate_features(
     name: str,
     examples: Sequence[Example],
-    views: Sequence[SelectedInstances],
+    by_image: Sequence[SelectedInstances],
     flips: Sequence[bool],
 ) -> EncodedFeatures:
     """One feature set of the examples. A mirrored image takes the stored features, columns reversed."""
-    maps, cropped, crops, part_crops = [], [], [], []
+    maps = []
+    cropped = []  # the batch's row of each instance in `crops`
+    crops = []
+    part_crops = []
     first_row = 0
-    for example, instances, flip in zip(examples, views, flips, strict=True):
+    for example, instances, flip in zip(examples, by_image, flips, strict=True):
         features = example.sample.features[name]
-        maps.append(_turned(features.map, flip))
+        maps.append(_mirror_if(flip, features.map))
         substitutes = example.substitutes if name == MAIN_FEATURES else {}
         if features.crops:
-            own_rows = np.setdiff1d(np.arange(len(instances)), list(substitutes))
-            cropped += (first_row + own_rows).tolist()
-            crops.append(_turned(features.crops.take(instances.id[own_rows]), flip))
+            unsubstituted = np.setdiff1d(np.arange(len(instances)), list(substitutes))
+            cropped += (first_row + unsubstituted).tolist()
+            crops.append(_mirror_if(flip, features.crops.take(instances.id[unsubstituted])))
         for row, substitute in substitutes.items():
             cropped.append(first_row + row)
-            crops.append(_turned(substitute, flip))
+            crops.append(_mirror_if(flip, substitute))
         if features.part_crops and instances.body_crop is not None:
             stored_rows = instances.body_crop[instances.body_crop >= 0]
-            part_crops.append(_turned(features.part_crops.take(stored_rows), flip))
+            part_crops.append(_mirror_if(flip, features.part_crops.take(stored_rows)))
         first_row += len(instances)
     return EncodedFeatures(
         maps=maps,
@@ -70,51 +78,68 @@ def _encoded(
     )
 
 
-def _turned(features: QuantisedFeatures, flip: bool) -> QuantisedFeatures:
-    return features.mirrored() if flip else features
+def _jitter_boxes(boxes: np.ndarray, jitter: np.ndarray | None) -> np.ndarray:
+    """The boxes (N, 4) with their edges moved. Jittered or not, each side is at least a pixel long."""
+    if jitter is not None:
+        sides = boxes[:, 2:] - boxes[:, :2]
+        boxes = boxes + jitter.astype(np.float32) * np.tile(sides, 2)
+    top_left = boxes[:, :2]
+    return np.concatenate([top_left, np.maximum(boxes[:, 2:], top_left + 1)], 1)
+
+
+def _optional_tensor(values: np.ndarray | None) -> torch.Tensor | None:
+    return None if values is None else torch.tensor(values)
 
 
 def collate(
     examples: Sequence[Example], flips: Sequence[bool] = (), jitter: np.ndarray | None = None
 ) -> Batch:
-    """Each example needs a pair. `jitter` (N, 4) moves box edges by shares of the box's size."""
+    """Join B examples, each with at least one pair, into a batch.
+
+    `flips` (B,) says which images to mirror. `jitter` (N, 4) moves box edges by shares of the box's size.
+    """
     flips = list(flips) or [False] * len(examples)
-    views = [
-        _mirrored(e.sample.instances, e.sample.size[0]) if flip else e.sample.instances
-        for e, flip in zip(examples, flips, strict=True)
-    ]
-    instances, pairs = (
-        SelectedInstances.concatenate(views),
-        Pairs.concatenate([e.pairs for e in examples]),
-    )
-    counts, pair_counts = [len(view) for view in views], [len(e.pairs) for e in examples]
-    first = np.repeat(np.cumsum(counts) - counts, pair_counts)
-    size = np.repeat(np.array([e.sample.size for e in examples], np.float32), counts, 0)
-    box = instances.box
-    if jitter is not None:
-        box = box + jitter.astype(np.float32) * np.tile(box[:, 2:] - box[:, :2], 2)
-    arrays = {
-        "size": size,
-        "image": np.repeat(np.arange(len(examples)), counts),
-        "box": np.concatenate([box[:, :2], np.maximum(box[:, 2:], box[:, :2] + 1)], 1),
-        "view": instances.box / np.tile(size, 2),
-        "human": pairs.human + first,
-        "target": np.where(pairs.object < 0, pairs.human, pairs.object) + first,
-        "alone": pairs.object < 0,
-        "allowed": pairs.allowed,
-        "labels": pairs.labels,
-        "body_valid": None if instances.body_crop is None else instances.body_crop >= 0,
-    }
-    for name in ("category", "person", "keypoints", "body_box", "part_box", "part_valid"):
-        arrays[name] = getattr(instances, name)
-    tensors: Any = {k: torch.tensor(v) for k, v in arrays.items() if v is not None}
-    body_crops = [view.body_crop for view in views if view.body_crop is not None]
+    by_image = []
+    for example, flip in zip(examples, flips, strict=True):
+        sample = example.sample
+        width, _ = sample.size
+        by_image.append(_mirror_instances(sample.instances, width) if flip else sample.instances)
+
+    instances = SelectedInstances.concatenate(by_image)
+    instance_counts = [len(in_image) for in_image in by_image]
+    image_sizes = np.array([example.sample.size for example in examples], np.float32)
+    size = np.repeat(image_sizes, instance_counts, 0)
+    body_valid = None if instances.body_crop is None else instances.body_crop >= 0
+    body_crops = [in_image.body_crop for in_image in by_image if in_image.body_crop is not None]
+
+    pairs = Pairs.concatenate([example.pairs for example in examples])
+    pair_counts = [len(example.pairs) for example in examples]
+    alone = pairs.object < 0
+    # A pair counts instances within its image, and the batch counts them across the images.
+    first_row = np.repeat(np.cumsum(instance_counts) - instance_counts, pair_counts)
+
+    feature_sets = examples[0].sample.features
     return Batch(
-        **tensors,
-        instance_counts=counts,
+        size=torch.tensor(size),
+        image=torch.tensor(np.repeat(np.arange(len(examples)), instance_counts)),
+        box=torch.tensor(_jitter_boxes(instances.box, jitter)),
+        view=torch.tensor(instances.box / np.tile(size, 2)),
+        category=torch.tensor(instances.category),
+        person=torch.tensor(instances.person),
+        human=torch.tensor(pairs.human + first_row),
+        target=torch.tensor(np.where(alone, pairs.human, pairs.object) + first_row),
+        alone=torch.tensor(alone),
+        allowed=torch.tensor(pairs.allowed),
+        instance_counts=instance_counts,
         pair_counts=pair_counts,
+        labels=_optional_tensor(pairs.labels),
+        keypoints=_optional_tensor(instances.keypoints),
+        body_box=_optional_tensor(instances.body_box),
+        body_valid=_optional_tensor(body_valid),
+        part_box=_optional_tensor(instances.part_box),
+        part_valid=_optional_tensor(instances.part_valid),
         body_part_counts=[int((rows >= 0).sum()) for rows in body_crops],
         features={
-            name: _encoded(name, examples, views, flips) for name in examples[0].sample.features
+            name: _collate_features(name, examples, by_image, flips) for name in feature_sets
         },
     )

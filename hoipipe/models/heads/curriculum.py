@@ -10,26 +10,29 @@ from hoipipe.models.heads.inputs import Example
 
 @dataclass(frozen=True)
 class Phase:
-    """A part of training, with its shares of the epochs and the rate, and its multiple of the batch."""
+    """A part of training, with its own length, learning rate and batch size."""
 
     name: str
-    epochs: float = 1
-    rate: float = 1
-    batch: int = 1
+    epochs: float = 1  # its share of all the epochs
+    rate: float = 1  # a factor on the learning rate
+    batch: int = 1  # a factor on the batch size
 
 
 class Curriculum:
-    """One phase, in which nothing special happens. A head that needs more has a subclass."""
+    """How a head is trained: its phases, and the hooks that training calls.
+
+    This one has a single phase, and its hooks do nothing. A head that needs more has a subclass.
+    """
 
     def phases(self) -> list[Phase]:
         """The phases, in order."""
         return [Phase("training")]
 
     def begin(self, phase: str) -> None:
-        """Called as a phase starts or resumes."""
+        """Prepare for a phase, as it starts or resumes."""
 
     def augment(self, example: Example, image: int, random: np.random.Generator) -> Example:
-        """Called on each training example. `image` is its position in the corpus."""
+        """A training example as the head is to see it. `image` is its position in the corpus."""
         return example
 
     def findings(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Fixed features of boxes, poses and their relations. All are of about unit size."""
+"""Fixed features of boxes, poses and their relations. All are scaled to be of the order of 1."""
 
 import torch
 from torch import Tensor
@@ -6,89 +6,115 @@ from torch import Tensor
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.models.heads.batch import Batch
 
-BOX_FEATURES, PAIR_FEATURES = 10, 46
-POSE_FEATURES, JOINT_FEATURES, PART_FEATURES = 3 * KEYPOINTS, 4 * KEYPOINTS, 3
+BOX_FEATURES = 10
+PAIR_FEATURES = 46
+POSE_FEATURES = 3 * KEYPOINTS
+JOINT_FEATURES = 4 * KEYPOINTS
+PART_FEATURES = 3  # per object part
 
 
 def centre(boxes: Tensor) -> Tensor:
+    """The centres (..., 2) of boxes (..., 4)."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 def extent(boxes: Tensor) -> Tensor:
+    """The widths and heights (..., 2) of boxes (..., 4)."""
     return boxes[..., 2:] - boxes[..., :2]
 
 
-def unit(boxes: Tensor) -> Tensor:
-    """The side of a square of the same area, (N, 1)."""
+def mean_side(boxes: Tensor) -> Tensor:
+    """The side (..., 1) of a square with the same area as each box (..., 4)."""
     return extent(boxes).prod(-1, keepdim=True).sqrt()
 
 
-def squash(values: Tensor) -> Tensor:
-    """Linear near 0, and logarithmic far from it."""
+def signed_log(values: Tensor) -> Tensor:
+    """The values, with large ones compressed: linear near 0, and logarithmic far from it."""
     return torch.asinh(3 * values) / 1.5
 
 
 def box_features(boxes: Tensor, size: Tensor) -> Tensor:
-    shares, sides = boxes / size.repeat(1, 2), extent(boxes)
+    """Where each box (N, 4) lies in its image of `size` (N, 2), with its shape and scale: (N, 10)."""
+    relative = boxes / size.repeat(1, 2)
+    sides = extent(boxes)
     aspect = (sides[:, :1] / sides[:, 1:]).log()
-    scale = (unit(boxes) / size.prod(1, keepdim=True).sqrt()).log() + 1.5
+    image_side = size.prod(1, keepdim=True).sqrt()
+    scale = (mean_side(boxes) / image_side).log() + 1.5
     return torch.cat(
-        [4 * shares - 2, 4 * extent(shares) - 1, 4 * centre(shares) - 2, aspect, scale], 1
+        [4 * relative - 2, 4 * extent(relative) - 1, 4 * centre(relative) - 2, aspect, scale], 1
     )
 
 
 def pair_features(batch: Batch) -> Tensor:
-    """(P, 46). What describes the object is zero for "no object"."""
-    human, target = batch.box[batch.human], batch.box[batch.target]
-    own = box_features(batch.box, batch.size)
-    sides, other = extent(human), extent(target)
-    overlap = torch.minimum(human[:, 2:], target[:, 2:]) - torch.maximum(
-        human[:, :2], target[:, :2]
-    )
-    shared, areas = overlap.relu().prod(1, keepdim=True), torch.stack([sides, other], 1).prod(2)
+    """Each pair's two boxes, how they lie to each other, and whether it has no object: (P, 46).
+
+    What describes the object is zero for a "no object" candidate.
+    """
+    boxes = box_features(batch.box, batch.size)
+    human = batch.box[batch.human]
+    target = batch.box[batch.target]
+    human_sides = extent(human)
+    target_sides = extent(target)
+    human_scale = mean_side(human)
     offset = centre(target) - centre(human)
+
+    inner_top_left = torch.maximum(human[:, :2], target[:, :2])
+    inner_bottom_right = torch.minimum(human[:, 2:], target[:, 2:])
+    overlap = inner_bottom_right - inner_top_left  # along each axis; negative where there is a gap
+    intersection = overlap.relu().prod(1, keepdim=True)
+    areas = torch.stack([human_sides, target_sides], 1).prod(2)  # (P, 2)
+    union = areas.sum(1, keepdim=True) - intersection
+
     relation = [
-        own[batch.target],
-        squash(offset / sides),
-        squash(offset / other),
-        squash(offset.abs() / unit(human)),
-        squash((target - human) / sides.repeat(1, 2)),
-        squash((target - human) / other.repeat(1, 2)),
-        squash((target - human.roll(2, 1)) / unit(human)),
-        squash(overlap / unit(human)),
-        (other / sides).log(),
-        3 * shared / areas - 1,
-        4 * shared / (areas.sum(1, keepdim=True) - shared) - 0.5,
+        boxes[batch.target],
+        # From centre to centre.
+        signed_log(offset / human_sides),
+        signed_log(offset / target_sides),
+        signed_log(offset.abs() / human_scale),
+        # From each of the person's edges to the object's same edge, and to its opposite one.
+        signed_log((target - human) / human_sides.repeat(1, 2)),
+        signed_log((target - human) / target_sides.repeat(1, 2)),
+        signed_log((target - human.roll(2, 1)) / human_scale),
+        # Overlap, relative size, the covered share of each box, and IoU.
+        signed_log(overlap / human_scale),
+        (target_sides / human_sides).log(),
+        3 * intersection / areas - 1,
+        4 * intersection / union - 0.5,
     ]
-    described = torch.cat(relation, 1) * ~batch.alone[:, None]
-    return torch.cat([own[batch.human], described, batch.alone[:, None]], 1)
+    alone = batch.alone[:, None]
+    return torch.cat([boxes[batch.human], torch.cat(relation, 1) * ~alone, alone], 1)
 
 
 def pose_features(batch: Batch) -> Tensor:
-    """(N, 51): each joint's place in its box, and whether it is seen."""
+    """Each keypoint's position in its instance's box, and whether it is seen: (N, 17 · 3)."""
     assert batch.keypoints is not None
+    points = batch.keypoints[..., :2]
     seen = batch.keypoints[..., 2:] > 0
-    places = (batch.keypoints[..., :2] - centre(batch.box)[:, None]) / extent(batch.box)[:, None]
-    return torch.cat([3 * places.clamp(-1, 1) * seen, seen], -1).flatten(1)
+    in_box = (points - centre(batch.box)[:, None]) / extent(batch.box)[:, None]
+    return torch.cat([3 * in_box.clamp(-1, 1) * seen, seen], -1).flatten(1)
 
 
 def joints_to_object(batch: Batch) -> Tensor:
-    """(P, 68): from each joint, the way to the object's centre and how near its box is."""
+    """The offset from each keypoint to the object's centre, and how near its box is: (P, 17 · 4)."""
     assert batch.keypoints is not None
-    joints, target = batch.keypoints[batch.human], batch.box[batch.target, None]
-    points, scale = joints[..., :2], unit(batch.box[batch.human])[:, None]
-    gap = (points - points.clamp(target[..., :2], target[..., 2:])).norm(
-        dim=-1, keepdim=True
-    ) / scale
-    features = [squash((centre(target) - points) / scale), 2 * (-12 * gap).exp(), 1 - squash(gap)]
+    joints = batch.keypoints[batch.human]
+    points = joints[..., :2]
+    target = batch.box[batch.target, None]
+    scale = mean_side(batch.box[batch.human])[:, None]
+    offsets = (centre(target) - points) / scale
+    nearest_in_box = points.clamp(target[..., :2], target[..., 2:])
+    gap = (points - nearest_in_box).norm(dim=-1, keepdim=True) / scale
+    touching = 2 * (-12 * gap).exp()
+    nearness = 1 - signed_log(gap)
     seen = (joints[..., 2:] > 0) & ~batch.alone[:, None, None]
-    return (torch.cat(features, -1) * seen).flatten(1)
+    return (torch.cat([signed_log(offsets), touching, nearness], -1) * seen).flatten(1)
 
 
 def parts_to_person(batch: Batch) -> Tensor:
-    """(P, 3·R²): from each object part, the way to the person's centre, and whether it is valid."""
+    """The offset from each object part to the person's centre, and whether it is valid: (P, R² · 3)."""
     assert batch.part_box is not None and batch.part_valid is not None
     human = batch.box[batch.human]
-    offsets = (centre(human)[:, None] - centre(batch.part_box[batch.target])) / unit(human)[:, None]
+    part_centres = centre(batch.part_box[batch.target])
+    offsets = (centre(human)[:, None] - part_centres) / mean_side(human)[:, None]
     valid = (batch.part_valid[batch.target] & ~batch.alone[:, None])[..., None]
-    return torch.cat([squash(offsets) * valid, valid], -1).flatten(1)
+    return torch.cat([signed_log(offsets) * valid, valid], -1).flatten(1)

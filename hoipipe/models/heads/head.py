@@ -23,7 +23,8 @@ class Head(nn.Module):
     """
 
     epoch_scale: ClassVar[float]  # the default schedule has epoch_scale · images^-0.3 epochs
-    sees_rivals: ClassVar[bool] = False  # then it gets whole images, and each instance once
+    # Whether a pair's score depends on other pairs. Such a head gets whole images, each instance once.
+    sees_rivals: ClassVar[bool] = False
     # The sub-modules that a starting model can give only if it had the same...
     by_vocabulary: ClassVar[tuple[str, ...]]  # actions and categories
     by_backbone: ClassVar[tuple[str, ...]] = ()  # main backbone
@@ -43,7 +44,7 @@ class Head(nn.Module):
 
     @property
     def standardisers(self) -> dict[str, Standardiser]:
-        """One for each feature set that the head has, by its name."""
+        """The standardiser of each feature set that the head has, by the set's name."""
         modules = (self.appearance, *self.more_appearance)
         return {
             module.sizes.name: module
@@ -60,8 +61,7 @@ class Head(nn.Module):
                 f"{listing(map(repr, standardisers)) or 'none'}. A head gets those that its settings' "
                 "`needs` names, if they have a backbone."
             )
-        appearance: Appearance = standardisers[name](batch)
-        return appearance
+        return standardisers[name](batch)
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
         """Probabilities by name: `interactiveness` (P,), and each of its settings' `streams` (P, A)."""
@@ -69,7 +69,7 @@ class Head(nn.Module):
         return {"verb_score": actions.sigmoid(), "interactiveness": interactiveness.sigmoid()}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Weighted terms by name, each a scalar. Training minimises their sum."""
+        """The weighted losses by name, each a scalar. Training minimises their sum."""
         raise NotImplementedError
 
     def curriculum(self, corpus: Corpus) -> Curriculum:
@@ -77,12 +77,12 @@ class Head(nn.Module):
         return Curriculum()
 
     def interacts(self, batch: Batch) -> Tensor:
-        """(P,): the interactiveness label."""
+        """Each pair's interactiveness label (P,): 1 if it has an interactive action, and else 0."""
         assert batch.labels is not None
         return (batch.labels & self.interactive).any(1).float()
 
     def object_categories(self, batch: Batch) -> Tensor:
-        """(P,): each pair's object's category, where "no object" comes after the last one."""
+        """The category (P,) of each pair's object, where "no object" comes after the last one."""
         return batch.category[batch.target].masked_fill(batch.alone, len(self.vocabulary.objects))
 
 

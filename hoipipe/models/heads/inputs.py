@@ -24,28 +24,32 @@ class FeatureSizes:
 class InputSizes:
     """Which inputs a head has, and their sizes. 0 stands for an input that it lacks."""
 
-    channels: int = 0  # of the main feature set, as is `summary`
-    summary: int = 0
+    channels: int = 0  # C of the main feature set
+    summary: int = 0  # S of the main feature set
     keypoints: bool = False
     grid: int = 0  # R: an object has R² parts
-    more_features: tuple[FeatureSizes, ...] = ()
+    more_features: tuple[FeatureSizes, ...] = ()  # the feature sets besides the main one
 
 
 @dataclass(frozen=True)
 class SelectedInstances(AlignedArrays):
-    """An image's instances, people first. Body fields are zero for the others."""
+    """The N instances of an image that a head gets, people first. Body fields are blank for objects."""
 
-    id: np.ndarray  # the row in the selection, and so in the stored crops
-    box: np.ndarray  # (N, 4)
-    score: np.ndarray
-    category: np.ndarray  # position in the model's vocabulary
-    person: np.ndarray
-    annotated: np.ndarray  # added from the labels, for training only
-    keypoints: np.ndarray | None = None  # (N, 17, 3)
-    body_box: np.ndarray | None = None  # (N, 17, 4)
+    id: np.ndarray  # (N,) the row in the selection, and so in the stored crops
+    box: np.ndarray  # (N, 4) x1, y1, x2, y2 in pixels
+    score: np.ndarray  # (N,) the detector's confidence
+    category: np.ndarray  # (N,) position in the model's vocabulary
+    person: np.ndarray  # (N,) whether it is a person
+    annotated: np.ndarray  # (N,) whether it was added from the labels, for training only
+    keypoints: np.ndarray | None = None  # (N, 17, 3) x, y, and a value above 0 if seen
+    body_box: np.ndarray | None = None  # (N, 17, 4) a square around each keypoint
     body_crop: np.ndarray | None = None  # (N, 17) row in the stored part crops, or -1 if invalid
-    part_box: np.ndarray | None = None  # (N, R², 4)
-    part_valid: np.ndarray | None = None  # (N, R²)
+    part_box: np.ndarray | None = None  # (N, R², 4) a square in each bin of the mask
+    part_valid: np.ndarray | None = None  # (N, R²) whether the object part exists
+
+    def object_categories(self, objects: np.ndarray) -> np.ndarray:
+        """The categories (P,) of pairs' `objects` (P,), given as rows. "No object" is -1 in both."""
+        return np.where(objects < 0, -1, self.category[objects])
 
 
 @dataclass(frozen=True)
@@ -59,43 +63,51 @@ class ImageInputs:
 
 @dataclass(frozen=True)
 class GroundTruth:
-    """An image's labels. Boxes of absent objects are NaN, and their category is -1."""
+    """An image's labels: its T triplets, and the boxes of all its annotated instances."""
 
-    human_box: np.ndarray  # per triplet, as are the next three
-    object_box: np.ndarray
-    action: np.ndarray
-    category: np.ndarray
-    boxes: np.ndarray  # every annotated instance
-    people: np.ndarray  # (N, 4)
-    labelled: np.ndarray  # per person: whether their actions are known
+    human_box: np.ndarray  # (T, 4)
+    object_box: np.ndarray  # (T, 4), NaN where the triplet has no object
+    action: np.ndarray  # (T,)
+    category: np.ndarray  # (T,) of the object, or -1 where there is none
+    boxes: np.ndarray  # (instances, 4)
+    people: np.ndarray  # (people, 4) those of `boxes` that are people
+    labelled: np.ndarray  # (people,) whether their actions are known
 
 
 @dataclass(frozen=True)
 class Pairs(AlignedArrays):
-    """Rows of `SelectedInstances`. Object -1 is the "no object" candidate."""
+    """An image's P person-object pairs, as rows of its `SelectedInstances`."""
 
-    human: np.ndarray
-    object: np.ndarray
+    human: np.ndarray  # (P,)
+    object: np.ndarray  # (P,), or -1 for the "no object" candidate
     allowed: np.ndarray  # (P, A) the actions that are scored, or in training, learned
-    labels: np.ndarray | None = None  # (P, A)
+    labels: np.ndarray | None = None  # (P, A) the actions that the pair has
 
 
 @dataclass(frozen=True)
 class Example:
-    """`substitutes` holds crops that stand in for some instances' own, by row."""
+    """One image, with the pairs that a head is to score or learn from."""
 
     sample: ImageInputs
     pairs: Pairs
+    # Crops (1, 7, 7, C) that stand in for some instances' own, by the instance's row.
     substitutes: dict[int, "QuantisedFeatures"] = field(default_factory=dict)
 
     def pruned(self) -> Self:
-        """Without the instances that are in no pair."""
-        used = np.zeros(len(self.sample.instances) + 1, bool)
-        used[self.pairs.human] = used[self.pairs.object] = True
-        row = np.append(np.cumsum(used[:-1]) - 1, -1)
-        pairs = replace(self.pairs, human=row[self.pairs.human], object=row[self.pairs.object])
-        sample = replace(self.sample, instances=self.sample.instances[used[:-1]])
-        return replace(self, sample=sample, pairs=pairs)
+        """The example without the instances that are in no pair."""
+        instances = self.sample.instances
+        pairs = self.pairs
+        has_object = pairs.object >= 0
+        used = np.zeros(len(instances), bool)
+        used[pairs.human] = True
+        used[pairs.object[has_object]] = True
+        new_row = np.cumsum(used) - 1
+        new_object = np.where(has_object, new_row[pairs.object], -1)
+        return replace(
+            self,
+            sample=replace(self.sample, instances=instances[used]),
+            pairs=replace(pairs, human=new_row[pairs.human], object=new_object),
+        )
 
 
 class Corpus(Protocol):
@@ -103,21 +115,24 @@ class Corpus(Protocol):
 
     def __len__(self) -> int: ...
 
-    def sample(self, image: int, features: bool = True) -> ImageInputs: ...
+    def sample(self, image: int, features: bool = True) -> ImageInputs:
+        """What a head reads of an image; without `features`, only its geometry."""
 
-    def truth(self, image: int) -> GroundTruth: ...
+    def truth(self, image: int) -> GroundTruth:
+        """An image's labels."""
 
     def crop(self, image: int, instance: int) -> "QuantisedFeatures":
-        """(1, 7, 7, C): the crop of one instance, by its id, from the main feature set."""
+        """The crop (1, 7, 7, C) of one instance, by its id, from the main feature set."""
 
 
 def candidate_pairs(instances: SelectedInstances, admitted: np.ndarray) -> Pairs:
-    """Every person with every other instance and with no object, where that admits an action.
+    """Pair every person with every other instance and with no object, where that admits an action.
 
-    `admitted` is (objects + 1, actions), with "no object" last.
+    `admitted` (objects + 1, A) marks the actions of each category, with "no object" last.
     """
-    count = len(instances)
-    human, target = np.divmod(np.arange(instances.person.sum() * (count + 1)), count + 1)
-    target[target == count] = -1
-    allowed = admitted[np.append(instances.category, -1)[target]]
+    people = instances.person.sum()
+    partners = len(instances) + 1  # the last is "no object"
+    human, target = np.divmod(np.arange(people * partners), partners)
+    target[target == len(instances)] = -1
+    allowed = admitted[instances.object_categories(target)]
     return Pairs(human, target, allowed)[(human != target) & allowed.any(1)]

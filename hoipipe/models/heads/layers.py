@@ -6,20 +6,22 @@ from torch import Tensor, nn
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """0 where the mask is empty."""
+    """The mean of `values` where `mask`, of the same shape, is true; 0 if it is nowhere true."""
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
-def mlp(*sizes: int, last: bool = True) -> nn.Sequential:
-    """Linear layers with a ReLU after each, the last one included if `last`."""
+def mlp(*sizes: int, last_relu: bool = True) -> nn.Sequential:
+    """Linear layers from each size to the next, each with a ReLU; the last only if `last_relu`."""
     stack: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
         stack += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*stack[: None if last else -1])
+    if not last_relu:
+        stack.pop()
+    return nn.Sequential(*stack)
 
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
-    """A layer that starts at zero, so that adding it to a trained model changes nothing at first."""
+    """A linear layer that starts at zero, so that it at first changes nothing in a trained model."""
     layer = nn.Linear(inputs, outputs, bias=False)
     nn.init.zeros_(layer.weight)
     return layer

@@ -1,5 +1,6 @@
 """Training batches. Each is a function of the seed and its step alone, so a resumed run is the same."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,93 +19,109 @@ from hoipipe.models.heads.labelling import label_pairs
 from hoipipe.models.training import sampling
 from hoipipe.settings.stage_settings import TrainSettings
 
-BLOCK, WINDOW = 16, 1024
-AHEAD = 2
+BLOCK = 16  # neighbouring images that stay together in the first shuffle
+WINDOW = 1024  # images that the second shuffle mixes
+AHEAD = 2  # batches that are read ahead
 # Of a batch of whole images. Half go to whichever images come first, and half are shared equally.
 MOST_PAIRS = 32_768
 
 
 def shuffled(count: int, random: np.random.Generator) -> np.ndarray:
-    """Shuffle blocks of neighbours, then images within a window, so that reads stay close together."""
-    blocks = random.permutation(-(-count // BLOCK))
+    """A random order (count,) of the images, in which reads stay close together on disk.
+
+    Blocks of neighbours are shuffled first, and then the images within each window.
+    """
+    blocks = random.permutation(math.ceil(count / BLOCK))
     order = (blocks[:, None] * BLOCK + np.arange(BLOCK)).ravel()
     order = order[order < count]
-    return order[np.argsort(np.arange(count) // WINDOW + random.random(count))]
+    window = np.arange(count) // WINDOW
+    return order[np.argsort(window + random.random(count))]
 
 
 @dataclass(frozen=True)
 class BatchLoader:
-    """`hidden` (objects + 1, actions) marks the combinations about which nothing is learned."""
+    """Makes labelled batches for a head from a corpus: it samples pairs, labels and augments them."""
 
     head: Head
     corpus: Corpus
     settings: TrainSettings
-    hidden: np.ndarray
+    hidden: np.ndarray  # (objects + 1, A): the combinations about which nothing is learned
     curriculum: Curriculum = field(default_factory=Curriculum)
 
     @cached_property
     def admitted(self) -> np.ndarray:
+        """The combinations (objects + 1, A) that the head scores."""
         return self.head.admitted.cpu().numpy()
 
     def _example(self, image: int, random: np.random.Generator) -> Example:
-        head, sample, truth = self.head, self.corpus.sample(image), self.corpus.truth(image)
+        """An image with labelled pairs: all for a head that sees rivals, and otherwise a sample."""
+        head = self.head
+        sample = self.corpus.sample(image)
+        truth = self.corpus.truth(image)
         instances = sampling.training_instances(
-            sample.instances, truth, self.settings, head.sees_rivals, random
+            sample.instances, truth, self.settings, distinct=head.sees_rivals, random=random
         )
-        pairs = sampling.without(candidate_pairs(instances, self.admitted), instances, self.hidden)
+        sample = replace(sample, instances=instances)
+        pairs = candidate_pairs(instances, self.admitted)
+        pairs = sampling.hide_combinations(pairs, instances, self.hidden)
         pairs = label_pairs(pairs, instances, truth, head.vocabulary)
-        example = Example(replace(sample, instances=instances), pairs)
         if head.sees_rivals:
-            return example
-        return replace(
-            example, pairs=sampling.sample_pairs(pairs, self.settings, head.vocabulary, random)
-        ).pruned()
+            return Example(sample, pairs)
+        pairs = sampling.sample_pairs(pairs, self.settings, head.vocabulary, random)
+        return Example(sample, pairs).pruned()
 
     def batch(
         self, images: Sequence[int], seed: Sequence[int], augment: bool = True
     ) -> Batch | None:
-        """None if these images hold nothing to learn from."""
-        random, examples = np.random.default_rng(seed), []
-        room, share = MOST_PAIRS // 2, MOST_PAIRS // 2 // len(images)
+        """The batch of these images, or None if they hold nothing to learn from."""
+        random = np.random.default_rng(seed)
+        room_left = MOST_PAIRS // 2
+        equal_share = MOST_PAIRS // 2 // len(images)
+        examples = []
         for image in images:
             example = self._example(image, random)
             if self.head.sees_rivals:
-                pairs = sampling.thinned(example.pairs, max(room, share), random)
+                pairs = sampling.thinned(example.pairs, max(room_left, equal_share), random)
                 example = replace(example, pairs=pairs)
-            room -= len(example.pairs)
-            if example.pairs.allowed.any():
-                examples.append(
-                    self.curriculum.augment(example, image, random) if augment else example
-                )
-        if not (examples and augment):
-            return collate(examples) if examples else None
+            room_left -= len(example.pairs)
+            if not example.pairs.allowed.any():
+                continue
+            if augment:
+                example = self.curriculum.augment(example, image, random)
+            examples.append(example)
+        if not examples:
+            return None
+        if not augment:
+            return collate(examples)
         flips = (random.random(len(examples)) < 0.5) & self.settings.mirror
-        count = sum(len(example.sample.instances) for example in examples)
-        return collate(
-            examples, flips.tolist(), random.uniform(-1, 1, (count, 4)) * self.settings.jitter
-        )
+        instance_count = sum(len(example.sample.instances) for example in examples)
+        jitter = random.uniform(-1, 1, (instance_count, 4)) * self.settings.jitter
+        return collate(examples, flips.tolist(), jitter)
 
     def plain(self, size: int, limit: int | None = None) -> Iterator[Batch]:
-        """Up to `limit` images, spread over the corpus, with no augmentation."""
+        """Batches of `size` images with no augmentation: up to `limit` images, spread over the corpus."""
         count = len(self.corpus)
-        images = np.linspace(0, count - 1, min(limit or count, count)).astype(int).tolist()
+        wanted = min(limit or count, count)
+        images = np.linspace(0, count - 1, wanted).astype(int).tolist()
         for start in range(0, len(images), size):
-            if batch := self.batch(images[start : start + size], [start], augment=False):
+            batch = self.batch(images[start : start + size], seed=[start], augment=False)
+            if batch:
                 yield batch
 
     def ahead(
         self, requests: Iterable[tuple[Sequence[int], Sequence[int]]]
     ) -> Iterator[Batch | None]:
-        """The batches of (images, seed), read while earlier ones are in use."""
+        """The batch of each (images, seed), read by a thread while earlier ones are in use."""
         pending: deque[Future[Batch | None]] = deque()
         waiting = iter(requests)
         with ThreadPoolExecutor(1) as pool:
-            while True:
-                pending.extend(
-                    pool.submit(self.batch, *r) for r in islice(waiting, AHEAD - len(pending))
-                )
-                if not pending:
-                    return
+
+            def submit(count: int) -> None:
+                for images, seed in islice(waiting, count):
+                    pending.append(pool.submit(self.batch, images, seed))
+
+            submit(AHEAD)
+            while pending:
                 batch = pending.popleft().result()
-                pending.extend(pool.submit(self.batch, *r) for r in islice(waiting, 1))
+                submit(1)
                 yield batch

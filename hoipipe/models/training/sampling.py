@@ -12,6 +12,11 @@ from hoipipe.settings.stage_settings import TrainSettings
 ANNOTATED_SHARE = 0.3  # how often an annotated box replaces its detection, where only one may stay
 
 
+def _matches_any(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether each of `boxes` (N, 4) matches any of `others`: (N,)."""
+    return np.asarray((iou_matrix(boxes, others) >= MATCH_IOU).any(1))
+
+
 def training_instances(
     instances: SelectedInstances,
     truth: GroundTruth,
@@ -19,64 +24,80 @@ def training_instances(
     distinct: bool,
     random: np.random.Generator,
 ) -> SelectedInstances:
-    """With `distinct`, an instance keeps its annotated box or its detection, never both."""
+    """The instances of an image that a training step uses.
+
+    With `distinct`, an instance keeps its annotated box or its detection, never both.
+    """
     keep = np.ones(len(instances), bool)
     if not settings.background:
-        keep &= (iou_matrix(instances.box, truth.boxes) >= MATCH_IOU).any(1)
+        keep &= _matches_any(instances.box, truth.boxes)
     if instances.annotated.any():
         # Zero-shot training hides labels, and with them the boxes that only they had.
-        labelled = np.concatenate([truth.human_box, truth.object_box])
-        keep &= ~instances.annotated | (iou_matrix(instances.box, labelled) >= MATCH_IOU).any(1)
+        in_triplets = np.concatenate([truth.human_box, truth.object_box])
+        keep &= ~instances.annotated | _matches_any(instances.box, in_triplets)
     if distinct and instances.annotated.any():
-        same = iou_matrix(instances.box, instances.box) * (
-            instances.category[:, None] == instances.category
-        )
-        same *= ~instances.annotated
-        for row in np.flatnonzero(instances.annotated & keep & (same.max(1) >= MATCH_IOU)):
-            keep[same[row].argmax() if random.random() < ANNOTATED_SHARE else row] = False
+        same_category = instances.category[:, None] == instances.category
+        # (N, N): each instance's IoU with the detections of its category.
+        overlap = iou_matrix(instances.box, instances.box) * same_category
+        overlap *= ~instances.annotated
+        also_detected = instances.annotated & keep & (overlap.max(1) >= MATCH_IOU)
+        for annotated in np.flatnonzero(also_detected):
+            detected = overlap[annotated].argmax()
+            dropped = detected if random.random() < ANNOTATED_SHARE else annotated
+            keep[dropped] = False
     return instances if keep.all() else instances[keep]
 
 
 def sample_pairs(
     pairs: Pairs, settings: TrainSettings, vocabulary: Vocabulary, random: np.random.Generator
 ) -> Pairs:
-    """Positives and negatives in their ratio. "No object" candidates, one a person, all stay."""
+    """A random sample of an image's labelled pairs, with positives and negatives in the set ratio.
+
+    The "no object" candidates, one per person, all stay.
+    """
     assert pairs.labels is not None
-    useful = pairs.allowed.any(1)
-    positive = (pairs.labels & ~vocabulary.agent).any(1)
-    real = useful & (pairs.object >= 0)
-    positives = random.permutation(np.flatnonzero(real & positive))[: settings.positives or None]
-    negatives = random.permutation(np.flatnonzero(real & ~positive))
+    learnable = pairs.allowed.any(1)
+    is_positive = (pairs.labels & ~vocabulary.agent).any(1)
+    with_object = learnable & (pairs.object >= 0)
+    positives = random.permutation(np.flatnonzero(with_object & is_positive))
+    if settings.positives:
+        positives = positives[: settings.positives]
+    negatives = random.permutation(np.flatnonzero(with_object & ~is_positive))
     if settings.negatives:
         negatives = negatives[: settings.negatives * max(len(positives), 1)]
-    return pairs[np.sort(np.concatenate([positives, negatives, np.flatnonzero(useful & ~real)]))]
+    no_object = np.flatnonzero(learnable & ~with_object)
+    return pairs[np.sort(np.concatenate([positives, negatives, no_object]))]
 
 
 def thinned(pairs: Pairs, most: int, random: np.random.Generator) -> Pairs:
     """At most `most` pairs: all those of as many people as fit, drawn at random.
 
-    Where not even one person's fit, the positive pairs go first.
+    Of the person whose pairs fit only in part, the positive ones are kept first.
     """
     if len(pairs) <= most:
         return pairs
     assert pairs.labels is not None
-    turn = random.permutation(pairs.human.max() + 1)[pairs.human]
-    order = np.lexsort((~pairs.labels.any(1), turn))
+    persons_turn = random.permutation(pairs.human.max() + 1)[pairs.human]
+    is_negative = ~pairs.labels.any(1)
+    order = np.lexsort((is_negative, persons_turn))
     return pairs[np.sort(order[:most])]
 
 
 def admitted(vocabulary: Vocabulary, observed: np.ndarray, settings: TrainSettings) -> np.ndarray:
-    """(objects + 1, actions): what a head scores. `observed` is what its training labels hold."""
+    """The combinations (objects + 1, A) of category and action that a head scores, "no object" last.
+
+    `observed`, of the same shape, marks those that its training labels hold.
+    """
     mask = vocabulary.declared | observed
     if not settings.compatibility:
         mask[:-1] = True
         mask[-1] |= vocabulary.class_table[-1] >= 0
-    mask[:-1, vocabulary.agent] = False
+    mask[:-1, vocabulary.agent] = False  # an agent action scores the person alone
     mask[-1] &= np.where(vocabulary.agent, settings.agents, settings.no_object)
     return mask
 
 
-def without(pairs: Pairs, instances: SelectedInstances, hidden: np.ndarray) -> Pairs:
-    """Take the combinations in `hidden` (objects + 1, actions) out of the loss."""
-    category = np.append(instances.category, -1)[pairs.object]
+def hide_combinations(pairs: Pairs, instances: SelectedInstances, hidden: np.ndarray) -> Pairs:
+    """The pairs, with the combinations in `hidden` (objects + 1, A) taken out of the loss."""
+    category = instances.object_categories(pairs.object)
     return replace(pairs, allowed=pairs.allowed & ~hidden[category])

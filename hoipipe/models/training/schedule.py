@@ -11,82 +11,107 @@ from hoipipe.models.heads.head import Head
 from hoipipe.models.training.loader import BatchLoader, shuffled
 from hoipipe.settings.stage_settings import TrainSettings
 
-WARM_UP = 0.05
+WARM_UP = 0.05  # the share of a phase over which AdamW's rate rises from 0
 MOMENTUM = 0.9
 FEWEST_STEPS = 300  # of an automatic schedule, however few the images
 
 
 @dataclass(frozen=True)
 class PhaseSchedule:
-    """A phase, laid out in steps. `first` counts from the start of training."""
+    """One phase of training, laid out in steps: the images and the learning rate of each."""
 
     name: str
-    first: int
+    first: int  # its first step, counted from the start of training
     steps: int
-    batch: int
-    images: int
-    rate: float
+    batch: int  # images per step
+    images: int  # in the corpus
+    rate: float  # before warm-up and decay
     settings: TrainSettings
 
     @property
-    def per_epoch(self) -> int:
+    def end(self) -> int:
+        """The first step after the phase."""
+        return self.first + self.steps
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The steps of one pass over the images."""
         return math.ceil(self.images / self.batch)
 
     def rate_at(self, step: int) -> float:
+        """A step's learning rate. SGD's falls to a tenth at each drop; AdamW's follows a cosine."""
         if self.settings.optimizer == "sgd":
-            return self.rate * 0.1 ** sum(step >= drop for drop in self.settings.drops)
+            drops_passed = sum(step >= drop for drop in self.settings.drops)
+            return self.rate * 0.1**drops_passed
         done = (step - self.first + 0.5) / self.steps
-        return self.rate * min(done / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+        warm_up = min(done / WARM_UP, 1)
+        return self.rate * warm_up * (1 + math.cos(math.pi * done)) / 2
 
     def requests(self, start: int) -> Iterator[tuple[list[int], list[int]]]:
         """The images and the seed of each step from `start` on."""
+        seed = self.settings.seed
         order = None
-        for step in range(start, self.first + self.steps):
-            epoch, place = divmod(step - self.first, self.per_epoch)
-            if order is None or not place:
-                order = shuffled(
-                    self.images, np.random.default_rng([self.settings.seed, self.first, epoch, 1])
-                )
-            yield (
-                order[place * self.batch : (place + 1) * self.batch].tolist(),
-                [self.settings.seed, step],
-            )
+        for step in range(start, self.end):
+            epoch, step_in_epoch = divmod(step - self.first, self.steps_per_epoch)
+            if order is None or step_in_epoch == 0:
+                order = shuffled(self.images, np.random.default_rng([seed, self.first, epoch, 1]))
+            offset = step_in_epoch * self.batch
+            yield order[offset : offset + self.batch].tolist(), [seed, step]
+
+
+def _automatic_batch(images: int) -> int:
+    """The power of two nearest to √images / 5, from 4 to 64."""
+    exponent = round(math.log2(images**0.5 / 5))
+    return int(np.clip(2**exponent, 4, 64))
+
+
+def _automatic_epochs(head: Head, images: int, batch: int) -> int:
+    """Fewer epochs the more images there are, but enough for `FEWEST_STEPS`."""
+    steps_per_epoch = math.ceil(images / batch)
+    fewest = math.ceil(FEWEST_STEPS / steps_per_epoch)
+    return max(round(head.epoch_scale * images**-0.3), fewest)
 
 
 def plan_phases(loader: BatchLoader) -> list[PhaseSchedule]:
     """The steps of each phase of training on the loader's images."""
-    head = loader.head
     settings = loader.settings
     images = len(loader.corpus)
-    batch = settings.batch or int(np.clip(2 ** round(math.log2(images**0.5 / 5)), 4, 64))
-    epochs: float | None = settings.epochs
+    batch = settings.batch or _automatic_batch(images)
+    epochs = settings.epochs
     if epochs is None:
-        epochs = max(
-            round(head.epoch_scale * images**-0.3),
-            math.ceil(FEWEST_STEPS / math.ceil(images / batch)),
-        )
-    schedules, first = [], 0
+        epochs = _automatic_epochs(loader.head, images, batch)
+    schedules = []
+    first = 0
     for phase in loader.curriculum.phases():
-        size = batch * phase.batch
-        steps = round(phase.epochs * (settings.steps or epochs * math.ceil(images / size)))
-        schedules.append(
-            PhaseSchedule(
-                phase.name, first, steps, size, images, settings.rate * phase.rate, settings
-            )
+        phase_batch = batch * phase.batch
+        all_steps = settings.steps or epochs * math.ceil(images / phase_batch)
+        schedule = PhaseSchedule(
+            name=phase.name,
+            first=first,
+            steps=round(phase.epochs * all_steps),
+            batch=phase_batch,
+            images=images,
+            rate=settings.rate * phase.rate,
+            settings=settings,
         )
-        first += steps
+        schedules.append(schedule)
+        first = schedule.end
     return schedules
 
 
 def optimizer_for(head: Head, settings: TrainSettings) -> torch.optim.Optimizer:
-    decays = {name: p.dim() > 1 and "bias" not in name for name, p in head.named_parameters()}
+    """SGD or AdamW for a head, with weight decay on its matrices, and none on biases and norms."""
+    decayed = []
+    undecayed = []
+    for name, parameter in head.named_parameters():
+        if parameter.dim() > 1 and "bias" not in name:
+            decayed.append(parameter)
+        else:
+            undecayed.append(parameter)
     groups = [
-        {
-            "params": [p for name, p in head.named_parameters() if decays[name] == decayed],
-            "weight_decay": settings.weight_decay * decayed,
-        }
-        for decayed in (True, False)
+        {"params": decayed, "weight_decay": settings.weight_decay},
+        {"params": undecayed, "weight_decay": 0.0},
     ]
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, settings.rate, MOMENTUM)
-    return torch.optim.AdamW(groups, settings.rate, fused=True)
+        return torch.optim.SGD(groups, lr=settings.rate, momentum=MOMENTUM)
+    return torch.optim.AdamW(groups, lr=settings.rate, fused=True)

@@ -18,23 +18,27 @@ from hoipipe.models.training.schedule import PhaseSchedule, optimizer_for, plan_
 from hoipipe.progress import progress
 
 Tensors = dict[str, np.ndarray]
-LARGEST_GRADIENT = 5.0
-# Checkpoints are at least this far apart, and take at most this share of the time.
-CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 2.0, 0.01
-HELD_OUT_IMAGES = 256
+LARGEST_GRADIENT = 5.0  # a gradient of a larger norm is clipped to this
+CHECKPOINT_SECONDS = 2.0  # checkpoints are at least this far apart
+CHECKPOINT_SHARE = 0.01  # and take at most this share of the time
+HELD_OUT_IMAGES = 256  # the most on which the loss is measured after each epoch
 
 
 @dataclass
 class TrainingState:
-    """How far training has come. `sums` are the losses of the epoch under way."""
+    """How far training has come."""
 
     step: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)  # the losses of each finished epoch
+    # Of the epoch under way: the sum of each loss, and the number of `batches`.
     sums: dict[str, float] = field(default_factory=dict)
 
 
 class Trainer:
-    """`save` stores a checkpoint. Setting `stop` makes it save one and raise `StoppedError`."""
+    """Trains the loader's head through its phases, with checkpoints and a held-out loss per epoch.
+
+    `save` stores a checkpoint. Setting `stop` makes the trainer save one and raise `StoppedError`.
+    """
 
     def __init__(
         self,
@@ -44,94 +48,129 @@ class Trainer:
         save: Callable[[Tensors, TrainingState], None],
         stop: Event,
     ) -> None:
-        self.loader, self.held_out, self.device, self.save, self.stop = (
-            loader,
-            held_out,
-            device,
-            save,
-            stop,
-        )
+        self.loader = loader
+        self.held_out = held_out
+        self.device = device
+        self.save = save
+        self.stop = stop
         self.head = loader.head.to(device)
         self.optimizer = optimizer_for(self.head, loader.settings)
         self.position = TrainingState()
-        self.due = 0.0
+        self.checkpoint_due = 0.0  # on the monotonic clock
 
     def restore(self, tensors: Tensors, position: TrainingState) -> None:
+        """Go back to a checkpoint: the head's weights, the optimizer's state, and the step."""
         weights: dict[str, torch.Tensor] = {}
-        moments = defaultdict[int, dict[str, torch.Tensor]](dict)
+        optimizer_state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
         for name, values in tensors.items():
             owner, _, key = name.partition("/")
-            (weights if owner == "head" else moments[int(owner)])[key] = torch.tensor(values)
+            if owner == "head":
+                weights[key] = torch.tensor(values)
+            else:
+                optimizer_state[int(owner)][key] = torch.tensor(values)
         self.head.load_state_dict(weights)
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": dict(moments)})
+        self.optimizer.load_state_dict(
+            self.optimizer.state_dict() | {"state": dict(optimizer_state)}
+        )
         self.position = position
 
     def _checkpoint(self) -> None:
+        """Save the weights as `head/<name>`, and the optimizer's state as `<parameter number>/<name>`."""
         began = time.monotonic()
-        owners = {"head": self.head.state_dict(), **self.optimizer.state_dict()["state"]}
-        named = {f"{owner}/{k}": v for owner, state in owners.items() for k, v in state.items()}
-        self.save({name: values.cpu().numpy() for name, values in named.items()}, self.position)
+        states = {"head": self.head.state_dict(), **self.optimizer.state_dict()["state"]}
+        tensors = {
+            f"{owner}/{key}": values.cpu().numpy()
+            for owner, state in states.items()
+            for key, values in state.items()
+        }
+        self.save(tensors, self.position)
         now = time.monotonic()
-        self.due = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
+        self.checkpoint_due = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
+
+    def _seed_step(self) -> None:
+        """Make the step's dropout depend only on the seed and the step, so that resuming repeats it."""
+        seed = self.loader.settings.seed * 1_000_003 + self.position.step
+        if self.device == "cuda":
+            torch.manual_seed(seed)
+        else:
+            torch.default_generator.manual_seed(seed)
 
     def learn(self, batch: Batch, schedule: PhaseSchedule) -> dict[str, float]:
-        """One step. Returns its losses."""
-        step, settings = self.position.step, self.loader.settings
-        seed = settings.seed * 1_000_003 + step
-        (torch.manual_seed if self.device == "cuda" else torch.default_generator.manual_seed)(seed)
+        """Take one step of the optimizer on a batch. Returns its losses by name."""
+        step = self.position.step
+        self._seed_step()
         terms = self.head.train().losses(batch.to(self.device))
         losses = torch.stack(list(terms.values()))
         self.optimizer.zero_grad()
         losses.sum().backward()
-        norm = torch.nn.utils.get_total_norm(
-            [p.grad for p in self.head.parameters() if p.grad is not None]
-        )
-        *values, size = torch.cat([losses.detach(), norm[None]]).tolist()
-        if not math.isfinite(sum(values) + size):
+        gradients = [weight.grad for weight in self.head.parameters() if weight.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients)
+        # One transfer from the device for all of them.
+        *loss_values, norm_value = torch.cat([losses.detach(), norm[None]]).tolist()
+        if not math.isfinite(sum(loss_values) + norm_value):
+            rate = self.loader.settings.rate
             raise HoipipeError(
                 f"the loss or its gradient is not finite at step {step}, so training has stopped. "
-                f"The last good checkpoint is kept. Try a train.rate below {settings.rate:g}."
+                f"The last good checkpoint is kept. Try a train.rate below {rate:g}."
             )
-        if size > LARGEST_GRADIENT:
+        if norm_value > LARGEST_GRADIENT:
             torch.nn.utils.clip_grads_with_norm_(self.head.parameters(), LARGEST_GRADIENT, norm)
         for group in self.optimizer.param_groups:
             group["lr"] = schedule.rate_at(step)
         self.optimizer.step()
-        return dict(zip(terms, values, strict=True))
+        return dict(zip(terms, loss_values, strict=True))
+
+    def _add_to_epoch(self, losses: dict[str, float]) -> None:
+        sums = Counter(self.position.sums)
+        sums.update(losses | {"batches": 1})
+        self.position.sums = dict(sums)
 
     @torch.no_grad()
     def _end_epoch(self, schedule: PhaseSchedule) -> None:
-        sums, self.position.sums = self.position.sums, {}
+        """Add the epoch's mean losses, and the loss on held-out images, to the history."""
+        sums = self.position.sums
+        self.position.sums = {}
         batches = sums.pop("batches", 1)
         terms = {name: total / batches for name, total in sums.items()}
-        held_out = [
+        held_out_losses = [
             float(sum(self.head.eval().losses(batch.to(self.device)).values()))
-            for batch in self.held_out.plain(schedule.batch, HELD_OUT_IMAGES)
+            for batch in self.held_out.plain(schedule.batch, limit=HELD_OUT_IMAGES)
         ]
-        entry = {"phase": schedule.name, "step": self.position.step, "loss": sum(terms.values())}
-        entry |= {"held_out": float(np.mean(held_out)) if held_out else None, "terms": terms}
-        self.position.history.append(entry)
+        self.position.history.append(
+            {
+                "phase": schedule.name,
+                "step": self.position.step,
+                "loss": sum(terms.values()),
+                "held_out": float(np.mean(held_out_losses)) if held_out_losses else None,
+                "terms": terms,
+            }
+        )
+
+    def _save_or_stop(self, total_steps: int) -> None:
+        """Save a checkpoint if one is due. If asked to stop, save one and raise."""
+        stopping = self.stop.is_set()
+        if stopping or time.monotonic() >= self.checkpoint_due:
+            self._checkpoint()
+        if stopping:
+            raise StoppedError(f"training is saved at step {self.position.step} of {total_steps}")
 
     def run(self) -> list[dict[str, Any]]:
         """Train to the end. Returns the losses, by epoch."""
         schedules = plan_phases(self.loader)
-        position, total = self.position, sum(schedule.steps for schedule in schedules)
-        with progress("train", total, "step", position.step) as bar:
-            for schedule in (s for s in schedules if position.step < s.first + s.steps):
+        total_steps = sum(schedule.steps for schedule in schedules)
+        position = self.position
+        with progress("train", total_steps, "step", position.step) as bar:
+            for schedule in schedules:
+                if position.step >= schedule.end:
+                    continue
                 self.loader.curriculum.begin(schedule.name)
                 for batch in self.loader.ahead(schedule.requests(position.step)):
-                    stopping = self.stop.is_set()
-                    if stopping or time.monotonic() >= self.due:
-                        self._checkpoint()
-                    if stopping:
-                        raise StoppedError(f"training is saved at step {position.step} of {total}")
+                    self._save_or_stop(total_steps)
                     if batch:
-                        sums = Counter(position.sums)
-                        sums.update(self.learn(batch, schedule) | {"batches": 1})
-                        position.sums = dict(sums)
+                        self._add_to_epoch(self.learn(batch, schedule))
                     position.step += 1
                     done = position.step - schedule.first
-                    if done % schedule.per_epoch == 0 or done == schedule.steps:
+                    if done % schedule.steps_per_epoch == 0 or done == schedule.steps:
                         self._end_epoch(schedule)
                         bar.set_postfix(loss=position.history[-1]["loss"], refresh=False)
                     bar.update()

@@ -15,25 +15,26 @@ def load_fitting(
     same_backbone: bool = True,
     same_more_backbones: bool = True,
 ) -> list[str]:
-    """Load each sub-module whose tensors are all there in the right shapes. Returns their names.
+    """Load each of the head's sub-modules whose weights `tensors` all has, in the right shapes.
 
-    Another vocabulary's rows, and another backbone's channels, mean other things whatever their number.
+    Returns their names. A sub-module that depends on the vocabulary or on a backbone is loaded only if
+    that is the same: another's rows or channels mean other things, whatever their number.
     """
     unfit = set() if same_vocabulary else set(head.by_vocabulary)
     if head.inputs.channels and not same_backbone:
         unfit |= {"appearance", *head.by_backbone}
     if not same_more_backbones:
         unfit |= {"more_appearance", *head.by_more_backbones}
-    modules = defaultdict[str, dict[str, torch.Tensor]](dict)
+    shapes_by_module: dict[str, dict[str, torch.Size]] = defaultdict(dict)
     for name, values in head.state_dict().items():
         if values.numel() and name != "admitted":
-            modules[name.partition(".")[0]][name] = values
+            module, _, _ = name.partition(".")
+            shapes_by_module[module][name] = values.shape
     loaded = []
-    for module, own in modules.items():
-        fits = all(
-            name in tensors and tensors[name].shape == values.shape for name, values in own.items()
-        )
+    for module, shapes in shapes_by_module.items():
+        fits = all(name in tensors and tensors[name].shape == shapes[name] for name in shapes)
         if fits and module not in unfit:
-            head.load_state_dict({name: torch.tensor(tensors[name]) for name in own}, strict=False)
+            weights = {name: torch.tensor(tensors[name]) for name in shapes}
+            head.load_state_dict(weights, strict=False)
             loaded.append(module)
     return loaded

@@ -1,4 +1,4 @@
-"""Attention within groups of a flat list of tokens, and from pairs to their image's map."""
+"""Attention within groups of a flat list of T tokens, and from pairs to their image's map."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,51 +10,62 @@ from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.context.blocks import ROWS_AT_ONCE, in_blocks
 from hoipipe.models.heads.layers import zero_linear
 
-HEADS = 4
-MAP_WIDTH = 64
+HEADS = 4  # of attention
+MAP_WIDTH = 64  # of the queries, keys and values in `MapAttention`, over all its heads
 PADDED_AT_ONCE = 4 * ROWS_AT_ONCE
 STEEPNESS = 20.0  # at the start: the logit that a cell loses per image width from a head's box
 
 
 class Groups:
-    """Tokens with equal keys, padded into a rectangle for the attention product alone."""
+    """A division of T tokens into groups by their `keys` (T,). A token attends only within its group.
+
+    The tokens stay in a flat list. Only for the attention product are they padded into a rectangle, with
+    a row per group.
+    """
+
+    group: Tensor  # (T,) each token's row in the rectangle
+    slot: Tensor  # (T,) and its column
+    filled: Tensor  # (groups, size of the largest): where the rectangle holds a token
 
     def __init__(self, keys: Tensor) -> None:
         _, self.group, counts = keys.unique(return_inverse=True, return_counts=True)
-        order = self.group.argsort(stable=True)
-        self.slot = order.argsort() - (counts.cumsum(0) - counts)[self.group]
+        rank = self.group.argsort(stable=True).argsort()  # of each token, once sorted by group
+        first_rank = counts.cumsum(0) - counts
+        self.slot = rank - first_rank[self.group]
         self.filled = torch.arange(int(counts.max()), device=keys.device) < counts[:, None]
 
     @property
     def fits_at_once(self) -> bool:
+        """Whether the rectangle is small enough to attend in one go."""
         return self.filled.numel() <= PADDED_AT_ONCE
 
     def blocks(self) -> Iterator[Tensor]:
-        """The tokens' rows, a few whole groups at a time. Groups of like size go together."""
+        """The tokens' rows, a few whole groups at a time. Groups of similar size go together."""
         counts = self.filled.sum(1)
-        rows = (self.group - counts[self.group] * len(counts)).argsort(stable=True)  # largest first
+        # Sort the tokens by their group's size, largest first, and then by their group.
+        rows = (self.group - counts[self.group] * len(counts)).argsort(stable=True)
         sizes = counts.sort(descending=True).values.tolist()
         while sizes:
-            taken = max(ROWS_AT_ONCE // sizes[0], 1)
-            count = sum(sizes[:taken])
-            yield rows[:count]
-            rows, sizes = rows[count:], sizes[taken:]
+            group_count = max(ROWS_AT_ONCE // sizes[0], 1)
+            token_count = sum(sizes[:group_count])
+            yield rows[:token_count]
+            rows = rows[token_count:]
+            sizes = sizes[group_count:]
 
     def attend(self, tokens: Tensor) -> Tensor:
-        """From queries, keys and values (T, 3, heads, D) to (T, heads · D)."""
-        flat = self.group * self.filled.shape[1] + self.slot
-        padded = tokens.new_zeros(self.filled.numel(), *tokens.shape[1:]).index_copy(
-            0, flat, tokens
+        """Attend within groups: from queries, keys and values (T, 3, heads, D) to (T, heads · D)."""
+        cells = self.group * self.filled.shape[1] + self.slot  # in the flattened rectangle
+        padded = tokens.new_zeros(self.filled.numel(), *tokens.shape[1:])
+        padded = padded.index_copy(0, cells, tokens).unflatten(0, self.filled.shape)
+        query, key, value = padded.permute(2, 0, 3, 1, 4)  # each (groups, heads, slots, D)
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=self.filled[:, None, None]
         )
-        query, key, value = padded.unflatten(0, self.filled.shape).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(
-            query, key, value, self.filled[:, None, None]
-        )
-        return mixed.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, flat)
+        return attended.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, cells)
 
 
 class GroupedLayer(nn.Module):
-    """A transformer layer whose heads are shared out among several groupings of its tokens."""
+    """A pre-norm transformer layer whose heads are shared out among several groupings of its tokens."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -64,69 +75,85 @@ class GroupedLayer(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
         )
 
-    def _attend(self, tokens: Tensor, groupings: Sequence[Groups]) -> Tensor:
-        """(T, width): each grouping's heads, side by side."""
-        shape = len(groupings), 3, HEADS // len(groupings), -1
-        if all(groups.fits_at_once for groups in groupings):
-            shares = self.project(tokens).unflatten(1, shape).unbind(1)
-            return torch.cat(
-                [groups.attend(share) for groups, share in zip(groupings, shares, strict=True)], 1
-            )
-        mixed = tokens.new_empty(len(tokens), len(groupings), tokens.shape[1] // len(groupings))
-        for number, groups in enumerate(groupings):
-            for rows in groups.blocks():
-                share = self.project(tokens[rows]).unflatten(1, shape)[:, number]
-                mixed[rows, number] = Groups(groups.group[rows]).attend(share)
-        return mixed.flatten(1)
-
     def forward(self, tokens: Tensor, groupings: Sequence[Groups]) -> Tensor:
-        mixed = self._attend(tokens, groupings)
+        """The tokens (T, width) after attention within their groups, and a feed-forward layer."""
+        attended = self._attend(tokens, groupings)
 
         def update(rows: slice) -> Tensor:
-            merged = tokens[rows] + self.merge(mixed[rows])
-            output: Tensor = merged + self.feed(merged)
-            return output
+            merged = tokens[rows] + self.merge(attended[rows])
+            return merged + self.feed(merged)
 
-        return in_blocks(update, len(tokens), None if torch.is_grad_enabled() else mixed)
+        # With no gradients to keep, each block's result can overwrite its input.
+        reusable = None if torch.is_grad_enabled() else attended
+        return in_blocks(update, len(tokens), out=reusable)
+
+    def _attend(self, tokens: Tensor, groupings: Sequence[Groups]) -> Tensor:
+        """The outputs (T, width) of each grouping's heads, side by side."""
+        count = len(groupings)
+        shape = (count, 3, HEADS // count, -1)  # grouping; query, key or value; head; D
+        if all(groups.fits_at_once for groups in groupings):
+            projections = self.project(tokens).unflatten(1, shape).unbind(1)
+            by_grouping = zip(groupings, projections, strict=True)
+            return torch.cat([groups.attend(projected) for groups, projected in by_grouping], 1)
+        attended = tokens.new_empty(len(tokens), count, tokens.shape[1] // count)
+        for number, groups in enumerate(groupings):
+            for rows in groups.blocks():
+                projected = self.project(tokens[rows]).unflatten(1, shape)[:, number]
+                attended[rows, number] = Groups(groups.group[rows]).attend(projected)
+        return attended.flatten(1)
+
+
+def _favoured_boxes(human: Tensor, target: Tensor) -> Tensor:
+    """A box per head (4, P, 4): the person, the object, their overlap or else their gap, their union."""
+    low = torch.minimum(human, target)
+    high = torch.maximum(human, target)
+    inner_corners = torch.stack([high[:, :2], low[:, 2:]]).sort(0).values
+    between = torch.cat([inner_corners[0], inner_corners[1]], 1)
+    union = torch.cat([low[:, :2], high[:, 2:]], 1)
+    return torch.stack([human, target, between, union])
+
+
+def _gaps(start: Tensor, stop: Tensor, cells: int) -> Tensor:
+    """How far each cell along an axis lies outside each interval (...), all from 0 to 1: (..., cells)."""
+    centres = (torch.arange(cells, device=start.device) + 0.5) / cells
+    return (centres - centres.clamp(start[..., None], stop[..., None])).abs()
 
 
 class MapAttention(nn.Module):
-    """Pairs attend to the map. The heads favour the person, the object, their overlap and union."""
+    """Cross-attention from each pair to the cells of its image's map.
+
+    The four heads favour cells near the person, the object, their overlap and their union, each by a
+    learned steepness.
+    """
 
     def __init__(self, width: int, channels: int) -> None:
         super().__init__()
         self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, MAP_WIDTH))
-        self.cells = nn.Linear(channels, 2 * MAP_WIDTH)
-        self.steepness = nn.Parameter(torch.zeros(HEADS))
+        self.cells = nn.Linear(channels, 2 * MAP_WIDTH)  # to keys and values
+        self.steepness = nn.Parameter(torch.zeros(HEADS))  # the log of a factor on `STEEPNESS`
         self.merge = zero_linear(MAP_WIDTH, width)
 
-    def _bias(self, human: Tensor, target: Tensor, height: int, width: int) -> Tensor:
-        low, high = torch.minimum(human, target), torch.maximum(human, target)
-        inner = torch.stack([high[:, :2], low[:, 2:]]).sort(0).values  # their overlap, or their gap
-        boxes = torch.stack(
-            [human, target, torch.cat([*inner], 1), torch.cat([low[:, :2], high[:, 2:]], 1)]
-        )
-        gaps = []
-        for axis, length in enumerate((width, height)):
-            centres = (torch.arange(length, device=human.device) + 0.5) / length
-            gaps.append(
-                (centres - centres.clamp(boxes[..., axis, None], boxes[..., axis + 2, None])).abs()
-            )
-        distance = (gaps[1][..., None] + gaps[0][..., None, :]).flatten(2)
-        return -STEEPNESS * self.steepness.exp()[:, None, None] * distance
-
     def forward(self, pairs: Tensor, batch: Batch, maps: Sequence[Tensor]) -> Tensor:
+        """The pairs' tokens (P, width), plus what each reads from its image's map (H, W, C)."""
         queries = self.query(pairs).unflatten(1, (HEADS, -1)).split(batch.pair_counts)
-        humans, targets = (
-            batch.view[rows].split(batch.pair_counts) for rows in (batch.human, batch.target)
-        )
-        mixed = []
-        for query, human, target, values in zip(queries, humans, targets, maps, strict=True):
-            key, value = (
-                self.cells(values.flatten(0, 1)).unflatten(1, (2, HEADS, -1)).permute(1, 2, 0, 3)
+        humans = batch.view[batch.human].split(batch.pair_counts)
+        targets = batch.view[batch.target].split(batch.pair_counts)
+        by_image = []
+        for query, human, target, image_map in zip(queries, humans, targets, maps, strict=True):
+            height, width, _ = image_map.shape
+            projected = self.cells(image_map.flatten(0, 1)).unflatten(1, (2, HEADS, -1))
+            key, value = projected.permute(1, 2, 0, 3)  # each (heads, H · W, D)
+            bias = self._bias(human, target, height=height, width=width)
+            attended = functional.scaled_dot_product_attention(
+                query.transpose(0, 1), key, value, attn_mask=bias
             )
-            bias = self._bias(human, target, *values.shape[:2])
-            found = functional.scaled_dot_product_attention(query.transpose(0, 1), key, value, bias)
-            mixed.append(found.transpose(0, 1).flatten(1))
-        output: Tensor = pairs + self.merge(torch.cat(mixed))
-        return output
+            by_image.append(attended.transpose(0, 1).flatten(1))
+        return pairs + self.merge(torch.cat(by_image))
+
+    def _bias(self, human: Tensor, target: Tensor, height: int, width: int) -> Tensor:
+        """The bias on the attention logits (heads, P, H · W), which falls away from each head's box."""
+        left, top, right, bottom = _favoured_boxes(human, target).unbind(-1)
+        across = _gaps(left, right, width)
+        down = _gaps(top, bottom, height)
+        distance = (down[..., None] + across[..., None, :]).flatten(2)
+        return -STEEPNESS * self.steepness.exp()[:, None, None] * distance

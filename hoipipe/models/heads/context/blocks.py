@@ -8,10 +8,13 @@ ROWS_AT_ONCE = 32_768  # no ordinary image or training batch has more pairs
 
 
 def in_blocks(compute: Callable[[slice], Tensor], count: int, out: Tensor | None = None) -> Tensor:
-    """`compute(rows)` for all `count` rows. With several blocks, `out` may be given to write into."""
+    """The result (count, ...) of `compute(rows)` for all `count` rows, a block of them at a time.
+
+    If there are several blocks, they are written into `out`, where that is given.
+    """
     if count <= ROWS_AT_ONCE:
         return compute(slice(0, count))
-    size = ROWS_AT_ONCE // 4  # a crowd's whole tensors need the room
+    size = ROWS_AT_ONCE // 4  # smaller, to leave room for the tensors that hold every row
     for start in range(0, count, size):
         rows = slice(start, min(start + size, count))
         block = compute(rows)

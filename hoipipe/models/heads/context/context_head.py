@@ -23,25 +23,34 @@ from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.heads.layers import mlp, zero_linear
 from hoipipe.settings.head_settings import MAIN_FEATURES, ContextSettings
 
-RARE_LOGIT = -3.0
+RARE_LOGIT = -3.0  # where the actions' logits start, since few pairs have any one action
 INTERACTIVENESS_WEIGHT = 0.1
 # How fast appearance is learned: slowly in the tokens, which overfit, and fast in the linear probe.
-TOKEN_GAIN, PROBE_GAIN = 1.0, 10.0
+TOKEN_GAIN = 1.0
+PROBE_GAIN = 10.0
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A batch in one feature set, with the two layers that read that set."""
+class VisualInput:
+    """A batch's appearance in one feature set, with the two layers that read that set."""
 
     means: Tensor  # (N, C): each instance's mean feature
     maps: list[Tensor]  # per image, (H, W, C)
     summary: Tensor  # (B, S)
-    looks: nn.Linear  # from a mean to a token
+    to_token: nn.Linear  # from an instance's mean feature to its token
     probe: nn.Linear  # from the person, object, union and summary to the actions
 
 
 class ContextHead(Head):
-    """Every layer that reads appearance starts silent, so a geometry model is a true start for it."""
+    """A transformer that scores each pair beside its rivals: the pairs that share its person or object.
+
+    Each instance becomes a token, and attends to the others of its image. Each pair's token is made from
+    its two instances' tokens and their geometry; it attends to its rivals, and then to the image's map.
+    A linear layer gives the logits, and a linear probe on mean features adds to those of the actions.
+
+    Every layer that adds appearance starts at zero. So a head that starts from a model trained on
+    geometry alone at first scores exactly as that model does.
+    """
 
     epoch_scale = 110
     sees_rivals = True
@@ -54,76 +63,143 @@ class ContextHead(Head):
         self, settings: ContextSettings, vocabulary: Vocabulary, inputs: InputSizes
     ) -> None:
         super().__init__(settings, vocabulary, inputs)
-        width, channels, actions = settings.width, inputs.channels, len(vocabulary.actions)
+        width = settings.width
+        channels = inputs.channels
+        actions = len(vocabulary.actions)
+
+        # An instance's token is the sum of its category, box, pose and looks.
         self.categories = nn.Embedding(len(vocabulary.objects) + 1, width)
         nn.init.normal_(self.categories.weight, std=0.3)
-        self.boxes = mlp(geometry.BOX_FEATURES, width, width, last=False)
-        self.poses = (
-            mlp(geometry.POSE_FEATURES, width, width, last=False) if inputs.keypoints else None
-        )
+        self.boxes = mlp(geometry.BOX_FEATURES, width, width, last_relu=False)
+        self.poses = None
+        if inputs.keypoints:
+            self.poses = mlp(geometry.POSE_FEATURES, width, width, last_relu=False)
         self.looks = zero_linear(channels, width) if channels else None
         self.instances = nn.ModuleList(GroupedLayer(width) for _ in range(settings.instance_layers))
 
+        # A pair's token comes from its instances, in their roles of person and object, and its geometry.
         self.roles = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width))
         self.relation = nn.Linear(geometry.PAIR_FEATURES, 2 * width)
         self.joints = nn.Linear(geometry.JOINT_FEATURES, 2 * width) if inputs.keypoints else None
-        self.parts = (
-            nn.Linear(geometry.PART_FEATURES * inputs.grid**2, 2 * width) if inputs.grid else None
-        )
-        self.pair = mlp(2 * width, width, width, last=False)
+        part_features = geometry.PART_FEATURES * inputs.grid**2
+        self.parts = nn.Linear(part_features, 2 * width) if inputs.grid else None
+        self.pair = mlp(2 * width, width, width, last_relu=False)
         self.pairs = nn.ModuleList(GroupedLayer(width) for _ in range(settings.pair_layers))
-        self.image = (
-            MapAttention(width, channels) if channels and settings.image_attention else None
-        )
+        self.image = None
+        if channels and settings.image_attention:
+            self.image = MapAttention(width, channels)
 
+        # The classifiers.
         self.norm = nn.LayerNorm(width)
-        self.actions, self.interactiveness = nn.Linear(width, actions), nn.Linear(width, 1)
+        self.actions = nn.Linear(width, actions)
+        self.interactiveness = nn.Linear(width, 1)
         nn.init.constant_(self.actions.bias, RARE_LOGIT)
         self.probe = zero_linear(3 * channels + inputs.summary, actions) if channels else None
+
+        # Each further feature set has its own `looks` and `probe`.
         more = inputs.more_features
         self.more_looks = nn.ModuleList(zero_linear(sizes.channels, width) for sizes in more)
         self.more_probes = nn.ModuleList(
             zero_linear(3 * sizes.channels + sizes.summary, actions) for sizes in more
         )
 
-    def _readings(self, batch: Batch) -> list[Reading]:
-        """Each feature set with the layers that read it, the main one first."""
-        names = [sizes.name for sizes in self.inputs.more_features]
-        layers: list[tuple[str, Any, Any]] = list(
-            zip(names, self.more_looks, self.more_probes, strict=True)
-        )
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Logits of the actions (P, A) and of interactiveness (P,)."""
+        visuals = self._visual_inputs(batch)
+        instances = self._encode_instances(batch, visuals)
+        pairs = self._encode_pairs(batch, instances)
+
+        def classify(rows: slice) -> Tensor:
+            return self._logits(batch.pairs(rows), pairs[rows], visuals)
+
+        logits = in_blocks(classify, len(pairs))
+        return logits[:, :-1], logits[:, -1]
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The focal loss of the allowed actions, and the cross-entropy of interactiveness.
+
+        Both are sums, divided by the number of positive labels, or of images if that is larger.
+        """
+        assert batch.labels is not None
+        actions, interactiveness = self(batch)
+        cross_entropy = functional.binary_cross_entropy_with_logits
+        logits = actions[batch.allowed]
+        labels = batch.labels[batch.allowed].float()
+        error = (labels - logits.sigmoid()).abs().clamp(min=1e-6)
+        focal = cross_entropy(logits, labels, reduction="none") * error**self.settings.focus
+        per_pair = cross_entropy(interactiveness, self.interacts(batch), reduction="none")
+        interactiveness_loss = per_pair[batch.allowed.any(1)].sum()
+        positives = labels.sum().clamp(min=len(batch.pair_counts))
+        return {
+            "action": focal.sum() / positives,
+            "interactiveness": INTERACTIVENESS_WEIGHT * interactiveness_loss / positives,
+        }
+
+    def _visual_inputs(self, batch: Batch) -> list[VisualInput]:
+        """Each feature set with the layers that read it, the main one first. Empty with no backbone."""
+        layers: list[tuple[str, Any, Any]] = []
         if self.looks and self.probe:
-            layers.insert(0, (MAIN_FEATURES, self.looks, self.probe))
-        readings = []
+            layers.append((MAIN_FEATURES, self.looks, self.probe))
+        more_names = [sizes.name for sizes in self.inputs.more_features]
+        layers.extend(zip(more_names, self.more_looks, self.more_probes, strict=True))
+        visuals = []
         for name, looks, probe in layers:
             appearance = self.features(batch, name)
             maps = [
                 drop_channels(values[None], self.settings.dropout, self.training)[0]
                 for values in appearance.maps
             ]
-            readings.append(Reading(appearance.pooled(), maps, appearance.summary, looks, probe))
-        return readings
+            visuals.append(
+                VisualInput(
+                    means=appearance.pooled(),
+                    maps=maps,
+                    summary=appearance.summary,
+                    to_token=looks,
+                    probe=probe,
+                )
+            )
+        return visuals
 
-    def _dropped(self, values: Tensor, gain: float) -> Tensor:
-        """Dividing by the root of the width keeps a step's effect alike for every backbone."""
+    def _drop_and_scale(self, values: Tensor, gain: float) -> Tensor:
+        """Features (rows, C) after dropout, times `gain` / √C.
+
+        The root keeps a training step's effect alike for backbones of every width.
+        """
         dropped = functional.dropout(values, self.settings.dropout, self.training)
         return dropped * (gain / values.shape[1] ** 0.5)
 
-    def _instances(self, batch: Batch, readings: list[Reading]) -> Tensor:
-        tokens: Tensor = self.categories(batch.category)
+    def _encode_instances(self, batch: Batch, visuals: list[VisualInput]) -> Tensor:
+        """The instances' tokens (N, width), after attention within each image."""
+        tokens = self.categories(batch.category)
         tokens = tokens + self.boxes(geometry.box_features(batch.box, batch.size))
         if self.poses:
             tokens = tokens + self.poses(geometry.pose_features(batch))
-        for reading in readings:
-            tokens = tokens + reading.looks(self._dropped(reading.means, TOKEN_GAIN))
-        images = [Groups(batch.image)]
+        for visual in visuals:
+            tokens = tokens + visual.to_token(self._drop_and_scale(visual.means, TOKEN_GAIN))
+        same_image = Groups(batch.image)
         for layer in self.instances:
-            tokens = layer(tokens, images)
+            tokens = layer(tokens, [same_image])
         return tokens
 
-    def _pair_tokens(self, batch: Batch, instances: Tensor) -> Tensor:
-        roles = self.roles(torch.cat([instances, self.categories.weight[-1:]]))
-        as_human, as_object = roles.chunk(2, 1)
+    def _encode_pairs(self, batch: Batch, instances: Tensor) -> Tensor:
+        """The pairs' tokens (P, width), after attention among rivals, from the instances' (N, width)."""
+
+        def embed(rows: slice) -> Tensor:
+            return self._embed_pairs(batch.pairs(rows), instances)
+
+        tokens = in_blocks(embed, len(batch.human))
+        # An image's "no object" candidates form one group, in which its people meet.
+        object_keys = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
+        same_person = Groups(batch.human)
+        same_object = Groups(object_keys)
+        for layer in self.pairs:
+            tokens = layer(tokens, [same_person, same_object])
+        return tokens
+
+    def _embed_pairs(self, batch: Batch, instances: Tensor) -> Tensor:
+        """The pairs' tokens (P, width) before any attention, from the instances' (N, width)."""
+        no_object = self.categories.weight[-1:]  # its token follows those of the instances
+        as_human, as_object = self.roles(torch.cat([instances, no_object])).chunk(2, 1)
         target = batch.target.masked_fill(batch.alone, len(instances))
         summed = as_human.index_select(0, batch.human) + as_object.index_select(0, target)
         summed = summed + self.relation(geometry.pair_features(batch))
@@ -131,63 +207,30 @@ class ContextHead(Head):
             summed = summed + self.joints(geometry.joints_to_object(batch))
         if self.parts:
             summed = summed + self.parts(geometry.parts_to_person(batch))
-        tokens: Tensor = self.pair(summed.relu())
-        return tokens
+        return self.pair(summed.relu())
 
-    def _pairs(self, batch: Batch, instances: Tensor) -> Tensor:
-        tokens = in_blocks(
-            lambda rows: self._pair_tokens(batch.pairs(rows), instances), len(batch.human)
-        )
-        # An image's "no object" candidates form one group, in which its people meet.
-        claimed = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
-        rivals = [Groups(batch.human), Groups(claimed)]
-        for layer in self.pairs:
-            tokens = layer(tokens, rivals)
-        return tokens
-
-    def _probe(self, batch: Batch, reading: Reading) -> Tensor:
-        """(P, A): a linear classifier on the person, the object, their union and the image."""
-        channels = reading.means.shape[1]
-        lengths = [channels, channels, channels, reading.summary.shape[1]]
-        human, target, union, whole = reading.probe.weight.split(lengths, 1)
-        summary = self._dropped(reading.summary, PROBE_GAIN) @ whole.T
-        means = self._dropped(reading.means, PROBE_GAIN)
-        logits = (means @ human.T + summary[batch.image])[batch.human]
-        logits = logits + (means @ target.T)[batch.target] * ~batch.alone[:, None]
-        unions = union_crops(batch, [values @ union.T for values in reading.maps], 1, 1)
-        return logits + PROBE_GAIN / channels**0.5 * unions
-
-    def _logits(self, batch: Batch, pairs: Tensor, readings: list[Reading]) -> Tensor:
-        """(P, A + 1): those of the actions, then that of interactiveness."""
+    def _logits(self, batch: Batch, pairs: Tensor, visuals: list[VisualInput]) -> Tensor:
+        """Logits (P, A + 1) from the pairs' tokens (P, width): the actions', then interactiveness."""
         if self.image:
-            pairs = self.image(pairs, batch, readings[0].maps)
+            pairs = self.image(pairs, batch, visuals[0].maps)
         pairs = self.norm(pairs)
         actions = self.actions(pairs)
-        for reading in readings:
-            actions = actions + self._probe(batch, reading)
+        for visual in visuals:
+            actions = actions + self._probe(batch, visual)
         return torch.cat([actions, self.interactiveness(pairs)], 1)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Logits of the actions (P, A) and of interactiveness (P,)."""
-        readings = self._readings(batch)
-        pairs = self._pairs(batch, self._instances(batch, readings))
-        logits = in_blocks(
-            lambda rows: self._logits(batch.pairs(rows), pairs[rows], readings), len(pairs)
-        )
-        return logits[:, :-1], logits[:, -1]
+    def _probe(self, batch: Batch, visual: VisualInput) -> Tensor:
+        """Action logits (P, A) from a linear classifier on the person, object, union box and image.
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        assert batch.labels is not None
-        actions, interactiveness = self(batch)
-        logits, labels = actions[batch.allowed], batch.labels[batch.allowed].float()
-        entropy = functional.binary_cross_entropy_with_logits
-        miss = (labels - logits.sigmoid()).abs().clamp(min=1e-6)
-        focal = entropy(logits, labels, reduction="none") * miss**self.settings.focus
-        gate = entropy(interactiveness, self.interacts(batch), reduction="none")
-        positives = labels.sum().clamp(min=len(batch.pair_counts))
-        return {
-            "action": focal.sum() / positives,
-            "interactiveness": INTERACTIVENESS_WEIGHT
-            * gate[batch.allowed.any(1)].sum()
-            / positives,
-        }
+        Being linear, it is applied per instance, cell and image, and only summed per pair.
+        """
+        channels = visual.means.shape[1]
+        lengths = [channels, channels, channels, visual.summary.shape[1]]
+        on_human, on_object, on_union, on_image = visual.probe.weight.split(lengths, 1)
+        image_logits = self._drop_and_scale(visual.summary, PROBE_GAIN) @ on_image.T
+        means = self._drop_and_scale(visual.means, PROBE_GAIN)
+        logits = (means @ on_human.T + image_logits[batch.image])[batch.human]
+        logits = logits + (means @ on_object.T)[batch.target] * ~batch.alone[:, None]
+        logit_maps = [values @ on_union.T for values in visual.maps]
+        union_logits = union_crops(batch, logit_maps, rows=1, columns=1)
+        return logits + PROBE_GAIN / channels**0.5 * union_logits

@@ -1,10 +1,12 @@
 """The Integration-Decomposition Network of "HOI Analysis" (Li et al., 2020).
 
-Distances are mean squared differences, as in the authors' code.
+The paper's verbs are our A actions. Distances are mean squared differences, as in the authors' code.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -15,137 +17,116 @@ from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import union_crops
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.head import Head
-from hoipipe.models.heads.idn.banks import Bank, hinge, normed
+from hoipipe.models.heads.idn.banks import Bank, hinge, linear_norm_relu
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.heads.layers import masked_mean
 from hoipipe.settings.head_settings import IdnSettings
 
-PHASES = AUTO_ENCODER, WHOLE, INTER_PAIR = "auto-encoder", "whole", "inter-pair"
-WEIGHTS = {"reconstruction": 0.4, "classification": 1.0, "integration": 1.0, "decomposition": 0.5}
-WEIGHTS |= {"interactiveness": 0.2}
+AUTO_ENCODER = "auto-encoder"
+WHOLE = "whole"
+INTER_PAIR = "inter-pair"
+PHASES = (AUTO_ENCODER, WHOLE, INTER_PAIR)
+LOSS_WEIGHTS = {
+    "reconstruction": 0.4,
+    "classification": 1.0,
+    "integration": 1.0,
+    "decomposition": 0.5,
+    "interactiveness": 0.2,
+}
 CATEGORY_WIDTH = 32
-RARE_LOGIT = -3.0
+PAIR_COORDINATES = 8  # the paper's location input: the corners of both boxes
+RARE_LOGIT = -3.0  # where the classifier's logits start, since few pairs have any one verb
 VALUES_AT_ONCE = 2**19  # of codes in the banks, few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
 class PairFeatures:
-    """Per pair: the two halves of the isolated input, and the coherent input."""
+    """What the encoder reads of each pair: the pieces of the isolated input, and the coherent input.
 
-    human: Tensor
-    object: Tensor
-    isolated_location: Tensor
-    coherent: Tensor
+    With a backbone, an instance is its pooled crop, of D = cells² · C values, and the location feature
+    has L. With none, an instance is its own location feature, and the isolated input has no other.
+    """
+
+    human: Tensor  # (P, D)
+    object: Tensor  # (P, D), zero for "no object"
+    isolated_location: Tensor  # (P, L), or (P, 0) with no backbone
+    coherent: (
+        Tensor  # (P, 2 · D + L): the union box's crop and the location; with no backbone (P, L)
+    )
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        """The pairs of several batches as one."""
+        return cls(
+            human=torch.cat([pairs.human for pairs in batches]),
+            object=torch.cat([pairs.object for pairs in batches]),
+            isolated_location=torch.cat([pairs.isolated_location for pairs in batches]),
+            coherent=torch.cat([pairs.coherent for pairs in batches]),
+        )
 
 
-def _location(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(*normed(inputs, outputs // 2), *normed(outputs // 2, outputs))
+def _location_mlp(inputs: int, outputs: int) -> nn.Sequential:
+    hidden = outputs // 2
+    return nn.Sequential(*linear_norm_relu(inputs, hidden), *linear_norm_relu(hidden, outputs))
+
+
+def _coder(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """One half of the auto-encoder."""
+    return nn.Sequential(*linear_norm_relu(inputs, hidden), nn.Linear(hidden, outputs))
 
 
 class IdnNetwork(Head):
-    """IDN's layers, scores and losses. `phase` says which of the losses apply."""
+    """IDN's layers, scores and losses, which treat a verb as a transformation of features.
+
+    One auto-encoder compresses a pair seen as a whole to f_u (coherent), and its person and object seen
+    apart to f_ho (isolated). For each verb, T_I integrates f_ho and should arrive at f_u; T_D decomposes
+    the result and should return to f_ho. A verb is likely where both distances are small, and where a
+    classifier on f_u says so. `phase` says which of the losses apply.
+    """
 
     epoch_scale = 80
     by_vocabulary = ("categories", "classifier", "integrate", "decompose")
     by_backbone = ("encoder", "decoder")
     settings: IdnSettings
-    positive_weight: Tensor
+    positive_weight: Tensor  # (A,): how much a positive label counts in each verb's cross-entropy
 
     def __init__(self, settings: IdnSettings, vocabulary: Vocabulary, inputs: InputSizes) -> None:
         super().__init__(settings, vocabulary, inputs)
-        verbs, located = len(vocabulary.actions), settings.location // 2 * 2
+        verbs = len(vocabulary.actions)
+        categories = len(vocabulary.objects) + 1
+
+        # The location features.
+        self.location_width = settings.location // 2 * 2  # even, so that two boxes can share it
         extras = settings.extras or not inputs.channels
-        self.categories = (
-            nn.Embedding(len(vocabulary.objects) + 1, CATEGORY_WIDTH) if extras else None
-        )
-        self.location = _location(geometry.PAIR_FEATURES + CATEGORY_WIDTH if extras else 8, located)
-        # With no appearance, one joint location would make both inputs equal.
-        alone = geometry.BOX_FEATURES + CATEGORY_WIDTH
-        self.box_location = None if inputs.channels else _location(alone, located // 2)
-        size = 2 * settings.cells**2 * inputs.channels + located
-        self.encoder = nn.Sequential(
-            *normed(size, settings.hidden), nn.Linear(settings.hidden, settings.code)
-        )
-        self.decoder = nn.Sequential(
-            *normed(settings.code, settings.hidden), nn.Linear(settings.hidden, size)
-        )
-        self.classifier, self.interactiveness = (
-            nn.Linear(settings.code, verbs),
-            nn.Linear(settings.code, 1),
-        )
+        self.categories = nn.Embedding(categories, CATEGORY_WIDTH) if extras else None
+        pair_width = geometry.PAIR_FEATURES + CATEGORY_WIDTH if extras else PAIR_COORDINATES
+        self.location = _location_mlp(pair_width, self.location_width)
+        self.box_location = None
+        if (
+            not inputs.channels
+        ):  # with no appearance, one joint location would make both inputs equal
+            box_width = geometry.BOX_FEATURES + CATEGORY_WIDTH
+            self.box_location = _location_mlp(box_width, self.location_width // 2)
+
+        # The auto-encoder, and the two classifiers on its code.
+        input_width = 2 * settings.cells**2 * inputs.channels + self.location_width
+        self.encoder = _coder(input_width, settings.hidden, settings.code)
+        self.decoder = _coder(settings.code, settings.hidden, input_width)
+        self.classifier = nn.Linear(settings.code, verbs)
+        self.interactiveness = nn.Linear(settings.code, 1)
         nn.init.constant_(self.classifier.bias, RARE_LOGIT)
-        self.integrate = Bank(verbs, settings.code, settings.bank)
-        self.decompose = Bank(verbs, settings.code, settings.bank)
+
+        # T_I and T_D.
+        self.integrate = Bank(verbs, width=settings.code, hidden=settings.bank)
+        self.decompose = Bank(verbs, width=settings.code, hidden=settings.bank)
         self.register_buffer("positive_weight", torch.ones(verbs), persistent=False)
         self.phase = WHOLE
 
-    def _described(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each instance's half of the isolated input; per pair, its rest, and the coherent input."""
-        present = ~batch.alone[:, None]
-        if self.categories:
-            category = self.categories(self.object_categories(batch))
-            location = self.location(torch.cat([geometry.pair_features(batch), category], 1))
-        else:
-            shares = batch.box / batch.size.repeat(1, 2)
-            location = self.location(
-                torch.cat([shares[batch.human], shares[batch.target] * present], 1)
-            )
-        if self.inputs.channels:
-            cells = self.settings.cells
-            appearance = self.features(batch)
-            own = appearance.pooled(cells)
-            union = union_crops(batch, appearance.maps, cells, 2 * cells)
-            return own, location, torch.cat([union, location], 1)
-        assert self.box_location and self.categories
-        described = [geometry.box_features(batch.box, batch.size), self.categories(batch.category)]
-        return self.box_location(torch.cat(described, 1)), location[:, :0], location
-
-    def parts(self, batch: Batch) -> PairFeatures:
-        own, *rest = self._described(batch)
-        return PairFeatures(own[batch.human], own[batch.target] * ~batch.alone[:, None], *rest)
-
-    def isolated(self, parts: PairFeatures) -> Tensor:
-        """f_h ⊕ f_o. A sum fills both halves, so that the one encoder still fits."""
-        halves = [parts.human, parts.object]
-        if self.settings.combine == "sum":
-            halves = [parts.human + parts.object] * 2
-        return torch.cat([*halves, parts.isolated_location], 1)
-
-    def encode(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """In one batch, so that the batch norm treats them in training as it will in scoring."""
-        joined = torch.cat(inputs)
-        if self.training and self.inputs.channels:
-            seen = joined.shape[1] - self.settings.location // 2 * 2
-            joined = torch.cat(
-                [functional.dropout(joined[:, :seen], self.settings.dropout), joined[:, seen:]], 1
-            )
-        return tuple(self.encoder(joined).chunk(len(inputs)))
-
-    def transform(self, f_u: Tensor, f_ho: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The integrated features (V, P, code), and both distances (P, V)."""
-        integrated = self.integrate(f_ho)
-        decomposed = self.decompose(integrated if self.settings.order == "loop" else f_u)
-        return (
-            integrated,
-            (f_u - integrated).square().mean(2).T,
-            (f_ho - decomposed).square().mean(2).T,
-        )
-
-    def distances(self, f_u: Tensor, f_ho: Tensor, allowed: Tensor) -> Tensor:
-        """(2, P, V), computed only where `allowed`, and infinite elsewhere."""
-        found = f_u.new_full((2, *allowed.shape), torch.inf)
-        wanted, size = allowed.T.nonzero(), max(VALUES_AT_ONCE // f_u.shape[1], 1)
-        for start in range(0, len(wanted), size):
-            verbs, rows = wanted[start : start + size].T
-            counts, union, isolated = Counter(verbs.tolist()), f_u[rows], f_ho[rows]
-            integrated = self.integrate.by_verb(isolated, counts)
-            source = integrated if self.settings.order == "loop" else union
-            decomposed = self.decompose.by_verb(source, counts)
-            found[0, rows, verbs] = union.sub_(integrated).square_().mean(1)
-            found[1, rows, verbs] = isolated.sub_(decomposed).square_().mean(1)
-        return found
-
     def score(self, batch: Batch) -> dict[str, Tensor]:
+        """The three streams' probabilities of each verb (P, A), and `interactiveness` (P,).
+
+        The two streams that come from distances are 0 where the verb is not allowed.
+        """
         parts = self.parts(batch)
         f_u, f_ho = self.encode(parts.coherent, self.isolated(parts))
         integration, decomposition = (-self.distances(f_u, f_ho, batch.allowed)).exp()
@@ -156,51 +137,165 @@ class IdnNetwork(Head):
             "interactiveness": self.interactiveness(f_u)[:, 0].sigmoid(),
         }
 
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The weighted losses: the auto-encoder's, and after its phase also the transformations'."""
+        parts = self.parts(batch)
+        if self.phase == AUTO_ENCODER:
+            (f_u,) = self.encode(parts.coherent)
+            terms = self._auto_encoder_losses(batch, parts.coherent, f_u)
+        else:
+            f_u, f_ho = self.encode(parts.coherent, self.isolated(parts))
+            terms = self._auto_encoder_losses(batch, parts.coherent, f_u)
+            integrated, d_u, d_ho = self.transform(f_u, f_ho)
+            terms["integration"] = self._validity_loss(d_u, batch)
+            terms["decomposition"] = self._validity_loss(d_ho, batch)
+            terms["interactiveness"] = (
+                terms["interactiveness"]
+                + self._isolated_loss(f_ho)
+                + self._integrated_loss(integrated, batch)
+            )
+        return {name: loss * self._loss_weight(name) for name, loss in terms.items()}
+
+    def parts(self, batch: Batch) -> PairFeatures:
+        """What the encoder reads of each pair."""
+        location = self._pair_location(batch)
+        if self.inputs.channels:
+            cells = self.settings.cells
+            appearance = self.features(batch)
+            instances = appearance.pooled(cells)
+            # Twice an instance's cells, so that the coherent input is as long as the isolated one.
+            union = union_crops(batch, appearance.maps, rows=cells, columns=2 * cells)
+            isolated_location = location
+            coherent = torch.cat([union, location], 1)
+        else:
+            instances = self._instance_location(batch)
+            isolated_location = location[:, :0]
+            coherent = location
+        return PairFeatures(
+            human=instances[batch.human],
+            object=instances[batch.target] * ~batch.alone[:, None],
+            isolated_location=isolated_location,
+            coherent=coherent,
+        )
+
+    def isolated(self, parts: PairFeatures) -> Tensor:
+        """The isolated input, f_h ⊕ f_o with the location, in the shape of the coherent one.
+
+        Where ⊕ is a sum, it fills both halves, so that the one encoder still fits.
+        """
+        if self.settings.combine == "sum":
+            summed = parts.human + parts.object
+            return torch.cat([summed, summed, parts.isolated_location], 1)
+        return torch.cat([parts.human, parts.object, parts.isolated_location], 1)
+
+    def encode(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """The code (P, code) of each coherent or isolated input.
+
+        They go in one batch, so that the batch norm treats them in training as it will in scoring.
+        """
+        joined = torch.cat(inputs)
+        if self.training and self.inputs.channels:
+            appearance_width = joined.shape[1] - self.location_width
+            appearance = functional.dropout(joined[:, :appearance_width], self.settings.dropout)
+            joined = torch.cat([appearance, joined[:, appearance_width:]], 1)
+        return tuple(self.encoder(joined).chunk(len(inputs)))
+
+    def transform(self, f_u: Tensor, f_ho: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Integrate and decompose the codes (P, code) with every verb, as training does.
+
+        Returns the integrated features (A, P, code), their distances to f_u (P, A), and the distances of
+        the decomposed features to f_ho (P, A).
+        """
+        integrated = self.integrate(f_ho)
+        decomposed = self.decompose(integrated if self.settings.order == "loop" else f_u)
+        d_u = (f_u - integrated).square().mean(2).T
+        d_ho = (f_ho - decomposed).square().mean(2).T
+        return integrated, d_u, d_ho
+
+    def distances(self, f_u: Tensor, f_ho: Tensor, allowed: Tensor) -> Tensor:
+        """Both distances of `transform` (2, P, A), for scoring.
+
+        They are computed only where `allowed` (P, A), and are infinite elsewhere.
+        """
+        distances = f_u.new_full((2, *allowed.shape), torch.inf)
+        wanted = allowed.T.nonzero()  # rows of (verb, pair), sorted by verb
+        at_once = max(VALUES_AT_ONCE // f_u.shape[1], 1)
+        for start in range(0, len(wanted), at_once):
+            verbs, pairs = wanted[start : start + at_once].T
+            counts = Counter(verbs.tolist())
+            coherent = f_u[pairs]
+            isolated = f_ho[pairs]
+            integrated = self.integrate.by_verb(isolated, counts)
+            source = integrated if self.settings.order == "loop" else coherent
+            decomposed = self.decompose.by_verb(source, counts)
+            distances[0, pairs, verbs] = coherent.sub_(integrated).square_().mean(1)
+            distances[1, pairs, verbs] = isolated.sub_(decomposed).square_().mean(1)
+        return distances
+
+    def _pair_location(self, batch: Batch) -> Tensor:
+        """The location feature (P, L) of each pair's two boxes together."""
+        if self.categories:
+            category = self.categories(self.object_categories(batch))
+            return self.location(torch.cat([geometry.pair_features(batch), category], 1))
+        relative = batch.box / batch.size.repeat(1, 2)
+        human = relative[batch.human]
+        target = relative[batch.target] * ~batch.alone[:, None]
+        return self.location(torch.cat([human, target], 1))
+
+    def _instance_location(self, batch: Batch) -> Tensor:
+        """Each instance's own location feature (N, L / 2), which stands in for its appearance."""
+        assert self.box_location and self.categories
+        box = geometry.box_features(batch.box, batch.size)
+        category = self.categories(batch.category)
+        return self.box_location(torch.cat([box, category], 1))
+
+    def _loss_weight(self, name: str) -> float:
+        """A loss's weight in the current phase. One that is switched off stays, with weight 0."""
+        if name not in self.settings.losses:
+            return 0.0
+        if self.phase != AUTO_ENCODER and name in ("reconstruction", "classification"):
+            return LOSS_WEIGHTS[name] * self.settings.auto_encoder
+        return LOSS_WEIGHTS[name]
+
+    def _auto_encoder_losses(
+        self, batch: Batch, coherent: Tensor, f_u: Tensor
+    ) -> dict[str, Tensor]:
+        """f_u should give back the coherent input, the pair's verbs, and whether it interacts."""
+        return {
+            "reconstruction": functional.mse_loss(self.decoder(f_u), coherent.detach()),
+            "classification": self._verb_loss(self.classifier(f_u), batch),
+            "interactiveness": functional.binary_cross_entropy_with_logits(
+                self.interactiveness(f_u)[:, 0], self.interacts(batch)
+            ),
+        }
+
     def _verb_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        """The mean cross-entropy of logits (P, A), over the allowed verbs."""
         assert batch.labels is not None
-        entropy = functional.binary_cross_entropy_with_logits(
+        losses = functional.binary_cross_entropy_with_logits(
             logits, batch.labels.float(), pos_weight=self.positive_weight, reduction="none"
         )
-        return masked_mean(entropy, batch.allowed)
+        return masked_mean(losses, batch.allowed)
 
-    def _validity(self, distances: Tensor, batch: Batch) -> Tensor:
-        """Cross-entropy on the score exp(-distance), whose logit this is."""
+    def _validity_loss(self, distances: Tensor, batch: Batch) -> Tensor:
+        """Cross-entropy on the scores exp(-distance) (P, A), plus the hinge if that is on."""
         assert batch.labels is not None
-        loss = self._verb_loss(-distances - (-(-distances - 1e-6).expm1()).log(), batch)
+        log_score = -distances
+        one_minus_score = -(-distances - 1e-6).expm1()
+        loss = self._verb_loss(log_score - one_minus_score.log(), batch)
         if self.settings.hinge:
             loss = loss + masked_mean(hinge(distances, batch.labels, batch.allowed), batch.allowed)
         return loss
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
+    def _isolated_loss(self, f_ho: Tensor) -> Tensor:
+        """A person and an object that are seen apart should never look interactive."""
+        logits = self.interactiveness(f_ho)[:, 0]
+        return functional.binary_cross_entropy_with_logits(logits, torch.zeros_like(logits))
+
+    def _integrated_loss(self, integrated: Tensor, batch: Batch) -> Tensor:
+        """An interacting pair should look interactive once integrated with its verbs, and no others."""
         assert batch.labels is not None
-        entropy, parts = functional.binary_cross_entropy_with_logits, self.parts(batch)
-        inputs = (
-            [parts.coherent]
-            if self.phase == AUTO_ENCODER
-            else [parts.coherent, self.isolated(parts)]
-        )
-        f_u, *rest = self.encode(*inputs)
-        interacts = self.interacts(batch)
-        terms = {
-            "reconstruction": functional.mse_loss(self.decoder(f_u), parts.coherent.detach()),
-            "classification": self._verb_loss(self.classifier(f_u), batch),
-            "interactiveness": entropy(self.interactiveness(f_u)[:, 0], interacts),
-        }
-        weights = dict(WEIGHTS)
-        if rest:
-            integrated, to_union, to_isolated = self.transform(f_u, rest[0])
-            terms["integration"] = self._validity(to_union, batch)
-            terms["decomposition"] = self._validity(to_isolated, batch)
-            apart = self.interactiveness(rest[0])[:, 0]
-            together = self.interactiveness(integrated)[..., 0].T
-            together = entropy(
-                together, (batch.labels & self.interactive).float(), reduction="none"
-            )
-            terms["interactiveness"] = (
-                terms["interactiveness"]
-                + entropy(apart, torch.zeros_like(apart))
-                + masked_mean(together, batch.allowed & interacts.bool()[:, None])
-            )
-            for name in ("reconstruction", "classification"):
-                weights[name] *= self.settings.auto_encoder
-        return {k: v * weights[k] * (k in self.settings.losses) for k, v in terms.items()}
+        logits = self.interactiveness(integrated)[..., 0].T
+        labels = (batch.labels & self.interactive).float()
+        losses = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        return masked_mean(losses, batch.allowed & self.interacts(batch).bool()[:, None])

@@ -1,4 +1,4 @@
-"""Pools for IDN's inter-pair transformation: like people and like objects from other images."""
+"""Pools for IDN's inter-pair transformation: similar people and similar objects from other images."""
 
 from collections import defaultdict
 
@@ -9,13 +9,20 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads.inputs import Corpus
 from hoipipe.models.heads.labelling import match_instances
 
-Instance = tuple[int, int]  # an image's position, and an instance's id in it
-NOSE, HIPS = 0, [11, 12]
+InstanceKey = tuple[
+    int, int
+]  # an image's position in the corpus, and an instance's id in that image
+Pools = dict[InstanceKey, list[InstanceKey]]  # each instance's substitutes, the most similar first
+NOSE = 0
+HIPS = [11, 12]
 DISTANCES_AT_ONCE = 250_000
 
 
-def align(poses: np.ndarray) -> np.ndarray:
-    """(N, 17, 2), with the pelvis at 0 and the nose 1 from it. NaN where a joint is of no use."""
+def align_poses(poses: np.ndarray) -> np.ndarray:
+    """Poses (N, 17, 3) as points (N, 17, 2), with the pelvis at 0 and the nose at distance 1 from it.
+
+    An unseen keypoint is NaN, and so is all of a pose that cannot be aligned.
+    """
     points = np.where(poses[..., 2:] > 0, poses[..., :2], np.nan)
     points = points - points[:, HIPS].mean(1, keepdims=True)
     length = np.linalg.norm(points[:, NOSE], axis=1)
@@ -23,86 +30,106 @@ def align(poses: np.ndarray) -> np.ndarray:
 
 
 def pose_distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The mean distance over the joints that both aligned poses have."""
-    a, b = (poses[..., 0] + 1j * poses[..., 1] for poses in (some, others))
-    shared = (~np.isnan(a)).astype(np.float32) @ (~np.isnan(b)).T.astype(np.float32)
-    return np.fmax(np.abs(a[:, None] - b), 0).sum(2) / shared
+    """The distances (M, N) between aligned poses (M, 17, 2) and (N, 17, 2).
+
+    Each is the mean over the keypoints that both poses have.
+    """
+    # As complex numbers, the distance of two points is the absolute value of their difference.
+    some = some[..., 0] + 1j * some[..., 1]
+    others = others[..., 0] + 1j * others[..., 1]
+    in_both = (~np.isnan(some)).astype(np.float32) @ (~np.isnan(others)).T.astype(np.float32)
+    total = np.fmax(np.abs(some[:, None] - others), 0).sum(2)  # `fmax` turns NaN into 0
+    return total / in_both
 
 
 def similar_people(
     poses: np.ndarray, images: np.ndarray, groups: list[list[int]], count: int
 ) -> list[list[int]]:
-    """For each person, the nearest poses in other images among those that share one of `groups`."""
-    aligned = align(poses)
-    found: list[dict[int, float]] = [{} for _ in poses]
+    """For each of N people, the rows of up to `count` people in other images with the nearest poses.
+
+    `poses` is (N, 17, 3) and `images` (N,). Only people who share one of `groups` are compared.
+    """
+    aligned = align_poses(poses)
+    neighbours: list[dict[int, float]] = [{} for _ in poses]  # per person: distances, by row
     for group in groups:
-        members = np.array(group)[~np.isnan(aligned[group, NOSE, 0])]
-        for rows in np.array_split(members, len(members) ** 2 // DISTANCES_AT_ONCE + 1):
+        usable = ~np.isnan(aligned[group, NOSE, 0])
+        members = np.array(group)[usable]
+        blocks = len(members) ** 2 // DISTANCES_AT_ONCE + 1
+        for rows in np.array_split(members, blocks):
             distances = pose_distances(aligned[rows], aligned[members])
             distances[images[rows, None] == images[members]] = np.inf
-            for row, these in zip(rows, distances, strict=True):
-                nearest = np.argsort(these, kind="stable")[:count]
-                found[row] |= {int(members[n]): these[n] for n in nearest if these[n] < np.inf}
-    return [sorted(near, key=lambda other: (near[other], other))[:count] for near in found]
+            for row, to_members in zip(rows, distances, strict=True):
+                for column in np.argsort(to_members, kind="stable")[:count]:
+                    if to_members[column] < np.inf:
+                        neighbours[row][int(members[column])] = to_members[column]
+    return [sorted(near, key=lambda row: (near[row], row))[:count] for near in neighbours]
 
 
 def similar_objects(
     categories: np.ndarray, ratios: np.ndarray, images: np.ndarray, count: int
 ) -> list[list[int]]:
-    """For each object, those of its category in other images whose log area ratio is nearest."""
-    found: list[list[int]] = [[] for _ in categories]
+    """For each of N objects, the rows of up to `count` of its category in other images, nearest in size.
+
+    All three arrays are (N,). `ratios` are the logs of each object's area over its person's.
+    """
+    neighbours: list[list[int]] = [[] for _ in categories]
+    # Look this far each way in the sorted ratios: enough even if a whole image must be passed over.
     reach = count + int(np.bincount(images).max(initial=0))
     for category in np.unique(categories):
         members = np.flatnonzero(categories == category)
         members = members[np.argsort(ratios[members], kind="stable")]
-        for place, row in enumerate(members):
-            near = members[max(place - reach, 0) : place + reach + 1]
+        for rank, row in enumerate(members):
+            near = members[max(rank - reach, 0) : rank + reach + 1]
             near = near[images[near] != images[row]]
-            found[row] = near[
-                np.argsort(np.abs(ratios[near] - ratios[row]), kind="stable")[:count]
-            ].tolist()
-    return found
+            differences = np.abs(ratios[near] - ratios[row])
+            neighbours[row] = near[np.argsort(differences, kind="stable")[:count]].tolist()
+    return neighbours
 
 
-def build_pools(
-    corpus: Corpus, vocabulary: Vocabulary, count: int
-) -> dict[Instance, list[Instance]]:
-    """Substitutes for the instances of positive pairs. A person who is an object is one as a person."""
-    people: list[Instance] = []
-    things: list[Instance] = []
-    poses, facts, groups = [], [], defaultdict(list)
+def _pools(keys: list[InstanceKey], neighbours: list[list[int]]) -> Pools:
+    """From each instance's neighbours as rows of `keys`, to the same as keys."""
+    return {key: [keys[row] for row in rows] for key, rows in zip(keys, neighbours, strict=True)}
+
+
+def build_pools(corpus: Corpus, vocabulary: Vocabulary, count: int) -> Pools:
+    """Up to `count` substitutes for each instance of an interacting pair.
+
+    A person's share an HOI class with them, and have a similar pose. An object's have its category, and
+    a similar size beside their person. A person who is a pair's object has only those of a person.
+    """
+    people: list[InstanceKey] = []
+    poses = []
+    people_by_class = defaultdict(list)
+    objects: list[InstanceKey] = []
+    categories = []
+    area_ratios = []
     for image in range(len(corpus)):
-        instances, truth = corpus.sample(image, features=False).instances, corpus.truth(image)
+        instances = corpus.sample(image, features=False).instances
+        truth = corpus.truth(image)
         as_human, as_object = match_instances(instances, truth, vocabulary)
-        real = vocabulary.interactive[truth.action]
+        interactive = vocabulary.interactive[truth.action]
+        as_human = as_human & interactive
+        as_object = as_object[:-1] & interactive  # without the row of "no object"
         classes = vocabulary.class_table[truth.category, truth.action]
-        for row in (
-            np.flatnonzero((as_human & real).any(1)) if instances.keypoints is not None else ()
-        ):
-            assert instances.keypoints is not None
-            for number in set(classes[as_human[row] & real].tolist()):
-                groups[number].append(len(people))
-            people.append((image, int(instances.id[row])))
-            poses.append(instances.keypoints[row])
-        for row in np.flatnonzero((as_object[:-1] & real).any(1) & ~instances.person):
-            partner = truth.human_box[(as_object[row] & real).argmax()]
-            things.append((image, int(instances.id[row])))
-            facts.append(
-                (
-                    instances.category[row],
-                    np.log((area(instances.box[row]) + 1) / (area(partner) + 1)),
-                )
-            )
-    pools: dict[Instance, list[Instance]] = {}
+        if instances.keypoints is not None:
+            for row in np.flatnonzero(as_human.any(1)):
+                for hoi_class in set(classes[as_human[row]].tolist()):
+                    people_by_class[hoi_class].append(len(people))
+                people.append((image, int(instances.id[row])))
+                poses.append(instances.keypoints[row])
+        for row in np.flatnonzero(as_object.any(1) & ~instances.person):
+            human_box = truth.human_box[as_object[row].argmax()]
+            objects.append((image, int(instances.id[row])))
+            categories.append(instances.category[row])
+            area_ratios.append(np.log((area(instances.box[row]) + 1) / (area(human_box) + 1)))
+
+    pools: Pools = {}
     if people:
-        near = similar_people(np.stack(poses), np.array(people)[:, 0], list(groups.values()), count)
-        pools |= {
-            person: [people[n] for n in rows] for person, rows in zip(people, near, strict=True)
-        }
-    if things:
-        categories, ratios = np.array(facts).T
-        near = similar_objects(categories, ratios, np.array(things)[:, 0], count)
-        pools |= {
-            thing: [things[n] for n in rows] for thing, rows in zip(things, near, strict=True)
-        }
+        images = np.array(people)[:, 0]
+        groups = list(people_by_class.values())
+        pools |= _pools(people, similar_people(np.stack(poses), images, groups, count))
+    if objects:
+        images = np.array(objects)[:, 0]
+        ratios = np.array(area_ratios, np.float64)
+        pools |= _pools(objects, similar_objects(np.array(categories), ratios, images, count))
     return pools

@@ -11,31 +11,39 @@ from torch import Tensor, nn
 
 from hoipipe.models.heads.geometry import centre, extent
 
-CELLS = 5
+CELLS = 5  # a side of a part's crop
 
 
-def _uniform(fan_in: int, *shape: int) -> nn.Parameter:
-    return nn.Parameter(torch.empty(shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
+def _uniform(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
+    """A piece of a linear layer's weights, drawn as for the whole layer with its `fan_in` inputs."""
+    bound = fan_in**-0.5
+    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
 class Offsets(nn.Module):
-    """A linear layer on K crops (2, 5, 5) of a coordinate map."""
+    """A linear layer on K crops (2, 5, 5) of a coordinate map, computed from their boxes alone."""
 
-    basis: Tensor
+    basis: Tensor  # (4, 2 · 5 · 5): from a box's centre, width and height to its crop
 
     def __init__(self, crops: int, outputs: int, fan_in: int) -> None:
         super().__init__()
-        self.weight = _uniform(fan_in, crops, 2 * CELLS**2, outputs)
+        self.weight = _uniform((crops, 2 * CELLS**2, outputs), fan_in)
         ramp = (torch.arange(CELLS) + 0.5) / CELLS - 0.5
         basis = torch.zeros(4, 2, CELLS, CELLS)
-        basis[0, 0], basis[1, 1], basis[2, 0], basis[3, 1] = 1, 1, ramp, ramp[:, None]
+        basis[0, 0] = 1  # the centre's x is in every cell of the x channel
+        basis[1, 1] = 1  # and its y in every cell of the y channel
+        basis[2, 0] = ramp  # the width spreads x over the columns
+        basis[3, 1] = ramp[:, None]  # and the height spreads y over the rows
         self.register_buffer("basis", basis.flatten(1), persistent=False)
 
     def forward(self, boxes: Tensor, origin: Tensor, unit: Tensor, weights: Tensor) -> Tensor:
-        """Boxes (P, K, 4), with the map's origin (P, 2) and unit (P, 1), and a weight per crop."""
-        numbers = torch.cat([centre(boxes) - origin[:, None], extent(boxes)], -1)
-        numbers = numbers * (weights / unit)[..., None]
-        return numbers.flatten(1) @ (self.basis @ self.weight).flatten(0, 1)
+        """The layer's output (P, outputs) for the crops of `boxes` (P, K, 4), times `weights` (P, K).
+
+        Each pair's coordinate map is 0 at `origin` (P, 2), and rises by 1 every `unit` (P, 1) pixels.
+        """
+        centre_and_size = torch.cat([centre(boxes) - origin[:, None], extent(boxes)], -1)
+        weighted = centre_and_size * (weights / unit)[..., None]
+        return weighted.flatten(1) @ (self.basis @ self.weight).flatten(0, 1)
 
 
 class PartAppearance(nn.Module):
@@ -43,13 +51,18 @@ class PartAppearance(nn.Module):
 
     def __init__(self, parts: int, channels: int, outputs: int, fan_in: int) -> None:
         super().__init__()
-        self.weight = _uniform(fan_in, parts, CELLS**2 * channels, outputs)
+        self.weight = _uniform((parts, CELLS**2 * channels, outputs), fan_in)
 
     def forward(self, crops: Tensor, valid: Tensor, human: Tensor, weights: Tensor) -> Tensor:
-        """`crops` has a row per true value of `valid` (N, K). `human` (P,) picks each pair's row."""
-        posed = valid.any(1)
-        dense = crops.new_zeros(int(posed.sum()), *self.weight.shape[:2])
-        dense[valid[posed]] = crops.flatten(1)
-        products = torch.bmm(dense.transpose(0, 1), self.weight)  # (K, people, outputs)
-        owner = human[:, None] == posed.nonzero().T
-        return (weights[..., None] * owner[:, None]).flatten(1) @ products.flatten(0, 1)
+        """The layer's output (P, outputs) for the parts of each pair's person, times `weights` (P, K).
+
+        `crops` (V, 5, 5, C) has a row per true value of `valid` (N, K). `human` (P,) is each pair's
+        person, as a row of `valid`.
+        """
+        posed = valid.any(1)  # the people who have any part
+        padded = crops.new_zeros(int(posed.sum()), *self.weight.shape[:2])  # (people, K, 5 · 5 · C)
+        padded[valid[posed]] = crops.flatten(1)
+        products = torch.bmm(padded.transpose(0, 1), self.weight)  # (K, people, outputs)
+        is_pairs_person = human[:, None] == posed.nonzero().T  # (P, people)
+        mixture = weights[..., None] * is_pairs_person[:, None]  # (P, K, people)
+        return mixture.flatten(1) @ products.flatten(0, 1)
