@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+# The numbers of glibc's `mallopt` options.
+M_TRIM_THRESHOLD = -1
+M_MMAP_MAX = -4
+M_ARENA_MAX = -8
 # Each new size of image leaves small blocks between the large ones, and the heap would grow by
 # gigabytes. So large tensors get whole pages, huge ones if possible, and oneDNN remembers fewer shapes.
 COMPACT_HEAP = {
@@ -23,10 +26,11 @@ _GUEST = ContextVar("guest", default=False)
 
 @contextmanager
 def as_guest() -> Iterator[None]:
-    """Within another program: leave its allocator alone, and give back its number of threads."""
+    """Run a block inside another program: leave its allocator alone, and restore its thread count."""
     import torch
 
-    threads, token = torch.get_num_threads(), _GUEST.set(True)
+    threads = torch.get_num_threads()
+    token = _GUEST.set(True)
     try:
         yield
     finally:
@@ -35,7 +39,10 @@ def as_guest() -> Iterator[None]:
 
 
 def tune_allocator() -> None:
-    """Call before torch is imported, which is when it reads the environment."""
+    """Tune this process's memory allocator for large tensors, once, and not within `as_guest`.
+
+    Call it before torch is imported, which is when torch reads the environment.
+    """
     if not _GUEST.get():
         _tune_once()
 
@@ -46,7 +53,9 @@ def _tune_once() -> None:
     atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
         # glibc maps each large tensor afresh, and the page faults slow convolutions down.
-        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(M_ARENA_MAX, 1)
         for name, setting in COMPACT_HEAP.items():
             os.environ.setdefault(name, setting)

@@ -8,7 +8,7 @@ from hoipipe.models.allocator import tune_allocator
 
 
 def _has_gpu_driver() -> bool:
-    """NVIDIA's or AMD's. Asking torch would cost seconds before any worker starts."""
+    """Whether NVIDIA's or AMD's driver is there. Asking torch would cost seconds before work starts."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -17,6 +17,7 @@ def _has_gpu_driver() -> bool:
 
 
 def count_gpus() -> int:
+    """The number of GPUs that torch can use. Torch is imported only if there is a driver."""
     if not _has_gpu_driver():
         return 0
     tune_allocator()
@@ -26,7 +27,10 @@ def count_gpus() -> int:
 
 
 def prepare_process(device: str, threads: int = 1) -> str:
-    """Call before importing torch to compute. The number of threads changes the order of sums."""
+    """Set this process up to compute repeatably on `device`, and return that.
+
+    Call it before importing torch. The number of threads changes the order of sums.
+    """
     tune_allocator()
     import torch
 

@@ -1,4 +1,8 @@
-"""From a head's factors to final scores: Eq. 1, then a way to settle rivals for a person or an object."""
+"""From a head's outputs to final scores.
+
+`fuse` multiplies each candidate's factors, as in the spatial paper's Eq. 1. `regroup` then settles
+between rivals: candidates that claim the same person or the same object.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +15,7 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.settings.stage_settings import RegroupSettings
 
+# The V-COCO classes that the spatial paper lists as exclusive.
 # fmt: off
 PAPER_EXCLUSIVE = (
     "drink-instr", "eat-instr", "hit-instr", "hit-obj", "hold-obj", "jump-instr", "read-obj",
@@ -22,7 +27,7 @@ PAPER_EXCLUSIVE = (
 
 @dataclass(frozen=True)
 class ScoredCandidates(AlignedArrays):
-    """Scored (person, object, action) rows of any number of images.
+    """Scored (person, object, action) candidates of any number of images. Every field is (rows,).
 
     People and objects are numbered across the images, each from 0. Object -1 is "no object".
     """
@@ -33,118 +38,149 @@ class ScoredCandidates(AlignedArrays):
     label: np.ndarray  # the class
     verb_score: np.ndarray
     interactiveness: np.ndarray  # 1 where the action is not an interaction
-    human_score: np.ndarray
+    human_score: np.ndarray  # the detector's, as is the next
     object_score: np.ndarray
 
 
 @dataclass(frozen=True)
 class Prior(AlignedArrays):
-    """Per class: how far people and objects keep to one partner."""
+    """The exclusive-object prior: how far people and objects keep to one partner, for each class."""
 
-    exclusive: np.ndarray
+    exclusive: np.ndarray  # whether an object belongs to one person only
     object_share: np.ndarray  # of pairs whose object has no other person, smoothed
     person_share: np.ndarray  # of pairs whose person has no other object, smoothed
 
 
 @dataclass(frozen=True)
 class Shares(AlignedArrays):
-    """What the training labels say of each class. No setting has a part in it."""
+    """The shares of each class's training pairs that keep to one partner. No setting changes them."""
 
     unshared: np.ndarray  # of pairs whose object has no other person, which β is held against
-    object_share: np.ndarray
+    object_share: np.ndarray  # as in `Prior`, as is the next
     person_share: np.ndarray
 
     def prior(self, settings: RegroupSettings, class_names: Sequence[str]) -> Prior:
-        exclusive = self.unshared > settings.beta
+        """The prior in which the exclusive classes are those above β, or those of the paper's list."""
         if settings.prior == "paper":
             exclusive = np.isin(class_names, PAPER_EXCLUSIVE)
-        return Prior(exclusive, self.object_share, self.person_share)
+        else:
+            exclusive = self.unshared > settings.beta
+        return Prior(exclusive, object_share=self.object_share, person_share=self.person_share)
 
 
 def count_shares(split: Split) -> Shares:
-    classes, real = len(split.vocabulary.class_names), split.triplets.object >= 0
-    rows = np.stack([split.classes, split.triplets.human, split.triplets.object])[:, real]
-    label, human, target = rows
-    distinct = first_rows(*rows)
-    pairs, alone = np.bincount(label, minlength=classes), []
-    for side in (target, human):
-        group = row_numbers(label, side)
-        alone.append(np.bincount(label, np.bincount(group[distinct])[group] == 1, classes))
+    """Count, in a split's labels, how often each class's objects and people have a single partner."""
+    classes = len(split.vocabulary.class_names)
+    triplets = split.triplets
+    has_object = triplets.object >= 0
+    label, human, target = np.stack([split.classes, triplets.human, triplets.object])[:, has_object]
+    distinct = first_rows(label, human, target)  # a repeated label is no second partner
+
+    def with_one_partner(instance: np.ndarray) -> np.ndarray:
+        group = row_numbers(label, instance)
+        partners = np.bincount(group[distinct])[group]
+        return np.bincount(label, weights=partners == 1, minlength=classes)
+
+    pairs = np.bincount(label, minlength=classes)
+    unshared_objects = with_one_partner(target)
+    unshared_people = with_one_partner(human)
     return Shares(
-        alone[0] / pairs.clip(1), (alone[0] + 1) / (pairs + 2), (alone[1] + 1) / (pairs + 2)
+        unshared=unshared_objects / pairs.clip(min=1),
+        object_share=(unshared_objects + 1) / (pairs + 2),
+        person_share=(unshared_people + 1) / (pairs + 2),
     )
 
 
 def check_prior(settings: RegroupSettings, vocabulary: Vocabulary) -> None:
+    """Raise if the paper's list of exclusive classes is chosen for a vocabulary that lacks them."""
     if settings.prior == "paper" and not set(PAPER_EXCLUSIVE) <= set(vocabulary.class_names):
         raise HoipipeError("regroup.prior=paper is a list of V-COCO's classes; use `labels`")
 
 
 def lis(scores: np.ndarray) -> np.ndarray:
-    """Low-grade instance suppression, with the IDN paper's T, k and ω."""
+    """Detection scores after low-grade instance suppression (LIS), with the IDN paper's T, k and ω."""
     return 8.3 / (1 + np.exp(12 - 10 * scores))
 
 
 def fuse(rows: ScoredCandidates, settings: RegroupSettings) -> np.ndarray:
-    """Eq. 1, with powers on its factors. 0 for a pair that NIS drops."""
-    human, target = rows.human_score, rows.object_score
+    """Each candidate's score (rows,): Eq. 1's product, with powers on its factors.
+
+    It is 0 where non-interaction suppression (NIS) drops the pair.
+    """
+    s_h = rows.human_score
+    s_o = rows.object_score
     if settings.lis:
-        human, target = lis(human), np.where(rows.object < 0, 1, lis(target))
-    scores = (
-        rows.verb_score * rows.interactiveness**settings.gate * (human * target) ** settings.power
-    )
+        s_h = lis(s_h)
+        s_o = np.where(rows.object < 0, 1, lis(s_o))
+    scores = rows.verb_score * rows.interactiveness**settings.gate * (s_h * s_o) ** settings.power
     return np.where(rows.interactiveness >= settings.nis, scores, 0)
 
 
-def _best(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """True at each key's highest score; at the first on ties."""
-    top = np.zeros(keys.max(initial=0) + 1)
-    np.maximum.at(top, keys, scores)
-    rows = np.flatnonzero(scores == top[keys])
-    top[keys[rows]] = len(keys)
-    np.minimum.at(top, keys[rows], rows.astype(float))
+def _is_best(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Whether each row has the highest score of those with its key. On a tie, only the first has."""
+    per_key = np.zeros(keys.max(initial=0) + 1)
+    np.maximum.at(per_key, keys, scores)
+    top_rows = np.flatnonzero(scores == per_key[keys])
+    # The same array now finds each key's first top row, in place of its top score.
+    per_key[keys[top_rows]] = len(keys)
+    np.minimum.at(per_key, keys[top_rows], top_rows.astype(float))
     best = np.zeros(len(keys), bool)
-    best[rows] = top[keys[rows]] == rows
+    best[top_rows] = per_key[keys[top_rows]] == top_rows
     return best
 
 
-def _exclusive(
+def _kept_by_exclusive(
     people: np.ndarray, objects: np.ndarray, locks: np.ndarray, scores: np.ndarray, min_score: float
 ) -> np.ndarray:
-    """The greedy pass by falling score, in rounds: a pair that is best for both its ends is taken."""
+    """Which rows the paper's exclusive regrouping keeps: at most one for each of `people`.
+
+    It visits rows by falling score. A kept row above `min_score` takes its object from everyone else,
+    if it `locks`. Here that greedy pass runs in rounds: each takes the rows that are best for their
+    person, and if they lock, for their object too.
+    """
     kept = np.zeros(len(scores), bool)
-    assigned, locked = (np.zeros(keys.max(initial=0) + 1, bool) for keys in (people, objects))
+    assigned = np.zeros(people.max(initial=0) + 1, bool)
+    locked = np.zeros(objects.max(initial=0) + 1, bool)
     rows = np.flatnonzero(scores > min_score)
     while len(rows):
-        free = ~locks[rows] | _best(objects[rows], scores[rows])
-        taken = rows[_best(people[rows], scores[rows]) & free]
-        kept[taken] = assigned[people[taken]] = locked[objects[taken[locks[taken]]]] = True
+        gets_object = ~locks[rows] | _is_best(objects[rows], scores[rows])
+        taken = rows[_is_best(people[rows], scores[rows]) & gets_object]
+        locking = taken[locks[taken]]
+        kept[taken] = True
+        assigned[people[taken]] = True
+        locked[objects[locking]] = True
         rows = rows[~assigned[people[rows]] & ~locked[objects[rows]]]
+    # The remaining rows score too low to lock, so each remaining person takes their best free object.
     rows = np.flatnonzero(~assigned[people] & ~locked[objects])
-    kept[rows[_best(people[rows], scores[rows])]] = True
+    kept[rows[_is_best(people[rows], scores[rows])]] = True
     return kept
+
+
+def _share_of_total(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each row's score, over the sum of those with its key."""
+    return scores / np.bincount(keys, weights=scores)[keys].clip(min=np.finfo(float).tiny)
 
 
 def regroup(
     rows: ScoredCandidates, scores: np.ndarray, prior: Prior, settings: RegroupSettings
 ) -> np.ndarray:
-    """The final scores. 0 is a deleted row."""
+    """The final scores (rows,), from the fused `scores` once rivals are settled. 0 is a deleted row."""
     if settings.method == "none":
         return scores
-    real = rows.object >= 0
+    has_object = rows.object >= 0
+    # Rivals have the same key: one person and class, or one object and action.
     people = rows.human * len(prior) + rows.label
     objects = (rows.object + 1) * (rows.action.max(initial=0) + 1) + rows.action
     if settings.method == "max-object":
-        return scores * _best(people, scores)
+        return scores * _is_best(people, scores)
     if settings.method == "exclusive":
         assert settings.min_score is not None
-        locks = real & prior.exclusive[rows.label]
-        return scores * _exclusive(people, objects, locks, scores, settings.min_score)
+        locks = has_object & prior.exclusive[rows.label]
+        kept = _kept_by_exclusive(people, objects, locks, scores, min_score=settings.min_score)
+        return scores * kept
     # Soft: a row's shares of all the claims on its object, and on its person, lower its score.
-    of_object, of_person = (
-        scores / np.bincount(keys, scores)[keys].clip(np.finfo(float).tiny)
-        for keys in (objects, people)
-    )
-    of_object **= settings.object_rivalry * prior.object_share[rows.label] * real
+    of_object = _share_of_total(objects, scores)
+    of_person = _share_of_total(people, scores)
+    of_object **= settings.object_rivalry * prior.object_share[rows.label] * has_object
     of_person **= settings.person_rivalry * prior.person_share[rows.label]
     return scores * of_object * of_person
