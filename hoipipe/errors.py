@@ -51,15 +51,19 @@ def counted(count: int, noun: str) -> str:
 def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
     """Join the first `limit` items, and count the rest."""
     names = [str(item) for item in items]
-    rest = f"{separator}and {len(names) - limit} more" if len(names) > limit else ""
-    return separator.join(names[:limit]) + rest
+    listed = separator.join(names[:limit])
+    if len(names) > limit:
+        return f"{listed}{separator}and {len(names) - limit} more"
+    return listed
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: its likely spelling, or the choices."""
     choices = list(known)
     close = difflib.get_close_matches(word, choices, n=1, cutoff=0.75)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {listing(choices, 30)}."
+    if close:
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {listing(choices, limit=30)}."
 
 
 @contextmanager

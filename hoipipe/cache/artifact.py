@@ -31,10 +31,11 @@ log = logging.getLogger(__name__)
 
 
 def manifest_of(path: Path) -> Path:
+    """The path of a data file's manifest."""
     return path.with_name(path.name + MANIFEST)
 
 
-def _items(manifest: dict[str, Any]) -> np.ndarray:
+def _image_keys(manifest: dict[str, Any]) -> np.ndarray:
     """The keys of a shard's images."""
     return np.frombuffer(bytes.fromhex(manifest["items"]), ">u8").astype(np.uint64)
 
@@ -45,36 +46,39 @@ class DamagedError(HoipipeError):
 
 @dataclass(frozen=True)
 class StoredFile:
-    """One finished file."""
+    """A finished file of an artifact, with the checksum that it should have."""
 
     path: Path
     checksum: str
     tally: dict[str, int] = field(default_factory=dict, compare=False)  # what its stage counted
 
     def withdraw(self) -> None:
+        """Delete the file's manifest, so that it counts as unfinished."""
         manifest_of(self.path).unlink(missing_ok=True)
 
     def verified(self) -> Path:
+        """The file's path, once its checksum is confirmed. If it is not, withdraw the file and raise."""
         try:
-            whole = checksum(self.path) == self.checksum
+            intact = checksum(self.path) == self.checksum
         except FileNotFoundError:
-            whole = False
-        if not whole:
+            intact = False
+        if not intact:
             self.withdraw()
             raise DamagedError(f"{self.path} is damaged")
         return self.path
 
     def read_json(self) -> Any:
+        """The content of a JSON file, after verifying it."""
         return json.loads(self.verified().read_bytes())
 
 
 @dataclass(frozen=True)
 class ShardLocations:
-    """Where each of a list of images is stored: a shard (-1 if none has it) and a position."""
+    """Where each of a list of images is stored. Indexing it gives the locations of some of them."""
 
     shards: Sequence[StoredFile]
-    shard: np.ndarray
-    position: np.ndarray
+    shard: np.ndarray  # per image: which of `shards` holds it, or -1 if none does
+    position: np.ndarray  # per image: where it stands among that shard's images
 
     def __getitem__(self, rows: np.ndarray) -> "ShardLocations":
         used, shard = np.unique(self.shard[rows], return_inverse=True)
@@ -85,8 +89,9 @@ class ShardLocations:
 
 @dataclass(frozen=True)
 class Artifact:
-    """`settings` and `inputs` (keys and checksums, by name) are all that its content depends on.
+    """One stage's cached result, in a folder that is named by a hash of what the result depends on.
 
+    That is its `kind`, its `version`, its `settings` and its `inputs` (keys and checksums, by name).
     `notes` are provenance that is not part of the key, such as the path of a hashed file.
     """
 
@@ -101,43 +106,53 @@ class Artifact:
 
     @cached_property
     def key(self) -> str:
+        """The hash of all that the content depends on."""
         return digest(self.kind, self.version, self.settings, self.inputs)
 
     @property
     def folder(self) -> Path:
+        """The folder of its files, which may not exist yet."""
         return self.cache / self.kind / self.key
 
     def about(self) -> dict[str, Any]:
-        described = {name: getattr(self, name) for name in ("kind", "key", "version", "settings")}
-        provenance = {"inputs": self.inputs, "hoipipe": __version__, **self.notes}
-        return {"format": self.format, **described, **provenance}
+        """The description of the artifact that goes into its files and their manifests."""
+        return {
+            "format": self.format,
+            "kind": self.kind,
+            "key": self.key,
+            "version": self.version,
+            "settings": self.settings,
+            "inputs": self.inputs,
+            "hoipipe": __version__,
+            **self.notes,
+        }
 
     def manifests(self) -> list[tuple[StoredFile, dict[str, Any]]]:
-        """Every whole file, with its manifest."""
-        return self._whole(sorted(self.folder.glob(f"*{MANIFEST}")))
+        """Every finished and intact file, with its manifest."""
+        return self._intact(sorted(self.folder.glob(f"*{MANIFEST}")))
 
-    def _whole(self, manifests: Sequence[Path]) -> list[tuple[StoredFile, dict[str, Any]]]:
-        """The whole files among these. Those that are not as they were written are hashed again."""
-        found, doubted = {}, []
+    def _intact(self, manifests: Sequence[Path]) -> list[tuple[StoredFile, dict[str, Any]]]:
+        """The intact files of these manifests. One whose size or times have changed is hashed again."""
+        files = {}
+        changed = []
         for path in manifests:
             data = path.with_name(path.name.removesuffix(MANIFEST))
-            if (
-                (manifest := read_checked_json(path))
-                and manifest["key"] == self.key
-                and data.exists()
-            ):
+            manifest = read_checked_json(path)
+            if manifest and manifest["key"] == self.key and data.exists():
                 stored = StoredFile(data, manifest["checksum"], manifest.get("tally", {}))
-                found[data.name] = stored, manifest
+                files[data.name] = (stored, manifest)
                 if stamp(data) != manifest["stamp"]:
-                    doubted.append(data.name)
-        sums = remember(self.cache, self.folder, doubted, checksum) if doubted else []
-        for name, actual in zip(doubted, sums, strict=True):
-            if actual != found[name][0].checksum:
-                log.debug("%s is damaged, and will be rebuilt", found.pop(name)[0].path)
-        return list(found.values())
+                    changed.append(data.name)
+        checksums = remember(self.cache, self.folder, changed, checksum) if changed else []
+        for name, actual in zip(changed, checksums, strict=True):
+            stored, _ = files[name]
+            if actual != stored.checksum:
+                log.debug("%s is damaged, and will be rebuilt", stored.path)
+                del files[name]
+        return list(files.values())
 
     def single(self) -> StoredFile | None:
-        """The file of an artifact that is not split by image."""
+        """The file of an artifact that is not split by image, or None if it is not made yet."""
         return next((stored for stored, _ in self.manifests()), None)
 
     def clear(self, keep: StoredFile | None = None) -> None:
@@ -149,50 +164,64 @@ class Artifact:
         with suppress(OSError):  # unless something is left in it
             self.folder.rmdir()
 
-    def locate(self, items: np.ndarray) -> ShardLocations:
-        """Where the images with these keys are stored."""
+    def _shards_holding(self, items: np.ndarray) -> list[tuple[StoredFile, dict[str, Any]]]:
+        """The intact shards that, by the index, may hold any of these images, with their manifests."""
         ending = self.suffix + MANIFEST
 
         def items_of(stem: str) -> np.ndarray:
             manifest = read_checked_json(self.folder / (stem + ending))
-            return _items(manifest) if manifest else np.zeros(0, np.uint64)
+            return _image_keys(manifest) if manifest else np.zeros(0, np.uint64)
 
-        stems = index.shards_holding(self.folder, items, ending, items_of)
-        manifests = self._whole([self.folder / (stem + ending) for stem in stems])
-        held = [_items(manifest) for _, manifest in manifests]
-        if not held:
-            return ShardLocations([], np.full(len(items), -1), np.zeros(len(items), int))
-        keys = np.concatenate(held)
+        stems = index.shards_holding(self.folder, items, ending=ending, items_of=items_of)
+        return self._intact([self.folder / (stem + ending) for stem in stems])
+
+    def locate(self, items: np.ndarray) -> ShardLocations:
+        """Where the images with these keys are stored."""
+        manifests = self._shards_holding(items)
+        if not manifests:
+            nowhere = np.full(len(items), -1)
+            return ShardLocations(shards=[], shard=nowhere, position=np.zeros(len(items), int))
+        keys_by_shard = [_image_keys(manifest) for _, manifest in manifests]
+        keys = np.concatenate(keys_by_shard)
         order = np.argsort(keys, kind="stable")
+        # Each image's first row in `keys`. For one that is not there, this is some other row.
         row = order[keys[order].searchsorted(items).clip(max=len(keys) - 1)]
-        edges = np.cumsum([0, *map(len, held)])
-        shard = edges.searchsorted(row, "right") - 1
-        shards = [stored for stored, _ in manifests]
-        return ShardLocations(shards, np.where(keys[row] == items, shard, -1), row - edges[shard])
+        shard_starts = np.cumsum([0, *map(len, keys_by_shard)])
+        shard = shard_starts.searchsorted(row, "right") - 1
+        return ShardLocations(
+            shards=[stored for stored, _ in manifests],
+            shard=np.where(keys[row] == items, shard, -1),
+            position=row - shard_starts[shard],
+        )
 
-    def commit(self, write: Callable[[Path], object], **facts: Any) -> StoredFile:
-        """Store the file that `write` makes."""
+    def commit(self, write: Callable[[Path], object], **entries: Any) -> StoredFile:
+        """Store the file that `write(path)` makes, and then its manifest, which also gets `entries`."""
         with scratch_file(self.folder) as scratch:
             write(scratch)
             with scratch.open("rb") as file:
                 os.fsync(file.fileno())
-            total = checksum(scratch)
-            path = scratch.replace(self.folder / (total[:KEY_LENGTH] + self.suffix))
-        facts |= {"checksum": total, "stamp": stamp(path), "written": time.time()}
-        write_checked_json(manifest_of(path), self.about() | facts)
-        return StoredFile(path, total)
+            file_checksum = checksum(scratch)
+            path = scratch.replace(self.folder / (file_checksum[:KEY_LENGTH] + self.suffix))
+        entries |= {"checksum": file_checksum, "stamp": stamp(path), "written": time.time()}
+        write_checked_json(manifest_of(path), self.about() | entries)
+        return StoredFile(path, file_checksum)
 
     def write_json(self, content: dict[str, Any]) -> StoredFile:
+        """Store a JSON file of `content`, together with the artifact's description."""
         text = json.dumps(self.about() | content)
         return self.commit(lambda path: path.write_text(text, "utf-8"))
 
     def write_shard(
         self, items: np.ndarray, names: Sequence[str], records: list[Record], tally: dict[str, int]
     ) -> StoredFile:
-        about = self.about() | {"items": items.astype(">u8").tobytes().hex()}
-        writer = FORMATS[self.suffix].write
-        stored = self.commit(
-            lambda path: writer(path, names, records, about), items=about["items"], tally=tally
-        )
+        """Store a shard, and enter it in the index. Each of its images has a key, a name and a record."""
+        hex_keys = items.astype(">u8").tobytes().hex()
+        about = self.about() | {"items": hex_keys}
+        shard_format = FORMATS[self.suffix]
+
+        def write(path: Path) -> None:
+            shard_format.write(path, names, records, about)
+
+        stored = self.commit(write, items=hex_keys, tally=tally)
         index.append(self.folder, {stored.path.stem: items})
         return stored

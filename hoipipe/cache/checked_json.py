@@ -13,6 +13,7 @@ NEWEST_FORMAT = 2  # sparse scores; every other layout is still that of format 1
 
 
 def refuse_newer(path: Path, version: Any) -> None:
+    """Raise if a file states a format version that only a later hoipipe can read."""
     if isinstance(version, int) and version > NEWEST_FORMAT:
         raise HoipipeError(
             f"{path}: has format version {version}, and this hoipipe reads up to {NEWEST_FORMAT}. "
@@ -21,12 +22,14 @@ def refuse_newer(path: Path, version: Any) -> None:
 
 
 def write_checked_json(path: Path, content: dict[str, Any]) -> None:
+    """Write a JSON object, whole or not at all, with its format and its checksum, as `seal`."""
+    # The checksum is of the content as a reader will see it, after a round trip through JSON.
     content = json.loads(json.dumps({"format": FORMAT, **content}))
     write_whole(path, json.dumps({**content, "seal": digest(content)}))
 
 
 def read_checked_json(path: Path) -> dict[str, Any] | None:
-    """None if the file is missing, damaged or not ours."""
+    """What `write_checked_json` wrote, or None if the file is missing, damaged or not ours."""
     try:
         content = json.loads(path.read_bytes())
         seal = content.pop("seal")

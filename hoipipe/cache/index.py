@@ -21,6 +21,7 @@ _COMPARED: dict[Path, int] = {}
 
 
 def _entries(shards: Mapping[str, np.ndarray]) -> np.ndarray:
+    """An `ENTRY` for each image of these shards."""
     entries = np.empty(sum(map(len, shards.values())), ENTRY)
     if len(entries):
         entries["item"] = np.concatenate(list(shards.values()))
@@ -29,15 +30,16 @@ def _entries(shards: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def _read(folder: Path) -> np.ndarray:
+    """The index's complete entries; none if it cannot be read."""
     try:
         content = (folder / INDEX).read_bytes()
     except OSError:
         content = b""
-    return np.frombuffer(content, ENTRY, len(content) // ENTRY.itemsize)
+    return np.frombuffer(content, ENTRY, count=len(content) // ENTRY.itemsize)
 
 
 def append(folder: Path, shards: Mapping[str, np.ndarray]) -> None:
-    """Enter shards, each by its name's stem with its images' keys."""
+    """Add shards to a folder's index. `shards` maps the stem of each one's name to its images' keys."""
     try:
         with (folder / INDEX).open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -55,6 +57,7 @@ def remove(folder: Path) -> None:
 
 
 def _unindexed(folder: Path, entries: np.ndarray, ending: str) -> list[str]:
+    """The stems of the shards that have a manifest in the folder, but none of `entries`."""
     indexed = set(entries["shard"].tolist())
     try:
         names = os.listdir(folder)
@@ -74,11 +77,14 @@ def shards_holding(
     names are their stems with `ending`, and `items_of(stem)` reads one.
     """
     entries = _read(folder)
-    compared = 0 < _COMPARED.get(folder, 0) <= len(entries)
-    if not (compared or is_among(items, entries["item"]).all()):
-        if found := {stem: items_of(stem) for stem in _unindexed(folder, entries, ending)}:
-            append(folder, found)
-            entries = np.concatenate([entries, _entries(found)])
+    # An index that has become shorter since it was compared has been deleted meanwhile.
+    already_compared = 0 < _COMPARED.get(folder, 0) <= len(entries)
+    if not already_compared and not is_among(items, entries["item"]).all():
+        unindexed = {stem: items_of(stem) for stem in _unindexed(folder, entries, ending)}
+        if unindexed:
+            append(folder, unindexed)
+            entries = np.concatenate([entries, _entries(unindexed)])
         _COMPARED[folder] = len(entries)
-    stems = set(entries["shard"][is_among(entries["item"], items)].tolist())
+    wanted = is_among(entries["item"], items)
+    stems = set(entries["shard"][wanted].tolist())
     return sorted(stem.decode() for stem in stems if stem.isalnum())

@@ -26,36 +26,49 @@ class ArtifactFolder:
 
     @property
     def kind(self) -> str:
+        """The kind of artifact, such as `scores`."""
         return self.folder.parent.name
 
     @property
     def about(self) -> dict[str, Any]:
+        """The newest manifest; empty if no file is finished."""
         return max(self.finished.values(), key=lambda manifest: manifest["written"], default={})
 
 
 def any_manifest(folder: Path) -> dict[str, Any] | None:
-    """One of an artifact's manifests. They agree on its settings and inputs."""
-    return next(filter(None, map(read_checked_json, folder.glob(f"*{MANIFEST}"))), None)
+    """One of an artifact's manifests, or None if it has none. They agree on its settings and inputs."""
+    for path in folder.glob(f"*{MANIFEST}"):
+        if manifest := read_checked_json(path):
+            return manifest
+    return None
 
 
 def size_of(paths: list[Path]) -> int:
+    """The total size in bytes of those of the files that exist."""
     return sum(path.stat().st_size for path in paths if path.exists())
 
 
 def _is_leftover(path: Path) -> bool:
-    """A scratch file, or a file that is named by its own checksum but has no manifest."""
+    """Whether a file with no manifest is ours: a scratch file, or one named by its own checksum."""
     if SCRATCH.fullmatch(path.name):
         return True
     return bool(DATA.fullmatch(path.name)) and checksum(path).startswith(path.stem)
 
 
+def _read_folder(folder: Path) -> ArtifactFolder:
+    files = [path for path in sorted(folder.iterdir()) if path.is_file()]
+    finished = {}
+    for path in files:
+        manifest = read_checked_json(path) if path.name.endswith(MANIFEST) else None
+        if manifest:
+            data = path.with_name(path.name.removesuffix(MANIFEST))
+            finished[data] = manifest
+    leftovers = [path for path in files if path not in finished and _is_leftover(path)]
+    return ArtifactFolder(folder, finished, leftovers)
+
+
 def artifact_folders(cache: Path, kind: str = "*") -> Iterator[ArtifactFolder]:
+    """The folder of every artifact in a cache, or of those of one kind, in the order of their paths."""
     for folder in sorted(cache.glob(f"{kind}/*")):
         if KEY.fullmatch(folder.name) and folder.is_dir():
-            finished, files = {}, [path for path in sorted(folder.iterdir()) if path.is_file()]
-            for path in files:
-                if path.name.endswith(MANIFEST) and (manifest := read_checked_json(path)):
-                    finished[path.with_name(path.name.removesuffix(MANIFEST))] = manifest
-            yield ArtifactFolder(
-                folder, finished, [p for p in files if p not in finished and _is_leftover(p)]
-            )
+            yield _read_folder(folder)

@@ -10,7 +10,8 @@ import numpy as np
 KEY_LENGTH = 20
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
+    """What stands for an array in the JSON text that is hashed."""
     if isinstance(value, np.ndarray):
         if value.dtype == object:
             return value.tolist()
@@ -19,18 +20,19 @@ def _plain(value: Any) -> Any:
 
 
 def digest(*values: Any) -> str:
-    """Of JSON values and arrays."""
-    text = json.dumps(values, sort_keys=True, default=_plain)
+    """A hash of JSON values and arrays, as `KEY_LENGTH` hexadecimal digits."""
+    text = json.dumps(values, sort_keys=True, default=_as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:KEY_LENGTH]
 
 
 def item_keys(contents: Iterable[bytes]) -> np.ndarray:
+    """A 64-bit key for each byte string."""
     hashes = (hashlib.blake2b(content, digest_size=8).digest() for content in contents)
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
 def is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """`np.isin` for 64-bit keys. Its default method overflows on them in NumPy 2.0."""
+    """Whether each 64-bit key is in `others`. `np.isin`'s default method overflows in NumPy 2.0."""
     return np.isin(keys, others, kind="sort")
 
 

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def _try_lock(file: IO[str]) -> bool:
+    """Lock the file unless another holds it. Returns whether that worked."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -45,6 +46,7 @@ def require_locks(cache: Path) -> None:
 
 @contextmanager
 def exclusive(folder: Path, waiting: str) -> Iterator[None]:
+    """Hold a folder's lock during a block. If another job has it, log `waiting` and wait."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         file = (folder / LOCK).open("a")
@@ -58,8 +60,9 @@ def exclusive(folder: Path, waiting: str) -> Iterator[None]:
 
 @contextmanager
 def lease(cache: Path) -> Iterator[None]:
-    """Tell `gc` that a job is using this cache. A cache that cannot be written needs no lease."""
-    path, file = cache / LEASES / (uuid.uuid4().hex + LEASE_SUFFIX), None
+    """Tell `gc` that a job uses this cache during a block. One that cannot be written needs no lease."""
+    path = cache / LEASES / (uuid.uuid4().hex + LEASE_SUFFIX)
+    file = None
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with (path.parent / LOCK).open("a") as gate:
@@ -75,7 +78,10 @@ def lease(cache: Path) -> Iterator[None]:
 
 
 def running_jobs(cache: Path) -> int:
-    """Count the live leases, and remove those of killed jobs. Hold `exclusive` on their folder."""
+    """The number of jobs that hold a lease on the cache. The leases of killed jobs are removed.
+
+    Call it while holding `exclusive` on the leases' folder.
+    """
     live = 0
     for path in (cache / LEASES).glob(f"*{LEASE_SUFFIX}"):
         with suppress(FileNotFoundError), path.open("r+") as file:

@@ -20,12 +20,17 @@ FEW_FILES = 16  # up to this many get a memo of their own, so that their folder'
 MANY_FILES = 2000  # from this many, reading them gets a progress bar
 
 
+def _may_exist(name: str, listed: set[str]) -> bool:
+    """Whether a folder with this case-folded listing may hold `name`. Only ASCII ones are ruled out."""
+    return not name.isascii() or name.partition("/")[0].lower() in listed
+
+
 def _stamps(folder: str, names: Sequence[str]) -> dict[str, list[int]]:
-    """The stamps of those of the named files that exist."""
+    """The stamps (size and times) of those of the named files that exist."""
     if len(names) > MANY_FILES:  # labels often come without their images, and a listing shows that
         with suppress(OSError):
             listed = {entry.casefold() for entry in os.listdir(folder)}
-            names = [n for n in names if not n.isascii() or n.partition("/")[0].lower() in listed]
+            names = [name for name in names if _may_exist(name, listed)]
     stamps = {}
     for name in names:
         try:
@@ -36,42 +41,59 @@ def _stamps(folder: str, names: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _read_all(paths: Sequence[Path], read: Callable[[Path], Any]) -> list[Any]:
+    """`read(path)` for each path, in several threads."""
     with ThreadPoolExecutor(READERS) as pool:
-        found = pool.map(read, paths)
+        arriving = pool.map(read, paths)
         if len(paths) < MANY_FILES:
-            return list(found)
+            return list(arriving)
         results = []
         with progress("reading new files", len(paths), "file") as bar:
-            for result in found:
+            for result in arriving:
                 results.append(result)
                 bar.update()
         return results
 
 
+def _settled(entries: dict[str, list[Any]], before_ns: int) -> dict[str, list[Any]]:
+    """The entries of files last changed before a time. A younger one may change and keep its stamp."""
+    settled = {}
+    for name, entry in entries.items():
+        _size, _modified_ns, changed_ns = entry[0]
+        if changed_ns < before_ns:
+            settled[name] = entry
+    return settled
+
+
 def remember(
     cache: Path, folder: Path, names: Sequence[str], read: Callable[[Path], Any]
 ) -> list[Any]:
-    """`read(folder / name)` for each name, or None where no such file can be reached."""
-    home = os.path.abspath(folder)
-    if not os.path.isdir(home):
+    """`read(folder / name)` for each name, or None where no such file can be reached.
+
+    The results, which must be JSON values, are kept in the cache. Only new or changed files are read.
+    """
+    absolute = os.path.abspath(folder)
+    if not os.path.isdir(absolute):
         return [None] * len(names)
-    own_names = list(names) if len(names) <= FEW_FILES else []
-    path = cache / FOLDER / f"{digest(home, read.__name__, *own_names)}.json"
-    known = (read_checked_json(path) or {}).get("files", {})
-    stamps = _stamps(home, names)
-    if changed := [name for name in stamps if known.get(name, [None])[0] != stamps[name]]:
-        settled = time.time_ns() - SETTLED_NS
-        found = _read_all([folder / name for name in changed], read)
-        known |= {name: [stamps[name], it] for name, it in zip(changed, found, strict=True)}
-        keep = {name: entry for name, entry in known.items() if entry[0][2] < settled}
-        if not keep.keys().isdisjoint(changed):
+    names_in_key = list(names) if len(names) <= FEW_FILES else []
+    memo_path = cache / FOLDER / f"{digest(absolute, read.__name__, *names_in_key)}.json"
+    memo = read_checked_json(memo_path) or {}
+    known = memo.get("files", {})  # [stamp, result] by name
+    stamps = _stamps(absolute, names)
+    changed = [name for name in stamps if name not in known or known[name][0] != stamps[name]]
+    if changed:
+        settled_before = time.time_ns() - SETTLED_NS
+        results = _read_all([folder / name for name in changed], read)
+        for name, result in zip(changed, results, strict=True):
+            known[name] = [stamps[name], result]
+        settled = _settled(known, settled_before)
+        if not settled.keys().isdisjoint(changed):
             with suppress(HoipipeError):  # a read-only cache is only slower
-                write_checked_json(path, {"folder": home, "files": keep})
+                write_checked_json(memo_path, {"folder": absolute, "files": settled})
     return [known[name][1] if name in stamps else None for name in names]
 
 
 def remember_by_key(cache: Path, key: str, compute: Callable[[], Any]) -> Any:
-    """The JSON value that `compute` gives, which must depend only on what `key` hashes."""
+    """The JSON value of `compute()`, kept in the cache. It must depend only on what `key` hashes."""
     path = cache / FOLDER / f"{key}.json"
     if stored := read_checked_json(path):
         return stored["value"]
@@ -82,7 +104,7 @@ def remember_by_key(cache: Path, key: str, compute: Callable[[], Any]) -> Any:
 
 
 def file_checksum(cache: Path, path: Path, setting: str) -> str:
-    """The checksum of the file that `setting` names."""
+    """The remembered checksum of a file. If the file is missing, the error says to change `setting`."""
     if not path.is_file():
         raise HoipipeError(f"{path}: no such file; change {setting}")
     return str(remember(cache, path.parent, [path.name], checksum)[0])

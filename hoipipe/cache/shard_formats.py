@@ -9,43 +9,55 @@ import numpy as np
 
 from hoipipe.data.arrays import Record
 
-METADATA = "hoipipe"
+METADATA = "hoipipe"  # the key under which a file holds its description
 
 
 class OpenShard(Protocol):
+    """A shard that is open for reading."""
+
     weight: int  # what keeping it open costs, in bytes
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
-        """One image's record. Of a field named in `rows`, only that row."""
+        """The record of the shard's image at `position`. Of a field named in `rows`, only that row."""
 
 
 def _edges(counts: Sequence[int]) -> list[int]:
+    """The row at which each image begins, and at which the last one ends."""
     return [0, *np.cumsum(counts).tolist()]
 
 
-def _slice(fields: dict[str, Any], edges: dict[str, Any], at: int, rows: dict[str, int]) -> Record:
+def _record_at(
+    position: int, fields: dict[str, Any], edges: dict[str, Any], rows: dict[str, int]
+) -> Record:
+    """One image's rows of each field, or for a field named in `rows`, only that one of them."""
     record = {}
     for name, values in fields.items():
-        start, stop = edges[name][at : at + 2]
+        start, stop = edges[name][position : position + 2]
         if name in rows:
-            start, stop = start + rows[name], start + rows[name] + 1
+            start = start + rows[name]
+            stop = start + 1
         record[name] = values[start:stop]
     return record
 
 
 class Parquet:
-    """A row per instance. `image` and `instance` join the tables of one run."""
+    """A shard as a Parquet table, with a row per instance. Opening it reads it whole.
+
+    The columns `image` and `instance` join the tables of one run.
+    """
 
     @staticmethod
     def write(path: Path, names: Sequence[str], records: Sequence[Record], about: Any) -> None:
+        """Write the named images' records, with `about` in the table's metadata."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         counts = [len(next(iter(record.values()))) for record in records]
         edges = _edges(counts)
+        row_in_image = np.arange(edges[-1]) - np.repeat(edges[:-1], counts)
         columns = {
             "image": pa.array(np.repeat(np.array(names, object), counts), pa.string()),
-            "instance": pa.array(np.arange(edges[-1]) - np.repeat(edges[:-1], counts), pa.int32()),
+            "instance": pa.array(row_in_image, pa.int32()),
         }
         shapes = {}
         for name in records[0]:
@@ -53,7 +65,8 @@ class Parquet:
             column = pa.array(values.ravel(), pa.string() if values.dtype == object else None)
             for size in reversed(values.shape[1:]):
                 column = pa.FixedSizeListArray.from_arrays(column, size)
-            columns[name], shapes[name] = column, values.shape[1:]
+            columns[name] = column
+            shapes[name] = values.shape[1:]
         layout = json.dumps({**about, "edges": edges, "shapes": shapes})
         pq.write_table(pa.table(columns, metadata={METADATA: layout}), path, compression="zstd")
 
@@ -73,16 +86,21 @@ class Parquet:
         self.weight = 2 * table.nbytes
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
-        return _slice(self.fields, self.edges, position, rows)
+        """The record of the image at `position`. Of a field named in `rows`, only that row."""
+        return _record_at(position, self.fields, self.edges, rows)
 
 
 class Hdf5:
-    """A contiguous dataset per field. `edges/<field>` says where each image's rows begin."""
+    """A shard as an HDF5 file, with a contiguous dataset per field. It is read an image at a time.
+
+    `edges/<field>` says where each image's rows begin.
+    """
 
     weight = 2**20
 
     @staticmethod
     def write(path: Path, names: Sequence[str], records: Sequence[Record], about: Any) -> None:
+        """Write the named images' records, with `about` in the file's attributes."""
         import h5py
 
         # Built in memory: HDF5 cannot recover from a failed write, as on a full disk.
@@ -103,7 +121,8 @@ class Hdf5:
         self.fields = {name: self.file[name] for name in self.edges}
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
-        return _slice(self.fields, self.edges, position, rows)
+        """The record of the image at `position`. Of a field named in `rows`, only that row."""
+        return _record_at(position, self.fields, self.edges, rows)
 
 
 FORMATS: dict[str, type[Parquet] | type[Hdf5]] = {".parquet": Parquet, ".h5": Hdf5}

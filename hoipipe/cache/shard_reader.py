@@ -8,11 +8,14 @@ from hoipipe.cache.shard_formats import FORMATS, OpenShard
 from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError, listing
 
-BUDGET = 256 * 2**20  # this also caps the open HDF5 files, at 256
+BUDGET = 256 * 2**20  # bytes for the open shards; this also caps the open HDF5 files, at 256
 
 
 class ShardReader:
-    """Make it in the process that reads. Each shard is verified when it is first opened."""
+    """Reads images' records from several artifacts, given each one's locations by its name.
+
+    Make it in the process that reads. Each shard is verified when it is first opened.
+    """
 
     def __init__(self, places: Mapping[str, ShardLocations]) -> None:
         self.places = places
@@ -20,15 +23,19 @@ class ShardReader:
         self._verified: set[str] = set()
 
     def _shard(self, stored: StoredFile) -> OpenShard:
-        name = stored.checksum
-        if name not in self._open:
-            path = stored.path if name in self._verified else stored.verified()
-            self._verified.add(name)
-            self._open[name] = FORMATS[path.suffix](path)
-            while len(self._open) > 1 and sum(s.weight for s in self._open.values()) > BUDGET:
+        """The file as an open shard. Opening one closes the least recently used, to stay in `BUDGET`."""
+        checksum = stored.checksum
+        if checksum not in self._open:
+            path = stored.path if checksum in self._verified else stored.verified()
+            self._verified.add(checksum)
+            self._open[checksum] = FORMATS[path.suffix](path)
+            while len(self._open) > 1 and self._open_bytes() > BUDGET:
                 self._open.popitem(last=False)
-        self._open.move_to_end(name)
-        return self._open[name]
+        self._open.move_to_end(checksum)
+        return self._open[checksum]
+
+    def _open_bytes(self) -> int:
+        return sum(shard.weight for shard in self._open.values())
 
     def __contains__(self, name: str) -> bool:
         return name in self.places
@@ -37,5 +44,6 @@ class ShardReader:
         """An image's record in the named artifact. `rows` picks one row of a field."""
         if name not in self.places:
             raise HoipipeError(f"there are no {name} to read here, only {listing(self.places)}")
-        places = self.places[name]
-        return self._shard(places.shards[places.shard[image]]).read(places.position[image], rows)
+        locations = self.places[name]
+        stored = locations.shards[locations.shard[image]]
+        return self._shard(stored).read(locations.position[image], rows)

@@ -11,6 +11,7 @@ from hoipipe.errors import HoipipeError
 
 @lru_cache(maxsize=256)
 def _checksum(path: Path, _version: tuple[int | str, ...]) -> str:
+    """A file's checksum, computed once for each version of it."""
     return checksum(path)
 
 
@@ -18,7 +19,8 @@ def _check(path: Path, expected: str, earlier_stamp: list[int] | None = None) ->
     """Raise unless the file has this checksum, and this stamp if one is given. Returns its stamp."""
     try:
         current = stamp(path)
-        if earlier_stamp in (None, current) and _checksum(path, file_version(path)) == expected:
+        untouched = earlier_stamp is None or earlier_stamp == current
+        if untouched and _checksum(path, file_version(path)) == expected:
             return current
     except FileNotFoundError:
         pass
