@@ -20,27 +20,33 @@ TITLES = {
 
 
 def printable(text: str) -> str:
-    """Users' text cannot move the cursor or break a line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """The text with unprintable characters escaped, so that it cannot move the cursor or break a line."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def cell(value: Any) -> str:
+    """A value as a table shows it: floats to two decimals, integers with commas, and None as nothing."""
+    if value is None:
+        return ""
     if isinstance(value, float):
         return f"{value:.2f}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return str(value)
 
 
 def align_columns(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
-    """Align the first `left` columns to the left, and the others to the right."""
+    """The rows as a table: the first `left` columns aligned to the left, and the others to the right."""
     cells = [[printable(cell(value)) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            text.ljust(width) if place < left else text.rjust(width)
-            for place, (text, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    )
+    lines = []
+    for row in cells:
+        padded = [
+            text.ljust(width) if column < left else text.rjust(width)
+            for column, (text, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)
 
 
 def title(key: str, classes: int | None = None) -> str:
@@ -52,7 +58,9 @@ def title(key: str, classes: int | None = None) -> str:
     words.append(TITLES[mode])
     if group.isdigit():  # V-COCO's keys count the classes that a whole split has
         words.append(counted(int(group) if classes is None else classes, "class"))
-        return ", ".join(words) + (" (no point)" if group == "24" else "")
+        if group == "24":
+            words[-1] += " (no point)"
+        return ", ".join(words)
     if group:
         words.append(TITLES[group])
     if classes is not None:
@@ -61,59 +69,65 @@ def title(key: str, classes: int | None = None) -> str:
 
 
 def remarks(result: dict[str, Any]) -> list[str]:
-    absent = result["left_out"]
-    named = [
-        f"{len(absent)} classes have no ground truth, and are in no mean: {listing(absent, 51)}."
-    ]
-    return named * bool(absent) + list(result["notes"])
+    """The lines below an evaluation's table: which classes it left out, and its notes."""
+    lines = []
+    if left_out := result["left_out"]:
+        names = listing(left_out, limit=51)
+        lines.append(f"{len(left_out)} classes have no ground truth, and are in no mean: {names}.")
+    lines.extend(result["notes"])
+    return lines
 
 
 def summary_rows(result: dict[str, Any]) -> list[list[Any]]:
-    rows: list[list[Any]] = [["", "mAP", "mean recall"]]
-    rows += [
-        [title(key, result["classes"][key]), value, result["mean_recall"][key]]
-        for key, value in result["summary"].items()
-    ]
-    if unleaked := result.get("unleaked"):
-        rows[0] += [f"mAP on the {unleaked['images']:,} in COCO val2017", "its classes"]
-        for row, key in zip(rows[1:], result["summary"], strict=True):
+    """The table of an evaluation's mAPs and mean recalls, with its header first."""
+    unleaked = result.get("unleaked")
+    header = ["", "mAP", "mean recall"]
+    if unleaked:
+        header += [f"mAP on the {unleaked['images']:,} in COCO val2017", "its classes"]
+    rows: list[list[Any]] = [header]
+    for key, mean_ap in result["summary"].items():
+        row = [title(key, result["classes"][key]), mean_ap, result["mean_recall"][key]]
+        if unleaked:
             row += [unleaked["summary"].get(key), unleaked["classes"].get(key)]
+        rows.append(row)
     return rows
 
 
 def format_scores(result: dict[str, Any], per_class: bool = False) -> str:
+    """An evaluation as text: its summary and remarks, after each class's AP if `per_class`."""
     blocks = []
-    for mode, scores in result["per_class"].items() if per_class else ():
-        rows = [(name, value, result["recall"][mode][name]) for name, value in scores.items()]
-        blocks.append(align_columns([(title(mode), "AP", "recall"), *rows]))
-    heading = "{split}: {images:,} images, {predictions:,} predictions; boxes: {boxes}".format(
-        **result
+    if per_class:
+        for mode, ap_by_class in result["per_class"].items():
+            rows = [(name, ap, result["recall"][mode][name]) for name, ap in ap_by_class.items()]
+            blocks.append(align_columns([(title(mode), "AP", "recall"), *rows]))
+    heading = (
+        f"{result['split']}: {result['images']:,} images, {result['predictions']:,} predictions; "
+        f"boxes: {result['boxes']}"
     )
-    blocks += [
-        printable(heading),
-        align_columns(summary_rows(result)),
-        "\n".join(map(printable, remarks(result))),
-    ]
-    return "\n\n".join(filter(None, blocks))
+    blocks.append(printable(heading))
+    blocks.append(align_columns(summary_rows(result)))
+    blocks.append("\n".join(map(printable, remarks(result))))
+    return "\n\n".join(block for block in blocks if block)
 
 
 def exchange_rows(distances: dict[str, dict[str, float]]) -> list[tuple[Any, ...]]:
-    rows = [(verb, found["pairs"], found["d1"], found["d2"]) for verb, found in distances.items()]
+    """The table of IDN's distances D1 and D2 for each verb, with its header first."""
+    rows = [(verb, entry["pairs"], entry["d1"], entry["d2"]) for verb, entry in distances.items()]
     return [("verb", "pairs", "D1", "D2"), *rows]
 
 
 def format_exchange(distances: dict[str, dict[str, float]]) -> str:
-    closer = sum(found["d1"] > found["d2"] for found in distances.values())
+    """IDN's distances as text, with the number of verbs for which exchanging brings pairs closer."""
+    closer = sum(entry["d1"] > entry["d2"] for entry in distances.values())
     verdict = f"D1 > D2 for {closer} of {len(distances)} verbs (L2 norm, training pairs)"
     return f"{align_columns(exchange_rows(distances))}\n{verdict}"
 
 
-def diagnosis_rows(found: dict[str, Any]) -> list[list[tuple[Any, ...]]]:
-    """Two tables: the kinds of error, and the score by the number of people."""
+def diagnosis_rows(diagnosis: dict[str, Any]) -> list[list[tuple[Any, ...]]]:
+    """A diagnosis as two tables with headers: the kinds of error, and mAP by the number of people."""
+    errors = [tuple(row.values()) for row in diagnosis["errors"]]
+    by_people = [tuple(row.values()) for row in diagnosis["by_people"]]
     return [
-        [("error", "count", "gain"), *(tuple(row.values()) for row in found["errors"])],
-        [
-            ("people", "images", "classes", "mAP"),
-            *(tuple(row.values()) for row in found["by_people"]),
-        ],
+        [("error", "count", "gain"), *errors],
+        [("people", "images", "classes", "mAP"), *by_people],
     ]

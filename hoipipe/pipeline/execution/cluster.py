@@ -1,4 +1,7 @@
-"""The three kinds of Dask cluster. All that we start use TLS with keys made for the run."""
+"""The three kinds of Dask cluster: local, existing and SLURM.
+
+Those that hoipipe starts use TLS, with keys made for the run.
+"""
 
 import logging
 import os
@@ -15,7 +18,7 @@ from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
 from hoipipe.errors import HoipipeError, reading
 
-GPU = "GPU"
+GPU = "GPU"  # the name of the Dask resource that a worker with a GPU has
 LOOPBACK = "127.0.0.1"
 # Dask always opens an HTTP port beside each process. These have no pages, and stay on loopback.
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
@@ -41,35 +44,40 @@ IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 @contextmanager
 def _client(cluster: SpecCluster) -> Iterator[Client]:
+    """A client of the cluster. Both are closed after the block."""
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
 @contextmanager
 def local(workers: int, gpus: int) -> Iterator[Client]:
-    """Single-threaded workers, of which the first `gpus` each see one GPU."""
+    """A client of a new cluster of single-threaded workers here. The first `gpus` each see one GPU."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     devices = visible.split(",") if visible else [str(number) for number in range(gpus)]
-    shared = {"host": LOOPBACK, "protocol": "tls://", "security": Security.temporary()}
+    security = Security.temporary()
+    common_options = {"host": LOOPBACK, "protocol": "tls://", "security": security, **NO_DASHBOARD}
     with (
         dask.config.set(CONFIG),
         tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch,
     ):
-        specs = {}
+        worker_specs = {}
         for number in range(workers):
-            own = {
+            has_gpu = number < gpus
+            worker_options = {
                 "nthreads": 1,
                 "preload": [IGNORE_CTRL_C],
                 "memory_limit": 0,
                 "local_directory": scratch,
                 "silence_logs": logging.CRITICAL,
-                "resources": {GPU: 1} if number < gpus else {},
-                "env": {"CUDA_VISIBLE_DEVICES": devices[number] if number < gpus else ""},
+                "resources": {GPU: 1} if has_gpu else {},
+                "env": {"CUDA_VISIBLE_DEVICES": devices[number] if has_gpu else ""},
             }
-            specs[number] = {"cls": Nanny, "options": shared | NO_DASHBOARD | own}
-        scheduler = {"cls": Scheduler, "options": shared | NO_DASHBOARD | {"port": 0}}
+            worker_specs[number] = {"cls": Nanny, "options": common_options | worker_options}
         cluster = SpecCluster(
-            specs, scheduler, security=shared["security"], silence_logs=logging.CRITICAL
+            workers=worker_specs,
+            scheduler={"cls": Scheduler, "options": common_options | {"port": 0}},
+            security=security,
+            silence_logs=logging.CRITICAL,
         )
         with _client(cluster) as client:
             client.wait_for_workers(workers)
@@ -78,11 +86,14 @@ def local(workers: int, gpus: int) -> Iterator[Client]:
 
 @contextmanager
 def existing(scheduler: str) -> Iterator[Client]:
-    """By address or scheduler file. TLS keys come from Dask's own configuration."""
+    """A client of a running cluster, given its scheduler's address or file.
+
+    TLS keys come from Dask's own configuration.
+    """
     by_file = os.path.isfile(scheduler)
     if not by_file and ":" not in scheduler:
         raise HoipipeError(f"--scheduler {scheduler} is neither a scheduler file nor an address")
-    target = {"scheduler_file" if by_file else "address": scheduler}
+    target = {"scheduler_file": scheduler} if by_file else {"address": scheduler}
     try:
         with dask.config.set(FORGETFUL):
             client = Client(**target, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -93,13 +104,20 @@ def existing(scheduler: str) -> Iterator[Client]:
 
 
 def _slurm_has_gpus(queue: str | None) -> bool:
-    command = ["sinfo", "--noheader", "--format=%G", *([f"--partition={queue}"] if queue else [])]
-    return "gpu" in subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    """Whether a node of the queue has a GPU; with no queue, any node."""
+    command = ["sinfo", "--noheader", "--format=%G"]
+    if queue:
+        command.append(f"--partition={queue}")
+    resources = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    return "gpu" in resources
 
 
 @contextmanager
 def slurm(config: Path, workers: int, gpu: bool, cache: Path) -> Iterator[Client]:
-    """A SLURM job per worker. `config` holds arguments of dask-jobqueue's `SLURMCluster`."""
+    """A client of a new cluster with a SLURM job per worker.
+
+    `config` is a TOML file of arguments for dask-jobqueue's `SLURMCluster`.
+    """
     from hoipipe.models.perception.network import require
 
     require("dask_jobqueue")
@@ -115,7 +133,9 @@ def slurm(config: Path, workers: int, gpu: bool, cache: Path) -> Iterator[Client
     if gpu and not any("gpu" in directive for directive in directives):
         directives.append("--gres=gpu:1")
     arguments = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0", "--memory-limit=0"]
-    arguments += [f"--resources={GPU}=1"] * gpu + options.pop("worker_extra_args", [])
+    if gpu:
+        arguments.append(f"--resources={GPU}=1")
+    arguments = arguments + options.pop("worker_extra_args", [])
     cache.mkdir(parents=True, exist_ok=True)
     with dask.config.set(CONFIG):
         defaults = {"memory": "8GB", "walltime": "04:00:00", "log_directory": str(cache / "logs")}
@@ -131,7 +151,7 @@ def slurm(config: Path, workers: int, gpu: bool, cache: Path) -> Iterator[Client
             "scheduler_options": options.pop("scheduler_options", {}) | NO_DASHBOARD,
         }
         with reading(config, "options of dask-jobqueue's SLURMCluster"):
-            cluster = SLURMCluster(**defaults | options | fixed)
+            cluster = SLURMCluster(**(defaults | options | fixed))
         with _client(cluster) as client:
             # Adapting replaces the jobs that reach their time limit.
             cluster.adapt(minimum=workers, maximum=workers)

@@ -5,23 +5,32 @@ from math import ceil
 
 import numpy as np
 
-LARGEST, SMALLEST = 1 / 4, 1 / 64  # of one worker's share of the images
+# The bounds of a shard's size, as parts of one worker's share of the images.
+LARGEST = 1 / 4
+SMALLEST = 1 / 64
 
 
 def cut(sets: Sequence[np.ndarray], workers: int, fewest: int, most: int) -> list[list[np.ndarray]]:
-    """Each set's rows, in shards that shrink as the work runs out, so that workers end together.
+    """Cut each set's rows into shards that shrink as the work runs out, so that workers end together.
 
     No shard has over `most` rows, and only the last of a set has under `fewest`.
     """
-    left = sum(map(len, sets))
-    largest, smallest = (left / workers * share for share in (LARGEST, SMALLEST))
-    plan: list[list[np.ndarray]] = []
+    remaining = sum(map(len, sets))
+    largest = remaining / workers * LARGEST
+    smallest = remaining / workers * SMALLEST
+    shards_by_set = []
     for rows in sets:
-        plan.append([])
+        shards = []
         start = 0
         while start < len(rows):
-            wanted = np.clip(left / workers / 2, smallest, largest) if workers > 1 else largest
-            shard = rows[start : start + min(max(ceil(wanted), fewest), most)]
-            plan[-1].append(shard)
-            start, left = start + len(shard), left - len(shard)
-    return plan
+            if workers > 1:  # half of a worker's share of what remains
+                wanted = np.clip(remaining / workers / 2, smallest, largest)
+            else:
+                wanted = largest
+            size = min(max(ceil(wanted), fewest), most)
+            shard = rows[start : start + size]
+            shards.append(shard)
+            start += len(shard)
+            remaining -= len(shard)
+        shards_by_set.append(shards)
+    return shards_by_set

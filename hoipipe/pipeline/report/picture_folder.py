@@ -1,7 +1,7 @@
 """`predict`'s folder of pictures. Only hoipipe's own pictures in it are replaced or deleted.
 
-A picture's JPEG comment says what it shows, and seals its name and bytes. One that a user has renamed
-or edited is therefore theirs.
+A picture's JPEG comment holds two hashes: one of what it shows, and a seal, of its own name and bytes.
+A picture that a user has renamed or edited no longer fits its seal, and is therefore theirs.
 """
 
 import hashlib
@@ -25,10 +25,11 @@ from hoipipe.pipeline.report.drawing import draw
 
 COMMENT = re.compile(rb"hoipipe (?P<shows>[0-9a-f]{20})(?: (?P<seal>[0-9a-f]{20}))?")
 COMMENT_WITHIN = 256  # bytes of the file's start
-NO_SEAL = b"0" * KEY_LENGTH
+NO_SEAL = b"0" * KEY_LENGTH  # stands in the seal's place while that is computed
 
 
 def _seal(path: Path, unsealed: bytes) -> bytes:
+    """The hash of a picture's name, and of its bytes with `NO_SEAL` in them."""
     return hashlib.sha256(os.fsencode(path.name) + unsealed).hexdigest()[:KEY_LENGTH].encode()
 
 
@@ -37,11 +38,14 @@ def _shows(path: Path) -> str | None:
     if path.is_symlink() or not path.is_file():
         return None
     with path.open("rb") as file:
-        if not (comment := COMMENT.search(head := file.read(COMMENT_WITHIN))):
+        start = file.read(COMMENT_WITHIN)
+        comment = COMMENT.search(start)
+        if not comment:
             return None
-        seal = comment["seal"]
-        if seal and seal != _seal(path, head.replace(seal, NO_SEAL, 1) + file.read()):
-            return None
+        if seal := comment["seal"]:
+            unsealed = start.replace(seal, NO_SEAL, 1) + file.read()
+            if seal != _seal(path, unsealed):
+                return None
     return comment["shows"].decode()
 
 
@@ -52,25 +56,26 @@ class PictureFolder:
     folder: Path
 
     def path(self, name: str) -> Path:
-        """The photograph's own suffix stays in the name, so `a.png` and `a.jpg` do not collide."""
+        """The path of a photograph's picture. It keeps the suffix, so `a.png` and `a.jpg` differ."""
         return self.folder / f"{name}.jpg"
 
     def check(self, photos: Sequence[tuple[ImageFolder, str]]) -> None:
         """Raise if drawing these photographs, each a folder and a name, would replace a user's file."""
-        folder, home = self.folder, os.path.realpath(self.folder)
-        if any(
-            Path(os.path.realpath(base.path(name))).is_relative_to(home) for base, name in photos
-        ):
+        folder = self.folder
+        real_folder = os.path.realpath(folder)
+        real_photos = (Path(os.path.realpath(source.path(name))) for source, name in photos)
+        if any(photo.is_relative_to(real_folder) for photo in real_photos):
             raise HoipipeError(f"some of the photographs are in {folder}; choose another --out")
-        if not (folder / OUTPUT_MARK).exists() and folder.exists() and any(folder.iterdir()):
+        is_ours = (folder / OUTPUT_MARK).exists()
+        if not is_ours and folder.exists() and any(folder.iterdir()):
             raise HoipipeError(
                 f"{folder} holds files that hoipipe did not write; choose another --out"
             )
         for _, name in photos:
-            self._shown(self.path(name))
+            self._shows_if_ours(self.path(name))
 
     @staticmethod
-    def _shown(path: Path) -> str | None:
+    def _shows_if_ours(path: Path) -> str | None:
         """What the picture at `path` shows, or None if there is no file. Raises for a user's file."""
         shows = _shows(path)
         if shows is None and os.path.lexists(path):
@@ -81,11 +86,9 @@ class PictureFolder:
 
     def keep_only(self, names: Iterable[str]) -> int:
         """Make the folder ours, and delete our pictures of other photographs. Returns their number."""
-        if not (self.folder / OUTPUT_MARK).exists():
-            write_whole(
-                self.folder / OUTPUT_MARK,
-                "`hoipipe predict` rewrites the pictures in this folder.\n",
-            )
+        mark = self.folder / OUTPUT_MARK
+        if not mark.exists():
+            write_whole(mark, "`hoipipe predict` rewrites the pictures in this folder.\n")
         wanted = set(map(self.path, names))
         stale = [path for path in self.folder.rglob("*.jpg") if path not in wanted and _shows(path)]
         for path in stale:
@@ -95,13 +98,15 @@ class PictureFolder:
         return len(stale)
 
     def write(self, name: str, photo: Path, checksum: str, found: Sequence[Triplet]) -> None:
-        """Draw a photograph's picture, unless that very picture is there."""
-        path, shows = self.path(name), digest(checksum, found)
-        if self._shown(path) == shows:
+        """Draw a photograph with the triplets `found` in it, unless that very picture is there."""
+        path = self.path(name)
+        shows = digest(checksum, found)
+        if self._shows_if_ours(path) == shows:
             return
         with unchanged({photo: checksum}):
             picture = draw(load_image(photo, upright=True), found)
         content = io.BytesIO()
-        picture.save(content, "JPEG", quality=88, comment=f"hoipipe {shows} ".encode() + NO_SEAL)
+        comment = f"hoipipe {shows} ".encode() + NO_SEAL
+        picture.save(content, "JPEG", quality=88, comment=comment)
         unsealed = content.getvalue()
         write_whole(path, unsealed.replace(NO_SEAL, _seal(path, unsealed), 1))

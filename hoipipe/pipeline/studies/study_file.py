@@ -13,8 +13,8 @@ from hoipipe.settings.recipe_files import find_toml, flatten, read_toml
 from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.section import show
 
-STUDIES = Path(__file__).parent
-SHAPES = {
+STUDIES = Path(__file__).parent  # the folder of the built-in study files
+ENTRY_TYPES = {  # what a study file may hold
     "recipe": str,
     "seeds": list,
     "baseline": str,
@@ -27,59 +27,81 @@ MOST_RUNS = 2000
 
 @dataclass(frozen=True)
 class Study:
+    """The runs of a study file: variants of the settings, each run with every seed."""
+
     name: str
-    baseline: str
-    variants: dict[str, list[Settings]]  # one per seed
+    baseline: str  # the variant with which the others are compared
+    variants: dict[str, list[Settings]]  # by name; one per seed
 
 
-def _variants(table: dict[str, Any], seeds: int) -> dict[str, dict[str, Any]]:
-    """Each named variant at each point of the grid."""
-    named, grid = table.get("variants") or {"": {}}, flatten(table.get("grid", {}))
+def _check_entries(table: dict[str, Any]) -> None:
+    for key, value in table.items():
+        if key not in ENTRY_TYPES:
+            raise HoipipeError(f"unknown entry {key!r}; {suggest(key, ENTRY_TYPES)}")
+        if not isinstance(value, ENTRY_TYPES[key]):
+            raise HoipipeError(f"{key} must be a {ENTRY_TYPES[key].__name__}")
+
+
+def _variants(table: dict[str, Any], seed_count: int) -> dict[str, dict[str, Any]]:
+    """The changes of settings of each named variant at each point of the grid, by a name for both."""
+    named = table.get("variants") or {"": {}}
+    grid = flatten(table.get("grid", {}))
     if not all(isinstance(values, list) and values for values in grid.values()):
         raise HoipipeError("each setting under [grid] needs a list of values")
     if not all(isinstance(changes, dict) for changes in named.values()):
         raise HoipipeError("each variant needs a table of settings, as in [variants.name]")
-    if (runs := seeds * len(named) * math.prod(map(len, grid.values()))) > MOST_RUNS:
+    runs = seed_count * len(named) * math.prod(map(len, grid.values()))
+    if runs > MOST_RUNS:
         raise HoipipeError(f"it has {runs:,} runs; the limit is {MOST_RUNS:,}")
     variants = {}
-    for name, values in itertools.product(named, itertools.product(*grid.values())):
-        point = dict(zip(grid, values, strict=True))
-        words = [name, *(f"{key}={show(value)}" for key, value in point.items())]
-        variants[" ".join(filter(None, words))] = named[name] | point
+    for name, changes in named.items():
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            words = [name] if name else []
+            words += [f"{key}={show(value)}" for key, value in point.items()]
+            variants[" ".join(words)] = changes | point
     if "" in variants:
         raise HoipipeError("it needs [variants.<name>] tables or a [grid]")
     return variants
 
 
+def _recipe_for(path: Path, named: str, default: str) -> str:
+    """The recipe that the study at `path` names, or else `default`. A file is relative to the study."""
+    if named.endswith(".toml"):
+        return str(path.parent / named)
+    return named or default
+
+
 def _parse(
     path: Path, table: dict[str, Any], data: ChosenSplits, recipe: str, changes: Mapping[str, Any]
 ) -> Study:
-    for key, value in table.items():
-        if key not in SHAPES:
-            raise HoipipeError(f"unknown entry {key!r}; {suggest(key, SHAPES)}")
-        if not isinstance(value, SHAPES[key]):
-            raise HoipipeError(f"{key} must be a {SHAPES[key].__name__}")
-    seeds = list(dict.fromkeys(map(show, table.get("seeds") or [0])))
+    _check_entries(table)
+    seeds = list(dict.fromkeys(show(seed) for seed in table.get("seeds") or [0]))
     variants = {}
-    for name, own in _variants(table, len(seeds)).items():
+    for name, variant_changes in _variants(table, len(seeds)).items():
         try:
-            base = str(own.pop("recipe", table.get("recipe", "")))
-            base = str(path.parent / base) if base.endswith(".toml") else base or recipe
-            if "train.seed" in flatten(own) | flatten(table.get("set", {})) | dict(changes):
+            named_recipe = str(variant_changes.pop("recipe", table.get("recipe", "")))
+            base = _recipe_for(path, named_recipe, default=recipe)
+            of_variant = flatten(variant_changes)
+            values = flatten(table.get("set", {})) | dict(changes) | of_variant
+            if "train.seed" in values:
                 raise HoipipeError("train.seed comes from the study's `seeds`")
-            values = flatten(table.get("set", {})) | dict(changes) | flatten(own)
             variants[name] = [data.settings(base, values | {"train.seed": seed}) for seed in seeds]
         except HoipipeError as error:
             raise HoipipeError(f"variant {name!r}: {error}") from None
-    if (baseline := table.get("baseline", next(iter(variants)))) not in variants:
+    baseline = table.get("baseline", next(iter(variants)))
+    if baseline not in variants:
         raise HoipipeError(
             f"the baseline {baseline!r} is no variant; {suggest(baseline, variants)}"
         )
-    return Study(path.stem, baseline, variants)
+    return Study(name=path.stem, baseline=baseline, variants=variants)
 
 
 def read_study(name: str, data: ChosenSplits, recipe: str, changes: Mapping[str, Any]) -> Study:
-    """Every variant's settings are checked here, before any work."""
+    """Read a built-in study or a study file, and check every variant's settings before any work.
+
+    `recipe` applies where the study names none. `changes` override its `[set]`, but not its variants.
+    """
     path = find_toml(name, STUDIES, "study")
     table = read_toml(path, "study")
     try:
