@@ -8,22 +8,28 @@ from typing import Any, Self
 import numpy as np
 
 Record = dict[str, np.ndarray]  # one image's arrays by name, each with any number of rows
-BLOCK = 65_536
+BLOCK = 65_536  # about how many pairs `join_in_blocks` gives at a time
 
 
 @dataclass(frozen=True)
 class AlignedArrays:
-    """A dataclass whose fields are arrays with one entry per row, or None."""
+    """A table as a dataclass: each field is an array with one entry per row, or None.
+
+    Indexing it selects the same rows of every field.
+    """
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
-        columns = {k: None if v is None else v[index] for k, v in vars(self).items()}
+        columns = {
+            name: None if column is None else column[index] for name, column in vars(self).items()
+        }
         return type(self)(**columns)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """One table with the rows of all `parts`, in order."""
         columns: dict[str, Any] = {}
         for field in fields(cls):
             values = [getattr(part, field.name) for part in parts]
@@ -37,35 +43,49 @@ def positions(values: Iterable[Hashable], known: Iterable[Hashable]) -> np.ndarr
     return np.array([index.get(value, -1) for value in values], np.int64)
 
 
+def take_or(values: np.ndarray, rows: np.ndarray, absent: float | np.generic) -> np.ndarray:
+    """`values[rows]` of one-dimensional `values`, where row -1 gives `absent`.
+
+    The result has the dtype that NumPy gives `values` and an array of `absent` together.
+    """
+    return np.append(values, absent)[rows]
+
+
 def object_array(values: Sequence[Any]) -> np.ndarray:
     """A one-dimensional array of Python objects, even where they are lists of one length."""
     return np.fromiter(values, object, len(values))
 
 
 def spans(start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every number of each range in turn, after the position of the range that it is from."""
-    count = stop - start
-    owner = np.repeat(np.arange(len(start)), count)
-    return owner, np.arange(len(owner)) + (stop - np.cumsum(count))[owner]
+    """The ranges `start[i]:stop[i]` laid end to end: each number's `i`, and the numbers.
+
+    Starts [5, 0] and stops [7, 1] give [0, 0, 1] and [5, 6, 0].
+    """
+    lengths = stop - start
+    owner = np.repeat(np.arange(len(start)), lengths)
+    return owner, np.arange(len(owner)) + (stop - np.cumsum(lengths))[owner]
 
 
 def join(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers of every (left, right) pair with equal keys, in left then right order."""
     order = np.argsort(right, kind="stable")
     keys = right[order]
-    rows, found = spans(keys.searchsorted(left, "left"), keys.searchsorted(left, "right"))
-    return rows, order[found]
+    left_rows, sorted_rows = spans(
+        keys.searchsorted(left, "left"), keys.searchsorted(left, "right")
+    )
+    return left_rows, order[sorted_rows]
 
 
 def join_in_blocks(left: np.ndarray, right: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`join` for a sorted `right`, in blocks of about `BLOCK` pairs. A left row's pairs stay together."""
     for first in range(0, len(left), BLOCK):
         keys = left[first : first + BLOCK]
-        start, stop = right.searchsorted(keys, "left"), right.searchsorted(keys, "right")
+        start = right.searchsorted(keys, "left")
+        stop = right.searchsorted(keys, "right")
         edges = np.flatnonzero(starts(np.cumsum(stop - start) // BLOCK)).tolist()
         for begin, end in pairwise([*edges, len(keys)]):
-            rows, found = spans(start[begin:end], stop[begin:end])
-            yield rows + first + begin, found
+            left_rows, right_rows = spans(start[begin:end], stop[begin:end])
+            yield left_rows + first + begin, right_rows
 
 
 def starts(groups: np.ndarray) -> np.ndarray:

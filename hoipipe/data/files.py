@@ -18,12 +18,16 @@ SETTLED_NS = 2 * 10**9
 
 
 def checksum(path: Path) -> str:
+    """The SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def stamp(path: Path | str) -> list[int]:
-    """Size and times. The change time catches an edit that puts the modification time back."""
+    """A file's size, modification time and change time.
+
+    The change time catches an edit that puts the modification time back.
+    """
     status = os.stat(path)
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
@@ -37,6 +41,7 @@ def file_version(path: Path) -> tuple[int | str, ...]:
 
 
 def read_json(path: Path, expected: str) -> Any:
+    """A JSON file's content. `expected` says what it should hold, for the error message."""
     with reading(path, expected):
         return json.loads(path.read_bytes())
 
@@ -56,7 +61,7 @@ def writing(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def scratch_file(folder: Path) -> Iterator[Path]:
-    """A unique name in `folder`. Whatever still has that name afterwards is removed."""
+    """A unique temporary path in `folder`. Whatever still has that name afterwards is removed."""
     path = folder / (uuid.uuid4().hex + TEMPORARY_SUFFIX)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -67,6 +72,7 @@ def scratch_file(folder: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
+    """Write a file atomically, so that no reader sees a part of it."""
     with scratch_file(path.parent) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
         scratch.replace(path)

@@ -8,16 +8,21 @@ from pycocotools import mask as rle
 
 
 def encode(mask: np.ndarray) -> str:
+    """The run-length string of a binary mask (height, width)."""
     return str(rle.encode(np.asfortranarray(mask, np.uint8))["counts"].decode())
 
 
 def decode(counts: str, width: int, height: int) -> np.ndarray:
+    """The mask (height, width) of a run-length string, as 0 and 1 in uint8."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return np.asarray(rle.decode({"size": [height, width], "counts": counts}))
 
 
 def from_coco(segmentation: Any, width: int, height: int) -> str:
-    """From polygons or either kind of RLE. Empty if no polygon has three points."""
+    """The run-length string of a COCO segmentation: polygons, or either kind of RLE.
+
+    It is empty if no polygon has three points.
+    """
     if isinstance(segmentation, list):
         polygons = [polygon for polygon in segmentation if len(polygon) >= 6]
         if not polygons:
@@ -33,4 +38,6 @@ def from_coco(segmentation: Any, width: int, height: int) -> str:
 
 def extent(counts: str, width: int, height: int) -> list[float]:
     """The mask's box as x, y, width, height."""
-    return list(rle.toBbox({"size": [height, width], "counts": counts})) if counts else [0.0] * 4
+    if not counts:
+        return [0.0] * 4
+    return list(rle.toBbox({"size": [height, width], "counts": counts}))

@@ -25,7 +25,7 @@ def coco_categories() -> dict[int, str]:
 
 @cache
 def vcoco_vocabulary() -> Vocabulary:
-    """The 26 agent and 25 role classes, with the categories that V-COCO allows in each role."""
+    """V-COCO's 26 agent and 25 role classes, with the categories that it allows in each role."""
     names = list(coco_categories().values())
     actions: list[tuple[str, str]] = []
     combinations = []
@@ -50,20 +50,22 @@ def _hico_rows() -> list[dict[str, str]]:
 
 @cache
 def hico_vocabulary() -> Vocabulary:
-    """Verbs and objects in alphabetical order, and the 600 classes in the official one."""
+    """HICO-DET's verbs and objects in alphabetical order, and its 600 classes in the official one."""
     rows = _hico_rows()
-    verbs, names = sorted({row["verb"] for row in rows}), sorted({row["object"] for row in rows})
-    classes = tuple((verbs.index(row["verb"]), names.index(row["object"])) for row in rows)
-    return Vocabulary(tuple((verb, "obj") for verb in verbs), tuple(names), classes, by_object=True)
+    verbs = sorted({row["verb"] for row in rows})
+    objects = sorted({row["object"] for row in rows})
+    classes = tuple((verbs.index(row["verb"]), objects.index(row["object"])) for row in rows)
+    actions = tuple((verb, "obj") for verb in verbs)
+    return Vocabulary(actions, tuple(objects), classes, by_object=True)
 
 
 def hico_rare() -> np.ndarray:
-    """Per class: whether the official training set has fewer than 10 pairs of it."""
+    """A mask (600,) of the rare classes: those with fewer than 10 pairs in the official training set."""
     return np.array([row["rare"] == "1" for row in _hico_rows()])
 
 
 def hico_unseen(split: str) -> np.ndarray:
-    """Per class: whether the zero-shot split of this name hides it."""
+    """A mask (600,) of the classes that the zero-shot split of this name hides."""
     return np.isin(np.arange(len(_hico_rows())), _table("hico_unseen")[split])
 
 

@@ -9,9 +9,11 @@ from hoipipe.data.arrays import AlignedArrays
 
 @dataclass(frozen=True)
 class ScoredTriplets(AlignedArrays):
-    image: np.ndarray
-    action: np.ndarray
+    """Predicted (person, action, object) triplets with their scores, one to a row."""
+
+    image: np.ndarray  # row in the split's images
+    action: np.ndarray  # position in the vocabulary's actions
     category: np.ndarray  # -1 where there is no object, or it is not named
     score: np.ndarray
-    human_box: np.ndarray
-    object_box: np.ndarray  # NaN where there is no object
+    human_box: np.ndarray  # (N, 4)
+    object_box: np.ndarray  # (N, 4), NaN where there is no object

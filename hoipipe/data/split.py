@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from hoipipe.data.arrays import AlignedArrays, object_array, row_numbers, spans
+from hoipipe.data.arrays import AlignedArrays, object_array, row_numbers, spans, take_or
 from hoipipe.data.benchmarks import Benchmark
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Images(AlignedArrays):
+    """A split's images, one to a row: their names and sizes, and where their pixels are."""
+
     name: np.ndarray  # as in the prediction table
     source: np.ndarray  # the `ImageSource` that has its pixels under that name
     size: np.ndarray  # (N, 2) width and height, 0 where the labels do not say
@@ -34,13 +36,18 @@ class Images(AlignedArrays):
         sizes: Sequence[Sequence[int]] | np.ndarray | None = None,
         numbers: Sequence[int] | None = None,
     ) -> Self:
+        """The images with these names. `sources` is one for each, or one for them all."""
         count = len(names)
+        if isinstance(sources, ImageSource):
+            sources = [sources] * count
+        if sizes is None:
+            sizes = np.zeros((count, 2), int)
         return cls(
-            object_array(names),
-            object_array([sources] * count if isinstance(sources, ImageSource) else sources),
-            np.zeros((count, 2), int) if sizes is None else np.array(sizes, int).reshape(count, 2),
-            np.full(count, -1) if numbers is None else np.array(numbers, int),
-            object_array([split] * count),
+            name=object_array(names),
+            source=object_array(sources),
+            size=np.array(sizes, int).reshape(count, 2),
+            number=np.full(count, -1) if numbers is None else np.array(numbers, int),
+            split=object_array([split] * count),
         )
 
     def path(self, row: int) -> Path | None:
@@ -61,7 +68,7 @@ class LabelledInstances(AlignedArrays):
     box: np.ndarray  # (N, 4)
     category: np.ndarray  # position in the vocabulary's objects
     labelled: np.ndarray  # a person whose actions are known
-    crowd: np.ndarray
+    crowd: np.ndarray  # COCO's `iscrowd`
     outline: np.ndarray | None = None  # COCO polygons or RLE, or None
     pose: np.ndarray | None = None  # COCO's 51 numbers, or None
 
@@ -80,10 +87,10 @@ class LabelledTriplets(AlignedArrays):
 class Split:
     """Images with their labels.
 
-    `upright` says that boxes refer to images with their
-    EXIF rotation applied; `repeats`, that one instance may have been boxed several times.
-    `present` (images, objects) holds HICO's image-level labels. `lacks` names the files without
-    which scores are not official. `files` are those that it was read from, by their splits' names.
+    `upright` says that boxes refer to images with their EXIF rotation applied; `repeats`, that one
+    instance may have been boxed several times. `present` (images, objects) holds HICO's image-level
+    labels. `lacks` names the files without which scores are not official. `files` are those that it
+    was read from, by their splits' names.
     """
 
     name: str
@@ -103,46 +110,52 @@ class Split:
 
     @cached_property
     def person(self) -> int:
+        """The category of people: the position of `person` in the vocabulary's objects."""
         return int(self.vocabulary.object_positions([PERSON])[0])
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each image's rows begin (images + 1,), among the instances and among the triplets."""
         edges = np.arange(len(self) + 1)
         return self.instances.image.searchsorted(edges), self.triplets.image.searchsorted(edges)
 
     def instance_rows(self, image: int) -> slice:
-        return slice(*self._bounds[0][image : image + 2].tolist())
+        """The rows of `instances` that belong to one image."""
+        bounds, _ = self._bounds
+        return slice(*bounds[image : image + 2].tolist())
 
     def triplet_rows(self, image: int) -> slice:
-        return slice(*self._bounds[1][image : image + 2].tolist())
+        """The rows of `triplets` that belong to one image."""
+        _, bounds = self._bounds
+        return slice(*bounds[image : image + 2].tolist())
 
     @cached_property
     def category_names(self) -> np.ndarray:
-        """Per instance, in the form in which names are joined."""
-        return object_array([normalise_name(name) for name in self.vocabulary.objects])[
-            self.instances.category
-        ]
+        """The name of each instance's category, as `normalise_name` gives it."""
+        names = object_array([normalise_name(name) for name in self.vocabulary.objects])
+        return names[self.instances.category]
 
     @cached_property
     def paired(self) -> np.ndarray:
-        """Per instance: whether it takes part in a triplet."""
-        used = np.zeros(len(self.instances) + 1, bool)
-        used[self.triplets.human] = used[self.triplets.object] = True
+        """A mask (instances,) of the instances that take part in a triplet."""
+        used = np.zeros(len(self.instances) + 1, bool)  # the spare last row takes object -1
+        used[self.triplets.human] = True
+        used[self.triplets.object] = True
         return used[:-1]
 
     @cached_property
     def object_categories(self) -> np.ndarray:
-        """Per triplet; -1 for no object."""
-        return np.append(self.instances.category, -1)[self.triplets.object]
+        """The category of each triplet's object; -1 for no object."""
+        return take_or(self.instances.category, self.triplets.object, absent=-1)
 
     @cached_property
     def classes(self) -> np.ndarray:
-        """Per triplet."""
+        """The class of each triplet, as a position in the vocabulary's `class_names`."""
         return self.vocabulary.class_table[self.object_categories, self.triplets.action]
 
     @cached_property
     def pair_boxes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Per triplet, the person's box and the object's, which is NaN for no object."""
+        """Each triplet's person box and object box, both (triplets, 4). No object has a box of NaN."""
         boxes = np.concatenate([self.instances.box, np.full((1, 4), np.nan)])
         return boxes[self.triplets.human], boxes[self.triplets.object]
 
@@ -155,34 +168,45 @@ class Split:
         """The images at `rows`, with their labels."""
         if len(rows) == len(self) and (rows == np.arange(len(self))).all():
             return self
-        boxed, linked = self._bounds
-        owner, kept = spans(boxed[rows], boxed[rows + 1])
-        image, kept_links = spans(linked[rows], linked[rows + 1])
-        links = self.triplets[kept_links]
-        shift = (owner.searchsorted(np.arange(len(rows))) - boxed[rows])[image]
-        targets = np.where(links.object < 0, -1, links.object + shift)
+        instance_bounds, triplet_bounds = self._bounds
+        instance_image, kept_instances = spans(instance_bounds[rows], instance_bounds[rows + 1])
+        triplet_image, kept_triplets = spans(triplet_bounds[rows], triplet_bounds[rows + 1])
+        # Triplets name instances by row, and each image's instances now begin at another one.
+        shift = instance_image.searchsorted(np.arange(len(rows))) - instance_bounds[rows]
         return replace(
             self,
             images=self.images[rows],
-            instances=replace(self.instances[kept], image=owner),
-            triplets=LabelledTriplets(image, links.action, links.human + shift, targets),
+            instances=replace(self.instances[kept_instances], image=instance_image),
+            triplets=_moved(self.triplets[kept_triplets], triplet_image, shift[triplet_image]),
             present=None if self.present is None else self.present[rows],
         )
+
+
+def _moved(
+    triplets: LabelledTriplets, image: np.ndarray, shift: np.ndarray | int
+) -> LabelledTriplets:
+    """The triplets with new image rows, and with the rows of their instances moved by `shift`."""
+    return LabelledTriplets(
+        image=image,
+        action=triplets.action,
+        human=triplets.human + shift,
+        object=np.where(triplets.object < 0, -1, triplets.object + shift),
+    )
 
 
 def concatenate(splits: Sequence[Split]) -> Split:
     """Join splits that share a vocabulary."""
     if len(splits) == 1:
         return splits[0]
-    instances, triplets, image, row = [], [], 0, 0
+    instances = []
+    triplets = []
+    first_image = 0
+    first_instance = 0
     for split in splits:
-        links = split.triplets
-        instances.append(replace(split.instances, image=split.instances.image + image))
-        targets = np.where(links.object < 0, -1, links.object + row)
-        triplets.append(
-            LabelledTriplets(links.image + image, links.action, links.human + row, targets)
-        )
-        image, row = image + len(split), row + len(split.instances)
+        instances.append(replace(split.instances, image=split.instances.image + first_image))
+        triplets.append(_moved(split.triplets, split.triplets.image + first_image, first_instance))
+        first_image += len(split)
+        first_instance += len(split.instances)
     present = [split.present for split in splits if split.present is not None]
     return replace(
         splits[0],
@@ -203,22 +227,33 @@ def link_pairs(
     targets: np.ndarray,
     person: int,
 ) -> tuple[LabelledInstances, LabelledTriplets]:
-    """Build both tables from one row per triplet. Equal boxes become one instance.
+    """The instances and triplets of labels that come as one row per triplet.
 
-    `category` is -1 where a row has no object.
+    `humans` and `targets` (N, 4) are the people's and the objects' boxes; equal boxes become one
+    instance. `category` is the object's, or -1 where a row has none. `person` is that of people.
     """
     order = np.argsort(image, kind="stable")
-    image, action, category = image[order], action[order], category[order]
-    real = category >= 0
-    owners = np.concatenate([image, image[real]])
-    boxes = np.concatenate([humans[order], targets[order][real]]).astype(np.float64)
-    kinds = np.concatenate([np.full(len(image), person), category[real]])
-    row = row_numbers(owners, kinds, *boxes.T)
-    first = np.unique(row, return_index=True)[1]
-    target_rows = np.full(len(image), -1)
-    target_rows[real] = row[len(image) :]
-    people = kinds[first] == person
+    image = image[order]
+    action = action[order]
+    category = category[order]
+    has_object = category >= 0
+
+    # Every box that a row gives: first the people's, then the objects'.
+    box_image = np.concatenate([image, image[has_object]])
+    boxes = np.concatenate([humans[order], targets[order][has_object]]).astype(np.float64)
+    box_category = np.concatenate([np.full(len(image), person), category[has_object]])
+    instance_of_box = row_numbers(box_image, box_category, *boxes.T)
+    distinct = np.unique(instance_of_box, return_index=True)[1]
+    is_person = box_category[distinct] == person
     instances = LabelledInstances(
-        owners[first], boxes[first], kinds[first], people, np.zeros_like(people)
+        image=box_image[distinct],
+        box=boxes[distinct],
+        category=box_category[distinct],
+        labelled=is_person,
+        crowd=np.zeros_like(is_person),
     )
-    return instances, LabelledTriplets(image, action, row[: len(image)], target_rows)
+
+    human_rows = instance_of_box[: len(image)]
+    object_rows = np.full(len(image), -1)
+    object_rows[has_object] = instance_of_box[len(image) :]
+    return instances, LabelledTriplets(image, action, human_rows, object_rows)

@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from hoipipe.data.arrays import positions
+from hoipipe.data.arrays import positions, take_or
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split, concatenate
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
@@ -14,27 +12,32 @@ Triple = tuple[str, str, str]  # verb, role, and the object or ""
 
 
 def vocabulary_of(classes: Iterable[Triple]) -> Vocabulary:
-    """Sorted names. Of several spellings of one name, the first in sorted order stands."""
-    triples = sorted(set(classes))
-    verbs: dict[str, str] = {}
-    names = {PERSON: PERSON}
-    for verb, _, name in triples:
-        verbs.setdefault(normalise_name(verb), verb)
-        names.setdefault(normalise_name(name), name)
+    """The vocabulary with these classes, its names sorted.
+
+    Of several spellings of one name, the first in sorted order stands.
+    """
+    given = sorted(set(classes))
+    verb_spelling: dict[str, str] = {}
+    object_spelling = {PERSON: PERSON}
+    for verb, _, name in given:
+        verb_spelling.setdefault(normalise_name(verb), verb)
+        object_spelling.setdefault(normalise_name(name), name)
     triples = sorted(
-        {(verbs[normalise_name(v)], role, names[normalise_name(n)]) for v, role, n in triples}
+        {
+            (verb_spelling[normalise_name(verb)], role, object_spelling[normalise_name(name)])
+            for verb, role, name in given
+        }
     )
     actions = sorted({(verb, role) for verb, role, _ in triples})
-    objects = sorted(name for name in names.values() if name)
-    combinations = zip(
-        positions((triple[:2] for triple in triples), actions).tolist(),
-        positions((triple[2] for triple in triples), objects).tolist(),
-        strict=True,
-    )
+    objects = sorted(name for name in object_spelling.values() if name)
+    class_actions = positions(((verb, role) for verb, role, _ in triples), actions)
+    class_objects = positions((name for _, _, name in triples), objects)
+    combinations = zip(class_actions.tolist(), class_objects.tolist(), strict=True)
     return Vocabulary(tuple(actions), tuple(objects), tuple(combinations), by_object=True)
 
 
 def shared_vocabulary(vocabularies: Iterable[Vocabulary]) -> Vocabulary:
+    """The vocabulary with every combination that any of these has."""
     return vocabulary_of(
         (*known.actions[action], known.objects[category] if category >= 0 else "")
         for known in vocabularies
@@ -55,15 +58,16 @@ def translate(split: Split, vocabulary: Vocabulary) -> Split:
 
 
 def translate_known(split: Split, vocabulary: Vocabulary) -> Split:
-    """The triplets whose names `vocabulary` holds, numbered by it."""
-    named = translate(split, vocabulary)
-    known = (named.triplets.action >= 0) & (
-        (named.object_categories >= 0) | (named.triplets.object < 0)
-    )
-    return replace(named, triplets=named.triplets[known])
+    """The split numbered by `vocabulary`, with only the triplets whose names that holds."""
+    translated = translate(split, vocabulary)
+    triplets = translated.triplets
+    known_action = triplets.action >= 0
+    known_object = (translated.object_categories >= 0) | (triplets.object < 0)
+    return replace(translated, triplets=triplets[known_action & known_object])
 
 
 def merge_splits(splits: Sequence[Split]) -> Split:
+    """Join splits that have different vocabularies into one, under their shared vocabulary."""
     vocabulary = shared_vocabulary(split.vocabulary for split in splits)
     return concatenate([translate(split, vocabulary) for split in splits])
 
@@ -72,8 +76,6 @@ def translate_triplets(
     triplets: ScoredTriplets, source: Vocabulary, target: Vocabulary
 ) -> ScoredTriplets:
     """Triplets that `source` numbers, numbered by `target`, which has every name of `source`."""
-    categories = np.array([*target.object_positions(source.objects), -1])  # "no object" stays
-    actions = target.action_positions(source.actions)
-    return replace(
-        triplets, action=actions[triplets.action], category=categories[triplets.category]
-    )
+    action = target.action_positions(source.actions)[triplets.action]
+    category = take_or(target.object_positions(source.objects), triplets.category, absent=-1)
+    return replace(triplets, action=action, category=category)

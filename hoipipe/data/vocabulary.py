@@ -24,12 +24,12 @@ SYNONYMS = {  # PASCAL VOC's names for COCO's objects, which RT-DETR's and D-FIN
 
 
 def normalise_name(name: str) -> str:
-    """The form in which names are joined: `Dining_Table` and `dining table` are one."""
+    """A name in the form in which names are compared: `Dining_Table` and `dining table` are one."""
     return " ".join(name.replace("_", " ").casefold().split())
 
 
 def common_name(name: str) -> str:
-    """An object's plain name, or COCO's word for it."""
+    """An object's normalised name, or COCO's word for it if that is another."""
     return SYNONYMS.get(normalise_name(name), normalise_name(name))
 
 
@@ -37,8 +37,8 @@ def join_objects(names: Iterable[str], known: Sequence[str]) -> np.ndarray:
     """Where each object's name stands in `known`; failing that, its synonym; or -1."""
     index = {common_name(name): position for position, name in enumerate(known)}
     index |= {normalise_name(name): position for position, name in enumerate(known)}
-    found = [index.get(normalise_name(name), index.get(common_name(name), -1)) for name in names]
-    return np.array(found, np.int64)
+    rows = [index.get(normalise_name(name), index.get(common_name(name), -1)) for name in names]
+    return np.array(rows, np.int64)
 
 
 @dataclass(frozen=True)
@@ -57,28 +57,31 @@ class Vocabulary:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The vocabulary whose fields were stored in JSON, where tuples become lists."""
         return cls(
-            tuple((verb, role) for verb, role in stored["actions"]),
-            tuple(stored["objects"]),
-            tuple((action, category) for action, category in stored["combinations"]),
-            stored["by_object"],
+            actions=tuple((verb, role) for verb, role in stored["actions"]),
+            objects=tuple(stored["objects"]),
+            combinations=tuple((action, category) for action, category in stored["combinations"]),
+            by_object=stored["by_object"],
         )
 
     def object_positions(self, names: Iterable[str]) -> np.ndarray:
+        """The position in `objects` of each name or its synonym, or -1."""
         return join_objects(names, self.objects)
 
     def with_every_combination(self) -> Self:
-        """With a class for every verb and object, besides the classes that have no object."""
+        """A copy with a class for every verb and object, besides the classes that have no object."""
         verbs = np.flatnonzero(~self.agent).tolist()
         every = {*self.combinations, *product(verbs, range(len(self.objects)))}
         return replace(self, combinations=tuple(sorted(every)))
 
     def action_positions(self, actions: Iterable[tuple[str, str]]) -> np.ndarray:
+        """The position in this vocabulary's `actions` of each (verb, role), or -1."""
         known = ((normalise_name(verb), role) for verb, role in self.actions)
         return positions(((normalise_name(verb), role) for verb, role in actions), known)
 
     def same_object(self, categories: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Of broadcast categories: whether they count as one. All do where a class is an action."""
+        """Whether broadcast categories count as the same object. All do where a class is an action."""
         return np.asarray((categories == others) | (not self.by_object))
 
     @cached_property
@@ -90,25 +93,25 @@ class Vocabulary:
 
     @cached_property
     def class_actions(self) -> np.ndarray:
-        """(classes,): the action of each class."""
+        """The action of each class, (classes,)."""
         if not self.by_object:
             return np.arange(len(self.actions))
         return np.array([action for action, _ in self.combinations], np.int64)
 
     @cached_property
     def agent(self) -> np.ndarray:
-        """Per action: whether it scores the person alone."""
+        """A mask (actions,) of the actions that score the person alone."""
         return np.array([role == "agent" for _, role in self.actions], bool)
 
     @cached_property
     def interactive(self) -> np.ndarray:
-        """Per action: whether it makes its pair an interacting one."""
+        """A mask (actions,) of the actions that make their pair an interacting one."""
         idle = [normalise_name(verb) == normalise_name(NO_INTERACTION) for verb, _ in self.actions]
         return ~self.agent & ~np.array(idle, bool)
 
     @cached_property
     def declared(self) -> np.ndarray:
-        """(objects + 1, actions): the combinations as a mask. The last row is "no object"."""
+        """The combinations as a mask (objects + 1, actions). The last row is "no object"."""
         mask = np.zeros((len(self.objects) + 1, len(self.actions)), bool)
         for action, category in self.combinations:
             mask[category, action] = True
@@ -116,20 +119,25 @@ class Vocabulary:
 
     @cached_property
     def class_table(self) -> np.ndarray:
-        """(objects + 1, actions): the class of each combination, or -1."""
+        """The class of each object and action (objects + 1, actions), or -1 where they form none."""
         table = np.full(self.declared.shape, -1, np.int64)
         if not self.by_object:
-            return table + 1 + np.arange(len(self.actions))
+            table[:] = np.arange(len(self.actions))
+            return table
         for number, (action, category) in enumerate(self.combinations):
             table[category, action] = number
         return table
 
     @cached_property
     def class_names(self) -> list[str]:
-        """`hold-obj` where a class is an action; else `ride bicycle` or `cut-instr knife`."""
+        """The name of each class.
+
+        It is like `hold-obj` where a class is an action; else like `ride bicycle` or `cut-instr knife`.
+        """
         if not self.by_object:
             return [f"{verb}-{role}" for verb, role in self.actions]
         verbs = [verb if role == "obj" else f"{verb}-{role}" for verb, role in self.actions]
         return [
-            verbs[a] if o < 0 else f"{verbs[a]} {self.objects[o]}" for a, o in self.combinations
+            verbs[action] if category < 0 else f"{verbs[action]} {self.objects[category]}"
+            for action, category in self.combinations
         ]

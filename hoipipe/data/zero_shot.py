@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hoipipe.data.arrays import take_or
 from hoipipe.data.benchmarks import HICODET
 from hoipipe.data.published_lists import hico_unseen
 from hoipipe.data.split import Split
@@ -11,6 +12,7 @@ from hoipipe.errors import HoipipeError
 
 
 def unseen_classes(split: Split, name: str) -> np.ndarray:
+    """A mask (classes,) of the classes that the zero-shot split `name` hides; `none` hides none."""
     if name == "none":
         return np.zeros(len(split.vocabulary.class_names), bool)
     if split.benchmark != HICODET:
@@ -19,9 +21,11 @@ def unseen_classes(split: Split, name: str) -> np.ndarray:
 
 
 def hidden_combinations(split: Split, name: str) -> np.ndarray:
-    """(objects + 1, actions)."""
-    return np.append(unseen_classes(split, name), False)[split.vocabulary.class_table]
+    """The unseen classes as a mask (objects + 1, actions). The last row is "no object"."""
+    return take_or(unseen_classes(split, name), split.vocabulary.class_table, absent=False)
 
 
 def seen_labels(split: Split, name: str) -> Split:
-    return replace(split, triplets=split.triplets[~unseen_classes(split, name)[split.classes]])
+    """The split without the triplets of its unseen classes."""
+    unseen = unseen_classes(split, name)[split.classes]
+    return replace(split, triplets=split.triplets[~unseen])

@@ -13,6 +13,7 @@ CROSSING = "boxes over the border"  # a few are normal
 
 
 def counts(split: Split) -> dict[str, Any]:
+    """How many images, boxes and triplets a split has, and how many triplets of each class."""
     per_class = Counter(split.classes.tolist())
     return {
         "images": len(split),
@@ -20,16 +21,19 @@ def counts(split: Split) -> dict[str, Any]:
         "boxes": len(split.instances),
         "triplets": len(split.triplets),
         "classes": {
-            split.vocabulary.class_names[number]: n for number, n in sorted(per_class.items())
+            split.vocabulary.class_names[number]: count
+            for number, count in sorted(per_class.items())
         },
     }
 
 
 def odd_boxes(split: Split, sizes: np.ndarray) -> dict[str, list[str]]:
     """The labelled boxes that deserve a look, by kind. `sizes` (images, 2) are 0 where unknown."""
-    box, size = split.instances.box, sizes[split.instances.image]
-    slack, known = SLACK + SLACK_SHARE * size, size[:, 0] > 0
-    crossing = ((box[:, :2] < -slack) | (box[:, 2:] > size + slack)).any(1) & known
+    box = split.instances.box
+    size = sizes[split.instances.image]
+    slack = SLACK + SLACK_SHARE * size
+    size_known = size[:, 0] > 0
+    crossing = ((box[:, :2] < -slack) | (box[:, 2:] > size + slack)).any(1) & size_known
     outside = ((box[:, 2:] <= 0) | (box[:, :2] >= size)).any(1) & crossing
     kinds = {
         "empty or reversed boxes": (box[:, 2:] <= box[:, :2]).any(1),

@@ -17,9 +17,9 @@ COMMON = 10  # an object that is labelled this often is not missed every time by
 class Renaming(NamedTuple):
     """A labelled object that a source finds, and nearly always gives another name."""
 
-    labelled: str
-    called: str
-    boxes: int
+    labelled: str  # its name in the labels
+    called: str  # the source's name for it
+    boxes: int  # how many of its boxes were called so
 
 
 def label_counts(split: Split) -> dict[str, int]:
@@ -31,32 +31,41 @@ def label_counts(split: Split) -> dict[str, int]:
 def unnamed_objects(split: Split, offered: Sequence[str], complete: bool) -> list[str]:
     """The labelled objects that are not among `offered`.
 
-    Where those may be only some of the source's names, a rare object may just never have been found.
+    Unless those are the `complete` list of the source's names, only common objects count: a rare one
+    may just never have been found.
     """
     counts = label_counts(split)
-    lacking = [
-        name for name, row in zip(counts, join_objects(counts, offered), strict=True) if row < 0
-    ]
+    rows = join_objects(counts, offered)
+    lacking = [name for name, row in zip(counts, rows, strict=True) if row < 0]
     return [name for name in lacking if complete or counts[name] >= COMMON]
 
 
 def _names_given(
     split: Split, row: int, boxes: np.ndarray, names: np.ndarray
 ) -> list[tuple[str, str]]:
-    """For each labelled thing of one image that a box lies on: its name, and that box's."""
+    """For each labelled instance of one image that a box lies on: its name, and that box's."""
     rows = split.instance_rows(row)
-    own = np.array([common_name(name) for name in split.category_names[rows]], object)
-    given = np.array([common_name(name) for name in names], object)
+    labelled = np.array([common_name(name) for name in split.category_names[rows]], object)
+    called = np.array([common_name(name) for name in names], object)
     overlap = iou_matrix(split.instances.box[rows], boxes)
-    agrees = (own[:, None] == given) & (overlap >= MATCH_IOU)
+    agrees = (labelled[:, None] == called) & (overlap >= MATCH_IOU)
     overlap[:, agrees.any(0)] = 0  # a rider's box says nothing of what the horse is called
-    found = []
-    for thing in np.flatnonzero(split.paired[rows]):
-        if agrees[thing].any():
-            found.append((own[thing], own[thing]))
-        elif overlap[thing].max(initial=0) >= CLOSE_IOU:
-            found.append((own[thing], given[overlap[thing].argmax()]))
-    return found
+    name_pairs = []
+    for instance in np.flatnonzero(split.paired[rows]):
+        if agrees[instance].any():
+            name_pairs.append((labelled[instance], labelled[instance]))
+        elif overlap[instance].max(initial=0) >= CLOSE_IOU:
+            name_pairs.append((labelled[instance], called[overlap[instance].argmax()]))
+    return name_pairs
+
+
+def _too_many(renamed: Sequence[Renaming], detected: int, stated: bool) -> bool:
+    """Whether confusion cannot explain `renamed`, when a box lies on `detected` labelled objects."""
+    wrong = sum(renaming.boxes for renaming in renamed)
+    if stated:
+        return wrong >= 3 and wrong > detected / 2
+    one_common = any(renaming.boxes >= max(COMMON, detected / 20) for renaming in renamed)
+    return one_common or (wrong >= 3 and wrong >= detected / 4)
 
 
 def renamed_objects(
@@ -78,14 +87,11 @@ def renamed_objects(
         votes.pop(common_name(name), None)
     renamed = []
     for labelled, names_given in votes.items():
-        ((called, count),), total = names_given.most_common(1), names_given.total()
+        called, count = names_given.most_common(1)[0]
+        total = names_given.total()
         if count >= max(2, 0.8 * total) and names_given[labelled] <= 0.05 * total:
             renamed.append(Renaming(labelled, called, count))
-    found = sum(given.total() for labelled, given in votes.items() if labelled != PERSON)
-    wrong = sum(renaming.boxes for renaming in renamed)
-    if stated:
-        too_many = wrong >= 3 and wrong > found / 2
-    else:
-        one_common = any(renaming.boxes >= max(COMMON, found / 20) for renaming in renamed)
-        too_many = one_common or (wrong >= 3 and wrong >= found / 4)
-    return sorted(renamed, key=lambda renaming: -renaming.boxes) if too_many else []
+    detected = sum(given.total() for labelled, given in votes.items() if labelled != PERSON)
+    if not _too_many(renamed, detected, stated):
+        return []
+    return sorted(renamed, key=lambda renaming: -renaming.boxes)

@@ -18,9 +18,12 @@ from hoipipe.errors import HoipipeError
 PIXELS = "Give them in pixels of the upright image at its full size."
 LARGEST_SHARE = 1.5  # no corner of a box that is given in shares of its image passes this
 BORDER = 0.05  # of an image's side: a box that passes the border by more crosses it
-SAMPLE_IMAGES, SAMPLE_PEOPLE, SAMPLE_BOXES = 64, 10, 100
+SAMPLE_IMAGES = 64  # by which a file is judged
+SAMPLE_PEOPLE = 10  # labelled people of each such image
+SAMPLE_BOXES = 100  # given boxes of each such image
 FEWEST_IMAGES = 4  # from which another reading can be told from luck
-GOOD_FIT, CLEAR_GAIN = 0.7, 0.2  # the mean IoU that another reading must reach, and must add
+GOOD_FIT = 0.7  # the mean IoU that another reading must reach
+CLEAR_GAIN = 0.2  # and that it must add
 SAME_SCALE = 0.04  # logarithms of scales this close are votes for one scale
 
 
@@ -35,23 +38,26 @@ class PlacedBoxes(AlignedArrays):
         """The first `count` distinct boxes of each image, in image order."""
         distinct = np.sort(first_rows(self.image, *self.box.T))
         rows = distinct[np.argsort(self.image[distinct], kind="stable")]
-        place = np.arange(len(rows)) - self.image[rows].searchsorted(self.image[rows])
-        return self[rows[place < count]]
+        image = self.image[rows]
+        rank_in_image = np.arange(len(rows)) - image.searchsorted(image)
+        return self[rows[rank_in_image < count]]
 
 
 def sample_images(rows: np.ndarray) -> np.ndarray:
     """Enough of these images to judge a file by, spread evenly over them."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_IMAGES)).astype(int)]
+    count = min(len(rows), SAMPLE_IMAGES)
+    return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
 
 
 def _in_shares(boxes: PlacedBoxes) -> str:
-    reach = np.maximum(boxes.box[:, 2], boxes.box[:, 3])
-    tiny = np.unique(boxes.image[(reach > 0) & (reach <= LARGEST_SHARE)])
-    if not len(tiny):
+    """A message if many images have only boxes within one pixel, or else an empty string."""
+    far_corner = np.maximum(boxes.box[:, 2], boxes.box[:, 3])
+    with_tiny_box = np.unique(boxes.image[(far_corner > 0) & (far_corner <= LARGEST_SHARE)])
+    if not len(with_tiny_box):
         return ""
-    count = len(np.setdiff1d(tiny, boxes.image[reach > LARGEST_SHARE]))
+    all_tiny = len(np.setdiff1d(with_tiny_box, boxes.image[far_corner > LARGEST_SHARE]))
     images = len(np.unique(boxes.image))
-    if 2 * count >= images or (count >= 3 and 10 * count >= images):
+    if 2 * all_tiny >= images or (all_tiny >= 3 and 10 * all_tiny >= images):
         return (
             f"its boxes lie within one pixel, as if given in shares of the image, 0 to 1. {PIXELS}"
         )
@@ -59,28 +65,40 @@ def _in_shares(boxes: PlacedBoxes) -> str:
 
 
 def _in_percent(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
-    """Many large images, with fractional boxes that come close to 100 both ways and never pass it."""
+    """A message if the boxes seem to be in percent, or else an empty string.
+
+    The sign is many large images, with fractional boxes that come close to 100 both ways and never
+    pass it.
+    """
     if not len(boxes) or boxes.box.max() > 100.5 or boxes.box[:, 2:].max(0).min() < 90:
         return ""
-    large = len(np.unique(boxes.image)) >= 10 and sizes[boxes.image].max(1).min() >= 300
-    if large and (boxes.box % 1 > 0).mean() > 0.5:
+    many_large_images = len(np.unique(boxes.image)) >= 10 and sizes[boxes.image].max(1).min() >= 300
+    if many_large_images and (boxes.box % 1 > 0).mean() > 0.5:
         return f"no box passes 100, as if they were given in percent of the image. {PIXELS}"
     return ""
 
 
 def _crossing(box: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """A mask of the boxes (N, 4) that cross the border of their image, if its `size` (N, 2) is known."""
     crossing = (box[:, :2] < -BORDER * size) | (box[:, 2:] > (1 + BORDER) * size)
     return np.asarray((crossing[:, 0] | crossing[:, 1]) & (size[:, 0] > 0))
 
 
 def _beyond(boxes: PlacedBoxes, sizes: np.ndarray, exact: bool) -> str:
-    """Most boxes lie outside their images; or, of `exact` ones such as labels, many cross the border."""
+    """A message if the boxes seem to be for larger images, or else an empty string.
+
+    The sign is that most lie outside their images; or, of `exact` ones such as labels, that many
+    cross the border.
+    """
     size = sizes[boxes.image]
     crossing = _crossing(boxes.box, size)
-    box, known = boxes.box[crossing], np.count_nonzero(size[:, 0])
-    outside = ((box[:, :2] + box[:, 2:]) / 2 > size[crossing]).any(1).sum()
+    box = boxes.box[crossing]
+    known = np.count_nonzero(size[:, 0])
+    centre = (box[:, :2] + box[:, 2:]) / 2
+    outside = (centre > size[crossing]).any(1).sum()
     mostly_outside = outside >= 2 and outside > 0.5 * known
-    if not (mostly_outside or (exact and len(box) >= 8 and len(box) > 0.4 * known)):
+    many_cross = len(box) >= 8 and len(box) > 0.4 * known
+    if not (mostly_outside or (exact and many_cross)):
         return ""
     width, height = size[crossing][0]
     return (
@@ -93,8 +111,15 @@ def check_label_boxes(split: Split, sizes: np.ndarray) -> None:
     """Refuse labels in other units. `sizes` (images, 2) are 0 where unknown."""
     boxes = PlacedBoxes(split.instances.image, split.instances.box)
     for name, path in split.files.items():
-        own = boxes if len(split.files) == 1 else boxes[(split.images.split == name)[boxes.image]]
-        if fault := _in_shares(own) or _in_percent(own, sizes) or _beyond(own, sizes, exact=True):
+        in_file = boxes
+        if len(split.files) > 1:
+            in_file = boxes[(split.images.split == name)[boxes.image]]
+        fault = (
+            _in_shares(in_file)
+            or _in_percent(in_file, sizes)
+            or _beyond(in_file, sizes, exact=True)
+        )
+        if fault:
             raise HoipipeError(f"{path}: {fault}")
 
 
@@ -103,21 +128,24 @@ class _Pairing:
     """Every labelled person of some images, beside every box that is given for the same image."""
 
     person: np.ndarray  # (K,) the person's number
-    labelled: np.ndarray  # (K, 4)
+    labelled: np.ndarray  # (K, 4) the person's box
     given: np.ndarray  # (K, 4)
-    size: np.ndarray  # (K, 2)
-    images: int
+    size: np.ndarray  # (K, 2) the image's
+    images: int  # how many have such a pair
 
     def fit(self, boxes: np.ndarray) -> np.ndarray:
         """Each person's IoU with their best box, when `given` is read as `boxes`."""
-        return np.maximum.reduceat(iou(self.labelled, boxes), np.flatnonzero(starts(self.person)))
+        first_of_person = np.flatnonzero(starts(self.person))
+        return np.maximum.reduceat(iou(self.labelled, boxes), first_of_person)
 
     def rescaled(self, boxes: np.ndarray) -> tuple[np.ndarray, float]:
-        """The boxes over the one factor that lays most of them on a person, and that factor."""
+        """The boxes divided by the one factor that lays most of them on a person, and that factor."""
         factors = boxes[:, 2:].sum(1).clip(1e-9) / self.labelled[:, 2:].sum(1).clip(1e-9)
-        votes = np.sort(np.log(factors[iou(self.labelled, boxes / factors[:, None]) >= GOOD_FIT]))
+        fits = iou(self.labelled, boxes / factors[:, None]) >= GOOD_FIT
+        votes = np.sort(np.log(factors[fits]))
         if not len(votes):
             return boxes, 1.0
+        # The factor is the median of the window that holds the most votes.
         ends = votes.searchsorted(votes + 2 * SAME_SCALE)
         start = (ends - np.arange(len(votes))).argmax()
         factor = float(np.exp(np.median(votes[start : ends[start]])))
@@ -131,15 +159,23 @@ class _Pairing:
 
 
 def _pairing(split: Split, boxes: PlacedBoxes, sizes: np.ndarray) -> _Pairing:
-    boxed = split.instances
-    is_person = (boxed.category == split.person) & split.paired & np.isin(boxed.image, boxes.image)
-    people = PlacedBoxes(boxed.image[is_person], boxed.box[is_person]).first(SAMPLE_PEOPLE)
-    person, found = join(people.image, boxes.image)
-    given, images = boxes.box[found].astype(np.float64), len(np.unique(people.image))
-    return _Pairing(person, people.box[person], given, sizes[boxes.image[found]], images)
+    """Pair `boxes` with the first few people of their images who take part in a triplet."""
+    instances = split.instances
+    acting = (instances.category == split.person) & split.paired
+    chosen = acting & np.isin(instances.image, boxes.image)
+    people = PlacedBoxes(instances.image[chosen], instances.box[chosen]).first(SAMPLE_PEOPLE)
+    person_rows, box_rows = join(people.image, boxes.image)
+    return _Pairing(
+        person=person_rows,
+        labelled=people.box[person_rows],
+        given=boxes.box[box_rows].astype(np.float64),
+        size=sizes[boxes.image[box_rows]],
+        images=len(np.unique(people.image)),
+    )
 
 
 def _other_orders(given: np.ndarray, sized: bool) -> Iterator[tuple[np.ndarray, str]]:
+    """The boxes read in each other order of their numbers, with the words that say so."""
     order = "x, y, width, height" if sized else "x1, y1, x2, y2"
     yield given[:, [1, 0, 3, 2]], f"with y before x. Give them as {order}."
     if sized:
@@ -150,6 +186,7 @@ def _other_orders(given: np.ndarray, sized: bool) -> Iterator[tuple[np.ndarray, 
 
 
 def _other_scales(pairing: _Pairing) -> Iterator[tuple[np.ndarray, str]]:
+    """The given boxes read in each other unit, with the words that say so."""
     boxes, factor = pairing.rescaled(pairing.given)
     yield boxes, f"as {factor:.3g} times the labels' size. One of the two has other units. {PIXELS}"
     if not pairing.size.all():
@@ -170,30 +207,35 @@ def _other_scales(pairing: _Pairing) -> Iterator[tuple[np.ndarray, str]]:
 
 
 def _better_reading(pairing: _Pairing, sized: bool) -> str:
-    """Another reading of the boxes that fits the labels well, and better than luck explains."""
-    plain = pairing.fit(pairing.given)
-    if pairing.images < FEWEST_IMAGES or plain.mean() > 1 - CLEAR_GAIN:
+    """A message if another reading of the boxes fits the labels well, and better than luck explains."""
+    fit_as_given = pairing.fit(pairing.given)
+    if pairing.images < FEWEST_IMAGES or fit_as_given.mean() > 1 - CLEAR_GAIN:
         return ""
     readings = [(pairing.fit(boxes), words) for boxes, words in _other_orders(pairing.given, sized)]
     # Boxes that are all off to one side are only bad, though another scale would fit them in part.
-    shifted = pairing.fit(pairing.shifted()).mean()
+    mean_fit_shifted = pairing.fit(pairing.shifted()).mean()
     for boxes, words in _other_scales(pairing):
-        if (fit := pairing.fit(boxes)).mean() > shifted + CLEAR_GAIN / 4:
+        fit = pairing.fit(boxes)
+        if fit.mean() > mean_fit_shifted + CLEAR_GAIN / 4:
             readings.append((fit, words))
-    fit, words = max(readings, key=lambda reading: round(reading[0].mean(), 2))
-    gains = fit - plain
-    luck = 3 * gains.std(ddof=1) / len(gains) ** 0.5
-    if fit.mean() < GOOD_FIT or gains.mean() < max(CLEAR_GAIN, luck):
+    best_fit, words = max(readings, key=lambda reading: round(reading[0].mean(), 2))
+    gains = best_fit - fit_as_given
+    luck = 3 * gains.std(ddof=1) / len(gains) ** 0.5  # three standard errors
+    if best_fit.mean() < GOOD_FIT or gains.mean() < max(CLEAR_GAIN, luck):
         return ""
     return (
-        f"its boxes overlap the labelled people by {plain.mean():.2f}, but by {fit.mean():.2f} "
-        f"when read {words}"
+        f"its boxes overlap the labelled people by {fit_as_given.mean():.2f}, "
+        f"but by {best_fit.mean():.2f} when read {words}"
     )
 
 
 def _written_as_corners(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
-    """Of true sizes, many are smaller than their box's x or y. Of corners, none is."""
-    written, size = to_xywh(boxes.box), sizes[boxes.image]
+    """A message if boxes that should be x, y, width, height were written as corners.
+
+    Of true sizes, many are smaller than their box's x or y. Of corners, none is.
+    """
+    written = to_xywh(boxes.box)
+    size = sizes[boxes.image]
     if len(boxes) < 6 or (written[:, 2:] < written[:, :2]).any() or _crossing(written, size).any():
         return ""
     if _crossing(boxes.box, size).mean() < 1 / 4:
@@ -217,7 +259,9 @@ def check_given_boxes(
         fault = _better_reading(pairing, sized)
     if not fault and sized:
         fault = _written_as_corners(boxes, sizes)
-    if not fault and not (pairing.images and pairing.fit(pairing.given).mean() >= MATCH_IOU):
-        fault = _beyond(boxes, sizes, exact=False)
+    if not fault:
+        fits_labels = pairing.images and pairing.fit(pairing.given).mean() >= MATCH_IOU
+        if not fits_labels:
+            fault = _beyond(boxes, sizes, exact=False)
     if fault:
         raise HoipipeError(f"{source}: {fault}")

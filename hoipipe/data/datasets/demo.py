@@ -46,106 +46,131 @@ SCENES = (  # the object, its centre, the joint that moves to it, and the action
     (None, (0, 0), None, ("stand-agent",)),
 )
 # fmt: on
+IDLE_ODDS = (0.3, 0.2, 0.2, 0.2, 0.1)  # that an idle object is each of `OBJECTS`
 
 
 @dataclass
 class Picture:
-    """One image, its COCO annotations, and its people's roles by annotation id."""
+    """One drawn image, with its COCO annotations.
+
+    `roles` has, by each person's annotation id, their actions with the object's id, or 0 for none.
+    """
 
     number: int
     random: np.random.Generator
-    notes: list[dict[str, Any]] = field(default_factory=list)
+    annotations: list[dict[str, Any]] = field(default_factory=list)
     roles: dict[int, dict[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.image = Image.new(
-            "RGB", (WIDTH, HEIGHT), tuple(self.random.integers(215, 250, 3).tolist())
-        )
+        background = tuple(self.random.integers(215, 250, 3).tolist())
+        self.image = Image.new("RGB", (WIDTH, HEIGHT), background)
         self.pen = ImageDraw.Draw(self.image)
 
-    def _note(self, category: str, outline: np.ndarray, **more: Any) -> int:
+    def _annotate(self, category: str, outline: np.ndarray, **more: Any) -> int:
+        """Add the COCO annotation of a polygon (corners, 2), and return its id."""
         outline = outline.clip(0, (WIDTH, HEIGHT)).round(1)
-        corner, size = outline.min(0), np.ptp(outline, axis=0).round(1)
-        ids = {name: number for number, name in coco_categories().items()}
-        note = {"id": 100 * self.number + len(self.notes), "image_id": self.number, "iscrowd": 0}
-        note |= {"category_id": ids[category], "area": int(size.prod())}
-        self.notes.append(
-            note | {"bbox": [*corner, *size], "segmentation": [outline.ravel().tolist()], **more}
+        corner = outline.min(0)
+        size = np.ptp(outline, axis=0).round(1)
+        category_ids = {name: number for number, name in coco_categories().items()}
+        annotation_id = 100 * self.number + len(self.annotations)
+        self.annotations.append(
+            {
+                "id": annotation_id,
+                "image_id": self.number,
+                "iscrowd": 0,
+                "category_id": category_ids[category],
+                "area": int(size.prod()),
+                "bbox": [*corner, *size],
+                "segmentation": [outline.ravel().tolist()],
+                **more,
+            }
         )
-        return note["id"]
+        return annotation_id
 
     def add_object(self, category: str, centre: np.ndarray, scale: float) -> int:
+        """Draw an object, and return its annotation id. `scale` is a body's height in pixels."""
         width, height, corners, colour = OBJECTS[category]
         angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
         shape = np.stack([np.cos(angles), np.sin(angles)], 1)
         outline = centre + shape / shape.max(0) * (width, height) * scale / 2
         self.pen.polygon(outline.ravel().tolist(), colour)
-        return self._note(category, outline)
+        return self._annotate(category, outline)
 
-    def add_person(self, across: float) -> None:
-        random = self.random
-        category, centre, joint, actions = SCENES[random.integers(len(SCENES))]
-        scale, facing = random.uniform(100, 160), np.array([random.choice([-1, 1]), 1])
-        top = np.array([across, random.uniform(0.16 * scale, HEIGHT - 1.1 * scale)])
-        joints, place = (
-            STANDING + random.normal(0, 0.008, STANDING.shape),
-            centre + random.normal(0, 0.015, 2),
-        )
-        if joint:
-            joints[joint] = place - (0.05, 0)
-            joints[joint - 2] = (joints[joint] + joints[joint - 4]) / 2 + 0.04
-        joints, smiles = top + joints * facing * scale, random.random() < 0.4
-        target = self.add_object(category, top + place * facing * scale, scale) if category else 0
+    def _draw_person(self, joints: np.ndarray, scale: float, smiles: bool) -> int:
+        """Draw a stick figure on `joints` (17, 2), in pixels, and return its annotation id."""
         for limb in SKELETON[:12]:  # the others are in the face
             self.pen.line(joints[list(limb)].ravel().tolist(), "#2b8a3e", round(scale / 30))
         head = np.stack([joints[0] - 0.08 * scale, joints[0] + 0.08 * scale])
         self.pen.ellipse(head.ravel().tolist(), "#ffd43b" if smiles else "#74c0fc")
-        reach = np.concatenate([joints, head])
-        (x1, y1), (x2, y2) = reach.min(0) - 2, reach.max(0) + 2
-        pose = np.column_stack([joints.round(1), np.full(len(joints), 2)]).ravel().tolist()
-        person = self._note(
-            "person", np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)]), keypoints=pose
-        )
-        self.roles[person] = dict.fromkeys(actions, target) | ({"smile-agent": 0} if smiles else {})
+        points = np.concatenate([joints, head])
+        x1, y1 = points.min(0) - 2
+        x2, y2 = points.max(0) + 2
+        outline = np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)])
+        visible = np.full(len(joints), 2)  # COCO's flag
+        keypoints = np.column_stack([joints.round(1), visible]).ravel().tolist()
+        return self._annotate("person", outline, keypoints=keypoints)
+
+    def add_person(self, across: float) -> None:
+        """Draw a person in one of `SCENES`, with its object, `across` pixels from the left."""
+        random = self.random
+        category, usual_centre, joint, actions = SCENES[random.integers(len(SCENES))]
+        scale = random.uniform(100, 160)
+        facing = np.array([random.choice([-1, 1]), 1])
+        top = np.array([across, random.uniform(0.16 * scale, HEIGHT - 1.1 * scale)])
+        joints = STANDING + random.normal(0, 0.008, STANDING.shape)
+        centre = usual_centre + random.normal(0, 0.015, 2)
+        smiles = random.random() < 0.4
+        if joint:  # a wrist or an ankle goes to the object, and its elbow or knee follows
+            joints[joint] = centre - (0.05, 0)
+            joints[joint - 2] = (joints[joint] + joints[joint - 4]) / 2 + 0.04
+        target = 0
+        if category:
+            target = self.add_object(category, top + centre * facing * scale, scale)
+        person = self._draw_person(top + joints * facing * scale, scale, smiles)
+        self.roles[person] = dict.fromkeys(actions, target)
+        if smiles:
+            self.roles[person]["smile-agent"] = 0
 
     def fill(self) -> None:
-        random, people = self.random, self.random.integers(1, 4)
-        for category in random.choice(
-            list(OBJECTS), random.integers(3, 7), p=[0.3, 0.2, 0.2, 0.2, 0.1]
-        ):
-            self.add_object(
-                category,
-                random.uniform((20, 20), (WIDTH - 20, HEIGHT - 20)),
-                random.uniform(90, 150),
-            )
+        """Draw the whole scene: three to six idle objects, then one to three people."""
+        random = self.random
+        people = random.integers(1, 4)
+        idle_objects = random.integers(3, 7)
+        for category in random.choice(list(OBJECTS), idle_objects, p=IDLE_ODDS):
+            centre = random.uniform((20, 20), (WIDTH - 20, HEIGHT - 20))
+            self.add_object(category, centre, scale=random.uniform(90, 150))
         for slot in range(people):
             self.add_person(60 + (WIDTH - 120) * (slot + random.uniform(0.2, 0.8)) / people)
 
 
 def _labels(pictures: list[Picture]) -> list[dict[str, Any]]:
-    people = [(p.number, person, roles) for p in pictures for person, roles in p.roles.items()]
-    actions, records = vcoco_vocabulary().actions, []
+    """The content of V-COCO's file of labels: a record per verb, with an entry for every person."""
+    image_ids = [picture.number for picture in pictures for _ in picture.roles]
+    person_ids = [person for picture in pictures for person in picture.roles]
+    people = [roles for picture in pictures for roles in picture.roles.values()]
+    actions = vcoco_vocabulary().actions
+    records = []
     for verb in dict(actions):
-        names = [role for other, role in actions if other == verb]
-        cast = [roles.get(f"{verb}-{name}", 0) for name in names[1:] for *_, roles in people]
+        role_names = [role for other, role in actions if other == verb]  # the agent comes first
+        keys = [f"{verb}-{role}" for role in role_names]
+        object_ids = [roles.get(key, 0) for key in keys[1:] for roles in people]
         records.append(
             {
                 "action_name": verb,
-                "role_name": names,
-                "image_id": [number for number, *_ in people],
-                "ann_id": [person for _, person, _ in people],
-                "label": [
-                    int(any(f"{verb}-{name}" in roles for name in names)) for *_, roles in people
-                ],
-                "role_object_id": [person for _, person, _ in people] + cast,
+                "role_name": role_names,
+                "image_id": image_ids,
+                "ann_id": person_ids,
+                "label": [int(any(key in roles for key in keys)) for roles in people],
+                "role_object_id": person_ids + object_ids,
             }
         )
     return records
 
 
 def _write(root: Path, splits: dict[str, int]) -> None:
+    """Draw each split's images into `root`, and write their labels."""
     images: list[dict[str, Any]] = []
-    notes = []
+    annotations = []
     (root / "data" / "vcoco").mkdir(parents=True)
     for split, count in splits.items():
         year = "train2014" if split == "train" else "val2014"
@@ -159,15 +184,18 @@ def _write(root: Path, splits: dict[str, int]) -> None:
             images.append(
                 {"id": picture.number, "file_name": name, "width": WIDTH, "height": HEIGHT}
             )
-            notes += picture.notes
+            annotations += picture.annotations
         (root / "data" / "vcoco" / f"vcoco_{split}.json").write_text(json.dumps(_labels(pictures)))
     categories = [{"id": number, "name": name} for number, name in coco_categories().items()]
-    coco = {"images": images, "annotations": notes, "categories": categories}
+    coco = {"images": images, "annotations": annotations, "categories": categories}
     (root / "data" / INSTANCES).write_text(json.dumps(coco))
 
 
 def generate(root: Path, splits: dict[str, int] = SPLITS) -> None:
-    """Into a new or empty folder, all at once. Of two jobs at the same time, the first one wins."""
+    """Write the demo dataset into a new or empty folder, with `splits` images by split.
+
+    It appears all at once. Of two jobs at the same time, the first one wins.
+    """
     with writing(root):
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=root.resolve().parent, prefix=".demo-") as scratch:

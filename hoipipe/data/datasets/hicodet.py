@@ -1,5 +1,6 @@
 """HICO-DET in its three layouts: the official `.mat` files, `instances_*.json`, and PPDM's."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,26 +31,27 @@ OWN_CLASSES = "For classes of your own, write the labels as a table and pass --d
 
 
 def _find(root: Path, name: str) -> Path:
+    """Where a file or folder of the release is under `root`, or else where it ought to be."""
     choices = [root / RELEASE / name, root / name, root / "annotations" / name]
     return next((path for path in choices if path.exists()), choices[0])
 
 
 def _present(root: Path, split: str, names: list[str]) -> np.ndarray | None:
-    """Which objects each test image is labelled with, for the Known Object setting."""
+    """A mask (images, objects) of what each test image is labelled with, for Known Object."""
     path = _find(root, "anno.mat")
     if split != "test" or not path.exists():
         return None
     stored = load_mat(path, "list_test", "anno_test")
     with reading(path, "HICO's image labels"):
-        column = positions(names, (cell.item() for cell in stored["list_test"].ravel()))
-        if (column < 0).any():
-            raise HoipipeError(f"{path}: has no labels for {names[column.argmin()]}")
+        rows = positions(names, (cell.item() for cell in stored["list_test"].ravel()))
+        if (rows < 0).any():
+            raise HoipipeError(f"{path}: has no labels for {names[rows.argmin()]}")
         vocabulary = hico_vocabulary()
-        labels = stored["anno_test"].T
+        labels = stored["anno_test"].T  # (images, classes)
         image, number = np.divmod(np.flatnonzero(labels == 1), labels.shape[1])
         present = np.zeros((len(labels), len(vocabulary.objects)), bool)
         present[image, np.array(vocabulary.combinations)[number, 1]] = True
-        return present[column]
+        return present[rows]
 
 
 def _split(
@@ -57,66 +59,83 @@ def _split(
     split: str,
     names: list[str],
     sizes: Any,
-    boxed: LabelledInstances,
-    links: LabelledTriplets,
+    instances: LabelledInstances,
+    triplets: LabelledTriplets,
 ) -> Split:
-    folder = _find(root, f"images/{split}2015")
-    images = Images.listed(
-        split, names, ImageFolder(folder), sizes, [image_number(name) for name in names]
-    )
-    present = _present(root, split, names)
+    """The HICO-DET split with these images and labels, whichever layout they came from."""
+    folder = ImageFolder(_find(root, f"images/{split}2015"))
+    numbers = [image_number(name) for name in names]
     labels = Split(
-        split, HICODET, hico_vocabulary(), images, boxed, links, repeats=True, present=present
+        name=split,
+        benchmark=HICODET,
+        vocabulary=hico_vocabulary(),
+        images=Images.listed(split, names, folder, sizes=sizes, numbers=numbers),
+        instances=instances,
+        triplets=triplets,
+        repeats=True,
+        present=_present(root, split, names),
     )
     if (labels.classes < 0).any():
-        name = names[links.image[labels.classes.argmin()]]
+        name = names[triplets.image[labels.classes.argmin()]]
         raise ValueError(f"{name} has a pair that is none of the 600 classes. {OWN_CLASSES}")
     return labels
 
 
-def _link(
-    image: Any, number: Any, humans: Any, targets: Any
+def _labels_of_pairs(
+    image: Any, classes: Any, humans: Any, targets: Any
 ) -> tuple[LabelledInstances, LabelledTriplets]:
-    """From a row per pair, with 0-based class numbers and 1-based inclusive boxes."""
+    """The instances and triplets of a row per pair, with 0-based classes and 1-based inclusive boxes."""
     vocabulary = hico_vocabulary()
-    number = np.array(number, int)
-    if ((number < 0) | (number >= len(vocabulary.combinations))).any():
+    classes = np.array(classes, int)
+    if ((classes < 0) | (classes >= len(vocabulary.combinations))).any():
         raise ValueError(f"a class number is outside the 600 classes. {OWN_CLASSES}")
-    action, category = np.array(vocabulary.combinations)[number].T
+    action, category = np.array(vocabulary.combinations)[classes].T
     return link_pairs(
-        np.array(image, int),
-        action,
-        category,
-        boxes.from_inclusive(np.reshape(humans, (len(number), 4)), base=1),
-        boxes.from_inclusive(np.reshape(targets, (len(number), 4)), base=1),
-        vocabulary.objects.index(PERSON),
+        image=np.array(image, int),
+        action=action,
+        category=category,
+        humans=boxes.from_inclusive(np.reshape(humans, (len(classes), 4)), base=1),
+        targets=boxes.from_inclusive(np.reshape(targets, (len(classes), 4)), base=1),
+        person=vocabulary.objects.index(PERSON),
     )
 
 
 def _corners(structs: np.ndarray) -> list[list[float]]:
-    return [[float(box[k].item()) for k in ("x1", "y1", "x2", "y2")] for box in structs.ravel()]
+    """The boxes in an array of MATLAB structs."""
+    return [[float(box[key].item()) for key in ("x1", "y1", "x2", "y2")] for box in structs.ravel()]
+
+
+def _visible_pairs(entry: Any, name: str) -> Iterator[tuple[int, list[float], list[float]]]:
+    """Each pair in one image's MATLAB struct: its 0-based class, its person's box and its object's."""
+    for hoi in entry["hoi"].ravel():
+        if hoi["invis"].item():
+            continue
+        people = _corners(hoi["bboxhuman"])
+        objects = _corners(hoi["bboxobject"])
+        for human, target in hoi["connection"].astype(int).reshape(-1, 2):
+            if not (0 < human <= len(people) and 0 < target <= len(objects)):
+                raise ValueError(f"a pair of {name} names a box that it lacks")
+            yield int(hoi["id"].item()) - 1, people[human - 1], objects[target - 1]
 
 
 def read_official(root: Path, split: str, path: Path) -> Split:
+    """Read a split from the official `anno_bbox.mat`."""
     stored = load_mat(path, f"bbox_{split}")
-    names, sizes, image, number, humans, targets = [], [], [], [], [], []
+    names, sizes = [], []  # per image
+    image, classes, humans, targets = [], [], [], []  # per pair
     with reading(path, "HICO-DET's boxes"):
         for row, entry in enumerate(stored[f"bbox_{split}"].ravel()):
-            names.append(str(entry["filename"].item()))
+            name = str(entry["filename"].item())
             size = entry["size"].ravel()[0]
+            names.append(name)
             sizes.append((int(size["width"].item()), int(size["height"].item())))
-            for hoi in entry["hoi"].ravel():
-                if hoi["invis"].item():
-                    continue
-                people, things = _corners(hoi["bboxhuman"]), _corners(hoi["bboxobject"])
-                for human, target in hoi["connection"].astype(int).reshape(-1, 2):
-                    if not (0 < human <= len(people) and 0 < target <= len(things)):
-                        raise ValueError(f"a pair of {names[-1]} names a box that it lacks")
-                    image.append(row)
-                    number.append(int(hoi["id"].item()) - 1)
-                    humans.append(people[human - 1])
-                    targets.append(things[target - 1])
-        return _split(root, split, names, sizes, *_link(image, number, humans, targets))
+            for number, human, target in _visible_pairs(entry, name):
+                image.append(row)
+                classes.append(number)
+                humans.append(human)
+                targets.append(target)
+        instances, triplets = _labels_of_pairs(image, classes, humans, targets)
+        return _split(root, split, names, sizes, instances, triplets)
 
 
 def _check_lists(path: Path, stored: dict[str, Any]) -> None:
@@ -124,22 +143,23 @@ def _check_lists(path: Path, stored: dict[str, Any]) -> None:
     counts = {key: len(stored[key]) for key in ("filenames", "size", "annotation")}
     if len(set(counts.values())) > 1:
         raise HoipipeError(f"{path}: needs an entry per image in each list, but has {counts}")
-    for name, note in zip(stored["filenames"], stored["annotation"], strict=True):
-        if not len(note["hoi"]) == len(note["boxes_h"]) == len(note["boxes_o"]):
+    for name, entry in zip(stored["filenames"], stored["annotation"], strict=True):
+        if not len(entry["hoi"]) == len(entry["boxes_h"]) == len(entry["boxes_o"]):
             raise HoipipeError(
-                f"{path}: {name} has {len(note['hoi'])} in `hoi`, but {len(note['boxes_h'])} in "
-                f"`boxes_h` and {len(note['boxes_o'])} in `boxes_o`; each class needs both boxes"
+                f"{path}: {name} has {len(entry['hoi'])} in `hoi`, but {len(entry['boxes_h'])} in "
+                f"`boxes_h` and {len(entry['boxes_o'])} in `boxes_o`; each class needs both boxes"
             )
+
+
+def _same_names(names: Iterable[str], others: Iterable[str]) -> bool:
+    return list(map(normalise_name, names)) == list(map(normalise_name, others))
 
 
 def _check_classes(path: Path, stored: dict[str, Any], classes: np.ndarray) -> None:
     """Refuse an `instances_*.json` whose class numbers do not mean what they do in HICO-DET."""
     vocabulary = hico_vocabulary()
     tables = {"objects": vocabulary.objects, "verbs": [verb for verb, _ in vocabulary.actions]}
-    agree = [
-        list(map(normalise_name, stored.get(key, names))) == list(map(normalise_name, names))
-        for key, names in tables.items()
-    ]
+    agree = [_same_names(stored.get(key, names), names) for key, names in tables.items()]
     combinations = np.array(vocabulary.combinations)
     if "correspondence" in stored:
         rows = [
@@ -147,7 +167,7 @@ def _check_classes(path: Path, stored: dict[str, Any], classes: np.ndarray) -> N
             for number, (verb, category) in enumerate(combinations.tolist())
         ]
         agree.append(stored["correspondence"] == rows)
-    given = [number for note in stored["annotation"] for number in note.get("object", ())]
+    given = [number for entry in stored["annotation"] for number in entry.get("object", ())]
     if len(given) == len(classes) > 0:  # in a file that was cut free of its tables
         same = np.equal(given, combinations[:, 1].take(classes, mode="clip"))
         agree.append(bool(same.mean() > 0.5))
@@ -156,35 +176,39 @@ def _check_classes(path: Path, stored: dict[str, Any], classes: np.ndarray) -> N
 
 
 def read_instances(root: Path, split: str, path: Path) -> Split:
+    """Read a split from `instances_<split>2015.json`, which has lists of pairs for each image."""
     stored = read_json(path, "HICO-DET labels in JSON")
     with reading(path, "HICO-DET labels"):
         _check_lists(path, stored)
-        notes = stored["annotation"]
-        classes = np.array([number for note in notes for number in note["hoi"]], int)
+        entries = stored["annotation"]
+        classes = np.array([number for entry in entries for number in entry["hoi"]], int)
         _check_classes(path, stored, classes)
-        labels = _link(
-            np.repeat(np.arange(len(notes)), [len(note["hoi"]) for note in notes]),
-            classes,
-            [box for note in notes for box in note["boxes_h"]],
-            [box for note in notes for box in note["boxes_o"]],
+        instances, triplets = _labels_of_pairs(
+            image=np.repeat(np.arange(len(entries)), [len(entry["hoi"]) for entry in entries]),
+            classes=classes,
+            humans=[box for entry in entries for box in entry["boxes_h"]],
+            targets=[box for entry in entries for box in entry["boxes_o"]],
         )
-        return _split(root, split, stored["filenames"], stored["size"], *labels)
+        return _split(root, split, stored["filenames"], stored["size"], instances, triplets)
 
 
 def read_qpic(root: Path, split: str, path: Path) -> Split:
+    """Read a split from PPDM's and QPIC's `trainval_hico.json` or `test_hico.json`."""
     vocabulary = hico_vocabulary()
     verbs = {number + 1: number for number in range(len(vocabulary.actions))}
     names, instances, triplets = read_ppdm(path, vocabulary, verbs)
     # PPDM's test file counts pixels from 1, and its training file from 0.
-    instances = replace(instances, box=boxes.from_inclusive(instances.box, int(split == "test")))
+    base = 1 if split == "test" else 0
+    instances = replace(instances, box=boxes.from_inclusive(instances.box, base))
     # The test file leaves out the images with no visible pair, where false positives count too.
     complete = sorted({*names, *hico_empty_test_images()})
     if split == "test" and len(complete) == TEST_IMAGES and names == sorted(names):
         row = positions(names, complete)
         instances = replace(instances, image=row[instances.image])
-        triplets, names = replace(triplets, image=row[triplets.image]), complete
+        triplets = replace(triplets, image=row[triplets.image])
+        names = complete
     with reading(path, "PPDM or QPIC labels"):
-        return _split(root, split, names, None, instances, triplets)
+        return _split(root, split, names, sizes=None, instances=instances, triplets=triplets)
 
 
 LAYOUTS = (

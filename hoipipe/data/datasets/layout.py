@@ -11,7 +11,11 @@ from hoipipe.data.split import Split
 
 @dataclass(frozen=True)
 class Layout:
-    """Label files that match `pattern`. The `*` is the split's name, unless `splits` lists it."""
+    """One way to arrange a dataset's label files, with their reader.
+
+    The files match `pattern`, whose `*` is the split's name unless `splits` lists it.
+    `read(root, split, path)` reads one split.
+    """
 
     pattern: str
     read: Callable[[Path, str, Path], Split]
@@ -29,6 +33,7 @@ class Layout:
         return same_folder and fnmatchcase(path.name, pattern.name)
 
     def find(self, root: Path) -> Iterator[tuple[str, Path]]:
+        """Each split that this layout has under `root`, with its file."""
         for path in sorted(root.glob(self.pattern)):
             for name in self.splits_of(path):
                 yield name, path

@@ -22,7 +22,11 @@ def _generate_demo(root: Path) -> None:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`layouts` are tried in order. `settings` are defaults that recipes and `--set` override."""
+    """A choice of `--dataset`: how its splits are found and read.
+
+    `layouts` are tried in order. `advice` tells a user how to get the data. `settings` are defaults
+    that recipes and `--set` override. `merge` joins several splits. `generate` fills an empty root.
+    """
 
     layouts: Sequence[Layout]
     advice: str
@@ -40,45 +44,48 @@ class Dataset:
         """The splits under `root`, each with the first layout that has it."""
         if self.generate and not (root.exists() and any(root.iterdir())):
             self.generate(root)
-        found: dict[str, tuple[Layout, Path]] = {}
+        splits: dict[str, tuple[Layout, Path]] = {}
         for name, layout, path in self.labels(root):
-            found.setdefault(name, (layout, path))
-        if not found:
+            splits.setdefault(name, (layout, path))
+        if not splits:
             raise HoipipeError(self._no_labels(root))
-        return found
+        return splits
 
     def _no_labels(self, root: Path) -> str:
+        """The message for a root with no labels of this dataset."""
         if not root.is_dir():
             return f"--root {root} is not a folder. {self.advice}"
         for name, other in DATASETS.items():
             if labels := other.labels(root):
-                return f"--root {root} holds {labels[0][2].name}; for that, pass --dataset {name}."
+                _, _, path = labels[0]
+                return f"--root {root} holds {path.name}; for that, pass --dataset {name}."
         refuse_workbooks(sorted(root.iterdir()))
         return f"--root {root} holds no labels of this dataset. {self.advice}"
 
     def would_read(self, root: Path, path: Path, splits: Collection[str]) -> bool:
         """Whether a file at `path` would be taken for labels: of `splits`, or of one that has some."""
-        others = {name for name, _, file in self.labels(root) if file.name != path.name}
-        labelled = [
-            name for own in self.layouts if own.matches(root, path) for name in own.splits_of(path)
-        ]
-        inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
-        return not {*splits, *others}.isdisjoint(labelled) or (
-            inside and path.name in self.companions
-        )
+        existing = {name for name, _, file in self.labels(root) if file.name != path.name}
+        matching = [layout for layout in self.layouts if layout.matches(root, path)]
+        would_label = [name for layout in matching for name in layout.splits_of(path)]
+        if not {*splits, *existing}.isdisjoint(would_label):
+            return True
+        inside_root = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
+        return inside_root and path.name in self.companions
 
     def load(self, root: Path, names: Sequence[str]) -> Split:
         """Read the named splits as one."""
-        found, parts = self.splits(root), []
+        available = self.splits(root)
+        parts = []
         for name in names:
-            if name not in found:
+            if name not in available:
                 refuse_workbooks(path for path in root.iterdir() if path.stem == name)
                 raise HoipipeError(
-                    f"{root} has no split {name!r}, only {listing(found)}. "
+                    f"{root} has no split {name!r}, only {listing(available)}. "
                     "Name the splits with --train-split and --split."
                 )
-            layout, path = found[name]
-            parts.append(replace(layout.read(root.absolute(), name, path), files={name: path}))
+            layout, path = available[name]
+            part = layout.read(root.absolute(), name, path)
+            parts.append(replace(part, files={name: path}))
         split = self.merge(parts)
         if len(set(split.images.name)) < len(split):
             twice = [name for name, count in Counter(split.images.name).items() if count > 1]

@@ -21,6 +21,16 @@ def photo_split(photos: Sequence[tuple[ImageSource, str]], vocabulary: Vocabular
     sources, names = zip(*photos, strict=True)
     no_rows = np.zeros(0, int)
     no_boxes = np.zeros((0, 4))
-    instances, triplets = link_pairs(no_rows, no_rows, no_rows, no_boxes, no_boxes, person=0)
+    instances, triplets = link_pairs(
+        image=no_rows, action=no_rows, category=no_rows, humans=no_boxes, targets=no_boxes, person=0
+    )
     images = Images.listed(PHOTOGRAPHS, names, sources)
-    return Split(PHOTOGRAPHS, CUSTOM, vocabulary, images, instances, triplets, upright=True)
+    return Split(
+        name=PHOTOGRAPHS,
+        benchmark=CUSTOM,
+        vocabulary=vocabulary,
+        images=images,
+        instances=instances,
+        triplets=triplets,
+        upright=True,
+    )

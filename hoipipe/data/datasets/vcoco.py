@@ -1,6 +1,6 @@
 """V-COCO in its three layouts: official, QPIC's, and `instances_vcoco_*.json`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -35,14 +35,15 @@ def image_number(name: str) -> int:
 
 
 def _images(root: Path, split: str, names: Sequence[str], sizes: Any, numbers: Any) -> Images:
-    years = ["train2014" if "train2014" in name else "val2014" for name in names]
+    """The images with these names, each in the folder of the COCO subset that its name gives."""
+    subsets = ["train2014" if "train2014" in name else "val2014" for name in names]
     folders = {}
-    for year in set(years):
-        choices = [root / home / year for home in IMAGE_HOMES]
-        folders[year] = ImageFolder(
-            next((folder for folder in choices if folder.is_dir()), choices[0])
-        )
-    return Images.listed(split, names, [folders[year] for year in years], sizes, numbers)
+    for subset in set(subsets):
+        choices = [root / home / subset for home in IMAGE_HOMES]
+        folder = next((choice for choice in choices if choice.is_dir()), choices[0])
+        folders[subset] = ImageFolder(folder)
+    sources = [folders[subset] for subset in subsets]
+    return Images.listed(split, names, sources, sizes=sizes, numbers=numbers)
 
 
 @lru_cache(maxsize=1)
@@ -50,10 +51,44 @@ def _coco_file(path: Path, _version: tuple[int | str, ...]) -> Any:
     return read_json(path, "COCO instances in JSON")
 
 
+def _clean_instances(
+    coco: dict[str, Any], ids: list[int], sizes: np.ndarray
+) -> tuple[LabelledInstances, list[int]]:
+    """The boxes of the images with `ids`, cleaned as the official evaluator does, and their own ids."""
+    row_of = {number: row for row, number in enumerate(ids)}
+    entries = [
+        entry
+        for entry in coco["annotations"]
+        if entry["image_id"] in row_of and entry.get("ignore") != 1
+    ]
+    image = np.array([row_of[entry["image_id"]] for entry in entries], int)
+    xywh = np.array([entry["bbox"] for entry in entries], np.float64).reshape(-1, 4)
+    xywh[:, 2:] = np.maximum(xywh[:, 2:] - 1, 0)
+    inclusive = np.clip(boxes.from_xywh(xywh), 0, np.tile(sizes[image] - 1, 2))
+    categories = vcoco_vocabulary().object_positions(entry["name"] for entry in coco["categories"])
+    category_ids = [entry["id"] for entry in coco["categories"]]
+    category_of = dict(zip(category_ids, categories.tolist(), strict=True))
+    instances = LabelledInstances(
+        image=image,
+        box=boxes.from_inclusive(inclusive),
+        category=np.array([category_of[entry["category_id"]] for entry in entries], int),
+        labelled=np.zeros(len(entries), bool),
+        crowd=np.array([entry.get("iscrowd", 0) for entry in entries], bool),
+        outline=object_array([entry.get("segmentation") or None for entry in entries]),
+        pose=object_array([entry.get("keypoints") for entry in entries]),
+    )
+    if (instances.category < 0).any():
+        raise ValueError("it has a category that COCO does not")
+    valid = (inclusive[:, 2:] > inclusive[:, :2]).all(1)
+    valid &= np.array([entry["area"] > 0 for entry in entries], bool)
+    kept = np.flatnonzero(valid)[np.argsort(image[valid], kind="stable")]
+    return instances[kept], [entries[row]["id"] for row in kept]
+
+
 def _read_instances(
     root: Path, split: str, ids: list[int]
 ) -> tuple[Images, LabelledInstances, list[int]]:
-    """The COCO boxes of these images, cleaned as the official evaluator does, and their ids."""
+    """The COCO images with these ids, their boxes, and the boxes' annotation ids."""
     path = root / "data" / INSTANCES
     with reading(path, "COCO instances in JSON"):
         coco = _coco_file(path, file_version(path))
@@ -64,111 +99,117 @@ def _read_instances(
             )
         entries = [known[number] for number in ids]
         sizes = [(entry["width"], entry["height"]) for entry in entries]
-        images = _images(root, split, [entry["file_name"] for entry in entries], sizes, ids)
-        row = {number: position for position, number in enumerate(ids)}
-        notes = [n for n in coco["annotations"] if n["image_id"] in row and n.get("ignore") != 1]
-        image = np.array([row[note["image_id"]] for note in notes], int)
-        raw = np.array([note["bbox"] for note in notes], np.float64).reshape(-1, 4)
-        raw[:, 2:] = np.maximum(raw[:, 2:] - 1, 0)
-        inclusive = np.clip(boxes.from_xywh(raw), 0, np.tile(images.size[image] - 1, 2))
-        names = vcoco_vocabulary().object_positions(c["name"] for c in coco["categories"])
-        category = dict(zip((c["id"] for c in coco["categories"]), names.tolist(), strict=True))
-        instances = LabelledInstances(
-            image,
-            boxes.from_inclusive(inclusive),
-            np.array([category[note["category_id"]] for note in notes], int),
-            np.zeros(len(notes), bool),
-            np.array([note.get("iscrowd", 0) for note in notes], bool),
-            object_array([note.get("segmentation") or None for note in notes]),
-            object_array([note.get("keypoints") for note in notes]),
-        )
-        if (instances.category < 0).any():
-            raise ValueError("it has a category that COCO does not")
-        sound = (inclusive[:, 2:] > inclusive[:, :2]).all(1)
-        sound &= np.array([note["area"] > 0 for note in notes], bool)
-        keep = np.flatnonzero(sound)[np.argsort(image[sound], kind="stable")]
-        return images, instances[keep], [notes[position]["id"] for position in keep]
+        names = [entry["file_name"] for entry in entries]
+        images = _images(root, split, names, sizes, ids)
+        instances, annotation_ids = _clean_instances(coco, ids, images.size)
+        return images, instances, annotation_ids
+
+
+def _triplets_of_verb(
+    record: dict[str, Any], row_of: dict[int, int]
+) -> Iterator[tuple[int, int, int]]:
+    """The (human, action, object) of one verb's record. `row_of` has instances by annotation id."""
+    roles = record["role_name"]  # the agent comes first
+    role_ids = np.array(record["role_object_id"], int).reshape(len(roles), -1)  # 0 for no object
+    actions = [vcoco_vocabulary().actions.index((record["action_name"], role)) for role in roles]
+    positive = np.array(record["label"]) == 1
+    for person, *objects in role_ids.T[positive].tolist():
+        if person not in row_of:  # its box was cleaned away
+            continue
+        for action, target in zip(actions, [0, *objects], strict=True):
+            if target and target not in row_of:
+                raise ValueError(f"annotation {target} is not in {INSTANCES}")
+            yield row_of[person], action, row_of[target] if target else -1
 
 
 def read_official(root: Path, split: str, path: Path) -> Split:
-    vocabulary = vcoco_vocabulary()
+    """Read a split from the official `vcoco_<split>.json`, with its boxes from COCO's annotations."""
     records = read_json(path, "V-COCO labels in JSON")
     with reading(path, "V-COCO labels"):
         ids = sorted(set(records[0]["image_id"]))
-        images, instances, note_ids = _read_instances(root, split, ids)
-        row = {number: position for position, number in enumerate(note_ids)}
-        instances.labelled[[row[n] for n in records[0]["ann_id"] if n in row]] = True
-        links = set()
-        for record in records:
-            roles = record["role_name"]
-            cast = np.array(record["role_object_id"], int).reshape(len(roles), -1)
-            actions = [vocabulary.actions.index((record["action_name"], role)) for role in roles]
-            for person, *others in cast.T[np.array(record["label"]) == 1].tolist():
-                if person not in row:  # its box was cleaned away
-                    continue
-                for action, target in zip(actions, [0, *others], strict=True):
-                    if target and target not in row:
-                        raise ValueError(f"annotation {target} is not in {INSTANCES}")
-                    links.add((row[person], action, row[target] if target else -1))
-    human, action_of, target_of = np.array(sorted(links), int).reshape(-1, 3).T
-    triplets = LabelledTriplets(instances.image[human], action_of, human, target_of)
-    return Split(split, VCOCO, vocabulary, images, instances, triplets)
+        images, instances, annotation_ids = _read_instances(root, split, ids)
+        row_of = {number: row for row, number in enumerate(annotation_ids)}
+        annotated_people = [row_of[number] for number in records[0]["ann_id"] if number in row_of]
+        instances.labelled[annotated_people] = True
+        rows = {triplet for record in records for triplet in _triplets_of_verb(record, row_of)}
+    human, action, target = np.array(sorted(rows), int).reshape(-1, 3).T
+    return Split(
+        name=split,
+        benchmark=VCOCO,
+        vocabulary=vcoco_vocabulary(),
+        images=images,
+        instances=instances,
+        triplets=LabelledTriplets(instances.image[human], action, human, target),
+    )
 
 
 def _unofficial(
-    root: Path, split: str, names: list[str], boxed: LabelledInstances, links: LabelledTriplets
+    root: Path,
+    split: str,
+    names: list[str],
+    instances: LabelledInstances,
+    triplets: LabelledTriplets,
 ) -> Split:
-    """Add an agent triplet per person and verb, and mark the people who act as labelled."""
+    """The split of labels that list only pairs.
+
+    It gets an agent triplet per person and verb, and the people who act are marked as labelled.
+    """
     vocabulary = vcoco_vocabulary()
-    agent = vocabulary.action_positions((verb, "agent") for verb, _ in vocabulary.actions)
-    rows = np.stack([links.human, links.action, links.object], 1)
-    alone = np.stack([links.human, agent[links.action], np.full(len(links), -1)], 1)
-    rows = np.concatenate([rows[~vocabulary.agent[links.action]], alone])
-    human, action, target = rows[np.unique(rows[:, :2], axis=0, return_index=True)[1]].T
+    agent_action = vocabulary.action_positions((verb, "agent") for verb, _ in vocabulary.actions)
+    given = np.stack([triplets.human, triplets.action, triplets.object], 1)
+    alone = np.stack([triplets.human, agent_action[triplets.action], np.full(len(triplets), -1)], 1)
+    rows = np.concatenate([given[~vocabulary.agent[triplets.action]], alone])
+    one_per_person_and_action = np.unique(rows[:, :2], axis=0, return_index=True)[1]
+    human, action, target = rows[one_per_person_and_action].T
+    numbers = [image_number(name) for name in names]
     return Split(
-        split,
-        VCOCO,
-        vocabulary,
-        _images(root, split, names, None, [image_number(name) for name in names]),
-        replace(boxed, labelled=np.isin(np.arange(len(boxed)), human)),
-        LabelledTriplets(boxed.image[human], action, human, target),
+        name=split,
+        benchmark=VCOCO,
+        vocabulary=vocabulary,
+        images=_images(root, split, names, sizes=None, numbers=numbers),
+        instances=replace(instances, labelled=np.isin(np.arange(len(instances)), human)),
+        triplets=LabelledTriplets(instances.image[human], action, human, target),
         lacks=f"data/vcoco/vcoco_{split}.json and data/{INSTANCES}",
     )
 
 
 def read_qpic(root: Path, split: str, path: Path) -> Split:
+    """Read a split from QPIC's `<split>_vcoco.json`."""
     vocabulary = vcoco_vocabulary()
     with_roles = {verb for verb, role in vocabulary.actions if role != "agent"}
-    verbs = [
+    # QPIC numbers the roles with an object, and the agent of each verb that has no such role.
+    actions = [
         number
         for number, (verb, role) in enumerate(vocabulary.actions)
         if role != "agent" or verb not in with_roles
     ]
-    names, instances, triplets = read_ppdm(path, vocabulary, dict(enumerate(verbs)))
+    names, instances, triplets = read_ppdm(path, vocabulary, dict(enumerate(actions)))
     with reading(path, "QPIC's V-COCO labels"):
         return _unofficial(root, split, names, instances, triplets)
 
 
 def read_pairs(root: Path, split: str, path: Path) -> Split:
+    """Read a split from `instances_vcoco_<split>.json`, which has lists of pairs for each image."""
     vocabulary = vcoco_vocabulary()
     stored = read_json(path, "V-COCO pairs in JSON")
     with reading(path, "V-COCO pairs"):
-        notes = stored["annotations"]
+        entries = stored["annotations"]
         actions = positions((tuple(name.split()) for name in stored["classes"]), vocabulary.actions)
-        action = actions[[number for note in notes for number in note["actions"]]]
-        numbers = [number for note in notes for number in note["objects"]]
-        category = vocabulary.object_positions(stored["objects"])[numbers]
+        action = actions[[number for entry in entries for number in entry["actions"]]]
+        object_numbers = [number for entry in entries for number in entry["objects"]]
+        category = vocabulary.object_positions(stored["objects"])[object_numbers]
         if (action < 0).any() or (category < 0).any():
             raise ValueError("it has an action or a category that V-COCO does not")
         instances, triplets = link_pairs(
-            np.repeat(np.arange(len(notes)), [len(note["actions"]) for note in notes]),
-            action,
-            category,
-            np.array([box for note in notes for box in note["boxes_h"]]).reshape(-1, 4),
-            np.array([box for note in notes for box in note["boxes_o"]]).reshape(-1, 4),
-            list(coco_categories().values()).index(PERSON),
+            image=np.repeat(np.arange(len(entries)), [len(entry["actions"]) for entry in entries]),
+            action=action,
+            category=category,
+            humans=np.array([box for entry in entries for box in entry["boxes_h"]]).reshape(-1, 4),
+            targets=np.array([box for entry in entries for box in entry["boxes_o"]]).reshape(-1, 4),
+            person=list(coco_categories().values()).index(PERSON),
         )
-        return _unofficial(root, split, [note["file_name"] for note in notes], instances, triplets)
+        names = [entry["file_name"] for entry in entries]
+        return _unofficial(root, split, names, instances, triplets)
 
 
 LAYOUTS = (

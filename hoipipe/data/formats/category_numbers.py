@@ -16,13 +16,17 @@ EXPECTED = "a YOLO data.yaml with `names`, or COCO's `categories` in JSON"
 
 @dataclass(frozen=True)
 class Numbering:
-    """Each category's number and name. YOLO's tools write `places` in a list, from 0 or from 1."""
+    """A detector's categories, each as its number and its name.
+
+    With `places`, the numbers are places in a list, which YOLO's tools write from 0 or from 1.
+    """
 
     categories: tuple[tuple[int, str], ...]
     places: bool = False
 
     @property
     def names(self) -> list[str]:
+        """The categories' names, in order."""
         return [name for _, name in self.categories]
 
     def for_file(self, numbers: Collection[Any]) -> dict[int, str]:
@@ -32,6 +36,7 @@ class Numbering:
 
 
 def coco_numbering() -> Numbering:
+    """COCO's 80 categories under their own ids."""
     return Numbering(tuple(coco_categories().items()))
 
 

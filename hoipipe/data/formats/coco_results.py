@@ -24,7 +24,7 @@ NAME_FIELDS = ("category", "category_name")
 
 @dataclass(frozen=True)
 class ResultsFile:
-    """Entries by image, each with its `category` as a name.
+    """A COCO results file: its entries by image, each with its `category` as a name.
 
     An image is known by its benchmark id, its name, or its name's stem. `numbered` says that some
     entries came with a category number and no name.
@@ -40,16 +40,20 @@ class ResultsFile:
         return next((key for key in keys if key in self.by_image), None)
 
     def of(self, name: str, number: int) -> list[Entry]:
+        """The entries of the image with this name and benchmark id."""
         key = self.key_of(name, number)
         return [] if key is None else self.by_image[key]
 
     @property
     def names(self) -> list[str]:
         """The categories that occur in it."""
-        return sorted({e["category"] for entries in self.by_image.values() for e in entries})
+        return sorted(
+            {entry["category"] for entries in self.by_image.values() for entry in entries}
+        )
 
 
 def is_results_file(source: str) -> bool:
+    """Whether a setting's value names a results file, as its suffix `.json` shows."""
     return source.lower().endswith(".json")
 
 
@@ -62,7 +66,22 @@ def _check_numbers(values: Any, count: int, what: str) -> None:
         raise ValueError(f"{what} must be {count} finite numbers, not {json.dumps(values):.60}")
 
 
+def _check_polygons(entry: Entry) -> None:
+    """Refuse a segmentation whose polygons are malformed, or are not in pixels."""
+    polygons = entry["segmentation"]
+    if not all(isinstance(polygon, list) for polygon in polygons):
+        raise ValueError("segmentation must be a list of polygons, or an RLE")
+    coordinates = [value for polygon in polygons for value in polygon]
+    if not all(map(_is_number, coordinates)):
+        raise ValueError("a polygon must hold finite numbers only")
+    within_one_pixel = coordinates and max(coordinates) <= 1
+    shorter_side = min(entry["bbox"][2:]) if "bbox" in entry else 0
+    if within_one_pixel and shorter_side > 2:
+        raise ValueError("its polygons are in shares of the image, 0 to 1; give them in pixels")
+
+
 def _check_values(entry: Entry, field: str) -> None:
+    """Refuse an entry whose box, or whose value for `field`, is malformed."""
     if "bbox" in entry:
         _check_numbers(entry["bbox"], 4, "bbox")
         if min(entry["bbox"][2:]) < 0:
@@ -72,13 +91,15 @@ def _check_values(entry: Entry, field: str) -> None:
     if field == "keypoints":
         _check_numbers(np.array(entry[field], object).ravel().tolist(), 3 * KEYPOINTS, "keypoints")
     if field == "segmentation" and isinstance(entry[field], list):
-        if not all(isinstance(polygon, list) for polygon in entry[field]):
-            raise ValueError("segmentation must be a list of polygons, or an RLE")
-        corners = [value for polygon in entry[field] for value in polygon]
-        if not all(map(_is_number, corners)):
-            raise ValueError("a polygon must hold finite numbers only")
-        if corners and max(corners) <= 1 < min(entry.get("bbox", [0, 0])[-2:]) / 2:
-            raise ValueError("its polygons are in shares of the image, 0 to 1; give them in pixels")
+        _check_polygons(entry)
+
+
+def _image_key(entry: Entry) -> Any:
+    """What an entry calls its image: a name or a number."""
+    image = entry.get("file_name") or entry["image_id"]
+    if not isinstance(image, str | int | float):
+        raise ValueError(f"its image is {json.dumps(image):.60}, not a name or a number")
+    return image_name(image) if isinstance(image, str) else image
 
 
 def _given_name(entry: Entry, field: str) -> str | None:
@@ -89,7 +110,7 @@ def _given_name(entry: Entry, field: str) -> str | None:
     return PERSON if field == "keypoints" else None
 
 
-def _number(entry: Entry) -> Any:
+def _category_number(entry: Entry) -> Any:
     number = entry["category_id"] if entry.get("category") in (None, "") else entry["category"]
     if not _is_number(number):
         raise ValueError(f"category_id is {json.dumps(number):.60}, not a number")
@@ -97,6 +118,7 @@ def _number(entry: Entry) -> Any:
 
 
 def _unknown_number(number: Any, names: dict[int, str], stated: bool) -> str:
+    """The message for a category number that is not in `names`, which the user may have `stated`."""
     if stated:
         return (
             f"category_id {number} is not in detect.categories, whose numbers for this file are "
@@ -113,7 +135,8 @@ def _read(path: Path, field: str, numbering: Numbering | None, _version: Hashabl
     entries = read_json(path, "COCO results in JSON")
     if not isinstance(entries, list):
         raise HoipipeError(f"{path}: COCO results are a list, with an entry per detection")
-    by_image, unnamed = defaultdict[Any, list[Entry]](list), []
+    by_image = defaultdict[Any, list[Entry]](list)
+    unnamed = []  # these are named last, since the numbering depends on all their numbers
     for place, entry in enumerate(entries, 1):
         try:
             if not isinstance(entry, dict):
@@ -122,18 +145,17 @@ def _read(path: Path, field: str, numbering: Numbering | None, _version: Hashabl
                 )
             if not entry.get(field):
                 continue
-            image = entry.get("file_name") or entry["image_id"]
-            if not isinstance(image, str | int | float):
-                raise ValueError(f"its image is {json.dumps(image):.60}, not a name or a number")
+            image = _image_key(entry)
             _check_values(entry, field)
-            if not (name := _given_name(entry, field)):
-                unnamed.append((place, _number(entry), entry))
+            name = _given_name(entry, field)
+            if not name:
+                unnamed.append((place, _category_number(entry), entry))
         except KeyError as error:
             raise HoipipeError(f"{path}, entry {place}: lacks {error}") from None
         except ValueError as error:
             raise HoipipeError(f"{path}, entry {place}: {error}") from None
         entry["category"] = name
-        by_image[image_name(image) if isinstance(image, str) else image].append(entry)
+        by_image[image].append(entry)
     names = (numbering or coco_numbering()).for_file({number for _, number, _ in unnamed})
     for place, number, entry in unnamed:
         if number not in names:
@@ -144,5 +166,8 @@ def _read(path: Path, field: str, numbering: Numbering | None, _version: Hashabl
 
 
 def read_coco_results(path: Path, field: str, numbering: Numbering | None) -> ResultsFile:
-    """The entries that have `field`. Without a `numbering`, category numbers are COCO's."""
+    """Read and check the entries of a results file that have `field`.
+
+    That is `bbox`, `segmentation` or `keypoints`. Without a `numbering`, category numbers are COCO's.
+    """
     return _read(path, field, numbering, file_version(path))

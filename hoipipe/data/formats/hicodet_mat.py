@@ -18,8 +18,16 @@ from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, reading
 
 VARIABLE = "all_boxes"
-INT8, INT32, UINT32, DOUBLE, MATRIX, COMPRESSED = 1, 5, 6, 9, 14, 15  # MAT 5 element types
-CELL_CLASS, DOUBLE_CLASS = 1, 6
+# MAT 5's element types
+INT8 = 1
+INT32 = 5
+UINT32 = 6
+DOUBLE = 9
+MATRIX = 14
+COMPRESSED = 15
+# MAT 5's array classes
+CELL_CLASS = 1
+DOUBLE_CLASS = 6
 HEADER = b"MATLAB 5.0 MAT-file, written by hoipipe".ljust(116) + bytes(8) + b"\x00\x01IM"
 
 
@@ -31,14 +39,18 @@ def _files(path: Path, split: Split) -> list[tuple[Path, np.ndarray]]:
         return [(whole, np.arange(len(categories)))]
     order = split.vocabulary.object_positions(coco_categories().values())
     return [
-        (path / f"detections_{n:02d}.mat", np.flatnonzero(categories == c))
-        for n, c in enumerate(order, 1)
+        (path / f"detections_{number:02d}.mat", np.flatnonzero(categories == category))
+        for number, category in enumerate(order, 1)
     ]
 
 
 def _read_rows(path: Path, split: Split) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every row (N, 9), with its class and its image. The cells, millions of them, are then let go."""
-    blocks, places = [np.zeros((0, 9))], [(0, 0)]
+    """Every row (N, 9), with its class and its image. The cells, millions of them, are then let go.
+
+    A row is the person's box, the object's box and the score.
+    """
+    blocks = [np.zeros((0, 9))]
+    places = [(0, 0)]  # each block's class and image
     for file, classes in _files(path, split):
         stored = load_mat(file, VARIABLE)
         with reading(file, "HICO-DET results"):
@@ -51,57 +63,69 @@ def _read_rows(path: Path, split: Split) -> tuple[np.ndarray, np.ndarray, np.nda
                 )
             for number, row in zip(classes.tolist(), cells.tolist(), strict=True):
                 for image, cell in enumerate(row):
-                    if cell.size:
-                        if cell.shape[1:] != (9,):
-                            raise ValueError(
-                                f"class {number + 1}, image {image + 1} needs 9 columns"
-                            )
-                        blocks.append(cell)
-                        places.append((number, image))
-    class_of, image_of = np.repeat(np.array(places, np.int32), [len(b) for b in blocks], 0).T
+                    if not cell.size:
+                        continue
+                    if cell.shape[1:] != (9,):
+                        raise ValueError(f"class {number + 1}, image {image + 1} needs 9 columns")
+                    blocks.append(cell)
+                    places.append((number, image))
+    class_of, image_of = np.repeat(np.array(places, np.int32), list(map(len, blocks)), axis=0).T
     return np.concatenate(blocks, dtype=np.float64), class_of, image_of
 
 
 def read_hicodet_mat(path: Path, split: Split) -> TripletTable:
+    """Read HICO-DET's official results, from one `.mat` file or a folder of them."""
     values, class_of, image_of = _read_rows(path, split)
     action, category = np.array(split.vocabulary.combinations, np.int32)[class_of].T
     values[:, :8] += np.tile(boxes.from_inclusive(np.zeros(4)), 2)  # in place, as they may be many
-    humans, targets = values[:, :4], values[:, 4:8]
-    found = ScoredTriplets(image_of, action, category, values[:, 8], humans, targets)
-    table = to_table(found, split.images.name, split.vocabulary)
+    predictions = ScoredTriplets(
+        image=image_of,
+        action=action,
+        category=category,
+        score=values[:, 8],
+        human_box=values[:, :4],
+        object_box=values[:, 4:8],
+    )
+    table = to_table(predictions, split.images.name, split.vocabulary)
     return table.from_file(
         path, lambda row: f"class {class_of[row] + 1}, image {image_of[row] + 1}"
     )
 
 
 def _element(kind: int, content: bytes) -> bytes:
+    """A MAT 5 data element: its type, its length, and its content padded to 8 bytes."""
     return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
 
 
 def _matrix(kind: int, shape: tuple[int, ...], name: str, content: bytes) -> bytes:
-    head = _element(UINT32, struct.pack("<II", kind, 0)) + _element(
-        INT32, struct.pack("<ii", *shape)
-    )
-    return _element(MATRIX, head + _element(INT8, name.encode()) + content)
+    """A MAT 5 array of the class `kind`, whose `content` is already encoded."""
+    flags = _element(UINT32, struct.pack("<II", kind, 0))
+    dimensions = _element(INT32, struct.pack("<ii", *shape))
+    return _element(MATRIX, flags + dimensions + _element(INT8, name.encode()) + content)
 
 
-def write_hicodet_mat(path: Path, detections: ScoredTriplets, split: Split) -> None:
-    """Written directly: SciPy takes minutes over the 5.8 million cells, which are mostly empty."""
-    shape = len(split.vocabulary.combinations), len(split)
-    classes = split.vocabulary.class_table[detections.category, detections.action]
-    detections, classes = detections[classes >= 0], classes[classes >= 0]
-    corners = [
-        boxes.to_inclusive(b.astype(np.float64))
-        for b in (detections.human_box, detections.object_box)
-    ]
-    cell = detections.image * shape[0] + classes  # MATLAB stores column by column
+def write_hicodet_mat(path: Path, predictions: ScoredTriplets, split: Split) -> None:
+    """Write the predictions that form a class as one `.mat` file for HICO-DET's evaluator.
+
+    It is encoded here: SciPy takes minutes over the 5.8 million cells, which are mostly empty.
+    """
+    class_count = len(split.vocabulary.combinations)
+    classes = split.vocabulary.class_table[predictions.category, predictions.action]
+    predictions = predictions[classes >= 0]
+    classes = classes[classes >= 0]
+    humans = boxes.to_inclusive(predictions.human_box.astype(np.float64))
+    targets = boxes.to_inclusive(predictions.object_box.astype(np.float64))
+
+    cell = predictions.image * class_count + classes  # MATLAB stores column by column
     order = np.argsort(cell, kind="stable")
-    first = np.flatnonzero(starts(cell[order]))
-    blocks = np.split(np.column_stack([*corners, detections.score])[order], first)[1:]
-    cells = [_element(MATRIX, b"")] * (shape[0] * shape[1])
-    for place, block in zip(cell[order][first].tolist(), blocks, strict=True):
-        cells[place] = _matrix(
-            DOUBLE_CLASS, block.shape, "", _element(DOUBLE, block.astype("<f8").tobytes("F"))
-        )
-    packed = zlib.compress(_matrix(CELL_CLASS, shape, VARIABLE, b"".join(cells)), 1)
+    first_of_cell = np.flatnonzero(starts(cell[order]))
+    rows = np.column_stack([humans, targets, predictions.score])[order]
+    blocks = np.split(rows, first_of_cell)[1:]
+
+    cells = [_element(MATRIX, b"")] * (class_count * len(split))
+    for place, block in zip(cell[order][first_of_cell].tolist(), blocks, strict=True):
+        content = _element(DOUBLE, block.astype("<f8").tobytes("F"))
+        cells[place] = _matrix(DOUBLE_CLASS, block.shape, name="", content=content)
+    shape = (class_count, len(split))
+    packed = zlib.compress(_matrix(CELL_CLASS, shape, VARIABLE, b"".join(cells)), level=1)
     write_whole(path, HEADER + struct.pack("<II", COMPRESSED, len(packed)) + packed)

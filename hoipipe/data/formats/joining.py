@@ -15,7 +15,7 @@ from hoipipe.errors import OtherImagesError, suggest
 def to_table(
     triplets: ScoredTriplets, images: Sequence[str] | np.ndarray, vocabulary: Vocabulary
 ) -> TripletTable:
-    """The triplets by name. `images` are the names of their split's images."""
+    """Numbered triplets as a table of names. `images` are the names of their split's images."""
     verbs, roles = (TextColumn.of(column) for column in zip(*vocabulary.actions, strict=True))
     return TripletTable(
         image=TextColumn(triplets.image, list(images)),
@@ -29,32 +29,61 @@ def to_table(
 
 
 def _unknown_action(action: tuple[str, str], vocabulary: Vocabulary) -> str:
+    """The message for a (verb, role) that the vocabulary lacks."""
     verb, role = action
-    if roles := [r for v, r in vocabulary.actions if normalise_name(v) == normalise_name(verb)]:
+    roles = [
+        known_role
+        for known_verb, known_role in vocabulary.actions
+        if normalise_name(known_verb) == normalise_name(verb)
+    ]
+    if roles:
         return f"{verb!r} has the role {' or '.join(roles)}, not {role}"
     return f"unknown verb {verb!r}; {suggest(verb, dict(vocabulary.actions))}"
 
 
-def from_table(table: TripletTable, split: Split) -> ScoredTriplets:
-    """Join by name. An unknown image, verb or object is refused."""
-    vocabulary, names = split.vocabulary, table.image.values
+def _image_rows(table: TripletTable, split: Split) -> np.ndarray:
+    """Each row's image, as a row of the split's images."""
+    names = table.image.values
     if split.benchmark.published:  # its file names are unique without their folders
         names = [name.rpartition("/")[2] for name in names]
     image = positions(map(image_name, names), map(image_name, split.images.name))[table.image.codes]
     table.refuse(
         image < 0, lambda row: f"{table.image[row]!r} is no image of {split.name}", OtherImagesError
     )
-    numbers, actions = table.actions()
-    action = vocabulary.action_positions(actions).astype(np.int32)[numbers]
-    table.refuse(action < 0, lambda row: _unknown_action(actions[numbers[row]], vocabulary))
+    return image
+
+
+def _actions(table: TripletTable, vocabulary: Vocabulary) -> np.ndarray:
+    """Each row's position in the vocabulary's actions."""
+    codes, actions = table.actions()
+    action = vocabulary.action_positions(actions).astype(np.int32)[codes]
+    table.refuse(action < 0, lambda row: _unknown_action(actions[codes[row]], vocabulary))
+    return action
+
+
+def _categories(table: TripletTable, vocabulary: Vocabulary) -> np.ndarray:
+    """Each row's position in the vocabulary's objects, or -1. Names matter only if classes have them."""
     category = vocabulary.object_positions(table.object.values).astype(np.int32)[table.object.codes]
     if vocabulary.by_object:
-        named, boxed = table.object.where(bool), ~np.isnan(table.object_box[:, 0])
+        has_name = table.object.where(bool)
+        has_box = ~np.isnan(table.object_box[:, 0])
         table.refuse(
-            named & (category < 0),
+            has_name & (category < 0),
             lambda row: (
                 f"unknown object {table.object[row]!r}; {suggest(table.object[row], vocabulary.objects)}"
             ),
         )
-        table.refuse(named != boxed, lambda _: "an object needs both its name and its box")
-    return ScoredTriplets(image, action, category, table.score, table.human_box, table.object_box)
+        table.refuse(has_name != has_box, lambda _: "an object needs both its name and its box")
+    return category
+
+
+def from_table(table: TripletTable, split: Split) -> ScoredTriplets:
+    """A table's triplets, numbered by a split. An unknown image, verb or object is refused."""
+    return ScoredTriplets(
+        image=_image_rows(table, split),
+        action=_actions(table, split.vocabulary),
+        category=_categories(table, split.vocabulary),
+        score=table.score,
+        human_box=table.human_box,
+        object_box=table.object_box,
+    )

@@ -20,7 +20,7 @@ from hoipipe.errors import HoipipeError
 
 @dataclass(frozen=True)
 class OfficialFormat:
-    """The file that a benchmark's own evaluator reads."""
+    """The kind of file that a benchmark's own evaluator reads, with its reader and writer."""
 
     suffixes: tuple[str, ...]
     read: Callable[[Path, Split], TripletTable]
@@ -34,6 +34,7 @@ OFFICIAL = {
 
 
 def _read(path: Path, split: Split) -> TripletTable:
+    """The table in a file of any kind, which its suffix tells. A folder holds `.mat` files."""
     suffix = ".mat" if path.is_dir() else path.suffix.lower()
     for benchmark, official in OFFICIAL.items():
         if suffix not in official.suffixes:
@@ -46,49 +47,56 @@ def _read(path: Path, split: Split) -> TripletTable:
     return read_table(path, scored=True)
 
 
-def _sample(detections: ScoredTriplets) -> ScoredTriplets:
+def _sample(predictions: ScoredTriplets) -> ScoredTriplets:
     """The predictions of a few images, best first."""
-    counts = np.bincount(detections.image)
+    counts = np.bincount(predictions.image)
     chosen = np.zeros(len(counts), bool)
     chosen[sample_images(np.flatnonzero(counts))] = True
-    sample = detections[np.flatnonzero(chosen[detections.image])]
+    sample = predictions[np.flatnonzero(chosen[predictions.image])]
     return sample[np.argsort(-sample.score, kind="stable")]
 
 
-def mostly_repeated(detections: ScoredTriplets) -> bool:
+def mostly_repeated(predictions: ScoredTriplets) -> bool:
     """Whether half of the rows or more repeat another exactly, as in a table that was pasted twice."""
-    sample = _sample(detections)
+    sample = _sample(predictions)
     boxes = np.nan_to_num(np.concatenate([sample.human_box, sample.object_box], 1))
     distinct = first_rows(sample.image, sample.action, sample.category, sample.score, *boxes.T)
     return 0 < 2 * len(distinct) <= len(sample)
 
 
 def read_predictions(path: Path, split: Split, to_score: bool = True) -> ScoredTriplets:
-    """A file's predictions, checked. `to_score`, they must be of images that are new to their model."""
+    """A file's predictions, checked, and numbered by `split`.
+
+    With `to_score`, they must be of images that are new to the model that made them.
+    """
     table = _read(path, split)
-    detections = from_table(table, split)
+    predictions = from_table(table, split)
     if to_score and table.learned:
+        trained_on = {image_name(name) for name in table.learned}
         table.refuse(
-            table.image.where({image_name(name) for name in table.learned}.__contains__),
+            table.image.where(lambda name: name in trained_on),
             lambda row: (
                 f"the model that wrote it was trained on {table.image[row]!r}, so its score would "
                 "be too high. Score it on a split without such images"
             ),
         )
-    sample = _sample(detections)
+    sample = _sample(predictions)
     check_given_boxes(path, split, PlacedBoxes(sample.image, sample.human_box), split.images.size)
-    return detections
+    return predictions
 
 
 def check_official(path: Path, split: Split) -> None:
+    """Refuse to write an official file if the benchmark has none, or `path` has the wrong suffix."""
     if split.benchmark.name not in OFFICIAL:
         raise HoipipeError("a custom dataset has no official format; use --format table")
-    if path.suffix.lower() not in (suffixes := OFFICIAL[split.benchmark.name].suffixes):
+    suffixes = OFFICIAL[split.benchmark.name].suffixes
+    if path.suffix.lower() not in suffixes:
         raise HoipipeError(
             f"{path}: the name of {split.benchmark.name}'s official file ends in {suffixes[0]}"
         )
 
 
-def write_official(path: Path, detections: ScoredTriplets, split: Split) -> None:
+def write_official(path: Path, predictions: ScoredTriplets, split: Split) -> None:
+    """Write predictions in the official format of the split's benchmark."""
     check_official(path, split)
-    OFFICIAL[split.benchmark.name].write(path, detections, split)
+    OFFICIAL[split.benchmark.name].write(path, predictions, split)

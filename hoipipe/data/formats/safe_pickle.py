@@ -12,7 +12,10 @@ from hoipipe.errors import reading
 
 
 class _Dtype:
-    """NumPy's own classes are never handed a pickle's state, which could describe raw pointers."""
+    """A stand-in for a numeric `np.dtype`.
+
+    NumPy's own classes are never handed a pickle's state, which could describe raw pointers.
+    """
 
     def __init__(self, code: str, *_: Any) -> None:
         self.dtype = np.dtype(code)
@@ -29,7 +32,7 @@ def _array(data: Any, kind: _Dtype, shape: Any = -1, order: Any = "C") -> np.nda
 
 
 class _Array:
-    """Serves as a sequence, and `np.array` gives the real thing."""
+    """A stand-in for `np.ndarray`. It serves as a sequence, and `np.array` gives the real thing."""
 
     def __init__(self, *_: Any) -> None:
         self.values = np.zeros(0)
@@ -66,7 +69,10 @@ STAND_INS = {
 
 
 class _Restricted(pickle.Unpickler):
+    """An unpickler that builds nothing but plain values and `STAND_INS`."""
+
     def find_class(self, module: str, name: str) -> Any:
+        """The stand-in for a class or function that the pickle names. Any other name is refused."""
         full = f"{module}.{name}".replace("numpy._core", "numpy.core")
         if full not in STAND_INS:
             raise pickle.UnpicklingError(
@@ -77,5 +83,6 @@ class _Restricted(pickle.Unpickler):
 
 
 def read_pickle(path: Path, expected: str) -> Any:
+    """A pickle's content, with stand-ins for arrays. `expected` describes it, for the error message."""
     with reading(path, expected), path.open("rb") as file:
         return _Restricted(file, encoding="latin1").load()

@@ -26,6 +26,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def column_name(cell: str) -> str:
+    """A header cell as the table spells it: `Human X1` is `human_x1`."""
     return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
 
 
@@ -40,7 +41,10 @@ def from_text(cell: str) -> str:
 
 
 def _find_header(path: Path, file: TextIO, needed: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The first line that names two needed columns. Titles and notes may stand above it."""
+    """The header's line number, its delimiter and its column names.
+
+    It is the first line that names two needed columns. Titles and notes may stand above it.
+    """
     for number, line in enumerate(itertools.islice(file, HEADER_LINES), 1):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -64,32 +68,39 @@ def _swallows_rows(lines: Sequence[str], delimiter: str, columns: int) -> bool:
 
 
 def _records(
-    path: Path, file: TextIO, above: int, delimiter: str, columns: int
+    path: Path, file: TextIO, header_line: int, delimiter: str, columns: int
 ) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line and its cells. A whole row has at least `columns` of them."""
-    source, again = itertools.tee(file)
-    reader, done = csv.reader(source, delimiter=delimiter, skipinitialspace=True), 0
+    to_parse, raw_lines = itertools.tee(file)
+    reader = csv.reader(to_parse, delimiter=delimiter, skipinitialspace=True)
+    lines_done = 0
     with suppress(csv.Error):  # a cell past the module's limit, as when it takes in a long file
         for cells in reader:
-            lines = list(itertools.islice(again, reader.line_num - done))
-            broken = len(lines) > 1 or (cells and cells[-1].endswith(("\n", "\r")))
-            if broken and _swallows_rows(lines, delimiter, columns):
+            lines = list(itertools.islice(raw_lines, reader.line_num - lines_done))
+            has_line_break = len(lines) > 1 or (cells and cells[-1].endswith(("\n", "\r")))
+            if has_line_break and _swallows_rows(lines, delimiter, columns):
                 break
-            yield above + done + 1, cells
-            done = reader.line_num
+            yield header_line + lines_done + 1, cells
+            lines_done = reader.line_num
         else:
             return
     raise HoipipeError(
-        f'{path}, line {above + done + 1}: a quote (") opens a cell and is not closed, so the cell '
-        "would take in the rows below. Close it, or remove it."
+        f'{path}, line {header_line + lines_done + 1}: a quote (") opens a cell and is not closed, '
+        "so the cell would take in the rows below. Close it, or remove it."
     )
 
 
 def _rows(
-    path: Path, file: TextIO, above: int, delimiter: str, names: list[str], needed: Sequence[str]
+    path: Path,
+    file: TextIO,
+    header_line: int,
+    delimiter: str,
+    names: list[str],
+    needed: Sequence[str],
 ) -> Iterator[tuple[int, list[str]]]:
-    for line, cells in _records(path, file, above, delimiter, len(needed)):
-        if not "".join(cells).strip() or [column_name(c) for c in cells[:2]] == names[:2]:
+    """Each row's line, and a cell for each of `names`. Blank rows and repeated headers are left out."""
+    for line, cells in _records(path, file, header_line, delimiter, len(needed)):
+        if not "".join(cells).strip() or [column_name(cell) for cell in cells[:2]] == names[:2]:
             continue
         if "".join(cells[len(names) :]).strip():
             raise HoipipeError(
@@ -109,6 +120,7 @@ class _Numbers:
         self.rows = 0
 
     def add(self, chunk: dict[str, pa.Array]) -> None:
+        """Take the next rows, as text by column name."""
         self.waiting.append(chunk)
         self.mark = self.mark or _decimal_mark(map(_trimmed, chunk.values()))
         if self.mark:
@@ -126,18 +138,22 @@ class _Numbers:
         self.waiting.clear()
 
     def columns(self) -> dict[str, pa.ChunkedArray]:
+        """All the rows as float64, by column name."""
         self._parse()
         return {name: pa.chunked_array(parts, pa.float64()) for name, parts in self.parsed.items()}
 
 
 def read_csv(path: Path, needed: Sequence[str], text: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
-    """The columns that are `needed` or among `text`, and each row's line. The others hold numbers."""
+    """A CSV file's columns that are `needed` or among `text`, and each row's line number.
+
+    Those that are not among `text` hold numbers.
+    """
     lines = [np.zeros(0, int)]
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            above, delimiter, names = _find_header(path, file, needed)
+            header_line, delimiter, names = _find_header(path, file, needed)
             check_columns(path, names, needed)
-            rows = _rows(path, file, above, delimiter, names, needed)
+            rows = _rows(path, file, header_line, delimiter, names=names, needed=needed)
             words: dict[str, list[pa.Array]] = {name: [] for name in text if name in names}
             numbers = _Numbers([name for name in needed if name not in text])
             while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
@@ -168,38 +184,55 @@ def _grouped(group: str) -> str:
 
 def _decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str:
     """The mark that some cell uses where it cannot mean thousands. Empty if neither or both is."""
-    found = set()
+    marks = set()
     for column, (mark, group) in itertools.product(columns, GROUPS.items()):
-        plain = rf"^[+-]?((0?|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}|\d+[eE].+))$"
-        if pc.any(
-            pc.match_substring_regex(column, rf"{plain}|{_grouped(group)}[{mark}]\d+$")
-        ).as_py():
-            found.add(mark)
-    return found.pop() if len(found) == 1 else ""
+        # Such as 0.123, 1234.567, 1.5 or 1.2345, but not 1.234.
+        ungrouped = rf"^[+-]?((0?|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}|\d+[eE].+))$"
+        grouped = rf"{_grouped(group)}[{mark}]\d+$"  # such as 1,234.567
+        if pc.any(pc.match_substring_regex(column, f"{ungrouped}|{grouped}")).as_py():
+            marks.add(mark)
+    return marks.pop() if len(marks) == 1 else ""
+
+
+def _standard_form(cells: pa.Array | pa.ChunkedArray, mark: str) -> pa.Array | pa.ChunkedArray:
+    """Numbers as text with a decimal point and no thousands set apart; null where a cell says so."""
+    group = GROUPS.get(mark, "")
+    grouped = pc.match_substring_regex(cells, rf"{_grouped(group)}([{mark or '.'}]\d+)?$")
+    if pc.any(grouped).as_py():
+        cells = pc.if_else(
+            grouped, pc.replace_substring_regex(cells, f"[{group}{SPACES}]", ""), cells
+        )
+    if mark == ",":  # a point that is left belongs to no such number, and must not pass as one
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    is_null = pc.is_in(pc.utf8_lower(cells), pa.array(NULLS))
+    return pc.if_else(is_null, None, cells)
+
+
+def _not_a_number(name: str, value: str, mark: str) -> str:
+    """The message for a cell of the column `name` that cannot be read."""
+    message = f"{name} is {value!r}, not a number such as 1234.5"
+    if mark == "," and "." in value:
+        return f"{message}, for other cells have decimal commas"
+    if "," in value:
+        return f"{message}; a comma here could mark decimals or thousands"
+    return message
 
 
 def parse_numbers(
     columns: dict[str, pa.Array | pa.ChunkedArray], mark: str = ""
 ) -> dict[str, np.ndarray]:
-    """Text to floats, NaN for an empty cell. Without a decimal `mark`, the cells must show theirs."""
+    """Columns of text as floats, NaN for an empty cell. Raises `CellError`.
+
+    Without a decimal `mark`, the cells must show theirs.
+    """
     text = {name: _trimmed(column) for name, column in columns.items()}
-    numbers, mark = {}, mark or _decimal_mark(text.values())
+    mark = mark or _decimal_mark(text.values())
+    numbers = {}
     for name, column in text.items():
-        cells, group = column, GROUPS.get(mark, "")
-        grouped = pc.match_substring_regex(cells, rf"{_grouped(group)}([{mark or '.'}]\d+)?$")
-        if pc.any(grouped).as_py():
-            cells = pc.if_else(
-                grouped, pc.replace_substring_regex(cells, f"[{group}{SPACES}]", ""), cells
-            )
-        if mark == ",":  # a point that is left belongs to no such number, and must not pass as one
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-        cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(NULLS)), None, cells)
-        row = pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py()
-        if row >= 0:
-            value = column[row].as_py()
-            doubt = "; a comma here could mark decimals or thousands" if "," in value else ""
-            if mark == "," and "." in value:
-                doubt = ", for other cells have decimal commas"
-            raise CellError(row, f"{name} is {value!r}, not a number such as 1234.5{doubt}")
+        cells = _standard_form(column, mark)
+        bad_row = pc.index(pc.match_substring_regex(cells, NUMBER), False).as_py()
+        if bad_row >= 0:
+            raise CellError(bad_row, _not_a_number(name, column[bad_row].as_py(), mark))
         numbers[name] = pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+        del cells  # so that two columns' copies are never held at once
     return numbers

@@ -45,77 +45,93 @@ class _Columns:
     schema: pa.Schema
     rows: int
     read: Callable[[str], pa.ChunkedArray]
-    place: Callable[[int], str]
-    unguard: Callable[[str], str] = str
+    place: Callable[[int], str]  # what a message calls a row
+    unguard: Callable[[str], str] = str  # undoes the guard against a spreadsheet's formulas
 
     @classmethod
     def of_parquet(cls, path: Path, needed: Sequence[str]) -> Self:
-        path.stat()
+        """The columns of a Parquet file, which must include the `needed` ones."""
+        path.stat()  # a missing file fails here, with Python's own error
         schema = pq.read_schema(path)
         check_columns(path, schema.names, needed)
-        file = pq.ParquetFile(
-            path, read_dictionary=[name for name in NAMES if name in schema.names]
-        )
+        text_columns = [name for name in NAMES if name in schema.names]
+        file = pq.ParquetFile(path, read_dictionary=text_columns)
 
         def read(name: str) -> pa.ChunkedArray:
             return file.read([name])[name]
 
-        return cls(schema, file.metadata.num_rows, read, lambda row: f"row {row + 1}")
+        return cls(
+            schema=schema,
+            rows=file.metadata.num_rows,
+            read=read,
+            place=lambda row: f"row {row + 1}",
+        )
 
     @classmethod
     def of_csv(cls, path: Path, needed: Sequence[str]) -> Self:
+        """The columns of a CSV file, which must include the `needed` ones."""
         from hoipipe.data.formats.spreadsheet import from_text, read_csv
 
         cells, lines = read_csv(path, needed, NAMES)
         return cls(
-            cells.schema, len(cells), cells.column, lambda row: f"line {lines[row]}", from_text
+            schema=cells.schema,
+            rows=len(cells),
+            read=cells.column,
+            place=lambda row: f"line {lines[row]}",
+            unguard=from_text,
         )
 
     def names(self, column: str) -> TextColumn:
+        """A column of names, tidied. It is empty where a cell says null, or if the file lacks it."""
         if column not in self.schema.names:
             return TextColumn(np.zeros(self.rows, np.int32), [""])
-        found = TextColumn.of(self.read(column)).renamed(lambda text: tidy(self.unguard(text)))
-        return found.renamed(lambda text: "" if text in NULL_NAMES else text)
+        names = TextColumn.of(self.read(column)).renamed(lambda text: tidy(self.unguard(text)))
+        return names.renamed(lambda text: "" if text in NULL_NAMES else text)
 
     def numbers(self, *groups: Sequence[str]) -> list[np.ndarray]:
-        """Each group of columns as (rows, columns)."""
-        kinds = {name: self.schema.field(name).type for group in groups for name in group}
+        """Each group of columns as one array (rows, columns): float32 if they all are, else float64."""
+        types = {name: self.schema.field(name).type for group in groups for name in group}
+        text = [name for name, kind in types.items() if _is_text(kind)]
         parsed = {}
-        if text := [name for name, kind in kinds.items() if _is_text(kind)]:
+        if text:
             from hoipipe.data.formats.spreadsheet import parse_numbers
 
             parsed = parse_numbers({name: self.read(name).cast(pa.string()) for name in text})
         arrays = []
         for group in groups:
-            single = all(kinds[name] == pa.float32() for name in group)
-            arrays.append(np.empty((self.rows, len(group)), np.float32 if single else np.float64))
-            for place, name in enumerate(group):
-                arrays[-1][:, place] = (
-                    parsed.pop(name) if name in text else self.read(name).to_numpy()
-                )
+            all_float32 = all(types[name] == pa.float32() for name in group)
+            array = np.empty((self.rows, len(group)), np.float32 if all_float32 else np.float64)
+            for column, name in enumerate(group):
+                array[:, column] = parsed.pop(name) if name in text else self.read(name).to_numpy()
+            arrays.append(array)
         return arrays
 
 
 def refuse_workbooks(paths: Iterable[Path]) -> None:
+    """Refuse any of these files that is a spreadsheet's workbook, and say how to save it."""
     for path in paths:
         if path.suffix.lower() in WORKBOOKS:
             raise HoipipeError(f'{path}: is a workbook, which is not read; save it as "CSV UTF-8"')
 
 
 def read_table(path: Path, scored: bool) -> TripletTable:
-    """Read Parquet or CSV. A missing `role` is `obj`. Labels (not `scored`) get the score 1."""
+    """Read and check a table of triplets, from Parquet or CSV.
+
+    A missing `role` is `obj`. Labels (not `scored`) get the score 1.
+    """
     needed = [name for name in COLUMNS if name != "role" and (scored or name != "score")]
     refuse_workbooks([path])
     with reading(path, "a Parquet or CSV table"):
-        is_parquet = path.suffix.lower() in PARQUET
-        columns = (_Columns.of_parquet if is_parquet else _Columns.of_csv)(path, needed)
-        place = columns.place
+        if path.suffix.lower() in PARQUET:
+            columns = _Columns.of_parquet(path, needed)
+        else:
+            columns = _Columns.of_csv(path, needed)
+        score_columns = ["score"] if scored else []
         try:
-            score, human_box, object_box = columns.numbers(
-                ["score"] if scored else [], HUMAN, OBJECT
-            )
+            score, human_box, object_box = columns.numbers(score_columns, HUMAN, OBJECT)
         except CellError as error:
-            raise HoipipeError(f"{path}, {place(error.row)}: {error}") from None
+            raise HoipipeError(f"{path}, {columns.place(error.row)}: {error}") from None
+        metadata = columns.schema.metadata or {}
         table = TripletTable(
             image=columns.names("image").renamed(image_name),
             verb=columns.names("verb"),
@@ -125,8 +141,8 @@ def read_table(path: Path, scored: bool) -> TripletTable:
             human_box=human_box,
             object_box=object_box,
             source=str(path),
-            place=place,
-            learned=frozenset(json.loads((columns.schema.metadata or {}).get(LEARNED, "[]"))),
+            place=columns.place,
+            learned=frozenset(json.loads(metadata.get(LEARNED, "[]"))),
         )
     del columns
     pa.default_memory_pool().release_unused()
@@ -135,6 +151,7 @@ def read_table(path: Path, scored: bool) -> TripletTable:
 
 
 def check_table_name(path: Path) -> None:
+    """Refuse a path for a table whose suffix is neither Parquet's nor CSV's."""
     if path.suffix.lower() not in (".csv", *PARQUET):
         raise HoipipeError(f"{path}: a table's name must end in .parquet or .csv")
 
@@ -151,7 +168,7 @@ def _write_csv(columns: pa.Table, path: Path) -> None:
 
 
 def write_table(table: TripletTable, path: Path) -> None:
-    """Write CSV or Parquet, by the suffix."""
+    """Write a table of triplets as CSV or Parquet, by the path's suffix."""
     check_table_name(path)
     columns = table.arrow()
     with scratch_file(path.parent) as scratch:

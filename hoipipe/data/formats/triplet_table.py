@@ -17,7 +17,7 @@ NAMES = ("image", "verb", "role", "object")
 HUMAN = ("human_x1", "human_y1", "human_x2", "human_y2")
 OBJECT = ("object_x1", "object_y1", "object_x2", "object_y2")
 COLUMNS = (*NAMES, "score", *HUMAN, *OBJECT)
-LEARNED = b"hoipipe.learned"  # the key of `Table.learned` in a Parquet file's metadata
+LEARNED = b"hoipipe.learned"  # the key of `TripletTable.learned` in a Parquet file's metadata
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class TextColumn:
 
     @classmethod
     def of(cls, column: pa.ChunkedArray | pa.Array | Sequence[str] | np.ndarray) -> Self:
+        """The column of these values, as text. A null becomes the empty string."""
         array = column if isinstance(column, pa.ChunkedArray | pa.Array) else pa.array(column)
         if pa.types.is_dictionary(array.type) and isinstance(array, pa.ChunkedArray):
             array = array.combine_chunks()
@@ -45,18 +46,21 @@ class TextColumn:
         return self.values[self.codes[row]]
 
     def renamed(self, rule: Callable[[str], str]) -> "TextColumn":
+        """The column with `rule` applied to every value."""
         return TextColumn(self.codes, [rule(value) for value in self.values])
 
     def where(self, test: Callable[[str], bool]) -> np.ndarray:
+        """A mask of the rows whose value passes `test`. `where(bool)` marks those that are not null."""
         return np.array([test(value) for value in self.values], bool)[self.codes]
 
     def arrow(self) -> pa.Array:
+        """The column as Arrow strings, with nulls."""
         return pa.array([value or None for value in self.values], pa.string()).take(self.codes)
 
 
 @dataclass(frozen=True)
 class TripletTable:
-    """Triplets by name. `object_box` is NaN where there is no object.
+    """A table of triplets by name, as files hold them. `object_box` is NaN where there is no object.
 
     `source`, and `place`, which names a row as its file does, are for error messages. `learned` are
     those of its images that the model behind it was trained on.
@@ -67,8 +71,8 @@ class TripletTable:
     role: TextColumn
     object: TextColumn
     score: np.ndarray
-    human_box: np.ndarray
-    object_box: np.ndarray
+    human_box: np.ndarray  # (N, 4)
+    object_box: np.ndarray  # (N, 4)
     source: str = "predictions"
     place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
     learned: frozenset[str] = frozenset()
@@ -79,24 +83,26 @@ class TripletTable:
     def refuse(
         self, bad: np.ndarray, cause: Callable[[int], str], error: type[HoipipeError] = HoipipeError
     ) -> None:
-        """Raise for the first row where `bad` is true."""
+        """Raise for the first row that the mask `bad` marks, if any. `cause(row)` words its fault."""
         if bad.any():
-            row, count = int(bad.argmax()), int(bad.sum())
+            row = int(bad.argmax())
+            count = int(bad.sum())
             more = f" ({count} of {len(self)} rows are like this)" if count > 1 else ""
             raise error(f"{self.source}, {self.place(row)}: {cause(row)}{more}")
 
     def from_file(self, path: Path, place: Callable[[int], str]) -> "TripletTable":
-        """The same rows, checked, and blamed on a file in another format."""
+        """The same rows, checked, with messages that name a file in another format."""
         table = replace(self, source=str(path), place=place)
         check_rows(table)
         return table
 
     def actions(self) -> tuple[np.ndarray, list[tuple[str, str]]]:
-        """Every (verb, role) that may occur, and each row's position among them."""
+        """Each row's action as a position in a list, and that list: every (verb, role) that may occur."""
         pairs = [(verb, role) for verb in self.verb.values for role in self.role.values]
         return self.verb.codes * len(self.role.values) + self.role.codes, pairs
 
     def arrow(self) -> pa.Table:
+        """The Arrow table with `COLUMNS`, where NaN is null and `learned` is in the metadata."""
         numbers = [self.score, *self.human_box.T, *self.object_box.T]
         text = [names.arrow() for names in (self.image, self.verb, self.role, self.object)]
         metadata = {LEARNED: json.dumps(sorted(self.learned))} if self.learned else None
@@ -105,11 +111,12 @@ class TripletTable:
 
 
 def tidy(text: str) -> str:
+    """Text with no space around it, and with its accents composed."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def image_name(text: str) -> str:
-    """The form in which image names are joined, whichever system wrote them."""
+    """An image's name in the form in which names are compared, whichever system wrote it."""
     return tidy(text).replace("\\", "/").removeprefix("./")
 
 
@@ -123,27 +130,29 @@ def check_columns(path: Path, stored: Sequence[str], needed: Sequence[str]) -> N
 
 def check_rows(table: TripletTable, scored: bool = True) -> None:
     """Refuse malformed rows. An object box of zeros, as V-COCO writes "none", becomes NaN."""
-    human, target = table.human_box, table.object_box
-    target[~target.any(1)] = np.nan
-    no_verb, no_object = table.verb.where(lambda verb: not verb), np.isnan(target).all(1)
-    bare = np.zeros(len(table), bool)
+    table.object_box[~table.object_box.any(1)] = np.nan
+    no_verb = ~table.verb.where(bool)
+    no_object_box = np.isnan(table.object_box).all(1)
+    image_only = np.zeros(len(table), bool)  # how labels list an image with no interaction
     if not scored:
-        bare = no_verb & no_object & np.isnan(human).all(1) & ~table.object.where(bool)
+        no_human_box = np.isnan(table.human_box).all(1)
+        image_only = no_verb & no_object_box & no_human_box & ~table.object.where(bool)
     table.refuse(~table.image.where(bool), lambda _: "the image is missing")
-    table.refuse(no_verb & ~bare, lambda _: "the verb is missing")
+    table.refuse(no_verb & ~image_only, lambda _: "the verb is missing")
     table.refuse(
-        ~table.role.where(ROLES.__contains__),
+        ~table.role.where(lambda role: role in ROLES),
         lambda row: f"the role is {table.role[row]!r}, not one of {', '.join(ROLES)}",
     )
     table.refuse(
         ~np.isfinite(table.score),
         lambda row: f"the score {table.score[row]} is not a finite number",
     )
-    _check_boxes(table, "human", human, ~bare)
-    _check_boxes(table, "object", target, ~no_object)
+    _check_boxes(table, "human", table.human_box, expected=~image_only)
+    _check_boxes(table, "object", table.object_box, expected=~no_object_box)
 
 
 def _check_boxes(table: TripletTable, which: str, boxes: np.ndarray, expected: np.ndarray) -> None:
+    """Refuse a reversed box, and an incomplete one in the rows where a box is `expected`."""
     table.refuse(
         expected & ~np.isfinite(boxes).all(1),
         lambda row: f"the {which} box {boxes[row].tolist()} needs four finite numbers",

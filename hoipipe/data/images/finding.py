@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,8 +21,12 @@ def _fail(error: OSError) -> None:
 
 
 def _files(folder: Path) -> list[Path]:
-    """Hidden files and folders, such as thumbnails, are passed over. Links are followed once."""
-    found, visited = [], set()
+    """Every file under `folder`, following each link once.
+
+    Hidden files and folders, such as thumbnails, are passed over, and so is our own output.
+    """
+    files = []
+    visited = set()
     for here, folders, names in os.walk(folder, onerror=_fail, followlinks=True):
         if OUTPUT_MARK in names or os.path.realpath(here) in visited:
             folders.clear()
@@ -32,12 +35,21 @@ def _files(folder: Path) -> list[Path]:
         folders[:] = sorted(
             name for name in folders if not name.startswith(".") and name != "@eaDir"
         )
-        found += [Path(here, name) for name in sorted(names) if not name.startswith(".")]
-    return found
+        files += [Path(here, name) for name in sorted(names) if not name.startswith(".")]
+    return files
+
+
+def _photos_in(folder: Path, given: Path) -> list[Path]:
+    """The photographs under `folder`. Those that cannot be read get a warning, which names `given`."""
+    files = _files(folder)
+    unreadable = [file.name for file in files if file.suffix.lower() in UNREADABLE]
+    if unreadable:
+        log.warning("%s: convert these to JPEG to include them: %s", given, listing(unreadable))
+    return [file for file in files if file.suffix.lower() in SUFFIXES]
 
 
 def find_photos(inputs: Sequence[Path]) -> list[tuple[ImageFolder, str]]:
-    """Each photograph's base folder, and its path from there.
+    """The photographs in these files and folders, each as its base folder and its path from there.
 
     The base is the input folder. Where that would give two one name, it is their common parent.
     """
@@ -46,18 +58,16 @@ def find_photos(inputs: Sequence[Path]) -> list[tuple[ImageFolder, str]]:
         path = Path(os.path.abspath(given))
         if not os.path.lexists(path):
             raise HoipipeError(f"{given}: no such file or folder")
-        files = _files(path) if path.is_dir() else []
-        if others := [file.name for file in files if file.suffix.lower() in UNREADABLE]:
-            log.warning("%s: convert these to JPEG to include them: %s", given, listing(others))
-        for file in files:
-            if file.suffix.lower() in SUFFIXES:
+        if path.is_dir():
+            for file in _photos_in(path, given):
                 bases.setdefault(file, path)
-        if not path.is_dir():
+        else:
             bases.setdefault(path, path.parent)
     if not bases:
         raise HoipipeError(
             f"no photograph in {listing(inputs)}; looked for {' '.join(sorted(SUFFIXES))}"
         )
-    if max(Counter(file.relative_to(base) for file, base in bases.items()).values()) > 1:
-        bases = dict.fromkeys(bases, Path(os.path.commonpath(list(bases.values()))))
+    if len({file.relative_to(base) for file, base in bases.items()}) < len(bases):
+        common_parent = Path(os.path.commonpath(list(bases.values())))
+        bases = dict.fromkeys(bases, common_parent)
     return [(ImageFolder(base), file.relative_to(base).as_posix()) for file, base in bases.items()]

@@ -18,7 +18,10 @@ ONE_LARGE_IMAGE = threading.Lock()  # files are read in threads, and these fill 
 
 
 class ImageFacts(NamedTuple):
-    """One image's file. The fields that `problem` kept from being read have their defaults."""
+    """What is known of one image's file: its hashes, its size, and any fault.
+
+    The fields that `problem` kept from being read have their defaults.
+    """
 
     checksum: str = ""
     orientation: int = 1  # EXIF's number for the turn that is applied; 1 is none
@@ -28,7 +31,7 @@ class ImageFacts(NamedTuple):
     problem: str = ""  # why it cannot be used
 
     def as_read(self, upright: bool) -> "ImageFacts":
-        """With the orientation and size that a split gives it, `upright` or as stored."""
+        """These facts with the orientation and size that a split reads: `upright`, or as stored."""
         if self.orientation == 1:
             return self
         if not upright:
@@ -46,18 +49,21 @@ def hash_pixels(image: "Image") -> str:
 
 
 def inspect_image(path: Path) -> ImageFacts:
-    """Decode the whole file with the stages' own loader, so that what passes here passes there."""
+    """The facts of an image file.
+
+    It is decoded whole with the stages' own loader, so that what passes here passes there.
+    """
     from hoipipe.data.images.loading import load_image, read_header
 
-    found = ImageFacts()
+    facts = ImageFacts()
     if not os.path.isfile(path):
         what = "a link that leads to no file" if os.path.islink(path) else "not a file"
-        return found._replace(problem=f"{path}: is {what}")
+        return facts._replace(problem=f"{path}: is {what}")
     try:
         width, height, orientation = read_header(path)
-        found = ImageFacts(checksum(path), orientation, width, height)
+        facts = ImageFacts(checksum(path), orientation, width, height)
         with ONE_LARGE_IMAGE if width * height > LARGE_PIXELS else nullcontext():
             pixels = hash_pixels(load_image(path, upright=False))
     except ImageError as error:
-        return found._replace(problem=str(error))
-    return found._replace(pixels=pixels)
+        return facts._replace(problem=str(error))
+    return facts._replace(pixels=pixels)

@@ -33,13 +33,13 @@ class ImageSource(ABC):
         return None
 
     def broken_link(self, name: str) -> str:
-        """For an image that is not there: a message if a link stands in its place, or else empty."""
+        """The message for a missing image that has a link in its place, or else an empty string."""
         return ""
 
 
 @dataclass(frozen=True)
 class ImageFolder(ImageSource):
-    """Image files. An image's name is its path from `folder`."""
+    """A folder of image files. An image's name is its path from `folder`."""
 
     folder: Path
 
@@ -54,14 +54,18 @@ class ImageFolder(ImageSource):
         return load_image(self.path(name), upright)
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """A file with a fault is read every time: the cause may pass, as a lack of permission can."""
-        found: list[ImageFacts | None] = []
-        for name, fields in zip(names, remember(self.folder, names, inspect_image), strict=True):
+        """Each file's facts, remembered from an earlier run where it has not changed.
+
+        A file with a fault is read every time: the cause may pass, as a lack of permission can.
+        """
+        remembered = remember(self.folder, names, inspect_image)
+        per_image: list[ImageFacts | None] = []
+        for name, fields in zip(names, remembered, strict=True):
             facts = ImageFacts(*fields) if fields else None
             if facts and facts.problem:
                 facts = inspect_image(self.path(name))
-            found.append(facts)
-        return found
+            per_image.append(facts)
+        return per_image
 
     def broken_link(self, name: str) -> str:
         """The message for a symbolic link that leads to no file."""
@@ -80,9 +84,8 @@ class ImageInMemory(ImageSource):
         return self.pixels
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """The hash of its pixels stands in for a file's checksum."""
+        """The image's facts, once for each name. The hash of its pixels stands in for a checksum."""
         content = hash_pixels(self.pixels)
         width, height = self.pixels.size
-        return [ImageFacts(checksum=content, width=width, height=height, pixels=content)] * len(
-            names
-        )
+        facts = ImageFacts(checksum=content, width=width, height=height, pixels=content)
+        return [facts] * len(names)

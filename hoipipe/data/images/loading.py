@@ -29,6 +29,7 @@ TURNS = {
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    """An image file, open but not decoded. Any fault in reading it becomes an `ImageError`."""
     too_large = f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
@@ -51,18 +52,25 @@ def _orientation(image: Image.Image) -> int:
 
 
 def read_header(path: Path) -> tuple[int, int, int]:
-    """Width and height as stored, and the EXIF orientation (1 is upright)."""
+    """An image's width and height as stored, and its EXIF orientation (1 is upright)."""
     with _opened(path) as image:
         orientation = _orientation(image)
         return image.width, image.height, orientation
 
 
+def _white_level(mode: str, values: np.ndarray) -> int:
+    """The value of white in an image of integers or floats. Only a 16-bit mode states it."""
+    brightest = values.max()
+    if mode.startswith("I;16"):
+        return 65535
+    return next((level for level in (1, 255) if brightest <= level), 65535)
+
+
 def to_rgb(image: Image.Image) -> Image.Image:
-    """8-bit RGB from any mode. Transparent pixels become white."""
+    """An image of any mode as 8-bit RGB. Transparent pixels become white."""
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image, np.float32)
-        white = next((top for top in (1, 255) if values.max() <= top), 65535)
-        white = 65535 if image.mode.startswith("I;16") else white
+        white = _white_level(image.mode, values)
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
