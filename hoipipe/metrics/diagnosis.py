@@ -10,7 +10,7 @@ from hoipipe.data.arrays import AlignedArrays, first_rows
 from hoipipe.data.boxes import MATCH_IOU, iou, merge_repeats
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
-from hoipipe.metrics.matching import best_match
+from hoipipe.metrics.matching import Overlap, best_match
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.ranking import Ranking, count_over, mean_over
 
@@ -28,112 +28,146 @@ KINDS = (
 CORRECT, DUPLICATE, PERSON_BOX, OBJECT_BOX, BOTH, MISGROUPED, VERB, MISSED, UNPROPOSED = range(9)
 SameCategory = Callable[[np.ndarray, np.ndarray], np.ndarray]
 ROWS_AT_ONCE = 250_000
+# Groups of images by how many people they show: the fewest and the most
 CROWDS = {"0 or 1": (0, 1), "2": (2, 2), "3 or 4": (3, 4), "5 or more": (5, np.inf)}
+
+
+def _has_match(keys: np.ndarray, others: np.ndarray, overlap: Overlap) -> np.ndarray:
+    """A mask of the rows whose `best_match` overlaps them enough."""
+    _, best_overlap = best_match(keys, others, overlap)
+    return best_overlap >= MATCH_IOU
 
 
 @dataclass(frozen=True)
 class ImageBoxes(AlignedArrays):
+    """Boxes (N, 4), each with its image's row in a split and its category."""
+
     image: np.ndarray
     category: np.ndarray
     box: np.ndarray
 
     @classmethod
-    def predicted(cls, split: Split, found: ScoredTriplets) -> Self:
+    def predicted(cls, split: Split, predictions: ScoredTriplets) -> Self:
         """The distinct boxes that these predictions use."""
-        real = found[~np.isnan(found.object_box[:, 0])]
-        people = cls(found.image, np.full(len(found), split.person), found.human_box)
-        boxes = cls.concatenate([people, cls(real.image, real.category, real.object_box)])
+        paired = predictions[~np.isnan(predictions.object_box[:, 0])]
+        people = cls(
+            predictions.image, np.full(len(predictions), split.person), predictions.human_box
+        )
+        objects = cls(paired.image, paired.category, paired.object_box)
+        boxes = cls.concatenate([people, objects])
         return boxes[first_rows(boxes.image, boxes.category, *boxes.box.T)]
 
     def cover(self, others: "ImageBoxes", same: SameCategory) -> np.ndarray:
-        """For each of `others`, whether one of these of the `same` category overlaps it enough."""
+        """A mask of those of `others` that one of these boxes, of the `same` category, matches."""
 
-        def overlap(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
-            alike = same(others.category[rows], self.category[found])
-            return iou(others.box[rows], self.box[found]) * alike
+        def overlap(other_rows: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            alike = same(others.category[other_rows], self.category[rows])
+            return np.where(alike, iou(others.box[other_rows], self.box[rows]), 0)
 
-        return best_match(others.image, self.image, overlap)[1] >= MATCH_IOU
+        return _has_match(others.image, self.image, overlap)
 
 
 def _ends_covered(
-    split: Split, boxes: ImageBoxes, rows: ScoredTriplets
+    split: Split, boxes: ImageBoxes, triplets: ScoredTriplets
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Whether `boxes` hold each row's person, and its object. "No object" is always held."""
-    people = ImageBoxes(rows.image, np.full(len(rows), split.person), rows.human_box)
-    things = ImageBoxes(rows.image, rows.category, rows.object_box)
-    held = boxes.cover(things, split.vocabulary.same_object) | np.isnan(rows.object_box[:, 0])
-    return boxes.cover(people, np.equal), held
+    """Whether `boxes` cover each triplet's person, and its object. "No object" is always covered."""
+    people = ImageBoxes(triplets.image, np.full(len(triplets), split.person), triplets.human_box)
+    objects = ImageBoxes(triplets.image, triplets.category, triplets.object_box)
+    no_object = np.isnan(triplets.object_box[:, 0])
+    person_covered = boxes.cover(people, np.equal)
+    object_covered = boxes.cover(objects, split.vocabulary.same_object) | no_object
+    return person_covered, object_covered
 
 
 def _labelled(split: Split) -> ScoredTriplets:
-    links = split.triplets
+    """The split's labels in the form of predictions, each with the score 1."""
+    human_box, object_box = split.pair_boxes
     return ScoredTriplets(
-        links.image, links.action, split.object_categories, np.ones(len(links)), *split.pair_boxes
+        image=split.triplets.image,
+        action=split.triplets.action,
+        category=split.object_categories,
+        score=np.ones(len(split.triplets)),
+        human_box=human_box,
+        object_box=object_box,
     )
 
 
-def _false_kinds(split: Split, rows: ScoredTriplets) -> np.ndarray:
-    """For false positives that are no duplicates."""
-    truth, boxed, vocabulary = _labelled(split), split.instances, split.vocabulary
+def _false_kinds(split: Split, predictions: ScoredTriplets) -> np.ndarray:
+    """The kind of error, as a position in `KINDS`, of false positives that are no duplicates."""
+    labels = _labelled(split)
+    vocabulary = split.vocabulary
 
-    def same_person(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return iou(rows.human_box[own], truth.human_box[other])
+    def person_overlap(rows: np.ndarray, label_rows: np.ndarray) -> np.ndarray:
+        return iou(predictions.human_box[rows], labels.human_box[label_rows])
 
-    def same_pair(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-        counts = (
-            vocabulary.interactive[truth.action[other]] | ~vocabulary.interactive[rows.action[own]]
+    def pair_overlap(rows: np.ndarray, label_rows: np.ndarray) -> np.ndarray:
+        # A pair that is labelled as not interacting is no match for a predicted interaction.
+        comparable = (
+            vocabulary.interactive[labels.action[label_rows]]
+            | ~vocabulary.interactive[predictions.action[rows]]
         )
-        counts &= vocabulary.same_object(rows.category[own], truth.category[other])
-        return (
-            np.minimum(same_person(own, other), iou(rows.object_box[own], truth.object_box[other]))
-            * counts
+        comparable &= vocabulary.same_object(
+            predictions.category[rows], labels.category[label_rows]
         )
+        object_overlap = iou(predictions.object_box[rows], labels.object_box[label_rows])
+        return np.where(comparable, np.minimum(person_overlap(rows, label_rows), object_overlap), 0)
 
-    actions = len(vocabulary.actions)
-    acts = best_match(
-        rows.image * actions + rows.action, truth.image * actions + truth.action, same_person
+    action_count = len(vocabulary.actions)
+    person_does_action = _has_match(
+        predictions.image * action_count + predictions.action,
+        labels.image * action_count + labels.action,
+        person_overlap,
     )
-    paired = best_match(rows.image, truth.image, same_pair)[1] >= MATCH_IOU
-    person, thing = _ends_covered(split, ImageBoxes(boxed.image, boxed.category, boxed.box), rows)
-    alone = np.isnan(rows.object_box[:, 0])
-    rules = [
-        (paired, VERB),
-        (~person & ~thing, BOTH),
-        (~person, PERSON_BOX),
-        (~thing | (alone & (acts[1] >= MATCH_IOU)), OBJECT_BOX),
-        (alone, VERB),
+    pair_is_labelled = _has_match(predictions.image, labels.image, pair_overlap)
+    instances = ImageBoxes(split.instances.image, split.instances.category, split.instances.box)
+    right_person, right_object = _ends_covered(split, instances, predictions)
+    no_object = np.isnan(predictions.object_box[:, 0])
+    cases = [  # the first that holds decides
+        (pair_is_labelled, VERB),
+        (~right_person & ~right_object, BOTH),
+        (~right_person, PERSON_BOX),
+        (~right_object | (no_object & person_does_action), OBJECT_BOX),
+        (no_object, VERB),
     ]
-    return np.select([test for test, _ in rules], [kind for _, kind in rules], MISGROUPED)
+    return np.select([holds for holds, _ in cases], [kind for _, kind in cases], default=MISGROUPED)
 
 
 def _blocks(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE)]
 
 
-def _proposed(split: Split, detections: ScoredTriplets, proposals: ImageBoxes | None) -> np.ndarray:
-    """Per triplet: whether some box that was offered holds its person, and some its object."""
-    truth = _labelled(split)
+def _proposed(
+    split: Split, predictions: ScoredTriplets, proposals: ImageBoxes | None
+) -> np.ndarray:
+    """A mask of the labelled triplets whose person and object are each covered by an offered box."""
+    labels = _labelled(split)
     if proposals is not None:
-        return np.asarray(np.logical_and(*_ends_covered(split, proposals, truth)))
-    covered = np.zeros((2, len(truth)), bool)
-    for rows in _blocks(np.arange(len(detections))):
+        person_covered, object_covered = _ends_covered(split, proposals, labels)
+        return np.asarray(person_covered & object_covered)
+    covered = np.zeros((2, len(labels)), bool)  # the people, and the objects
+    for rows in _blocks(np.arange(len(predictions))):
         covered |= np.array(
-            _ends_covered(split, ImageBoxes.predicted(split, detections[rows]), truth)
+            _ends_covered(split, ImageBoxes.predicted(split, predictions[rows]), labels)
         )
     return np.asarray(covered.all(0))
 
 
 def count_people(split: Split) -> np.ndarray:
+    """How many people each image has, (images,). One who was boxed several times counts once."""
     people = split.instances[split.instances.category == split.person]
     counts = np.bincount(people.image, minlength=len(split))
-    for image in np.flatnonzero(counts > 1) if split.repeats else ():
-        rows = slice(*people.image.searchsorted([image, image + 1]))
-        counts[image] = len(merge_repeats(people.box[rows], people.category[rows])[0])
+    if split.repeats:
+        for image in np.flatnonzero(counts > 1):
+            rows = slice(*people.image.searchsorted([image, image + 1]))
+            merged, _ = merge_repeats(people.box[rows], people.category[rows])
+            counts[image] = len(merged)
     return counts
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The kind of error of each prediction, and what became of each labelled triplet."""
+
     split: Split
     ranking: Ranking
     kind: np.ndarray  # per row of the ranking, a position in KINDS
@@ -141,42 +175,48 @@ class Diagnosis:
 
     @classmethod
     def of(
-        cls, split: Split, detections: ScoredTriplets, proposals: ImageBoxes | None = None
+        cls, split: Split, predictions: ScoredTriplets, proposals: ImageBoxes | None = None
     ) -> Self:
-        """Without the detector's `proposals`, the boxes of the predictions stand for them."""
+        """Diagnose predictions. Without the detector's `proposals`, their own boxes stand for those."""
         protocol = protocol_for(split)
-        classes = protocol.headline_classes
-        matches = protocol.match(detections)
-        ranking = protocol.headline_ranking(matches, detections.score)
+        matches = protocol.match(predictions)
+        ranking = protocol.headline_ranking(matches, predictions.score)
         target = matches.target[ranking.row]
         kind = np.where(ranking.hit, np.int8(CORRECT), np.int8(DUPLICATE))
         for places in _blocks(np.flatnonzero(target < 0)):
-            kind[places] = _false_kinds(split, detections[ranking.row[places]])
-        fate = np.where(_proposed(split, detections, proposals), MISSED, UNPROPOSED)
+            kind[places] = _false_kinds(split, predictions[ranking.row[places]])
+        fate = np.where(_proposed(split, predictions, proposals), MISSED, UNPROPOSED)
         fate[target[ranking.hit]] = CORRECT
-        return cls(split, ranking, kind, np.where(classes[split.classes], fate, -1))
+        fate[~protocol.headline_classes[split.classes]] = -1
+        return cls(split=split, ranking=ranking, kind=kind, fate=fate)
 
     def _mended(self, kind: int) -> Ranking:
-        """A false positive is mended by dropping it, and a missed triplet by finding it first."""
+        """The ranking with every error of one kind mended.
+
+        A false positive is mended by dropping it, and a missed triplet by finding it first.
+        """
         if kind in (MISSED, UNPROPOSED):
             return self.ranking.with_found(self.fate == kind)
         return self.ranking.without(self.kind == kind)
 
-    def summary(self) -> dict[str, Any]:
-        classes, before = (
-            protocol_for(self.split).headline_classes,
-            self.ranking.average_precision(),
-        )
-        errors, crowds, people = [], [], count_people(self.split)
+    def _errors(self, precision: np.ndarray, classes: np.ndarray) -> list[dict[str, Any]]:
+        """A row per kind of error: how many there are, and what mending them adds to the mean AP."""
+        rows = []
         for kind in range(DUPLICATE, len(KINDS)):
-            after = self._mended(kind).average_precision()
-            gains = (after - before).clip(0)  # rounding may go below
+            mended = self._mended(kind).average_precision()
+            gains = (mended - precision).clip(0)  # rounding may go below
             count = int((self.kind == kind).sum() + (self.fate == kind).sum())
-            errors.append({"kind": KINDS[kind], "count": count, "gain": mean_over(gains, classes)})
+            rows.append({"kind": KINDS[kind], "count": count, "gain": mean_over(gains, classes)})
+        return rows
+
+    def _by_people(self, classes: np.ndarray) -> list[dict[str, Any]]:
+        """A row per group of `CROWDS`, with the mean AP on its images alone."""
+        people = count_people(self.split)
+        rows = []
         for name, (fewest, most) in CROWDS.items():
             chosen = (people >= fewest) & (people <= most)
             precision = self.ranking.average_precision(chosen.astype(int))
-            crowds.append(
+            rows.append(
                 {
                     "people": name,
                     "images": int(chosen.sum()),
@@ -184,11 +224,18 @@ class Diagnosis:
                     "score": mean_over(precision, classes),
                 }
             )
+        return rows
+
+    def summary(self) -> dict[str, Any]:
+        """The headline score, what each kind of error costs it, and the score by number of people."""
+        protocol = protocol_for(self.split)
+        classes = protocol.headline_classes
+        precision = self.ranking.average_precision()
         return {
-            "measure": protocol_for(self.split).headline_name,
-            "classes": count_over(before, classes),
-            "score": mean_over(before, classes),
+            "measure": protocol.headline_name,
+            "classes": count_over(precision, classes),
+            "score": mean_over(precision, classes),
             "correct": int(self.ranking.hit.sum()),
-            "errors": errors,
-            "by_people": crowds,
+            "errors": self._errors(precision, classes),
+            "by_people": self._by_people(classes),
         }

@@ -1,4 +1,4 @@
-"""Paired intervals, from subsamples of the images. Detections are matched once for all of them.
+"""Paired intervals, from subsamples of the images. Predictions are matched once for all of them.
 
 A bootstrap repeats some images, and AP counts a repeated hit of a rare class as a better ranking, so
 its draws lie to one side of the score. A subsample repeats none. Only the draws' spread is used,
@@ -27,37 +27,41 @@ def _left_out(images: int) -> int:
 
 @dataclass(frozen=True)
 class Resampled:
-    """The headline score of one set of predictions. All on one split share their subsamples."""
+    """The headline score of one set of predictions, on a split and on subsamples of its images.
 
-    per_class: np.ndarray
+    All on one split share their subsamples.
+    """
+
+    per_class: np.ndarray  # (classes,) AP; NaN outside the headline classes, or with no label
     score: float
     draws: np.ndarray  # the score on each subsample; NaN on one with no label
-    images: int
+    images: int  # how many the split has
 
     @classmethod
     def of(
-        cls, split: Split, detections: ScoredTriplets, resamples: int = RESAMPLES, seed: int = 0
+        cls, split: Split, predictions: ScoredTriplets, resamples: int = RESAMPLES, seed: int = 0
     ) -> Self:
+        """Score predictions by the split's protocol, on it and on `resamples` subsamples."""
         protocol = protocol_for(split)
-        ranking = protocol.headline_ranking(protocol.match(detections), detections.score)
+        ranking = protocol.headline_ranking(protocol.match(predictions), predictions.score)
         classes = protocol.headline_classes
         if not ranking.positives()[classes].any():
             raise HoipipeError(f"{split.name} has no labelled interaction to score")
-        return cls.of_ranking(ranking, classes, len(split), resamples, seed)
+        return cls.of_ranking(ranking, classes, images=len(split), resamples=resamples, seed=seed)
 
     @classmethod
     def of_ranking(
         cls, ranking: Ranking, classes: np.ndarray, images: int, resamples: int, seed: int = 0
     ) -> Self:
-        """The mean AP over the masked `classes`, some of which must have a positive."""
+        """Resample a ranking's mean AP over the masked `classes`, some of which must have a positive."""
         per_class = np.where(classes, ranking.average_precision(), np.nan)
-        random, draws = np.random.default_rng(seed), []
+        random = np.random.default_rng(seed)
+        draws = []
         for _ in range(resamples):
             kept = random.permutation(images) >= _left_out(images)
             draws.append(mean_over(ranking.average_precision(kept.astype(int)), classes))
-        return cls(
-            per_class, float(per_class[~np.isnan(per_class)].mean()), np.array(draws, float), images
-        )
+        score = float(per_class[~np.isnan(per_class)].mean())
+        return cls(per_class=per_class, score=score, draws=np.array(draws, float), images=images)
 
 
 def difference(baseline: Sequence[Resampled], other: Sequence[Resampled]) -> dict[str, float]:
@@ -66,32 +70,30 @@ def difference(baseline: Sequence[Resampled], other: Sequence[Resampled]) -> dic
 
     gain = float(np.mean([run.score for run in other]) - np.mean([run.score for run in baseline]))
     draws = np.mean([run.draws for run in other], 0) - np.mean([run.draws for run in baseline], 0)
-    draws, images = draws[~np.isnan(draws)], baseline[0].images
+    draws = draws[~np.isnan(draws)]
+    images = baseline[0].images
     if len(draws) < 2:
         return {"difference": gain}
-    error = draws.std(ddof=1) * (images / _left_out(images) - 1) ** 0.5
-    margin = float(error * stdtrit(min(images, len(draws)) - 1, 0.975))
+    standard_error = draws.std(ddof=1) * (images / _left_out(images) - 1) ** 0.5
+    degrees_of_freedom = min(images, len(draws)) - 1
+    margin = float(standard_error * stdtrit(degrees_of_freedom, 0.975))  # Student's t
     return {"difference": gain, "low": gain - margin, "high": gain + margin}
 
 
 def summarise(split: Split, variants: dict[str, list[Resampled]], baseline: str) -> dict[str, Any]:
-    """A row per variant: the mean and standard deviation over its runs, and its gain."""
+    """A comparison of variants, a row for each: its runs' mean and standard deviation, and its gain."""
     rows = []
     for name, runs in variants.items():
         scores = [run.score for run in runs]
         spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
-        gain = (
-            difference(variants[baseline], runs)
-            if name != baseline and baseline in variants
-            else {}
-        )
-        rows.append(
-            {"name": name, "scores": scores, "mean": float(np.mean(scores)), "spread": spread}
-            | gain
-        )
+        row = {"name": name, "scores": scores, "mean": float(np.mean(scores)), "spread": spread}
+        if name != baseline and baseline in variants:
+            row |= difference(variants[baseline], runs)
+        rows.append(row)
+    protocol = protocol_for(split)
     return {
-        "measure": protocol_for(split).headline_name,
-        "classes": int(protocol_for(split).headline_classes[np.unique(split.classes)].sum()),
+        "measure": protocol.headline_name,
+        "classes": int(protocol.headline_classes[np.unique(split.classes)].sum()),
         "split": split.name,
         "baseline": baseline,
         "rows": rows,
@@ -99,9 +101,10 @@ def summarise(split: Split, variants: dict[str, list[Resampled]], baseline: str)
 
 
 def movers(split: Split, a: Resampled, b: Resampled) -> list[dict[str, Any]]:
-    """The classes whose AP differs, the largest change first."""
+    """The classes whose AP differs from `a` to `b`, the largest change first."""
     change = np.nan_to_num(b.per_class - a.per_class)
     positives = np.bincount(split.classes, minlength=len(change))
+    changed = np.argsort(-np.abs(change), kind="stable")[: np.count_nonzero(change)]
     return [
         {
             "class": split.vocabulary.class_names[number],
@@ -110,5 +113,5 @@ def movers(split: Split, a: Resampled, b: Resampled) -> list[dict[str, Any]]:
             "b": float(b.per_class[number]),
             "difference": float(change[number]),
         }
-        for number in np.argsort(-np.abs(change), kind="stable")[: np.count_nonzero(change)]
+        for number in changed
     ]

@@ -1,4 +1,4 @@
-"""Which labelled triplet each detection would count for, whatever its score."""
+"""Which labelled triplet each prediction would count for, whatever its score."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,10 +9,12 @@ from hoipipe.data.arrays import best_of_runs, join_in_blocks
 from hoipipe.data.split import Split
 from hoipipe.metrics.ranking import Ranking, first_claims
 
+Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of pairs of rows, from two tables
+
 
 @dataclass(frozen=True)
 class Matches:
-    """Per detection. None of it depends on the scores."""
+    """The labelled triplet that each prediction fits. None of it depends on the scores."""
 
     split: Split
     label: np.ndarray  # its class
@@ -22,35 +24,43 @@ class Matches:
     eleven_points: bool  # whether AP is the mean precision at eleven recalls, or the whole area
 
     def order(self, scores: np.ndarray) -> np.ndarray:
-        """By class and falling score. Ties keep image order, then row order."""
+        """The predictions' rows by class and falling score. Ties keep image order, then row order."""
         order = np.argsort(self.image, kind="stable")
         order = order[np.argsort(-scores[order], kind="stable")]
+        # The narrowest type that holds a class sorts fastest.
         narrow = np.min_scalar_type(-len(self.split.vocabulary.class_names) - 1)
         return order[np.argsort(self.label.astype(narrow)[order], kind="stable")]
 
     def ranked(self, order: np.ndarray) -> Ranking:
-        split, rows = self.split, order[self.counts[order]].astype(np.int32)
+        """The ranking of the rows of `order` that count. The first to fit a triplet is its hit."""
+        rows = order[self.counts[order]].astype(np.int32)
         return Ranking(
-            rows,
-            self.label.astype(np.int32)[rows],
-            self.image.astype(np.int32)[rows],
-            first_claims(self.target[rows]),
-            split.classes,
-            split.triplets.image,
-            len(split.vocabulary.class_names),
+            row=rows,
+            label=self.label.astype(np.int32)[rows],
+            image=self.image.astype(np.int32)[rows],
+            hit=first_claims(self.target[rows]),
+            positive_label=self.split.classes,
+            positive_image=self.split.triplets.image,
+            classes=len(self.split.vocabulary.class_names),
             eleven_points=self.eleven_points,
         )
 
 
 def best_match(
-    keys: np.ndarray, others: np.ndarray, overlap: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    keys: np.ndarray, others: np.ndarray, overlap: Overlap
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the other row of equal key with the most overlap (the first on ties), and that."""
-    best, most = np.full(len(keys), -1), np.zeros(len(keys))
+    """For each row of `keys`, the row of `others` with its key and the most overlap, and that overlap.
+
+    `overlap(rows, other_rows)` measures pairs of rows. The first wins a tie. A row whose key is not
+    among `others` gets -1 and 0.
+    """
+    best_row = np.full(len(keys), -1)
+    best_overlap = np.zeros(len(keys))
     order = np.argsort(others, kind="stable")
-    for rows, found in join_in_blocks(keys, others[order]):
-        found = order[found]
-        values = overlap(rows, found)
-        top = best_of_runs(rows, values)
-        best[rows[top]], most[rows[top]] = found[top], values[top]
-    return best, most
+    for rows, sorted_rows in join_in_blocks(keys, others[order]):
+        other_rows = order[sorted_rows]
+        overlaps = overlap(rows, other_rows)
+        best = best_of_runs(rows, overlaps)
+        best_row[rows[best]] = other_rows[best]
+        best_overlap[rows[best]] = overlaps[best]
+    return best_row, best_overlap

@@ -1,77 +1,106 @@
-"""Average precision of ranked detections, for all classes at once and under any image weights."""
+"""Average precision of ranked predictions, for all classes at once and under any image weights."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from hoipipe.data.arrays import starts
+from hoipipe.data.arrays import starts, take_or
 
 # MATLAB's 0:0.1:1, which it builds from both ends.
 RECALL_POINTS = np.array([k * 0.1 for k in range(6)] + [1 - k * 0.1 for k in range(4, -1, -1)])
 
 
+def _running_total(values: np.ndarray) -> np.ndarray:
+    """The cumulative sum, after a leading 0."""
+    return np.concatenate([[0], values.cumsum()])
+
+
+class _Hits(NamedTuple):
+    """Where a ranking's true positives are."""
+
+    place: np.ndarray  # (hits,) in the ranking
+    label: np.ndarray  # (hits,)
+    first_row: np.ndarray  # (classes + 1,) where each class begins in the ranking
+    first_hit: np.ndarray  # (classes + 1,) and where among the hits
+
+
 @dataclass(frozen=True)
 class Ranking:
-    """Detections by class and then falling score. Each positive has a class and an image too."""
+    """Predictions in order of class and then falling score, each marked as a hit or not.
 
-    row: np.ndarray  # in the detections
-    label: np.ndarray
+    The positives are the labelled triplets. Each has a class and an image too.
+    """
+
+    row: np.ndarray  # in the predictions
+    label: np.ndarray  # its class
     image: np.ndarray
-    hit: np.ndarray
+    hit: np.ndarray  # whether it is a true positive
     positive_label: np.ndarray
     positive_image: np.ndarray
-    classes: int
-    eleven_points: bool
+    classes: int  # how many there are
+    eleven_points: bool  # whether AP is the mean precision at eleven recalls, or the whole area
 
     @cached_property
-    def _hits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The hits' places and classes, and where each class begins among all rows and among hits."""
-        places, edges = np.flatnonzero(self.hit), np.arange(self.classes + 1, dtype=np.int32)
-        label = self.label[places]
-        return places, label, self.label.searchsorted(edges), label.searchsorted(edges)
+    def _hits(self) -> _Hits:
+        place = np.flatnonzero(self.hit)
+        label = self.label[place]
+        edges = np.arange(self.classes + 1, dtype=np.int32)
+        return _Hits(
+            place=place,
+            label=label,
+            first_row=self.label.searchsorted(edges),
+            first_hit=label.searchsorted(edges),
+        )
 
     def positives(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """How many labelled triplets each class has, (classes,), under `weights` (images,)."""
         counted = None if weights is None else weights[self.positive_image]
         return np.bincount(self.positive_label, counted, self.classes)
 
     def _curves(self, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The running count of hits, from 0, and the precision envelope at each hit."""
-        places, label, first, first_hit = self._hits
+        """The running count of hits from 0, (hits + 1,), and the precision envelope (hits,)."""
+        hits = self._hits
         counts = np.ones(len(self.hit), np.int64) if weights is None else weights[self.image]
-        seen, found = (
-            np.concatenate([[0], values.cumsum()]) for values in (counts, counts[places])
-        )
-        precision = (found[1:] - found[first_hit][label]) / (
-            seen[places + 1] - seen[first][label]
-        ).clip(1)
+        rows_so_far = _running_total(counts)
+        hits_so_far = _running_total(counts[hits.place])
+        hits_in_class = hits_so_far[1:] - hits_so_far[hits.first_hit][hits.label]
+        rows_in_class = rows_so_far[hits.place + 1] - rows_so_far[hits.first_row][hits.label]
+        precision = hits_in_class / rows_in_class.clip(1)
         # Earlier classes are lifted clear of later ones, so one running maximum serves them all.
-        lift = 2.0 * (self.classes - label)
-        return found, np.maximum.accumulate((precision + lift)[::-1])[::-1] - lift
+        lift = 2.0 * (self.classes - hits.label)
+        envelope = np.maximum.accumulate((precision + lift)[::-1])[::-1] - lift
+        return hits_so_far, envelope
 
     def precision_at(self, recalls: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """(classes, recalls): the highest precision at that recall or more."""
-        (found, envelope), first_hit = self._curves(weights), self._hits[3]
+        """Interpolated precision (classes, recalls): the highest at that recall or more."""
+        hits_so_far, envelope = self._curves(weights)
+        first_hit = self._hits.first_hit
         positives = self.positives(weights).clip(1)[:, None]
+        # The fewest hits that reach each recall, by the same division that gives a recall.
         needed = np.floor(recalls * positives)
-        needed = (needed + (needed / positives < recalls)).clip(1)
-        place = found.searchsorted(found[first_hit[:-1], None] + needed) - 1
-        return np.where(place < first_hit[1:, None], np.append(envelope, 0)[place], 0)
+        needed = np.where(needed / positives < recalls, needed + 1, needed).clip(1)
+        hit = hits_so_far.searchsorted(hits_so_far[first_hit[:-1], None] + needed) - 1
+        reached = hit < first_hit[1:, None]
+        return take_or(envelope, np.where(reached, hit, -1), absent=0)
 
     def average_precision(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """Per class, in percent; NaN with no positive. `weights` repeat or leave out images."""
+        """Each class's AP in percent, (classes,); NaN with no positive.
+
+        `weights` (images,) repeat or leave out images.
+        """
         positives = self.positives(weights)
         if self.eleven_points:
             area = self.precision_at(RECALL_POINTS, weights).mean(1)
         else:
-            found, envelope = self._curves(weights)
-            area = np.bincount(
-                self._hits[1], envelope * np.diff(found), self.classes
-            ) / positives.clip(1)
+            hits_so_far, envelope = self._curves(weights)
+            summed = np.bincount(self._hits.label, envelope * np.diff(hits_so_far), self.classes)
+            area = summed / positives.clip(1)
         return np.where(positives > 0, 100 * area, np.nan)
 
     def without(self, dropped: np.ndarray) -> "Ranking":
-        """Less the detections that a mask marks."""
+        """The ranking without the predictions that a mask marks."""
         kept = ~dropped
         return replace(
             self,
@@ -82,8 +111,12 @@ class Ranking:
         )
 
     def with_found(self, positives: np.ndarray) -> "Ranking":
-        """With a hit for each positive that a mask marks, at the top of its class. Its row is -1."""
-        label, image = self.positive_label[positives], self.positive_image[positives]
+        """The ranking with a hit for each positive that a mask marks, at the top of its class.
+
+        The `row` of such a hit is -1.
+        """
+        label = self.positive_label[positives]
+        image = self.positive_image[positives]
         order = np.argsort(label, kind="stable")
         places = self.label.searchsorted(label[order])
         return replace(
@@ -95,8 +128,10 @@ class Ranking:
         )
 
     def recall(self) -> np.ndarray:
+        """Each class's recall over all its predictions, in percent; NaN with no positive."""
         positives = self.positives()
-        return np.where(positives > 0, 100 * np.diff(self._hits[3]) / positives.clip(1), np.nan)
+        hits = np.diff(self._hits.first_hit)
+        return np.where(positives > 0, 100 * hits / positives.clip(1), np.nan)
 
 
 def first_claims(targets: np.ndarray) -> np.ndarray:
@@ -114,6 +149,6 @@ def count_over(values: np.ndarray, classes: np.ndarray) -> int:
 
 
 def mean_over(values: np.ndarray, classes: np.ndarray) -> float | None:
-    """Over the masked classes that have a value; None if there is none."""
+    """The mean of `values` (classes,) over the masked classes that have one; None if none has."""
     kept = values[classes & ~np.isnan(values)]
     return float(kept.mean()) if len(kept) else None

@@ -14,26 +14,33 @@ from hoipipe.metrics.protocols.protocol import Mode, Protocol
 RARE_BELOW = 10  # training pairs
 
 
-def match_pairs(split: Split, detections: ScoredTriplets) -> Matches:
-    """HICO-DET: the pair of the same class with the largest lesser IoU, taken or not."""
-    label = split.vocabulary.class_table[detections.category, detections.action]
-    classes, (humans, targets) = len(split.vocabulary.class_names) + 1, split.pair_boxes
+def match_pairs(split: Split, predictions: ScoredTriplets) -> Matches:
+    """Match predictions to labels by HICO-DET's rule.
 
-    def overlap(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
-        of_objects = iou(detections.object_box[rows].astype(np.float64), targets[found])
-        of_objects[split.triplets.object[found] < 0] = 1
-        return np.minimum(
-            iou(detections.human_box[rows].astype(np.float64), humans[found]), of_objects
-        )
+    A pair's overlap is the lesser of its two IoUs. A prediction goes to the labelled pair of its class
+    with the most overlap, whether or not another has taken that.
+    """
+    label = split.vocabulary.class_table[predictions.category, predictions.action]
+    human_box, object_box = split.pair_boxes
 
-    keys = detections.image * classes + label
-    best, most = best_match(keys, split.triplets.image * classes + split.classes, overlap)
+    def overlap(rows: np.ndarray, triplet_rows: np.ndarray) -> np.ndarray:
+        human_iou = iou(predictions.human_box[rows].astype(np.float64), human_box[triplet_rows])
+        object_iou = iou(predictions.object_box[rows].astype(np.float64), object_box[triplet_rows])
+        object_iou[split.triplets.object[triplet_rows] < 0] = 1
+        return np.minimum(human_iou, object_iou)
+
+    keys_per_image = len(split.vocabulary.class_names) + 1  # one more, for the label -1
+    best_triplet, best_overlap = best_match(
+        keys=predictions.image * keys_per_image + label,
+        others=split.triplets.image * keys_per_image + split.classes,
+        overlap=overlap,
+    )
     return Matches(
-        split,
-        label,
-        detections.image,
-        np.where(most >= MATCH_IOU, best, -1),
-        label >= 0,
+        split=split,
+        label=label,
+        image=predictions.image,
+        target=np.where(best_overlap >= MATCH_IOU, best_triplet, -1),
+        counts=label >= 0,
         eleven_points=True,
     )
 
@@ -43,27 +50,27 @@ class PairProtocol(Protocol):
 
     @property
     def headline_name(self) -> str:
-        """Default Full."""
+        """The key of the mAP over all classes (Full), in the Default setting."""
         return "default_full"
 
     @property
     def headline_classes(self) -> np.ndarray:
-        """All of them."""
+        """A mask (classes,) of every class."""
         return np.ones(len(self.split.vocabulary.combinations), bool)
 
     def match(self, predictions: ScoredTriplets) -> Matches:
-        """By the Default setting."""
+        """The label that each prediction counts for, in the Default setting."""
         return match_pairs(self.split, predictions)
 
     def rare_classes(self) -> np.ndarray | None:
-        """Counted on the training labels, if they are given."""
+        """A mask (classes,) of the rare classes, counted on the training labels if they are given."""
         if self.training is None:
             return None
         pairs = np.bincount(self.training.classes, minlength=len(self.headline_classes))
         return pairs < RARE_BELOW
 
     def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
-        """Default; and Known Object, if the split says which objects each image holds."""
+        """The Default ranking; and Known Object's, if the split says which objects each image holds."""
         default = self.match(predictions)
         settings = {"default": default}
         if self.split.present is not None:
@@ -74,7 +81,12 @@ class PairProtocol(Protocol):
         modes = {}
         for setting, matches in settings.items():
             means = {f"{setting}_{group}": classes for group, classes in self.class_groups.items()}
-            modes[setting] = Mode(matches.ranked(order), self.headline_classes, means, names)
+            modes[setting] = Mode(
+                ranking=matches.ranked(order),
+                listed=self.headline_classes,
+                means=means,
+                names=names,
+            )
         return modes
 
 
@@ -82,11 +94,11 @@ class HicoDetProtocol(PairProtocol):
     """The official protocol of HICO-DET."""
 
     def rare_classes(self) -> np.ndarray:
-        """The official 138."""
+        """A mask (600,) of the official 138 rare classes."""
         return hico_rare()
 
     def caveats(self) -> list[str]:
-        """Whether Known Object is missing."""
+        """A sentence that says so if Known Object is left out."""
         if self.split.present is not None:
             return []
         return ["Known Object is left out: it needs the test split, and anno.mat under the root."]

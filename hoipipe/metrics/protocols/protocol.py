@@ -59,23 +59,23 @@ class Protocol(ABC):
     @property
     @abstractmethod
     def headline_name(self) -> str:
-        """The key in `summary` of the one score that is compared and tuned."""
+        """The key in `summary` of the headline score: the one that is compared and tuned."""
 
     @property
     @abstractmethod
     def headline_classes(self) -> np.ndarray:
-        """(classes,): a mask of the classes of that score."""
+        """A mask (classes,) of the classes of the headline score."""
 
     @abstractmethod
     def match(self, predictions: ScoredTriplets) -> Matches:
-        """The label that each prediction counts for, by the rules of that score."""
+        """The label that each prediction counts for, by the rules of the headline score."""
 
     @abstractmethod
     def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
         """Every ranking that is reported, by its key in `per_class`."""
 
     def rare_classes(self) -> np.ndarray | None:
-        """(classes,): a mask of the rare classes, if this protocol reports them apart."""
+        """A mask (classes,) of the rare classes, if this protocol reports them apart."""
         return None
 
     def image_subsets(self) -> dict[str, np.ndarray]:
@@ -104,9 +104,11 @@ class Protocol(ABC):
         return matches.ranked(order[self.headline_classes[matches.label[order]]])
 
     def _notes(self, predictions: ScoredTriplets) -> list[str]:
+        """The caveats, and a sentence for each sign that the predictions do not suit the split."""
         notes = self.caveats()
         classes = self.split.vocabulary.class_table[predictions.category, predictions.action]
-        if strays := np.count_nonzero(classes < 0):
+        strays = np.count_nonzero(classes < 0)
+        if strays:
             notes.append(
                 f"{strays:,} predictions join a verb and an object that form no class, and are left out."
             )
@@ -116,7 +118,10 @@ class Protocol(ABC):
         return notes
 
     def evaluate(self, predictions: ScoredTriplets) -> dict[str, Any]:
-        """Scores in percent. A class with no ground truth is in no mean, and is named in `left_out`."""
+        """The predictions' AP and recall in percent, per class and as means, ready for JSON.
+
+        A class with no ground truth is in no mean, and is named in `left_out`.
+        """
         split = self.split
         modes = self.modes(predictions)
         result: dict[str, Any] = {

@@ -1,8 +1,10 @@
 """V-COCO's protocol: a class is an action in a role, whatever the category of its object."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from hoipipe.data.arrays import starts
+from hoipipe.data.arrays import starts, take_or
 from hoipipe.data.boxes import MATCH_IOU, iou, to_inclusive
 from hoipipe.data.published_lists import vcoco_unleaked_ids
 from hoipipe.data.scored_triplets import ScoredTriplets
@@ -14,38 +16,78 @@ UNOFFICIAL = "unofficial_"
 
 
 def _official(boxes: np.ndarray) -> np.ndarray:
-    """The official V-COCO script computes in float32, on inclusive boxes."""
+    """Boxes as the official V-COCO script computes with them: pixel-inclusive, in float32."""
     return to_inclusive(boxes).astype(np.float32)
 
 
-def match_roles(split: Split, detections: ScoredTriplets) -> tuple[Matches, Matches]:
-    """V-COCO, in scenarios 1 and 2: the nearest person decides, however far they are."""
-    boxed, links, actions = split.instances, split.triplets, len(split.vocabulary.actions)
-    people, boxes = np.flatnonzero(boxed.category == split.person), _official(boxed.box)
-    # Neighbouring rows are mostly about one person, who is then matched once.
-    new = np.logical_or.reduce([starts(c) for c in (detections.image, *detections.human_box.T)])
-    humans, run = _official(detections.human_box[new]), new.cumsum() - 1
-    nearest, most = best_match(
-        detections.image[new],
-        boxed.image[people],
-        lambda rows, found: iou(humans[rows], boxes[people[found]], pad=1),
-    )
-    person = np.append(people, -1)[nearest][run]
-    triplet_of = np.full((len(boxed) + 1) * actions, -1, np.int32)
-    triplet_of[links.human * actions + links.action] = np.arange(len(links))
-    target = np.where(most[run] >= MATCH_IOU, triplet_of[person * actions + detections.action], -1)
+def _nearest_people(split: Split, predictions: ScoredTriplets) -> tuple[np.ndarray, np.ndarray]:
+    """Each prediction's nearest person, as a row of the instances, and whether their boxes match.
 
-    rows = np.flatnonzero((target >= 0) & ~split.vocabulary.agent[detections.action])
-    role, given = links.object[target[rows]], detections.object_box[rows]
-    placed = (role >= 0) & (iou(_official(given), boxes[role], pad=1) >= MATCH_IOU)
-    strict, lenient = target.copy(), target.copy()
-    strict[rows[~(placed | ((role < 0) & np.isnan(given[:, 0])))]] = -1
-    lenient[rows[~(placed | (role < 0))]] = -1
-    counts = np.append(boxed.labelled, True)[person]
-    shared = split, detections.action, detections.image
-    return Matches(*shared, strict, counts, eleven_points=False), Matches(
-        *shared, lenient, counts, eleven_points=False
+    The nearest has the largest IoU, however small. It is -1 in an image with no person.
+    """
+    instances = split.instances
+    people = np.flatnonzero(instances.category == split.person)
+    labelled_box = _official(instances.box[people])
+    # Neighbouring rows are mostly about one person, who is then matched once.
+    columns = (predictions.image, *predictions.human_box.T)
+    new_person = np.logical_or.reduce([starts(column) for column in columns])
+    predicted_box = _official(predictions.human_box[new_person])
+
+    def overlap(rows: np.ndarray, person_rows: np.ndarray) -> np.ndarray:
+        return iou(predicted_box[rows], labelled_box[person_rows], pad=1)
+
+    nearest, best_iou = best_match(predictions.image[new_person], instances.image[people], overlap)
+    run = new_person.cumsum() - 1
+    return take_or(people, nearest, absent=-1)[run], (best_iou >= MATCH_IOU)[run]
+
+
+def _triplets_of(split: Split, person: np.ndarray, action: np.ndarray) -> np.ndarray:
+    """The labelled triplet in which each `person` does their `action`, or -1.
+
+    A person is a row of the instances, or -1 for nobody.
+    """
+    triplets = split.triplets
+    action_count = len(split.vocabulary.actions)
+    person_count = len(split.instances) + 1  # the spare last row takes person -1
+    table = np.full(person_count * action_count, -1, np.int32)
+    table[triplets.human * action_count + triplets.action] = np.arange(len(triplets))
+    return table[person * action_count + action]
+
+
+def match_roles(split: Split, predictions: ScoredTriplets) -> tuple[Matches, Matches]:
+    """Match predictions to labels by V-COCO's rules, in scenario 1 and in scenario 2.
+
+    The nearest person decides, however far they are: if their actions are not labelled, the
+    prediction is ignored. Where a role's label has no object, scenario 1 wants none predicted, and
+    scenario 2 takes any.
+    """
+    person, person_matches = _nearest_people(split, predictions)
+    target = np.where(person_matches, _triplets_of(split, person, predictions.action), -1)
+
+    # A prediction of a role must also have its object right.
+    rows = np.flatnonzero((target >= 0) & ~split.vocabulary.agent[predictions.action])
+    labelled_object = split.triplets.object[target[rows]]
+    predicted_box = predictions.object_box[rows]
+    none_labelled = labelled_object < 0
+    none_predicted = np.isnan(predicted_box[:, 0])
+    instance_box = _official(split.instances.box)
+    object_matches = ~none_labelled & (
+        iou(_official(predicted_box), instance_box[labelled_object], pad=1) >= MATCH_IOU
     )
+    strict = target.copy()
+    strict[rows[~(object_matches | (none_labelled & none_predicted))]] = -1
+    lenient = target.copy()
+    lenient[rows[~(object_matches | none_labelled)]] = -1
+
+    scenario_1 = Matches(
+        split=split,
+        label=predictions.action,
+        image=predictions.image,
+        target=strict,
+        counts=take_or(split.instances.labelled, person, absent=True),
+        eleven_points=False,
+    )
+    return scenario_1, replace(scenario_1, target=lenient)
 
 
 class VCocoProtocol(Protocol):
@@ -57,33 +99,34 @@ class VCocoProtocol(Protocol):
 
     @property
     def headline_name(self) -> str:
-        """Role mAP in scenario 1, over 24 classes."""
+        """The key of role mAP in scenario 1, over 24 classes."""
         return f"{self._prefix}role_s1_24"
 
     @property
     def headline_classes(self) -> np.ndarray:
-        """The roles with an object, less `point`, as papers report them."""
+        """A mask (classes,) of the roles with an object, less `point`, as papers report them."""
         actions = self.split.vocabulary.actions
         return np.array([role != "agent" and verb != "point" for verb, role in actions])
 
     def match(self, predictions: ScoredTriplets) -> Matches:
-        """By scenario 1."""
+        """The label that each prediction counts for, in scenario 1."""
         return match_roles(self.split, predictions)[0]
 
     def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
-        """The agent alone, and the roles in scenarios 1 and 2."""
+        """The rankings of the agent alone, and of the roles in scenarios 1 and 2."""
         vocabulary = self.split.vocabulary
         strict, lenient = match_roles(self.split, predictions)
         order = strict.order(predictions.score)
         scenarios = {1: strict.ranked(order), 2: lenient.ranked(order)}
         name = f"{self._prefix}agent"
         verbs = [verb for verb, _ in vocabulary.actions]
-        modes = {name: Mode(scenarios[1], vocabulary.agent, {name: vocabulary.agent}, verbs)}
-        roles = ~vocabulary.agent
+        agents = vocabulary.agent
+        modes = {name: Mode(scenarios[1], listed=agents, means={name: agents}, names=verbs)}
+        roles = ~agents
         for scenario, ranking in scenarios.items():
             name = f"{self._prefix}role_s{scenario}"
             means = {f"{name}_25": roles, f"{name}_24": self.headline_classes}
-            modes[name] = Mode(ranking, roles, means, vocabulary.class_names)
+            modes[name] = Mode(ranking, listed=roles, means=means, names=vocabulary.class_names)
         return modes
 
     def image_subsets(self) -> dict[str, np.ndarray]:
@@ -92,7 +135,7 @@ class VCocoProtocol(Protocol):
         return {"unleaked": unleaked} if unleaked.any() else {}
 
     def caveats(self) -> list[str]:
-        """Whether the labels are the official ones."""
+        """A sentence that says so if the labels are not the official ones."""
         if not self.split.lacks:
             return []
         return [f"These are not official scores. Those need {self.split.lacks}."]
