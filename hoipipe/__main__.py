@@ -1,3 +1,5 @@
+"""`python -m hoipipe`."""
+
 from hoipipe.pipeline.cli.main import main
 
 if __name__ == "__main__":

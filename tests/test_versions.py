@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 from hoipipe.data.datasets.demo import generate
-from hoipipe.data.images.loading import load_image
+from hoipipe.data.images.decoding import load_image
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes

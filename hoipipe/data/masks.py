@@ -36,7 +36,7 @@ def from_coco(segmentation: Any, width: int, height: int) -> str:
     return str(segmentation["counts"])
 
 
-def extent(counts: str, width: int, height: int) -> list[float]:
+def bounding_box(counts: str, width: int, height: int) -> list[float]:
     """The mask's box as x, y, width, height."""
     if not counts:
         return [0.0] * 4

@@ -39,7 +39,7 @@ def _has_match(keys: np.ndarray, others: np.ndarray, overlap: Overlap) -> np.nda
 
 
 @dataclass(frozen=True)
-class ImageBoxes(AlignedArrays):
+class CategorisedBoxes(AlignedArrays):
     """Boxes (N, 4), each with its image's row in a split and its category."""
 
     image: np.ndarray
@@ -57,7 +57,7 @@ class ImageBoxes(AlignedArrays):
         boxes = cls.concatenate([people, objects])
         return boxes[first_rows(boxes.image, boxes.category, *boxes.box.T)]
 
-    def cover(self, others: "ImageBoxes", same: SameCategory) -> np.ndarray:
+    def cover(self, others: "CategorisedBoxes", same: SameCategory) -> np.ndarray:
         """A mask of those of `others` that one of these boxes, of the `same` category, matches."""
 
         def overlap(other_rows: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -68,11 +68,13 @@ class ImageBoxes(AlignedArrays):
 
 
 def _ends_covered(
-    split: Split, boxes: ImageBoxes, triplets: ScoredTriplets
+    split: Split, boxes: CategorisedBoxes, triplets: ScoredTriplets
 ) -> tuple[np.ndarray, np.ndarray]:
     """Whether `boxes` cover each triplet's person, and its object. "No object" is always covered."""
-    people = ImageBoxes(triplets.image, np.full(len(triplets), split.person), triplets.human_box)
-    objects = ImageBoxes(triplets.image, triplets.category, triplets.object_box)
+    people = CategorisedBoxes(
+        triplets.image, np.full(len(triplets), split.person), triplets.human_box
+    )
+    objects = CategorisedBoxes(triplets.image, triplets.category, triplets.object_box)
     no_object = np.isnan(triplets.object_box[:, 0])
     person_covered = boxes.cover(people, np.equal)
     object_covered = boxes.cover(objects, split.vocabulary.same_object) | no_object
@@ -119,7 +121,9 @@ def _false_kinds(split: Split, predictions: ScoredTriplets) -> np.ndarray:
         person_overlap,
     )
     pair_is_labelled = _has_match(predictions.image, labels.image, pair_overlap)
-    instances = ImageBoxes(split.instances.image, split.instances.category, split.instances.box)
+    instances = CategorisedBoxes(
+        split.instances.image, split.instances.category, split.instances.box
+    )
     right_person, right_object = _ends_covered(split, instances, predictions)
     no_object = np.isnan(predictions.object_box[:, 0])
     cases = [  # the first that holds decides
@@ -137,7 +141,7 @@ def _blocks(rows: np.ndarray) -> list[np.ndarray]:
 
 
 def _proposed(
-    split: Split, predictions: ScoredTriplets, proposals: ImageBoxes | None
+    split: Split, predictions: ScoredTriplets, proposals: CategorisedBoxes | None
 ) -> np.ndarray:
     """A mask of the labelled triplets whose person and object are each covered by an offered box."""
     labels = _labelled(split)
@@ -147,7 +151,7 @@ def _proposed(
     covered = np.zeros((2, len(labels)), bool)  # the people, and the objects
     for rows in _blocks(np.arange(len(predictions))):
         covered |= np.array(
-            _ends_covered(split, ImageBoxes.predicted(split, predictions[rows]), labels)
+            _ends_covered(split, CategorisedBoxes.predicted(split, predictions[rows]), labels)
         )
     return np.asarray(covered.all(0))
 
@@ -175,7 +179,7 @@ class Diagnosis:
 
     @classmethod
     def of(
-        cls, split: Split, predictions: ScoredTriplets, proposals: ImageBoxes | None = None
+        cls, split: Split, predictions: ScoredTriplets, proposals: CategorisedBoxes | None = None
     ) -> Self:
         """Diagnose predictions. Without the detector's `proposals`, their own boxes stand for those."""
         protocol = protocol_for(split)

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from hoipipe.cache.locks import lease
+from hoipipe.data.images.decoding import MAX_PIXELS, to_rgb
 from hoipipe.data.images.finding import find_photos
 from hoipipe.data.images.image_sources import ImageInMemory, ImageSource
-from hoipipe.data.images.loading import MAX_PIXELS, to_rgb
 from hoipipe.errors import HoipipeError
 from hoipipe.models.allocator import as_guest
 from hoipipe.pipeline.execution.build import settle_unusable_images

@@ -20,7 +20,7 @@ from hoipipe.pipeline.outputs import Outputs
 from hoipipe.pipeline.stage_graph import Perception
 from hoipipe.settings.run_settings import PERCEPTION_SECTIONS, feature_prefix
 from hoipipe.settings.stage_settings import DetectSettings
-from hoipipe.stages.detect.choice import DETECT_TABLES
+from hoipipe.stages.detect.source_choice import DETECT_TABLES
 from hoipipe.stages.train.leaks import LearnedImages
 from hoipipe.stages.train.model_file import read_card
 

@@ -10,7 +10,7 @@ import numpy as np
 from hoipipe.data.formats.prediction_files import mostly_repeated
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
-from hoipipe.metrics.diagnosis import Diagnosis, ImageBoxes
+from hoipipe.metrics.diagnosis import CategorisedBoxes, Diagnosis
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings.run_settings import Settings
@@ -29,7 +29,7 @@ class Findings:
     truth: Split
     predictions: ScoredTriplets
     scores: dict[str, Any]
-    proposals: ImageBoxes | None = None
+    proposals: CategorisedBoxes | None = None
 
     @classmethod
     def of_file(cls, path: Path, data: ChosenSplits, settings: Settings) -> Self:
@@ -58,8 +58,10 @@ class Findings:
         for place, row in enumerate(scored.rows):
             selection = reader.read("selection", place)
             category = truth.vocabulary.object_positions(selection["category"])
-            proposals.append(ImageBoxes(np.full(len(category), row), category, selection["box"]))
-        return cls(truth, experiment.predictions(), scores, ImageBoxes.concatenate(proposals))
+            proposals.append(
+                CategorisedBoxes(np.full(len(category), row), category, selection["box"])
+            )
+        return cls(truth, experiment.predictions(), scores, CategorisedBoxes.concatenate(proposals))
 
     @cached_property
     def diagnosis(self) -> Diagnosis:

@@ -15,11 +15,11 @@ from typing import Any, Self
 from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.settings.head_settings import MAIN_FEATURES
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.detect.choice import choose_source
 from hoipipe.stages.detect.instance_masks import MasksNode
 from hoipipe.stages.detect.keypoints import KeypointsNode
 from hoipipe.stages.detect.raw_boxes import BoxesNode
 from hoipipe.stages.detect.selection import AllBoxesNode, SelectionNode
+from hoipipe.stages.detect.source_choice import choose_source
 from hoipipe.stages.evaluate import MetricsNode
 from hoipipe.stages.extract import FeatureSet, FeaturesNode
 from hoipipe.stages.graph.image_set import Subset
@@ -27,7 +27,7 @@ from hoipipe.stages.graph.node import ImageNode, Node
 from hoipipe.stages.graph.planning import Step, plan_steps
 from hoipipe.stages.graph.sourced_node import SourcedNode
 from hoipipe.stages.graph.sources import NetworkSource, Source
-from hoipipe.stages.head_inputs import HeadInputs
+from hoipipe.stages.input_nodes import InputNodes
 from hoipipe.stages.parts import BodyPartsNode, ObjectPartsNode
 from hoipipe.stages.regroup.fitting import FittedRegrouping
 from hoipipe.stages.regroup.predictions_node import PredictionsNode
@@ -52,7 +52,7 @@ class Perception:
     splits: Sequence[str]  # the names of those that the run reads
     nodes: list[ImageNode]  # parents first
     boxes: BoxesNode
-    head_inputs: HeadInputs
+    head_inputs: InputNodes
 
     @classmethod
     def of(
@@ -96,7 +96,7 @@ class Perception:
         possible = (boxes, selection, masks, keypoints, object_parts, body_parts, *features)
         nodes: list[ImageNode] = [node for node in possible if node]
         read_by_head = [node for node in nodes if node not in (boxes, masks)]
-        return cls(settings, splits, nodes, boxes, HeadInputs(read_by_head, feature_sets))
+        return cls(settings, splits, nodes, boxes, InputNodes(read_by_head, feature_sets))
 
     def up_to(self, stage: str) -> list[ImageNode]:
         """The nodes of one of `PERCEPTION_STAGES`, and of those before it."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hoipipe.data.images.loading import load_image, read_header
+from hoipipe.data.images.decoding import load_image, read_header
 from hoipipe.errors import ImageError
 from tests.helpers.images import save_copies
 

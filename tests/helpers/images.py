@@ -10,7 +10,7 @@ from hoipipe.models.perception.catalogue import BACKBONES
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage
 from hoipipe.models.perception.network import BackboneConfig, NetworkConfig
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.detect.choice import DETECT_TABLES
+from hoipipe.stages.detect.source_choice import DETECT_TABLES
 
 
 def save_copies(photo, folder):

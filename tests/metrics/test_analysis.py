@@ -12,7 +12,7 @@ from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.metrics import diagnosis
-from hoipipe.metrics.diagnosis import Diagnosis, ImageBoxes
+from hoipipe.metrics.diagnosis import CategorisedBoxes, Diagnosis
 from hoipipe.metrics.intervals import Resampled, difference, movers
 from hoipipe.metrics.ranking import Ranking
 from references import random_inputs
@@ -66,7 +66,7 @@ def test_each_error_is_counted_exactly():
     assert gains["duplicate"] == gains["wrong verb"] == 0
     assert [row["images"] for row in found["by_people"]] == [0, 0, 1, 0]
 
-    every = ImageBoxes(split.instances.image, split.instances.category, split.instances.box)
+    every = CategorisedBoxes(split.instances.image, split.instances.category, split.instances.box)
     assert [
         row["count"] for row in Diagnosis.of(split, detections, every).summary()["errors"][-2:]
     ] == [3, 0]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from hoipipe.data.boxes import clip
-from hoipipe.data.images.loading import load_image
+from hoipipe.data.images.decoding import load_image
 from hoipipe.errors import HoipipeError
 from hoipipe.settings.stage_settings import Detectron2Settings
 from tests.helpers.golden import BOXES, decoded, hold_to_record, scene, seed_weights, sums

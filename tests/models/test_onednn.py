@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from hoipipe.models.perception.networks import onednn
+from hoipipe.models.perception.implementations import onednn
 
 seeds, sizes = st.integers(0, 10**6), st.integers(1, 40)
 

@@ -7,7 +7,7 @@ import transformers
 from PIL import Image, ImageDraw
 
 from hoipipe.data import boxes, masks
-from hoipipe.data.images.loading import load_image
+from hoipipe.data.images.decoding import load_image
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError
 from tests.helpers.golden import decoded

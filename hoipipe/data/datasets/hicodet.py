@@ -118,7 +118,7 @@ def _visible_pairs(entry: Any, name: str) -> Iterator[tuple[int, list[float], li
             yield int(hoi["id"].item()) - 1, people[human - 1], objects[target - 1]
 
 
-def read_official(root: Path, split: str, path: Path) -> Split:
+def read_official_hicodet(root: Path, split: str, path: Path) -> Split:
     """Read a split from the official `anno_bbox.mat`."""
     stored = load_mat(path, f"bbox_{split}")
     names, sizes = [], []  # per image
@@ -192,7 +192,7 @@ def read_instances(root: Path, split: str, path: Path) -> Split:
         return _split(root, split, stored["filenames"], stored["size"], instances, triplets)
 
 
-def read_qpic(root: Path, split: str, path: Path) -> Split:
+def read_qpic_hicodet(root: Path, split: str, path: Path) -> Split:
     """Read a split from PPDM's and QPIC's `trainval_hico.json` or `test_hico.json`."""
     vocabulary = hico_vocabulary()
     verbs = {number + 1: number for number in range(len(vocabulary.actions))}
@@ -212,9 +212,9 @@ def read_qpic(root: Path, split: str, path: Path) -> Split:
 
 
 LAYOUTS = (
-    Layout(f"{RELEASE}/anno_bbox.mat", read_official, ("train", "test")),
-    Layout("anno_bbox.mat", read_official, ("train", "test")),
+    Layout(f"{RELEASE}/anno_bbox.mat", read_official_hicodet, ("train", "test")),
+    Layout("anno_bbox.mat", read_official_hicodet, ("train", "test")),
     Layout("instances_*2015.json", read_instances),
-    Layout("annotations/trainval_hico.json", read_qpic, ("train",)),
-    Layout("annotations/test_hico.json", read_qpic, ("test",)),
+    Layout("annotations/trainval_hico.json", read_qpic_hicodet, ("train",)),
+    Layout("annotations/test_hico.json", read_qpic_hicodet, ("test",)),
 )

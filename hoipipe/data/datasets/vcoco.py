@@ -122,7 +122,7 @@ def _triplets_of_verb(
             yield row_of[person], action, row_of[target] if target else -1
 
 
-def read_official(root: Path, split: str, path: Path) -> Split:
+def read_official_vcoco(root: Path, split: str, path: Path) -> Split:
     """Read a split from the official `vcoco_<split>.json`, with its boxes from COCO's annotations."""
     records = read_json(path, "V-COCO labels in JSON")
     with reading(path, "V-COCO labels"):
@@ -173,7 +173,7 @@ def _unofficial(
     )
 
 
-def read_qpic(root: Path, split: str, path: Path) -> Split:
+def read_qpic_vcoco(root: Path, split: str, path: Path) -> Split:
     """Read a split from QPIC's `<split>_vcoco.json`."""
     vocabulary = vcoco_vocabulary()
     with_roles = {verb for verb, role in vocabulary.actions if role != "agent"}
@@ -213,7 +213,7 @@ def read_pairs(root: Path, split: str, path: Path) -> Split:
 
 
 LAYOUTS = (
-    Layout("data/vcoco/vcoco_*.json", read_official),
-    Layout("annotations/*_vcoco.json", read_qpic),
+    Layout("data/vcoco/vcoco_*.json", read_official_vcoco),
+    Layout("annotations/*_vcoco.json", read_qpic_vcoco),
     Layout("instances_vcoco_*.json", read_pairs),
 )

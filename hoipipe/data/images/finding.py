@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from hoipipe.data.images.decoding import SUFFIXES
 from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.data.images.loading import SUFFIXES
 from hoipipe.errors import HoipipeError, listing
 
 OUTPUT_MARK = ".hoipipe-pictures"  # a folder that holds this file is our own output

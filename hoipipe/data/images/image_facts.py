@@ -53,7 +53,7 @@ def inspect_image(path: Path) -> ImageFacts:
 
     It is decoded whole with the stages' own loader, so that what passes here passes there.
     """
-    from hoipipe.data.images.loading import load_image, read_header
+    from hoipipe.data.images.decoding import load_image, read_header
 
     facts = ImageFacts()
     if not os.path.isfile(path):

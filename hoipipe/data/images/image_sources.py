@@ -49,7 +49,7 @@ class ImageFolder(ImageSource):
 
     def load(self, name: str, upright: bool) -> "Image":
         """Decode the image's file."""
-        from hoipipe.data.images.loading import load_image
+        from hoipipe.data.images.decoding import load_image
 
         return load_image(self.path(name), upright)
 

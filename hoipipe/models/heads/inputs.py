@@ -53,7 +53,7 @@ class SelectedInstances(AlignedArrays):
 
 
 @dataclass(frozen=True)
-class ImageInputs:
+class Sample:
     """One image as a head reads it: its width and height, its instances, and its feature sets by name."""
 
     size: tuple[int, int]
@@ -88,7 +88,7 @@ class Pairs(AlignedArrays):
 class Example:
     """One image, with the pairs that a head is to score or learn from."""
 
-    sample: ImageInputs
+    sample: Sample
     pairs: Pairs
     # Crops (1, 7, 7, C) that stand in for some instances' own, by the instance's row.
     substitutes: dict[int, "QuantisedFeatures"] = field(default_factory=dict)
@@ -115,7 +115,7 @@ class Corpus(Protocol):
 
     def __len__(self) -> int: ...
 
-    def sample(self, image: int, features: bool = True) -> ImageInputs:
+    def sample(self, image: int, features: bool = True) -> Sample:
         """What a head reads of an image; without `features`, only its geometry."""
 
     def truth(self, image: int) -> GroundTruth:

@@ -44,7 +44,7 @@ def _parse_mask(value: Any, image: InputImage) -> tuple[str, Extent]:
     from hoipipe.data import masks
 
     counts = masks.from_coco(value, *image.size)
-    return counts, masks.extent(counts, *image.size)
+    return counts, masks.bounding_box(counts, *image.size)
 
 
 def _parse_pose(value: Any, _image: InputImage) -> tuple[np.ndarray, Extent]:

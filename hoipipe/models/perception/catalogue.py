@@ -18,9 +18,9 @@ from hoipipe.models.perception.weights.zoo import find_detectron2_weights
 from hoipipe.settings.stage_settings import Detectron2Settings
 
 T = TypeVar("T", covariant=True)
-NETWORKS = "hoipipe.models.perception.networks"
-RCNN = Implementation("rcnn:Rcnn", f"{NETWORKS}.rcnn:Rcnn")
-COLOURS = Implementation("backbones:Colours", f"{NETWORKS}.backbones:ColourBackbone")
+PACKAGE = "hoipipe.models.perception.implementations"
+RCNN = Implementation("rcnn:Rcnn", f"{PACKAGE}.rcnn:Rcnn")
+COLOURS = Implementation("backbones:Colours", f"{PACKAGE}.backbones:ColourBackbone")
 
 
 @dataclass(frozen=True)
@@ -67,19 +67,19 @@ class NetworkFamily(Generic[T]):
 
 
 DETECTORS: NetworkFamily[Detector] = NetworkFamily(
-    transformers=Implementation("detr:Detector", f"{NETWORKS}.detr:TransformersDetector"),
+    transformers=Implementation("detr:Detector", f"{PACKAGE}.detr:TransformersDetector"),
     architecture="ObjectDetection",
     aliases={"detr": DETR},
     other_values=("annotations",),
 )
 SEGMENTERS: NetworkFamily[Segmenter] = NetworkFamily(
-    transformers=Implementation("sam:Segmenter", f"{NETWORKS}.sam:Sam"),
+    transformers=Implementation("sam:Segmenter", f"{PACKAGE}.sam:Sam"),
     architecture="Sam",
     aliases={"sam": "facebook/sam-vit-base"},
     other_values=("annotations", "box"),
 )
 POSE_ESTIMATORS: NetworkFamily[PoseEstimator] = NetworkFamily(
-    transformers=Implementation("vitpose:Poser", f"{NETWORKS}.vitpose:VitPose"),
+    transformers=Implementation("vitpose:Poser", f"{PACKAGE}.vitpose:VitPose"),
     architecture="VitPose",
     aliases={"vitpose": "usyd-community/vitpose-base-simple"},
     other_values=("annotations", "none"),
@@ -87,7 +87,7 @@ POSE_ESTIMATORS: NetworkFamily[PoseEstimator] = NetworkFamily(
 )
 BACKBONES: NetworkFamily[Backbone] = NetworkFamily(
     transformers=Implementation(
-        "backbones:Pretrained", f"{NETWORKS}.backbones:TransformersBackbone"
+        "backbones:Pretrained", f"{PACKAGE}.backbones:TransformersBackbone"
     ),
     architecture="",
     aliases={},

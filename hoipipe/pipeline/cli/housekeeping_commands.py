@@ -182,10 +182,10 @@ def download(model: Path | None, shipped: bool, **given: Any) -> None:
     click.echo("\n".join(places) or "These settings need no pretrained model.")
 
 
-@click.command()
+@click.command("settings")
 @options.dataset
 @options.recipe
-def settings(**given: Any) -> None:
+def list_settings(**given: Any) -> None:
     """List every setting, with its value under these options."""
     rows = []
     for prefix, section in options.settings_of(given).by_prefix().items():
@@ -197,4 +197,4 @@ def settings(**given: Any) -> None:
     click.echo(align_columns(rows, 3))
 
 
-COMMANDS = [check, status, gc, download, settings]
+COMMANDS = [check, status, gc, download, list_settings]

@@ -90,7 +90,7 @@ class Commands(click.Group):
 
 
 COMMANDS = [
-    predict_command.predict,
+    predict_command.predict_photos,
     *stage_commands.COMMANDS,
     *analysis_commands.COMMANDS,
     *housekeeping_commands.COMMANDS,

@@ -10,7 +10,7 @@ from hoipipe.settings.recipe_files import parse_assignments
 from hoipipe.settings.stage_settings import MIN_SCORE
 
 
-@click.command()
+@click.command("predict")
 @click.argument("inputs", metavar="PHOTO_OR_FOLDER...", type=options.PATH, nargs=-1, required=True)
 @click.option(
     "--out",
@@ -26,7 +26,7 @@ from hoipipe.settings.stage_settings import MIN_SCORE
 @options.cache
 @options.skip
 @options.resources
-def predict(
+def predict_photos(
     inputs: tuple[Path, ...], out: Path, model: Path | None, min_score: float, **given: Any
 ) -> None:
     """Find the interactions in your own photographs."""

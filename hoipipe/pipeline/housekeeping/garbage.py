@@ -16,7 +16,7 @@ from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.status import survey
 from hoipipe.stages.detect.raw_boxes import BoxesNode
 from hoipipe.stages.train.model_node import ModelNode
-from hoipipe.stages.train.training_job import CHECKPOINTS
+from hoipipe.stages.train.model_spec import CHECKPOINTS
 
 TRAINED = (ModelNode.kind, CHECKPOINTS)
 DAY = 86_400

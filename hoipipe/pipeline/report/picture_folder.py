@@ -16,9 +16,9 @@ from pathlib import Path
 from hoipipe.cache.keys import KEY_LENGTH, digest
 from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.files import write_whole
+from hoipipe.data.images.decoding import load_image
 from hoipipe.data.images.finding import OUTPUT_MARK
 from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.data.images.loading import load_image
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.predictor import Triplet
 from hoipipe.pipeline.report.drawing import draw

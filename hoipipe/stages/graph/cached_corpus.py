@@ -12,8 +12,8 @@ from hoipipe.models.features import ImageFeatures, QuantisedFeatures
 from hoipipe.models.heads.inputs import (
     FeatureSizes,
     GroundTruth,
-    ImageInputs,
     InputSizes,
+    Sample,
     SelectedInstances,
 )
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadNeeds
@@ -91,13 +91,13 @@ class CachedCorpus:
         )
         return ImageFeatures.from_records(self.reader.read(names.maps, row), crops, part_crops)
 
-    def sample(self, image: int, features: bool = True) -> ImageInputs:
+    def sample(self, image: int, features: bool = True) -> Sample:
         """What the head reads of an image; without `features`, only its geometry."""
         row = int(self.rows[image])
         width, height = self.split.images.size[row].tolist()
         feature_sets = self.needs.feature_sets if features else ()
         by_name = {name: self._features(name, row) for name in feature_sets}
-        return ImageInputs((width, height), self._instances(row), by_name)
+        return Sample((width, height), self._instances(row), by_name)
 
     def truth(self, image: int) -> GroundTruth:
         """An image's labels."""

@@ -16,7 +16,7 @@ from hoipipe.data.arrays import Record
 from hoipipe.data.split import Split
 from hoipipe.models.perception.interfaces import InputImage
 
-CUDA_BATCH = 8
+BATCH_SIZES = {"cpu": 1, "cuda": 8}  # a CPU gains nothing by batching
 Results = Iterator[tuple[int, dict[str, Record]]]  # an image's row, and its records by kind
 
 
@@ -25,7 +25,8 @@ class Task(Protocol):
 
     device: str
 
-    def __call__(self) -> Any: ...
+    def __call__(self) -> Any:
+        """Do the work."""
 
 
 @dataclass
@@ -67,7 +68,7 @@ class ShardInputs:
         if not decoded:
             yield [self.image(row) for row in rows]
             return
-        size = CUDA_BATCH if self.device == "cuda" else 1  # a CPU gains nothing by batching
+        size = BATCH_SIZES[self.device]
         order = sorted(rows, key=lambda row: self.image(row).size)
         with ThreadPoolExecutor(1) as pool:
             ahead = pool.submit(self._decode, order[:size])

@@ -13,7 +13,7 @@ from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
-from hoipipe.stages.head_inputs import HeadInputs
+from hoipipe.stages.input_nodes import InputNodes
 from hoipipe.stages.score.score_records import SCORES, SCORES_FORMAT
 from hoipipe.stages.train.model_node import ModelNode
 
@@ -33,7 +33,7 @@ class ScoresNode(ImageNode):
     suffix = ".h5"
     format = SCORES_FORMAT
 
-    def __init__(self, run: Settings, head_inputs: HeadInputs, model: ModelNode) -> None:
+    def __init__(self, run: Settings, head_inputs: InputNodes, model: ModelNode) -> None:
         super().__init__(model.cache, [*head_inputs.nodes, model])
         self.run = run
         self.model = model

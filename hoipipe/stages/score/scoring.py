@@ -14,7 +14,7 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import Head, build_head
-from hoipipe.models.heads.inputs import Example, GroundTruth, ImageInputs, Pairs, candidate_pairs
+from hoipipe.models.heads.inputs import Example, GroundTruth, Pairs, Sample, candidate_pairs
 from hoipipe.models.heads.labelling import label_pairs
 from hoipipe.settings.head_settings import HeadSettings
 from hoipipe.settings.run_settings import Settings
@@ -39,7 +39,7 @@ def load_head(model: StoredFile, settings: HeadSettings, device: str) -> Head:
 
 
 @torch.inference_mode()
-def score_image(head: Head, sample: ImageInputs, pairs: Pairs, device: str) -> Record:
+def score_image(head: Head, sample: Sample, pairs: Pairs, device: str) -> Record:
     """An image's record. It is scored by itself, so that no other image can change its rounding."""
     parts = {
         name: [np.zeros(0, np.float32)] for name in ("interactiveness", *head.settings.streams)
@@ -60,7 +60,7 @@ def score_image(head: Head, sample: ImageInputs, pairs: Pairs, device: str) -> R
 
 
 def _labelled_pairs(
-    pairs: Pairs, sample: ImageInputs, truth: GroundTruth, vocabulary: Vocabulary
+    pairs: Pairs, sample: Sample, truth: GroundTruth, vocabulary: Vocabulary
 ) -> Pairs:
     """The pairs that match a labelled one, whatever its action."""
     any_action = replace(pairs, allowed=np.ones_like(pairs.allowed))

@@ -1,4 +1,4 @@
-"""From a training job to a model file's content. Importing it imports torch."""
+"""From a model's spec to a model file's content. Importing it imports torch."""
 
 import logging
 from dataclasses import asdict
@@ -20,33 +20,33 @@ from hoipipe.models.training.trainer import Tensors, Trainer, TrainingState
 from hoipipe.models.training.warm_start import load_fitting
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.train.model_card import Epoch, ModelCard
-from hoipipe.stages.train.training_job import StartingModel, TrainingJob
+from hoipipe.stages.train.model_spec import ModelSpec, StartingModel
 
 CALIBRATION_IMAGES = 256
 CALIBRATION_BATCH = 8
 log = logging.getLogger(__name__)
 
 
-def _corpus(job: TrainingJob, held_out: bool) -> CachedCorpus:
+def _corpus(spec: ModelSpec, held_out: bool) -> CachedCorpus:
     """The held-out images, as they will be scored; or the others, with their labelled boxes added."""
     return CachedCorpus(
-        reader=ShardReader(job.inputs),
-        needs=job.settings.needs,
-        split=job.split,
-        vocabulary=job.split.vocabulary,
-        rows=np.flatnonzero(job.is_held_out == held_out),
+        reader=ShardReader(spec.inputs),
+        needs=spec.settings.needs,
+        split=spec.split,
+        vocabulary=spec.split.vocabulary,
+        rows=np.flatnonzero(spec.is_held_out == held_out),
         annotated=not held_out,
     )
 
 
-def _new_head(job: TrainingJob, corpus: CachedCorpus) -> Head:
+def _new_head(spec: ModelSpec, corpus: CachedCorpus) -> Head:
     """A head with seeded weights, which scores the combinations that are declared or labelled."""
-    split = job.split
-    torch.manual_seed(job.settings.train.seed)
-    head = build_head(job.settings.head, split.vocabulary, corpus.input_sizes())
+    split = spec.split
+    torch.manual_seed(spec.settings.train.seed)
+    head = build_head(spec.settings.head, split.vocabulary, corpus.input_sizes())
     observed = np.zeros_like(split.vocabulary.declared)
     observed[split.object_categories, split.triplets.action] = True
-    head.admitted.copy_(torch.tensor(admitted(split.vocabulary, observed, job.settings.train)))
+    head.admitted.copy_(torch.tensor(admitted(split.vocabulary, observed, spec.settings.train)))
     return head
 
 
@@ -63,18 +63,18 @@ def _start_from(start: StartingModel, head: Head) -> None:
     log.info("loaded from %s: %s", start.file.path, ", ".join(loaded))
 
 
-def _initialise(job: TrainingJob, loader: BatchLoader) -> None:
+def _initialise(spec: ModelSpec, loader: BatchLoader) -> None:
     """What is done before the first step, and never on resuming."""
     batches = loader.plain(CALIBRATION_BATCH)
     if not any(batch.labels is not None and batch.labels.any() for batch in batches):
         raise HoipipeError(
-            f"no pair of boxes in {job.split.name} matches a labelled one, so there is nothing "
+            f"no pair of boxes in {spec.split.name} matches a labelled one, so there is nothing "
             "to learn. Check detect.boxes, and that labels are in pixels of the whole image."
         )
     for standardiser in loader.head.standardisers.values():
         standardiser.calibrate(loader.plain(CALIBRATION_BATCH, CALIBRATION_IMAGES))
-    if job.start:
-        _start_from(job.start, loader.head)
+    if spec.start:
+        _start_from(spec.start, loader.head)
 
 
 def _save(checkpoints: Artifact, tensors: Tensors, state: TrainingState) -> None:
@@ -83,34 +83,34 @@ def _save(checkpoints: Artifact, tensors: Tensors, state: TrainingState) -> None
     checkpoints.clear(keep=newest)
 
 
-def train_model(job: TrainingJob, device: str, stop: Event) -> bytes:
+def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     """The model file's content. Setting `stop` saves a checkpoint, and raises `StoppedError`."""
-    settings = job.settings.train
-    corpus = _corpus(job, held_out=False)
-    head = _new_head(job, corpus)
-    hidden = hidden_combinations(job.split, settings.zero_shot)
+    settings = spec.settings.train
+    corpus = _corpus(spec, held_out=False)
+    head = _new_head(spec, corpus)
+    hidden = hidden_combinations(spec.split, settings.zero_shot)
     loader = BatchLoader(head, corpus, settings, hidden, head.curriculum(corpus))
-    held_out = BatchLoader(head, _corpus(job, held_out=True), settings, hidden)
-    checkpoint = job.checkpoints.single()
+    held_out = BatchLoader(head, _corpus(spec, held_out=True), settings, hidden)
+    checkpoint = spec.checkpoints.single()
     if not checkpoint:
-        _initialise(job, loader)
-    trainer = Trainer(loader, held_out, device, partial(_save, job.checkpoints), stop)
+        _initialise(spec, loader)
+    trainer = Trainer(loader, held_out, device, partial(_save, spec.checkpoints), stop)
     if checkpoint:
         saved = TensorFile.open(checkpoint.verified())
         trainer.restore(saved.tensors(), TrainingState(**saved.description["position"]))
         log.info("resuming training at step %d", trainer.position.step)
     history = trainer.run()
     card = ModelCard(
-        vocabulary=job.split.vocabulary,
-        settings=job.artifact.settings,
+        vocabulary=spec.split.vocabulary,
+        settings=spec.artifact.settings,
         inputs=head.inputs,
-        trained_on=job.split.name,
-        held_out=job.split.images.name[job.is_held_out].tolist(),
+        trained_on=spec.split.name,
+        held_out=spec.split.images.name[spec.is_held_out].tolist(),
         history=[Epoch(**epoch) for epoch in history],
         findings=loader.curriculum.findings(),
-        backbone=job.backbone,
-        more_backbones=job.more_backbones,
-        **dict(job.learned),
+        backbone=spec.backbone,
+        more_backbones=spec.more_backbones,
+        **dict(spec.learned),
     )
     weights = {name: values.cpu().numpy() for name, values in head.state_dict().items()}
     return serialise(weights, card.to_json())

@@ -14,9 +14,9 @@ from hoipipe.data.zero_shot import seen_labels
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import FileNode, Node, locations
-from hoipipe.stages.head_inputs import HeadInputs
+from hoipipe.stages.input_nodes import InputNodes
 from hoipipe.stages.train.model_file import ModelFile
-from hoipipe.stages.train.training_job import StartingModel, TrainingJob, checkpoints_of
+from hoipipe.stages.train.model_spec import ModelSpec, StartingModel, checkpoints_of
 from hoipipe.stages.train.training_set import TrainingSet
 from hoipipe.stages.train.training_task import TrainingTask
 
@@ -69,7 +69,7 @@ class GivenModelNode(ModelNode):
 class TrainedModelNode(ModelNode):
     """The model that a run trains on its training set."""
 
-    def __init__(self, run: Settings, head_inputs: HeadInputs, training_set: TrainingSet) -> None:
+    def __init__(self, run: Settings, head_inputs: InputNodes, training_set: TrainingSet) -> None:
         super().__init__(training_set.images.cache, head_inputs.nodes)
         self.run = run
         self.head_inputs = head_inputs
@@ -143,7 +143,7 @@ class TrainedModelNode(ModelNode):
         training_set = self.training_set
         if training_set.copies:
             log.info(training_set.copies_note)
-        job = TrainingJob(
+        spec = ModelSpec(
             artifact=self.artifact,
             settings=self.run,
             split=seen_labels(training_set.kept.sized, self.run.train.zero_shot),
@@ -154,4 +154,4 @@ class TrainedModelNode(ModelNode):
             backbone=self.head_inputs.backbone,
             more_backbones=self.head_inputs.more_backbones,
         )
-        return TrainingTask(job)
+        return TrainingTask(spec)

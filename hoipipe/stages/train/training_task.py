@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hoipipe.cache.locks import exclusive
 from hoipipe.models.devices import prepare_process
-from hoipipe.stages.train.training_job import TrainingJob
+from hoipipe.stages.train.model_spec import ModelSpec
 
 ONE_AT_A_TIME = threading.Lock()  # torch's random numbers belong to the process
 
@@ -30,23 +30,22 @@ def _stop_on_signals() -> Iterator[threading.Event]:
 
 @dataclass
 class TrainingTask:
-    """Stores the job's model, unless another process has meanwhile."""
+    """Stores the spec's model, unless another process has meanwhile."""
 
-    job: TrainingJob
+    spec: ModelSpec
     device: str = "cpu"
 
     def __call__(self) -> None:
         """Train, or go on from a checkpoint."""
-        artifact = self.job.artifact
+        artifact = self.spec.artifact
         waiting = "another job is training this model; waiting for it"
         with ONE_AT_A_TIME, exclusive(artifact.folder, waiting):
             if not artifact.single():
-                prepare_process(self.device, self.job.settings.train.threads)
-                from hoipipe.stages.train.learning import (
-                    train_model,  # torch, now that it is set up
-                )
+                prepare_process(self.device, self.spec.settings.train.threads)
+                # Only now, as it imports torch.
+                from hoipipe.stages.train.learning import train_model
 
                 with _stop_on_signals() as stop:
-                    content = train_model(self.job, self.device, stop)
+                    content = train_model(self.spec, self.device, stop)
                 artifact.commit(lambda path: path.write_bytes(content))
-            self.job.checkpoints.clear()
+            self.spec.checkpoints.clear()

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage, Segmenter
-from hoipipe.models.perception.networks.inference import (
+from hoipipe.models.perception.implementations.inference import (
     TransformersNetwork,
     encode_mask,
     limit_size,
 )
+from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage, Segmenter
 
 PROMPTS = 16  # per call of the mask decoder, which bounds its memory
 

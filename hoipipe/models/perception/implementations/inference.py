@@ -11,8 +11,8 @@ from PIL import Image
 
 from hoipipe.data import masks
 from hoipipe.errors import HoipipeError, listing
+from hoipipe.models.perception.implementations.onednn import pack_weights
 from hoipipe.models.perception.network import NetworkConfig
-from hoipipe.models.perception.networks.onednn import pack_weights
 
 T = TypeVar("T")
 LONGEST_SIDE = 4096

@@ -27,6 +27,7 @@ class PackedLinear:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), TYPICAL_ROWS)
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        """From (..., inputs) to (..., outputs)."""
         if not inputs.numel():
             return functional.linear(inputs, self.weight, self.bias)
         output: Tensor = torch.ops.mkldnn._linear_pointwise(
@@ -36,9 +37,10 @@ class PackedLinear:
 
 
 class PackedPointwise(PackedLinear):
-    """A 1×1 convolution of (..., C, H, W), which torch also leaves to MKL when it has one thread."""
+    """A 1×1 convolution, which torch also leaves to MKL when it has one thread."""
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        """From (..., inputs, H, W) to (..., outputs, H, W)."""
         cells = inputs.movedim(-3, -1)
         output = super().__call__(cells).movedim(-1, -3)
         return output if cells.is_contiguous() else output.contiguous()  # in the input's layout

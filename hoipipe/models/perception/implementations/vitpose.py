@@ -5,8 +5,8 @@ import torch
 
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.errors import HoipipeError
+from hoipipe.models.perception.implementations.inference import TransformersNetwork, limit_size
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage, PoseEstimator
-from hoipipe.models.perception.networks.inference import TransformersNetwork, limit_size
 
 # Every heatmap has a highest point, even for a joint that is out of sight.
 SEEN = 0.2

@@ -20,6 +20,11 @@ from hoipipe.data.arrays import object_array
 from hoipipe.data.formats.safe_pickle import read_pickle
 from hoipipe.data.vocabulary import join_objects
 from hoipipe.errors import HoipipeError, listing
+from hoipipe.models.perception.implementations.inference import (
+    TorchNetwork,
+    encode_mask,
+    limit_size,
+)
 from hoipipe.models.perception.interfaces import (
     Backbone,
     DetectedBoxes,
@@ -30,7 +35,6 @@ from hoipipe.models.perception.interfaces import (
     Segmenter,
 )
 from hoipipe.models.perception.network import NetworkConfig
-from hoipipe.models.perception.networks.inference import TorchNetwork, encode_mask, limit_size
 
 
 class _Checkpointer(DetectionCheckpointer):

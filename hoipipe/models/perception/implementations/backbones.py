@@ -10,9 +10,9 @@ from torch.nn import functional
 from torchvision.transforms.functional import normalize, to_tensor
 
 from hoipipe.errors import HoipipeError
+from hoipipe.models.perception.implementations.inference import TransformersNetwork, run_by_shape
 from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
 from hoipipe.models.perception.network import BackboneConfig
-from hoipipe.models.perception.networks.inference import TransformersNetwork, run_by_shape
 from hoipipe.models.perception.weights.transformers_folder import backbone_stride
 
 

@@ -8,7 +8,7 @@ from hoipipe.stages.graph.node import ImageNode
 
 
 @dataclass(frozen=True)
-class HeadInputs:
+class InputNodes:
     """The nodes whose records a head reads, and the feature sets among them, by name."""
 
     nodes: list[ImageNode]

@@ -10,12 +10,12 @@ import torch
 from PIL import Image
 from torch import nn
 
-from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
-from hoipipe.models.perception.networks.inference import (
+from hoipipe.models.perception.implementations.inference import (
     TransformersNetwork,
     limit_size,
     run_by_shape,
 )
+from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
 
 FROZEN_EPSILON = 1e-5
 

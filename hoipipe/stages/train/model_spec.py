@@ -28,7 +28,7 @@ class StartingModel:
 
 
 @dataclass(frozen=True)
-class TrainingJob:
+class ModelSpec:
     """A model to be trained on the images of `split`, whose records are at `inputs`."""
 
     artifact: Artifact
