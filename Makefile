@@ -75,7 +75,7 @@ test-slow: $(READY)
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 test-detectron2: .venv-detectron2/.ready
-	.venv-detectron2/bin/python -m pytest -m detectron2 tests/models/test_detectron2.py $(ARGS)
+	.venv-detectron2/bin/python -m pytest -m detectron2 tests/models/perception/implementations/test_detectron2.py $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

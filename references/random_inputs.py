@@ -11,7 +11,7 @@ from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
 from hoipipe.data.translation import vocabulary_of
 from hoipipe.models.features import ImageFeatures
-from hoipipe.models.heads.inputs import Example, ImageInputs, SelectedInstances, candidate_pairs
+from hoipipe.models.heads.inputs import Example, Sample, SelectedInstances, candidate_pairs
 from hoipipe.models.perception.part_geometry import box_points, part_boxes
 
 SMALL = vocabulary_of(
@@ -68,7 +68,7 @@ def random_example(random, vocabulary, people, objects, channels=0, cells=(6, 8)
     pairs = pairs if alone else pairs[pairs.object >= 0]
     pairs = replace(pairs, labels=pairs.allowed & (random.random(pairs.allowed.shape) < 0.2))
     return Example(
-        ImageInputs(
+        Sample(
             (640, 480),
             instances,
             {"main": ImageFeatures.from_records(*records)} if channels else {},

@@ -5,12 +5,12 @@ import os
 import hypothesis
 import numpy as np
 from hypothesis import given
-from hypothesis import strategies as st
 
 from hoipipe.cache import artifact, index
 from hoipipe.cache import remembered as memo
 from hoipipe.cache.artifact import Artifact
 from hoipipe.data.files import checksum
+from tests.helpers.strategies import generators
 
 
 def boxes_in(folder):
@@ -38,7 +38,7 @@ def located(boxes, items):
     ]
 
 
-@given(st.integers(0, 10**6).map(np.random.default_rng))
+@given(generators)
 @hypothesis.settings(max_examples=30)
 def test_a_lookup_finds_what_the_manifests_hold(tmp_path_factory, random):
     boxes, shards = boxes_in(tmp_path_factory.mktemp("cache")), []

@@ -12,24 +12,7 @@ import pytest
 from PIL import Image
 
 from hoipipe.cache import remembered as memo
-from tests.helpers.project import FEATURES, REGROUPED, TRAINED, sets
-
-
-@pytest.mark.parametrize(
-    ("change", "expected"),
-    [
-        ("context.width=32", set()),
-        ("regroup.beta=0.5", set()),
-        ("regroup.method=exclusive", REGROUPED),
-        ("train.seed=1", TRAINED),
-        ("parts.grid=2", {"object_parts"} | TRAINED),
-        ("extract.storage=float16", FEATURES | TRAINED),
-        ("train.head=idn", TRAINED),
-        ("train.head=context", TRAINED),
-    ],
-)
-def test_a_setting_rebuilds_only_what_reads_it(built, change, expected):
-    assert built.rebuilt(*sets(change)) == expected
+from tests.helpers.project import FEATURES, TRAINED
 
 
 def test_a_changed_image_costs_only_itself(built, monkeypatch):

@@ -33,7 +33,12 @@ def save_vitpose(folder, joints=17):
 def save_backbone(folder, family="dinov2", seed=0):
     torch.manual_seed(seed)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    tower = sizes | {"intermediate_size": 16}
+    towers = {"vision_config": tower, "text_config": tower | {"vocab_size": 8}}
     config = {
+        "clip": transformers.CLIPConfig(**towers, projection_dim=8),
+        "siglip": transformers.SiglipConfig(**towers),
+        "fine": transformers.Dinov2Config(**sizes, patch_size=8),
         "dinov2": transformers.Dinov2Config(**sizes),
         "vit": transformers.ViTConfig(**sizes, intermediate_size=16),
         "resnet": transformers.ResNetConfig(

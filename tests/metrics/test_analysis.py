@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from hoipipe.data import arrays as row_helpers
 from hoipipe.data.benchmarks import CUSTOM
@@ -17,6 +16,7 @@ from hoipipe.metrics.intervals import Resampled, difference, movers
 from hoipipe.metrics.ranking import Ranking
 from references import random_inputs
 from references.random_inputs import SMALL
+from tests.helpers.strategies import generators
 
 HOLD, PET = SMALL.action_positions([("hold", "obj"), ("pet", "obj")])
 DOG, PERSON = SMALL.object_positions(["dog", "person"])
@@ -124,7 +124,7 @@ def test_a_missed_triplet_gains_what_finding_it_would():
 
 
 @pytest.mark.parametrize("make", [random_inputs.pair_split, random_inputs.role_split])
-@given(st.integers(0, 10**6).map(np.random.default_rng))
+@given(generators)
 def test_a_diagnosis_does_not_depend_on_its_blocks(make, random):
     split = make(random, Path())
     detections = random_inputs.random_detections(random, split, 25)

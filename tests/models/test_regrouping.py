@@ -16,6 +16,7 @@ from hoipipe.models.regrouping import (
 from hoipipe.settings.stage_settings import RegroupSettings
 from references import regrouping as literal
 from references.random_inputs import SMALL
+from tests.helpers.strategies import generators
 
 ALWAYS = Prior(np.ones(1, bool), np.ones(1), np.ones(1))
 
@@ -47,7 +48,7 @@ def test_two_skiers(method, scale, expected):
     assert (found[expected] == scores[expected]).all()
 
 
-@given(st.integers(0, 10**6).map(np.random.default_rng), st.sampled_from([0, 0.3, 0.5, 1]))
+@given(generators, st.sampled_from([0, 0.3, 0.5, 1]))
 def test_methods_equal_their_literal_loops(random, min_score):
     rows, classes = literal.random_candidates(random, SMALL, 3), len(SMALL.combinations)
     scores = random.integers(1, 11, len(rows)) / 10

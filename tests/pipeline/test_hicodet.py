@@ -5,7 +5,7 @@ import pytest
 
 from hoipipe.data.published_lists import hico_unseen
 from hoipipe.stages.train.model_file import read_card
-from tests.helpers.project import Project, hoipipe, sets
+from tests.helpers.project import TRAINED, Project, hoipipe, sets
 from tests.helpers.tiny_networks import save_vitpose
 
 GEOMETRY = sets(
@@ -32,6 +32,8 @@ def test_unseen_labels_do_not_reach_training(shared, tmp_path):
         [*GEOMETRY, *sets("train.zero_shot=NF-UC", "regroup.method=exclusive")],
         hico_unseen("NF-UC"),
     )
+    project("evaluate", *changes, *sets("train.zero_shot=none"))
+    assert project.rebuilt(*changes) == TRAINED
     result = project.scores(*changes)
     assert {"default_unseen", "default_seen", "known_object_full"} <= set(result["summary"])
     assert any(

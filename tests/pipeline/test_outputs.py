@@ -10,8 +10,7 @@ import pytest
 from PIL import Image
 
 from hoipipe.pipeline.outputs import LEDGER
-from tests.helpers.own import Own
-from tests.helpers.project import Project, contents, hoipipe, sets, status
+from tests.helpers.project import Project, contents, hoipipe, sets
 
 
 def refused(project, *command):
@@ -153,39 +152,3 @@ def test_a_second_predict_leaves_one_result_and_the_users_files(own):
         in own.predict([own.image("test3.jpg")], model, out, fails=True).stderr
     )
     assert contents(out) == before
-
-
-def test_gc_refuses_a_run_that_has_nothing_in_the_cache(own, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    own("extract")
-    before, forgetful = own.files(), ("gc", "--unused", "--yes", "--cache", own.cache)
-    assert f"has nothing in {own.cache}" in hoipipe(*forgetful, fails=True).stderr
-    assert not (tmp_path / "data").exists()
-    other = Own.create(tmp_path / "other", seed=1)
-    assert (
-        "has nothing in"
-        in other("gc", "--unused", "--yes", "--cache", own.cache, fails=True).stderr
-    )
-    assert own.files() == before
-
-
-def test_gc_does_not_take_a_forgotten_dataset_for_the_demo(own, finished, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(finished.root, tmp_path / "data/demo")
-    own("extract")
-    hoipipe("detect", "--cache", own.cache, "--workers", 1)
-    before, command = own.files(), ("gc", "--unused", "--yes", "--cache", own.cache)
-    assert "or --dataset demo if that is meant" in hoipipe(*command, fails=True).stderr
-    assert own.files() == before
-    hoipipe(*command, "--dataset", "demo")
-    assert own.files().items() < before.items()
-
-
-def test_gc_and_status_know_the_keys_of_a_run_that_skipped_a_cut_off_image(own):
-    for name in ("train3.jpg", "test3.jpg"):
-        os.truncate(own.image(name), own.image(name).stat().st_size - 500)
-    own("evaluate", "--skip-bad-images")
-    shutil.rmtree(own.cache / "memo", ignore_errors=True)
-    assert {line["state"] for line in status(own, "--skip-bad-images").values()} == {"built"}
-    own("gc", "--unused", "--yes", "--skip-bad-images")
-    assert own.rebuilt("--skip-bad-images") == set()

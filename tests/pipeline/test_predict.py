@@ -15,7 +15,7 @@ from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.pipeline.predictor import SHIPPED, Predictor
 from hoipipe.stages.train.leaks import name_hashes
 from tests.helpers.project import Project, contents, description, hoipipe, results_file, sets
-from tests.helpers.tiny_networks import save_backbone
+from tests.helpers.tiny_networks import save_backbone, save_detector
 
 RIDER = "datasets/hicodet/hico_20160224_det/images/test2015/HICO_test2015_00000002.jpg"
 
@@ -161,3 +161,18 @@ def test_the_shipped_model_knows_the_official_test_images_that_its_card_names(sh
     )
     card = (Path(__file__).parents[2] / "docs/predict.md").read_text()
     assert f"{predictor.learned(images).sum()} official V-COCO test images" in card
+
+
+def test_an_image_in_memory_is_never_written_and_gives_what_its_file_does(own, monkeypatch):
+    detector = {"detect.boxes": save_detector(own.folder / "detector"), "detect.nms": 0.9}
+    own.write("train", [row | {"object": "person"} for row in own.rows("train")])
+    model, path = own.model(*sets("detect.boxes=annotations")), own.image("test0.jpg")
+    monkeypatch.setattr(Image.Image, "save", pytest.fail)
+    found = api.predict(
+        [path, Image.open(path), np.asarray(Image.open(path))], model, 0, settings=detector
+    )
+    by_image = [
+        [triplet[1:] for triplet in found if triplet.image == name]
+        for name in ("test0.jpg", "1", "2")
+    ]
+    assert by_image[0] == by_image[1] == by_image[2] != []

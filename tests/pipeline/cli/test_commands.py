@@ -1,0 +1,104 @@
+import json
+import os
+
+import pytest
+
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.settings.recipe_files import RECIPES
+from tests.helpers.custom_demo import LABELLED, as_custom
+from tests.helpers.project import description, hoipipe, sets
+
+
+def test_the_demo_is_learned(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    untrained, trained = (
+        json.loads(hoipipe("evaluate", "--json", "--workers", 1, *changes).stdout)
+        for changes in (sets("train.epochs=0"), [])
+    )
+    assert trained["summary"]["role_s1_24"] > 90 > 2 * untrained["summary"]["role_s1_24"]
+    assert (
+        trained["per_class"]["agent"]["smile"] > 90 > 1.5 * untrained["per_class"]["agent"]["smile"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--dataset", "vcoco", "--root", "nowhere"], "--root nowhere is not a folder"),
+        (sets("train.sead=1"), "did you mean 'train.seed'"),
+        (sets("parts.grid=0"), "parts.grid=0 is out of range"),
+        (sets("train.epochs=many"), "must be a whole number"),
+        (sets("train.rate=nan"), "out of range"),
+        (sets("regroup.method=best"), "choose from none, max-object"),
+        (sets("train.zero_shot=UV"), "is a split of HICO-DET"),
+        (sets("train.init=no.safetensors"), "no.safetensors: no such file"),
+        (["--recipe", "spacial"], "did you mean 'spatial'"),
+        (["--split", "val"], "has no split 'val'"),
+        (["--train-split", "train,test"], "8 images are in both"),
+        (
+            ["--scheduler", "nothing", *sets("train.seed=5")],
+            "neither a scheduler file nor an address",
+        ),
+    ],
+)
+def test_a_mistake_is_one_message_and_loses_nothing(built, arguments, message):
+    assert message in built("evaluate", *arguments, fails=True).stderr
+    assert built.rebuilt() == set()
+
+
+def test_broken_datasets(built):
+    image = next((built.root / "images/val2014").iterdir())
+    image.unlink()
+    assert f"are missing: {image}" in built("evaluate", fails=True).stderr
+    labels = built.root / "data/vcoco/vcoco_test.json"
+    os.truncate(labels, 500)
+    assert f"{labels}: cannot be read" in built("evaluate", fails=True).stderr
+    labels.unlink()
+    built("train")
+    assert "has no split 'test'" in built("score", fails=True).stderr
+
+
+def test_asking_for_a_gpu_that_nobody_has_is_an_error(fresh, monkeypatch):
+    monkeypatch.setattr("hoipipe.pipeline.execution.executor.count_gpus", lambda: 0)
+    assert "finds no GPU" in fresh("detect", "--device", "cuda", fails=True).stderr
+    assert fresh.files() == {}
+
+
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.toml")))
+def test_every_shipped_recipe_lowers_its_loss_and_runs_to_a_score(built, recipe):
+    head = ChosenSplits().settings(recipe, {}).train.head
+    small = {
+        "spatial": ["spatial.part_width=16", "spatial.width=16"],
+        "idn": ["idn.hidden=16", "idn.code=16", "idn.bank=8"],
+    }
+    sources = [f"detect.{name}=annotations" for name in ("boxes", "masks", "keypoints")]
+    changes = sets(*sources, "extract.backbone=colours", "extract.side=96", *small.get(head, []))
+    untrained, trained = (
+        description(built("train", "--recipe", recipe, *changes, *sets(*more)).stdout.strip())
+        for more in (["train.steps=30", "train.rate=0"], ["train.steps=30"])
+    )
+    assert trained["history"][-1]["held_out"] < untrained["history"][-1]["held_out"]
+    result = built.scores("--recipe", recipe, *changes, *sets("train.steps=30"))
+    assert result["settings"]["train.head"] == head
+    assert result["mean_recall"]["role_s1_24"] > 0
+
+
+@pytest.mark.parametrize("backbone", ["none", "colours"])
+@pytest.mark.parametrize("head", ["spatial", "idn", "context"])
+def test_a_custom_dataset_with_each_head(fresh, tmp_path, head, backbone):
+    custom = as_custom(fresh, tmp_path / "custom")
+    changes = sets(*LABELLED, f"extract.backbone={backbone}", f"train.head={head}")
+    result = custom.scores(*changes)
+    assert result["mean_recall"]["default_full"] == 100
+    assert {"hold cup", "smile-agent"} <= set(result["per_class"]["default"])
+    custom.predictions(*changes)
+    assert custom.scores("--predictions", custom.folder / "out.csv")["summary"] == result["summary"]
+
+
+def test_annotated_pairs_leave_no_misgrouped_prediction(built):
+    def misgrouped(*changes):
+        errors = json.loads(built("diagnose", "--json", *sets(*changes)).stdout)["errors"]
+        return next(row["count"] for row in errors if row["kind"] == "mis-grouped")
+
+    assert misgrouped("score.pairs=annotated") < misgrouped() / 10
+    assert built.scores(*sets("score.pairs=annotated"))["boxes"] == "annotated pairs"

@@ -1,0 +1,215 @@
+"""A message names the true cause."""
+
+import errno
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import hoipipe as api
+from tests.helpers.project import Project, ablate, hoipipe, sets
+
+CHECKOUT = Path(__file__).parents[3]
+
+
+def test_a_forgotten_dataset(own, finished):
+    table = own.table(own.rows("test"))
+    message = hoipipe(
+        "evaluate", "--root", finished.root, "--predictions", table, fails=True
+    ).stderr
+    assert "name yours with --dataset" in message
+    assert "another split" not in message
+    assert (
+        "another split"
+        in own("evaluate", "--split", "train", "--predictions", table, fails=True).stderr
+    )
+    assert "pass --dataset custom" in hoipipe("evaluate", "--root", own.root, fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("exists", "cause"), [(True, "a file of a kind"), (False, "names no file")]
+)
+def test_a_weights_file_is_not_sent_to_the_hub(own, monkeypatch, exists, cause):
+    monkeypatch.chdir(own.folder)
+    monkeypatch.setattr(
+        "hoipipe.models.perception.weights.transformers_folder.snapshot", pytest.fail
+    )
+    if exists:
+        Path("dets").mkdir()
+        Path("dets/file.pth").touch()
+    assert cause in own("detect", *sets("detect.boxes=dets/file.pth"), fails=True).stderr
+
+
+def test_a_workbook(own):
+    for split in ("train", "test"):
+        (own.root / f"{split}.csv").rename(own.root / f"{split}.xlsx")
+        assert (
+            '.xlsx: is a workbook, which is not read; save it as "CSV'
+            in own("train", fails=True).stderr
+        )
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"score": None}, "the score is null, not a number from 0 to 1"),
+        ({"score": "0.9"}, 'the score is "0.9", not a number from 0 to 1'),
+        ({"bbox": [1, "2", 3, None]}, 'bbox must be 4 finite numbers, not [1, "2", 3, null]'),
+        ({"bbox": 7}, "bbox must be 4 finite numbers, not 7"),
+        ({"category": None, "category_id": [1]}, "category_id is [1], not a number"),
+        ({"file_name": ["a.jpg"]}, 'its image is ["a.jpg"], not a name or a number'),
+    ],
+)
+def test_a_wrong_value_in_a_results_file(own, change, cause):
+    first, second, *rest = own.entries()
+    own.write_results([first, second | change, *rest])
+    assert own.refusal() == f"{own.results}, entry 2: {cause}"
+
+
+def test_a_class_with_no_boxes(tmp_path):
+    project, name = Project(tmp_path, "hicodet"), "HICO_test2015_00000002.jpg"
+    note = {"boxes_h": [], "boxes_o": [], "hoi": [495]}
+    project.root.mkdir()
+    stored = {"annotation": [note], "filenames": [name], "size": [[640, 461]]}
+    (project.root / "instances_test2015.json").write_text(json.dumps(stored))
+    assert f"{name} has 1 in `hoi`, but 0 in `boxes_h`" in project("check", fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"photos": b"\xff\xd8"}, "cannot be given as bytes"),
+        ({"photos": ["a.jpg", None]}, "cannot be given as NoneType"),
+        ({"photos": 3}, "cannot be given as int"),
+        ({"settings": ["detect.nms=0.3"]}, "settings must be a dict"),
+        ({"settings": {"detect.nsm": 0.3}}, "did you mean 'detect.nms'"),
+        ({"min_score": "high"}, "min_score must be a number"),
+        ({"min_score": 40}, "min_score must be a number from 0 to 1"),
+        ({"device": "gpu"}, "device must be one of"),
+        ({"model": 7}, "model must be a path"),
+    ],
+)
+def test_wrong_arguments_of_predict(arguments, cause):
+    with pytest.raises(api.HoipipeError, match=cause):
+        api.predict(**{"photos": Image.new("RGB", (9, 9))} | arguments)
+
+
+def test_a_stage_says_whether_it_computed(fresh):
+    assert "up to date" not in fresh("detect").stderr
+    assert "detect is up to date" in fresh("detect").stderr
+
+
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file_and_debug_shows_it(fresh, monkeypatch):
+    def buggy(*_):
+        return None + 1
+
+    monkeypatch.setattr("hoipipe.data.datasets.vcoco._images", buggy)
+    message = fresh("check", fails=True).stderr
+    assert "or hoipipe's reader has a bug (TypeError" in message
+    assert "--debug" in message
+    assert "Traceback" not in message
+    assert "in buggy" in fresh("check", "--debug", fails=True).stderr
+    assert "in buggy" in hoipipe("--debug", "check", *fresh.options(0), fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("train.seed=1", "train.seed=1 (was 0)"),
+        ("train.head=context", "train.head=context (was spatial)"),
+        ("detect.object_score=0.3", "detect.object_score=0.3 (was 0.4)"),
+        ("extract.side=64", "extract.side=64 (was 96)"),
+        ("detect.boxes=annotations", "detect.boxes=annotations (was /"),
+    ],
+)
+def test_export_says_before_it_trains_how_the_nearest_model_differs(own, change, named):
+    own("evaluate")
+    command = "export", "--format", "model", "--out", own.folder / "model.safetensors"
+    assert "no trained model" not in own(*command).stderr
+    first_line = own(*command, *sets(change)).stderr.partition("\n")[0]
+    assert "one will be trained now" in first_line
+    assert named in first_line
+
+
+def test_every_mean_is_shown_with_its_true_number_of_classes(built):
+    result = built.scores()
+    count = len(result["per_class"]["role_s1"])
+    assert result["classes"]["role_s1_24"] == count < 24
+    built("report", "--out", built.folder / "report.html")
+    study = ablate(built, "[variants.a]").stdout
+    shown = [built("evaluate").stdout, built("diagnose").stdout, study]
+    shown += [
+        (built.folder / name).read_text()
+        for name in ("report.html", "tables/table.md", "tables/table.tex")
+    ]
+    for text in shown:
+        assert f"{count} classes" in text
+        assert "24 classes" not in text
+    assert (built.folder / "tables/table.csv").read_text().splitlines()[1].endswith(f",{count}")
+    assert "annotated boxes, masks, keypoints" in study
+
+
+@pytest.mark.parametrize("target", ["nowhere.jpg", "link.jpg"])
+def test_a_broken_link_is_an_unreadable_photograph_like_any_other(own, target):
+    model, out, link = own.model(), own.folder / "found", own.image("link.jpg")
+    link.symlink_to(target)
+    for given in ([own.root / "images"], [link, own.image("test0.jpg")]):
+        result = own.predict(given, model, out, fails=True)
+        assert f"1 image cannot be used; the others are done:\n  {link}: is a link" in result.stderr
+        assert "--root" not in result.stderr
+        assert (out / "pictures/test0.jpg.jpg").exists()
+    own.predict(given, model, out, "--skip-bad-images")
+
+
+@pytest.mark.parametrize("lost", [1, 2, 100, 1500])
+def test_check_and_the_stages_agree_on_a_cut_off_jpeg(own, lost):
+    path = own.image("test0.jpg")
+    Image.effect_noise((400, 300), 50).save(path, progressive=True)
+    os.truncate(path, path.stat().st_size - lost)
+    (problem,) = json.loads(own("check", "--json", fails=True).stdout)["problems"][
+        "unreadable images in test"
+    ]
+    assert problem in own("extract", fails=True).stderr
+
+
+def test_a_file_system_without_flock_is_named_at_the_start(fresh, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    assert (
+        f"{fresh.cache} is on a file system without file locks"
+        in fresh("detect", fails=True).stderr
+    )
+    assert fresh.files() == {}
+
+
+def test_make_names_the_python_that_it_needs_and_a_second_try_works(tmp_path):
+    """Both Pythons are this one: the old claims to be 3.10, and the new installs nothing."""
+    (tmp_path / "setup.cfg").touch()
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.write_text(
+        f'#!/bin/sh\nexec "{sys.executable}" -c "import sys; sys.version_info = (3, 10); $2"\n'
+    )
+    new.write_text(
+        f'#!/bin/sh\n[ "$1" = -c ] && exec "{sys.executable}" "$@"\n'
+        f'"{sys.executable}" "$@" --without-pip && touch pip.py\n'
+    )
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/python").symlink_to(old)  # as 0.1.0's Makefile left it
+
+    def make(python):
+        python.chmod(0o755)
+        command = "make", "-f", CHECKOUT / "Makefile", "setup", f"PYTHON={python}"
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    first = make(old)
+    assert first.returncode
+    assert "needs Python 3.11 or later" in first.stderr
+    assert "PYTHON=python3.12" in first.stderr
+    assert make(new).returncode == 0
+    assert (tmp_path / ".venv/bin/python").resolve() == Path(sys.executable).resolve()

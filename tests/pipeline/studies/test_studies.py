@@ -1,0 +1,95 @@
+import csv
+import json
+
+import pytest
+
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.studies.study_file import STUDIES, read_study
+from tests.helpers.project import ablate, hoipipe, sets
+
+HOSTILE = "=1+1 <script>a|b_c%"
+STUDY = f"""
+seeds = [0, 1]
+[variants]
+plain = {{}}
+"{HOSTILE}" = {{ regroup.method = "max-object" }}
+diverges = {{ train.optimizer = "sgd", train.rate = 1e30 }}
+"""
+
+
+def test_a_study_shares_work_survives_a_failure_and_keeps_names_as_text(built):
+    plan = ablate(built, STUDY, "--dry-run").stdout
+    assert ["models", "1", "3"] in [line.split() for line in plan.splitlines()]
+    before = built.files()
+    result = ablate(built, STUDY, "--json", fails=True)
+    assert "1 of 3 variants failed" in result.stderr
+    new = [name.split("/")[0] for name in built.files().keys() - before.keys()]
+    assert (new.count("models"), new.count("crops")) == (1, 0)
+
+    plain, other = json.loads(result.stdout)["rows"]
+    assert plain["scores"] == [
+        built.scores(*sets(f"train.seed={s}"))["summary"]["role_s1_24"] for s in (0, 1)
+    ]
+    assert other["difference"] == pytest.approx(other["mean"] - plain["mean"])
+    assert other["low"] < other["high"]
+    tables = {path.suffix: path.read_text() for path in (built.folder / "tables").iterdir()}
+    assert list(csv.reader(tables[".csv"].splitlines()))[2][0] == f"'{HOSTILE}"
+    assert r"| =1+1 \<script\>a\|b\_c% |" in tables[".md"]
+    assert r"{=1+1 \textless{}script\textgreater{}a\textbar{}b\_c\%} &" in tables[".tex"]
+
+    before = {
+        name: time
+        for name, time in built.files().items()
+        if not name.startswith(("studies", "checkpoints"))
+    }
+    ablate(built, STUDY, fails=True)
+    assert before.items() <= built.files().items()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "[variants.a]\n[variants.b]\ntrain.epoch = 1",
+            "variant 'b': unknown setting 'train.epoch'",
+        ),
+        ("[grid]\nparts.grid = [2, 0]", "out of range"),
+        ("seed = [1]\n[variants.a]", "did you mean 'seeds'"),
+        ("baseline = 'c'\n[variants.a]", "the baseline 'c' is no variant"),
+    ],
+)
+def test_a_mistyped_study_is_refused_before_any_work(fresh, text, message):
+    assert message in ablate(fresh, text, fails=True).stderr
+    assert fresh.files() == {}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in STUDIES.glob("*.toml")))
+def test_shipped_studies_have_distinct_variants(name):
+    runs = [
+        run
+        for seeds in read_study(name, ChosenSplits(), "spatial", {}).variants.values()
+        for run in seeds
+    ]
+    assert len(set(runs)) == len(runs) >= 8
+
+
+def test_compare(built):
+    (built.folder / "a.csv").write_text(built.predictions())
+    built.predictions(*sets("train.seed=1"))
+    a, b = built.folder / "a.csv", built.folder / "out.csv"
+    assert "+0.00 to +0.00" in hoipipe("compare", a, a, "--root", built.root).stdout
+    result = json.loads(hoipipe("compare", a, b, "--root", built.root, "--json").stdout)
+    scores = [built.scores("--predictions", path)["summary"]["role_s1_24"] for path in (a, b)]
+    assert result["rows"][1]["difference"] == pytest.approx(scores[1] - scores[0])
+    changes = [abs(row["difference"]) for row in result["moved"]]
+    assert changes == sorted(changes, reverse=True) != []
+
+
+def test_compare_checks_both_files_before_it_resamples_one(built, monkeypatch):
+    built.predictions()
+    monkeypatch.setattr("hoipipe.metrics.intervals.Resampled.of", pytest.fail)
+    files = built.folder / "out.csv", built.folder / "missing.csv"
+    assert (
+        "missing.csv: no such file"
+        in hoipipe("compare", *files, "--root", built.root, fails=True).stderr
+    )
