@@ -1,6 +1,6 @@
 """The cache's size, the cost of other boxes, and what 8-bit storage costs one trained head.
 
-`BENCH_CACHE` names a cache to reuse, and then the first extract is not timed. `PRECISION=bfloat16` also
+`BENCH_CACHE` names a cache to reuse; if it has maps, extract is not timed. `PRECISION=bfloat16` also
 measures that arithmetic, which takes hours on a processor without it.
 """
 
@@ -34,11 +34,12 @@ def _score_with(experiment: Experiment, changes: dict[str, str]) -> float:
     return Resampled.of(other.data.test, predictions, resamples=0).score
 
 
-def _extract(options: list[object]) -> Iterator[Row]:
+def _extract(cache: Path, options: list[object]) -> Iterator[Row]:
+    had_maps = (cache / "maps").exists()
     process(HOIPIPE, "parts", *options)
     first = process(HOIPIPE, "extract", *options)
     again = process(HOIPIPE, "extract", *options, *sets("detect.object_score=0.6"))
-    if "BENCH_CACHE" not in os.environ:
+    if not had_maps:
         yield faster("extract after another detect.object_score, to the first", again, first, 8)
     for recipe, target in MEGABYTES_AN_IMAGE.items():
         status = subprocess.check_output(
@@ -68,7 +69,7 @@ def sizes(scratch: Path) -> Iterator[Row]:
         "detect.keypoints": f"{root}/keypoints.json",
     }
     changes = sets(*map("=".join, files.items()))
-    yield from _extract(["--dataset", "vcoco", "--root", root, "--cache", cache, *changes])
+    yield from _extract(cache, ["--dataset", "vcoco", "--root", root, "--cache", cache, *changes])
 
     data = ChosenSplits("vcoco", root)
     with Executor(Resources(), cache) as executor:
