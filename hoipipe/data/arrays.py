@@ -44,11 +44,9 @@ def positions(values: Iterable[Hashable], known: Iterable[Hashable]) -> np.ndarr
 
 
 def take_or(values: np.ndarray, rows: np.ndarray, absent: float | np.generic) -> np.ndarray:
-    """`values[rows]` of one-dimensional `values`, where row -1 gives `absent`.
-
-    The result has the dtype that NumPy gives `values` and an array of `absent` together.
-    """
-    return np.append(values, absent)[rows]
+    """`values[rows]`, where row -1 gives `absent`, as for the object of a triplet that has none."""
+    blank = np.full((1, *values.shape[1:]), absent, values.dtype)
+    return np.concatenate([values, blank])[rows]
 
 
 def object_array(values: Sequence[Any]) -> np.ndarray:

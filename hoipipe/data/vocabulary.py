@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -54,16 +54,6 @@ class Vocabulary:
     objects: tuple[str, ...]
     combinations: tuple[tuple[int, int], ...]
     by_object: bool
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        """The vocabulary whose fields were stored in JSON, where tuples become lists."""
-        return cls(
-            actions=tuple((verb, role) for verb, role in stored["actions"]),
-            objects=tuple(stored["objects"]),
-            combinations=tuple((action, category) for action, category in stored["combinations"]),
-            by_object=stored["by_object"],
-        )
 
     def object_positions(self, names: Iterable[str]) -> np.ndarray:
         """The position in `objects` of each name or its synonym, or -1."""

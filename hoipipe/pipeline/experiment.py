@@ -46,7 +46,8 @@ class Experiment:
     skip_bad: bool = False
     job: tuple[int, int] = (0, 1)
     download: bool = True
-    _checked: set[object] = field(default_factory=set, init=False)  # image sets, and "training"
+    _checked: set[ImageSet] = field(default_factory=set, init=False)
+    _training_checked: bool = field(default=False, init=False)
     _built: set[str] = field(default_factory=set, init=False)  # stages
 
     @property
@@ -144,11 +145,14 @@ class Experiment:
         return self.graph.plan(self._wanted(stage))
 
     def _check_training(self) -> None:
+        if self._training_checked:
+            return
         settings = self.settings
         if settings.score.pairs == "annotated" and settings.detect.boxes != "annotations":
             raise HoipipeError("score.pairs=annotated needs detect.boxes=annotations")
         check_prior(settings.regroup, self.training.labels.vocabulary)
         self.training_set.check()
+        self._training_checked = True
 
     def check(self, stage: str) -> None:
         """Refuse inputs and settings with which a stage would fail or mislead. Each is checked once."""
@@ -156,9 +160,7 @@ class Experiment:
             sets = self.image_sets
         else:
             sets = [self.training] if stage == "train" else [self.training, self.test]
-            if "training" not in self._checked:
-                self._check_training()
-                self._checked.add("training")
+            self._check_training()
         for images in sets:
             if images not in self._checked:
                 check_inputs(self.perception, images)

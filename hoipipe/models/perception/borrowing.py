@@ -76,7 +76,8 @@ class Borrower(Segmenter, PoseEstimator):
     ) -> list[T]:
         """A value per instance. `parse` gives an offer's value in our form, and its extent."""
         offers = self.offers(image, field)
-        values, boxes = [], []
+        values = []
+        boxes = []
         for offer in offers:
             try:
                 value, extent = parse(offer.value, image)

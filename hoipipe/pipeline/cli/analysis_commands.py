@@ -32,9 +32,7 @@ def _with_findings(
     from hoipipe.pipeline.findings import Findings
 
     if predictions:
-        return use(
-            Findings.of_file(predictions, options.data_of(given), options.settings_of(given)), None
-        )
+        return use(options.findings_of(predictions, given), None)
     with options.running(given) as experiment:
         return experiment.repairing(lambda: use(Findings.of_experiment(experiment), experiment))
 

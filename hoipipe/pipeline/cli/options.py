@@ -17,6 +17,7 @@ from hoipipe.settings.stage_settings import DEVICES
 if TYPE_CHECKING:
     from hoipipe.pipeline.execution.executor import Executor
     from hoipipe.pipeline.experiment import Experiment
+    from hoipipe.pipeline.findings import Findings
     from hoipipe.pipeline.outputs import Outputs
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -95,6 +96,13 @@ def data_of(options: Options) -> ChosenSplits:
 def settings_of(options: Options) -> Settings:
     """The dataset's defaults, the recipe and `--set`, together."""
     return data_of(options).settings(options["recipe"], parse_assignments(options["changes"]))
+
+
+def findings_of(predictions: Path, options: Options) -> "Findings":
+    """A prediction file, scored against the options' dataset."""
+    from hoipipe.pipeline.findings import Findings
+
+    return Findings.of_file(predictions, data_of(options), settings_of(options))
 
 
 def outputs_of(options: Options, *inputs: Path | None) -> "Outputs":

@@ -56,11 +56,7 @@ def train(**given: Any) -> None:
 def evaluate(predictions: Path | None, as_json: bool, per_class: bool, **given: Any) -> None:
     """Print the official scores, of this pipeline or of anyone's predictions."""
     if predictions:
-        from hoipipe.pipeline.findings import Findings
-
-        result = Findings.of_file(
-            predictions, options.data_of(given), options.settings_of(given)
-        ).scores
+        result = options.findings_of(predictions, given).scores
     else:
         with options.running(given) as experiment:
             result = experiment.repairing(experiment.evaluate)

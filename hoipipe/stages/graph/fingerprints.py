@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hoipipe.cache.keys import combine, item_keys
+from hoipipe.data.arrays import take_or
 from hoipipe.data.split import Split
 
 
@@ -68,7 +69,7 @@ class LabelFingerprints:
         instances = self.labels.instances
         triplets = self.labels.triplets
         actions = fingerprint_values(self.labels.vocabulary.actions)[triplets.action]
-        objects = np.where(triplets.object < 0, np.uint64(0), self._instances[triplets.object])
+        objects = take_or(self._instances, triplets.object, absent=np.uint64(0))
         pairs = combine(actions, self._instances[triplets.human], objects)
         labelled = self._per_image(instances.image, instances.labelled)
         return combine(self.boxes, self._per_image(triplets.image, pairs), labelled)

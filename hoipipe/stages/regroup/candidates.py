@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hoipipe.data.arrays import Record
+from hoipipe.data.arrays import Record, take_or
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.regrouping import ScoredCandidates
@@ -13,12 +13,6 @@ from hoipipe.models.regrouping import ScoredCandidates
 def _firsts(counts: Sequence[int]) -> np.ndarray:
     """Where each image's rows begin, when those of all the images are joined."""
     return np.cumsum(counts) - counts
-
-
-def _of_objects(values: np.ndarray, rows: np.ndarray, absent: float) -> np.ndarray:
-    """`values` at these rows, with `absent` for -1, which is "no object"."""
-    blank = np.full((1, *values.shape[1:]), absent, values.dtype)
-    return np.concatenate([values, blank])[rows]
 
 
 def join_candidates(
@@ -39,7 +33,7 @@ def join_candidates(
     target = joined["object"][pair]
     target = np.where(target < 0, -1, target + first_instance)
     action = joined["action"].astype(np.int64)
-    category = _of_objects(joined["category"], target, absent=-1)
+    category = take_or(joined["category"], target, absent=-1)
     if "verb_score" in joined:
         verb_score = joined["verb_score"].astype(float)
     else:
@@ -54,7 +48,7 @@ def join_candidates(
         verb_score=verb_score,
         interactiveness=interactiveness.astype(float),
         human_score=detection[human],
-        object_score=_of_objects(detection, target, absent=1),
+        object_score=take_or(detection, target, absent=1),
     )
     triplets = ScoredTriplets(
         image=image,
@@ -62,7 +56,7 @@ def join_candidates(
         category=category,
         score=verb_score,
         human_box=joined["box"][human],
-        object_box=_of_objects(joined["box"], target, absent=np.nan),
+        object_box=take_or(joined["box"], target, absent=np.nan),
     )
     in_a_class = candidates.label >= 0
     if in_a_class.all():

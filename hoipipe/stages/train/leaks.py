@@ -42,7 +42,8 @@ def _known_by_name(labels: Split) -> np.ndarray:
 
 def _content_hashes(images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the images that can be read, each twice; and hashes of their bytes and their pixels."""
-    rows, hashes = [], []
+    rows = []
+    hashes = []
     for row, facts in enumerate(images.facts):
         if facts and facts.checksum:
             rows += [row, row]
