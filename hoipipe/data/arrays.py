@@ -43,7 +43,7 @@ def positions(values: Iterable[Hashable], known: Iterable[Hashable]) -> np.ndarr
     return np.array([index.get(value, -1) for value in values], np.int64)
 
 
-def take_or(values: np.ndarray, rows: np.ndarray, absent: float | np.generic) -> np.ndarray:
+def take_or(values: np.ndarray, rows: np.ndarray, absent: float | str | np.generic) -> np.ndarray:
     """`values[rows]`, where row -1 gives `absent`, as for the object of a triplet that has none."""
     blank = np.full((1, *values.shape[1:]), absent, values.dtype)
     return np.concatenate([values, blank])[rows]
@@ -101,6 +101,11 @@ def best_of_runs(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     largest = np.maximum.reduceat(values, np.flatnonzero(first))
     best = np.flatnonzero(values == largest[np.cumsum(first) - 1])
     return best[starts(groups[best])]
+
+
+def ranks_in_runs(keys: np.ndarray) -> np.ndarray:
+    """Each row's place among those with its key. The sorted keys [4, 4, 7] give [0, 1, 0]."""
+    return np.arange(len(keys)) - keys.searchsorted(keys)
 
 
 def first_rows(*columns: np.ndarray) -> np.ndarray:

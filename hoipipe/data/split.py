@@ -156,8 +156,8 @@ class Split:
     @cached_property
     def pair_boxes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each triplet's person box and object box, both (triplets, 4). No object has a box of NaN."""
-        boxes = np.concatenate([self.instances.box, np.full((1, 4), np.nan)])
-        return boxes[self.triplets.human], boxes[self.triplets.object]
+        boxes = np.asarray(self.instances.box, np.float64)
+        return boxes[self.triplets.human], take_or(boxes, self.triplets.object, absent=np.nan)
 
     def load_image(self, row: int) -> "Image":
         """An image's pixels in RGB, turned as its boxes are. Raises `ImageError`."""

@@ -86,9 +86,8 @@ class ResultsCheck:
         results = config.read(self.split)
         rows_by_id = defaultdict(list)
         for row in self._rows.tolist():
-            rows_by_id[
-                results.key_of(labels.images.name[row], int(labels.images.number[row]))
-            ].append(row)
+            key = results.key_of(labels.images.name[row], int(labels.images.number[row]))
+            rows_by_id[key].append(row)
         uncovered = rows_by_id.pop(None, [])
         expected = self._rows
         if len(labels.instances):  # an image with nobody in it need not be covered

@@ -126,9 +126,8 @@ class Predictor:
 
     def predict(self, images: ImageSet, executor: Executor, min_score: float) -> ScoredTriplets:
         """The triplets from `min_score` up of the usable images, each one's best first."""
-        usable = images.usable(
-            needs_pixels=True
-        )  # their sizes, at the least, come from their files
+        # Their sizes, at the least, come from their files.
+        usable = images.usable(needs_pixels=True)
         if not len(usable):
             settle_unusable_images([images])
         check_inputs(self.graph.perception, images)

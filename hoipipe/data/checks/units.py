@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hoipipe.data.arrays import AlignedArrays, first_rows, join, starts
+from hoipipe.data.arrays import AlignedArrays, first_rows, join, ranks_in_runs, starts
 from hoipipe.data.boxes import MATCH_IOU, area, iou, to_xywh
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
@@ -38,9 +38,7 @@ class PlacedBoxes(AlignedArrays):
         """The first `count` distinct boxes of each image, in image order."""
         distinct = np.sort(first_rows(self.image, *self.box.T))
         rows = distinct[np.argsort(self.image[distinct], kind="stable")]
-        image = self.image[rows]
-        rank_in_image = np.arange(len(rows)) - image.searchsorted(image)
-        return self[rows[rank_in_image < count]]
+        return self[rows[ranks_in_runs(self.image[rows]) < count]]
 
 
 def sample_images(rows: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
-from hoipipe.data.arrays import AlignedArrays
+from hoipipe.data.arrays import AlignedArrays, take_or
 
 if TYPE_CHECKING:
     from hoipipe.models.features import ImageFeatures, QuantisedFeatures
@@ -49,7 +49,7 @@ class SelectedInstances(AlignedArrays):
 
     def object_categories(self, objects: np.ndarray) -> np.ndarray:
         """The categories (P,) of pairs' `objects` (P,), given as rows. "No object" is -1 in both."""
-        return np.where(objects < 0, -1, self.category[objects])
+        return take_or(self.category, objects, absent=-1)
 
 
 @dataclass(frozen=True)

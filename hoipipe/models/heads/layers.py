@@ -4,6 +4,8 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+RARE_LOGIT = -3.0  # where the actions' logits start, since few pairs have any one action
+
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of `values` where `mask`, of the same shape, is true; 0 if it is nowhere true."""

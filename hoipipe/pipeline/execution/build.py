@@ -103,19 +103,18 @@ def _compute(
     )
     sizes = [len(shard) for own in shards for shard in own]
     total = sum(sizes)
-    side_by_side = (
-        total > fewest and len(sizes) > 1
-    )  # else they are too small to be worth a cluster
+    largest = max(sizes)
+    worth_a_cluster = total > fewest and len(sizes) > 1
     done = written = 0
     with progress(", ".join(node.name for node in nodes), total, "image") as bar:
-        for number, result in executor.map(tasks, side_by_side, nodes[0].accelerated):
+        for number, result in executor.map(tasks, worth_a_cluster, nodes[0].accelerated):
             if isinstance(result, HoipipeError):
                 raise result
             bar.update(sizes[number])
-            if done < max(sizes):
+            if done < largest:
                 done += sizes[number]
                 written += result
-                if done >= max(sizes):
+                if done >= largest:
                     _check_space(nodes[0].cache, written / done, total - done)
 
 

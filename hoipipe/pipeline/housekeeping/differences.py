@@ -79,7 +79,6 @@ def nearest_model(graph: StageGraph) -> str:
     changes = _from_nearest(graph.model, to_the_roots=True)
     if not changes:
         return f"{graph.model.cache} holds none at all."
-    causes = [
-        change for change in changes if change != "other images"
-    ]  # which follows from any other
+    # "other images" follows from any other change.
+    causes = [change for change in changes if change != "other images"]
     return f"It differs from the nearest trained one in: {listing(causes or changes, 12)}."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hoipipe.cache.shard_reader import ShardReader
-from hoipipe.data.arrays import starts
+from hoipipe.data.arrays import ranks_in_runs
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.data.translation import translate_triplets
@@ -60,8 +60,7 @@ def _choose_images(findings: Findings) -> list[int]:
     ranking = findings.diagnosis.ranking
     images = findings.truth.images
     wrong = np.flatnonzero(findings.diagnosis.kind != CORRECT)
-    first_of_class = starts(ranking.label[wrong])
-    rank = np.arange(len(wrong)) - np.flatnonzero(first_of_class)[first_of_class.cumsum() - 1]
+    rank = ranks_in_runs(ranking.label[wrong])
     with_errors = ranking.image[wrong[np.argsort(rank, kind="stable")]].tolist()
 
     def exists(row: int) -> bool:

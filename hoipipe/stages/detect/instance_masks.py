@@ -5,7 +5,7 @@ from functools import partial
 
 from hoipipe.data.arrays import object_array
 from hoipipe.models.perception.interfaces import Segmenter
-from hoipipe.stages.detect.selection import SelectionNode, selected_boxes
+from hoipipe.stages.detect.selection import SelectionNode, lacking_remark, selected_boxes
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.sourced_node import SourcedNode
 from hoipipe.stages.graph.sources import Source
@@ -38,7 +38,4 @@ class MasksNode(SourcedNode[Segmenter]):
 
     def check_after(self, subsets: Sequence[Subset]) -> str:
         """Says how many instances have no mask."""
-        tally = self.tally(subsets)
-        if not tally["lacking"]:
-            return ""
-        return f"{tally['lacking']:,} of {tally['instances']:,} instances have no masks"
+        return lacking_remark(self.tally(subsets), "masks")

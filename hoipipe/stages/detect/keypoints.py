@@ -10,7 +10,7 @@ from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import PERSON
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.interfaces import PoseEstimator
-from hoipipe.stages.detect.selection import SelectionNode, selected_boxes
+from hoipipe.stages.detect.selection import SelectionNode, lacking_remark, selected_boxes
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.sourced_node import SourcedNode
 from hoipipe.stages.graph.sources import Source
@@ -70,6 +70,4 @@ class KeypointsNode(SourcedNode[PoseEstimator]):
                 "boxes. They must be x, y, confidence in pixels of the whole image; change "
                 f"{self.source.setting}."
             )
-        if not tally["lacking"]:
-            return ""
-        return f"{tally['lacking']:,} of {tally['instances']:,} instances have no keypoints"
+        return lacking_remark(tally, "keypoints")

@@ -3,6 +3,7 @@
 It lists people first, each group by falling score. Its row numbers are the instances' ids.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hoipipe.cache.keys import digest
-from hoipipe.data.arrays import Record, object_array
+from hoipipe.data.arrays import Record, object_array, take_or
 from hoipipe.data.boxes import clip, group_overlaps
 from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name
 from hoipipe.models.perception.from_annotations import annotated_boxes
@@ -29,6 +30,13 @@ ADDED = -1  # in place of a row of the raw boxes, marks one from the labels; sco
 def selected_boxes(record: Record) -> DetectedBoxes:
     """The boxes of a selection's record."""
     return DetectedBoxes(record["box"], record["score"], record["category"])
+
+
+def lacking_remark(tally: Counter[str], what: str) -> str:
+    """How many of the tally's selected `instances` are `lacking` this, or the empty string if none."""
+    if not tally["lacking"]:
+        return ""
+    return f"{tally['lacking']:,} of {tally['instances']:,} instances have no {what}"
 
 
 def _record(boxes: DetectedBoxes, raw_rows: np.ndarray) -> dict[str, Record]:
@@ -60,8 +68,8 @@ def _select(
         raw = DetectedBoxes(**shard.reader.read(BoxesNode.kind, row))
         raw = replace(raw, box=clip(raw.box, *image.size))
         if objects is not None:
-            names = object_array([*objects, ""])  # the last is for position -1
-            raw = replace(raw, category=names[join_objects(raw.category, objects)])
+            names = take_or(object_array(objects), join_objects(raw.category, objects), absent="")
+            raw = replace(raw, category=names)
         rows = _choose(raw, settings)
         chosen = raw[rows]
         if settings.add_annotated and shard.training:

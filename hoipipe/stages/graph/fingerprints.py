@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hoipipe.cache.keys import combine, item_keys
-from hoipipe.data.arrays import take_or
+from hoipipe.data.arrays import ranks_in_runs, take_or
 from hoipipe.data.split import Split
 
 
@@ -26,9 +26,8 @@ class LabelFingerprints:
 
     def _per_image(self, image: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """Fold the keys of rows, which are in the order of their `image`, into one per image."""
-        place_in_image = np.arange(len(image)) - image.searchsorted(image)
         sums = np.zeros(len(self.labels), np.uint64)
-        np.add.at(sums, image, combine(keys, place_in_image))
+        np.add.at(sums, image, combine(keys, ranks_in_runs(image)))
         return sums
 
     @cached_property

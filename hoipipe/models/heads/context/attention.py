@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.batch import Batch, union_of
 from hoipipe.models.heads.context.blocks import ROWS_AT_ONCE, in_blocks
 from hoipipe.models.heads.layers import zero_linear
 
@@ -109,8 +109,7 @@ def _favoured_boxes(human: Tensor, target: Tensor) -> Tensor:
     high = torch.maximum(human, target)
     inner_corners = torch.stack([high[:, :2], low[:, 2:]]).sort(0).values
     between = torch.cat([inner_corners[0], inner_corners[1]], 1)
-    union = torch.cat([low[:, :2], high[:, 2:]], 1)
-    return torch.stack([human, target, between, union])
+    return torch.stack([human, target, between, union_of(human, target)])
 
 
 def _gaps(start: Tensor, stop: Tensor, cells: int) -> Tensor:

@@ -20,10 +20,9 @@ from hoipipe.models.heads.context.attention import GroupedLayer, Groups, MapAtte
 from hoipipe.models.heads.context.blocks import in_blocks
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.layers import mlp, zero_linear
+from hoipipe.models.heads.layers import RARE_LOGIT, mlp, zero_linear
 from hoipipe.settings.head_settings import MAIN_FEATURES, ContextSettings
 
-RARE_LOGIT = -3.0  # where the actions' logits start, since few pairs have any one action
 INTERACTIVENESS_WEIGHT = 0.1
 # How fast appearance is learned: slowly in the tokens, which overfit, and fast in the linear probe.
 TOKEN_GAIN = 1.0

@@ -19,7 +19,7 @@ from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.idn.banks import Bank, hinge, linear_norm_relu
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.layers import masked_mean
+from hoipipe.models.heads.layers import RARE_LOGIT, masked_mean
 from hoipipe.settings.head_settings import IdnSettings
 
 AUTO_ENCODER = "auto-encoder"
@@ -35,7 +35,6 @@ LOSS_WEIGHTS = {
 }
 CATEGORY_WIDTH = 32
 PAIR_COORDINATES = 8  # the paper's location input: the corners of both boxes
-RARE_LOGIT = -3.0  # where the classifier's logits start, since few pairs have any one verb
 VALUES_AT_ONCE = 2**19  # of codes in the banks, few enough to stay in the processor's cache
 
 
@@ -50,9 +49,8 @@ class PairFeatures:
     human: Tensor  # (P, D)
     object: Tensor  # (P, D), zero for "no object"
     isolated_location: Tensor  # (P, L), or (P, 0) with no backbone
-    coherent: (
-        Tensor  # (P, 2 · D + L): the union box's crop and the location; with no backbone (P, L)
-    )
+    # (P, 2 · D + L): the union box's crop and the location; with no backbone (P, L)
+    coherent: Tensor
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
@@ -102,9 +100,8 @@ class IdnNetwork(Head):
         pair_width = geometry.PAIR_FEATURES + CATEGORY_WIDTH if extras else PAIR_COORDINATES
         self.location = _location_mlp(pair_width, self.location_width)
         self.box_location = None
-        if (
-            not inputs.channels
-        ):  # with no appearance, one joint location would make both inputs equal
+        # With no appearance, one joint location would make both inputs equal.
+        if not inputs.channels:
             box_width = geometry.BOX_FEATURES + CATEGORY_WIDTH
             self.box_location = _location_mlp(box_width, self.location_width // 2)
 

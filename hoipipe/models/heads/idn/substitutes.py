@@ -9,9 +9,8 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads.inputs import Corpus
 from hoipipe.models.heads.labelling import match_instances
 
-InstanceKey = tuple[
-    int, int
-]  # an image's position in the corpus, and an instance's id in that image
+# An image's position in the corpus, and an instance's id in that image.
+InstanceKey = tuple[int, int]
 Pools = dict[InstanceKey, list[InstanceKey]]  # each instance's substitutes, the most similar first
 NOSE = 0
 HIPS = [11, 12]

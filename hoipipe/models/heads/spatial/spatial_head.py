@@ -13,7 +13,7 @@ from hoipipe.models.heads.appearance import Appearance, drop_channels, union_cro
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.layers import masked_mean, mlp, zero_linear
+from hoipipe.models.heads.layers import RARE_LOGIT, masked_mean, mlp, zero_linear
 from hoipipe.models.heads.spatial.directions import CELLS, Offsets, PartAppearance
 from hoipipe.models.heads.spatial.pose_map import pose_maps
 from hoipipe.models.roi_align import crop
@@ -24,7 +24,6 @@ ATTENTION_WIDTH = 64
 # The paper's coordinate map has a cell every 4 pixels, of the image resized to fit these sides.
 RESIZED_SIDES = (800, 1333)
 FINEST_STRIDE = 4
-RARE_LOGIT = -3.0  # where the actions' logits start, since few pairs have any one action
 
 
 @dataclass(frozen=True)
