@@ -3,7 +3,7 @@
 # Variables are taken from the command line only: names such as ROOT are often set in a shell.
 DATASET = demo
 ROOT =
-RECIPE = spatial
+RECIPE =
 SET =
 CACHE = cache
 WORKERS =
@@ -20,7 +20,7 @@ USABLE = import sys; sys.version_info >= (3, 11) or sys.exit(1)
 quote = '$(subst ','\'',$(1))'
 option = $(if $(2),$(1) $(call quote,$(2)))
 OPTIONS = $(strip --dataset $(call quote,$(DATASET)) $(call option,--root,$(ROOT)) \
-	--recipe $(call quote,$(RECIPE)) $(foreach change,$(SET),--set $(call quote,$(change))) \
+	$(call option,--recipe,$(RECIPE)) $(foreach change,$(SET),--set $(call quote,$(change))) \
 	--cache $(call quote,$(CACHE)) $(call option,--workers,$(WORKERS)) $(ARGS))
 STAGES = detect parts extract train score regroup
 

@@ -8,6 +8,8 @@ from benchmarks.measure import Row
 
 BENCHMARKS = {
     "evaluate": "evaluation:from_files",
+    "evaluate-again": "python_api:evaluation",
+    "predictor": "python_api:predictor",
     "cached": "evaluation:cached",
     "spatial": "heads:spatial",
     "regroup": "heads:regrouping",

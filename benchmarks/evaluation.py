@@ -19,12 +19,12 @@ pq.write_table(pyarrow.concat_tables([pq.read_table(sys.argv[1])] * 10), sys.arg
 """
 EVALUATE = """
 import sys
-from hoipipe.pipeline.caveats import Caveats
+from hoipipe.pipeline.runs.caveats import Caveats
 from hoipipe.pipeline.cli.main import main
-from hoipipe.pipeline.experiment import Experiment
+from hoipipe.pipeline.runs.run import Run
 from hoipipe.stages.train.training_set import TrainingSet
 if sys.argv.pop(1) == "unchecked":
-    Experiment.check = lambda experiment, stage: None
+    Run.check = lambda run, stage: None
     TrainingSet.copies = []
     Caveats.notes = lambda caveats: []
 main()

@@ -16,6 +16,7 @@ from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.regrouping import Prior, regroup
 from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.layered_settings import layered_settings
 from hoipipe.settings.stage_settings import RegroupSettings
 from hoipipe.stages.regroup.predictions_node import IMAGES_AT_ONCE
 from references import regrouping as literal
@@ -29,7 +30,7 @@ def _paper_head(recipe, channels, cells):
     """The head, and an image of 8 people by 20 objects, with a map of these `cells`."""
     prepare_process("cpu")
     head = build_head(
-        ChosenSplits().settings(recipe, {}).head,
+        layered_settings(ChosenSplits(), recipe, {}).head,
         hico_vocabulary(),
         InputSizes(channels, channels, True, 3),
     )

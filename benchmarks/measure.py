@@ -64,6 +64,10 @@ def real_data() -> Path:
     return Path(folder).resolve()
 
 
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def call(work: Callable[[], Any], repeats: int = 3) -> Cost:
     """The best of several calls, after one that warms up."""
     seconds = []
@@ -71,7 +75,7 @@ def call(work: Callable[[], Any], repeats: int = 3) -> Cost:
         began = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - began)
-    return Cost(min(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    return Cost(min(seconds[1:]), peak_megabytes())
 
 
 def process(*command: Any, repeats: int = 1) -> Cost:

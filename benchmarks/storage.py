@@ -15,23 +15,25 @@ from benchmarks.measure import HOIPIPE, Row, faster, process, real_data, sets
 from hoipipe.metrics.intervals import Resampled
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.execution.build import build
-from hoipipe.pipeline.execution.executor import Executor, Resources
-from hoipipe.pipeline.experiment import Experiment
-from hoipipe.pipeline.stage_graph import PERCEPTION_STAGES, StageGraph
+from hoipipe.pipeline.execution.executor import Executor
+from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.pipeline.layered_settings import layered_settings
+from hoipipe.pipeline.runs.stage_graph import PERCEPTION_STAGES, StageGraph
+from hoipipe.pipeline.runs.training_run import TrainingRun
 from hoipipe.stages.train.model_file import ModelFile
 
 MEGABYTES_AN_IMAGE = {"spatial": 1.1, "context": 0.6}
 
 
-def _score_with(experiment: Experiment, changes: dict[str, str]) -> float:
-    """The experiment's own trained head and constants, on test inputs that are made another way."""
-    experiment.build("regroup")
-    model = ModelFile.open(experiment.train().path, experiment.cache, "the model")
-    other = replace(experiment, settings=experiment.settings.changed(changes))
-    graph = StageGraph.for_model(other.perception, model, experiment.graph.regrouping.fitted())
-    build(other.executor, graph.plan({graph.predictions: [other.usable_test]}))
-    predictions = graph.predictions.read(other.usable_test, other.data.test.vocabulary)
-    return Resampled.of(other.data.test, predictions, resamples=0).score
+def _score_with(run: TrainingRun, changes: dict[str, str]) -> float:
+    """The run's own trained head and constants, on test inputs that are made another way."""
+    run.build("regroup")
+    model = ModelFile.open(run.train().path, run.cache, "the model")
+    other = replace(run, settings=run.settings.changed(changes))
+    graph = StageGraph.for_model(other.perception, model, run.graph.regrouping.fitted())
+    build(other.executor, graph.plan({graph.predictions: [other.predicted]}))
+    predictions = graph.predictions.read(other.predicted, other.data.test.vocabulary)
+    return Resampled.of(other.protocol, predictions, resamples=0).score
 
 
 def _extract(cache: Path, options: list[object]) -> Iterator[Row]:
@@ -73,15 +75,15 @@ def sizes(scratch: Path) -> Iterator[Row]:
 
     data = ChosenSplits("vcoco", root)
     with Executor(Resources(), cache) as executor:
-        experiment = Experiment(data, data.settings("spatial", files), executor)
-        usual = _score_with(experiment, {})
+        run = TrainingRun(data, layered_settings(data, "spatial", files), executor)
+        usual = _score_with(run, {})
         yield _loss(
             "8-bit storage, to float16",
             usual,
-            _score_with(experiment, {"extract.storage": "float16"}),
+            _score_with(run, {"extract.storage": "float16"}),
         )
         if precision := os.environ.get("PRECISION"):
             lower = _score_with(
-                experiment, {"detect.precision": precision, "extract.precision": precision}
+                run, {"detect.precision": precision, "extract.precision": precision}
             )
             yield _loss(f"{precision}, to float32", lower, usual)

@@ -28,6 +28,14 @@ class OtherImagesError(HoipipeError):
     """A file of predictions is about images that the split does not have."""
 
 
+class SettingError(HoipipeError):
+    """The setting with this full `name` is unknown, or has a wrong value."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
 class CellError(ValueError):
     """A cell of a table holds no value of its column's type. The reader adds the file and the line."""
 
@@ -67,7 +75,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 @contextmanager
-def reading(path: Path, expected: str) -> Iterator[None]:
+def reading(path: Path | str, expected: str) -> Iterator[None]:
     """Turn whatever goes wrong while parsing `path` into a message that names it."""
     try:
         yield

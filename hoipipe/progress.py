@@ -2,11 +2,26 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_SHOWN = ContextVar("shown", default=False)
+
+
+@contextmanager
+def showing_progress(shown: bool) -> Iterator[None]:
+    """Show the bars of a block, whatever the level of hoipipe's logger."""
+    token = _SHOWN.set(shown)
+    try:
+        yield
+    finally:
+        _SHOWN.reset(token)
 
 
 def progress(name: str, total: int, unit: str, done: int = 0) -> Any:
-    """A `tqdm` bar. It is hidden unless hoipipe's logger shows INFO, as the command line's does."""
+    """A `tqdm` bar. It is shown where that was asked for, or where hoipipe's logger shows INFO."""
     from tqdm import tqdm
 
     return tqdm(
@@ -17,5 +32,5 @@ def progress(name: str, total: int, unit: str, done: int = 0) -> Any:
         mininterval=0.2 if sys.stderr.isatty() else 30,
         maxinterval=60,
         smoothing=0,
-        disable=not logging.getLogger("hoipipe").isEnabledFor(logging.INFO),
+        disable=not (_SHOWN.get() or logging.getLogger("hoipipe").isEnabledFor(logging.INFO)),
     )

@@ -22,6 +22,9 @@ VERSIONS = {
     "metrics": 2,
     "studies": 2,
     "checks": 1,  # of the inputs, whose passing is remembered
+    # Parts of training, which are in the keys of only the models that use them
+    "schedule": 1,  # the automatic number of epochs
+    "renumbering": 1,  # of a starting model that has another vocabulary
     # The heads, by `train.head`
     "spatial": 1,
     "idn": 1,

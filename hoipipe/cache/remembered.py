@@ -10,7 +10,7 @@ from typing import Any
 
 from hoipipe.cache.checked_json import read_checked_json, write_checked_json
 from hoipipe.cache.keys import digest
-from hoipipe.data.files import SETTLED_NS, checksum, stamp
+from hoipipe.data.files import SETTLED_NS, current_checksum, stamp
 from hoipipe.errors import HoipipeError
 from hoipipe.progress import progress
 
@@ -107,4 +107,4 @@ def file_checksum(cache: Path, path: Path, setting: str) -> str:
     """The remembered checksum of a file. If the file is missing, the error says to change `setting`."""
     if not path.is_file():
         raise HoipipeError(f"{path}: no such file; change {setting}")
-    return str(remember(cache, path.parent, [path.name], checksum)[0])
+    return str(remember(cache, path.parent, [path.name], current_checksum)[0])

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from typing import Protocol
 
 from hoipipe.cache.artifact import ShardLocations, StoredFile
 from hoipipe.cache.shard_formats import FORMATS, OpenShard
@@ -9,6 +10,15 @@ from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError, listing
 
 BUDGET = 256 * 2**20  # bytes for the open shards; this also caps the open HDF5 files, at 256
+
+
+class RecordReader(Protocol):
+    """Images' records, by their artifact's name and the image's position."""
+
+    def __contains__(self, name: str) -> bool: ...
+
+    def read(self, name: str, image: int, **rows: int) -> Record:
+        """An image's record. `rows` picks one row of a field."""
 
 
 class ShardReader:

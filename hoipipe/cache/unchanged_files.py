@@ -2,17 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 
-from hoipipe.data.files import checksum, file_version, stamp
+from hoipipe.data.files import current_checksum, stamp
 from hoipipe.errors import HoipipeError
-
-
-@lru_cache(maxsize=256)
-def _checksum(path: Path, _version: tuple[int | str, ...]) -> str:
-    """A file's checksum, computed once for each version of it."""
-    return checksum(path)
 
 
 def _check(path: Path, expected: str, earlier_stamp: list[int] | None = None) -> list[int]:
@@ -20,7 +13,7 @@ def _check(path: Path, expected: str, earlier_stamp: list[int] | None = None) ->
     try:
         current = stamp(path)
         untouched = earlier_stamp is None or earlier_stamp == current
-        if untouched and _checksum(path, file_version(path)) == expected:
+        if untouched and current_checksum(path) == expected:
             return current
     except FileNotFoundError:
         pass

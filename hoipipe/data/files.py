@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,16 @@ def file_version(path: Path) -> tuple[int | str, ...]:
     if changed < time.time_ns() - SETTLED_NS:
         return size, modified, changed
     return size, modified, changed, checksum(path)
+
+
+@lru_cache(maxsize=256)
+def _checksum_of_version(path: Path, _version: tuple[int | str, ...]) -> str:
+    return checksum(path)
+
+
+def current_checksum(path: Path) -> str:
+    """`checksum`, which a process computes once for each version of a file."""
+    return _checksum_of_version(path, file_version(path))
 
 
 def read_json(path: Path, expected: str) -> Any:

@@ -153,6 +153,13 @@ class Split:
         """The class of each triplet, as a position in the vocabulary's `class_names`."""
         return self.vocabulary.class_table[self.object_categories, self.triplets.action]
 
+    @property
+    def observed(self) -> np.ndarray:
+        """A mask (objects + 1, actions) of the combinations that are labelled. "No object" is last."""
+        mask = np.zeros_like(self.vocabulary.declared)
+        mask[self.object_categories, self.triplets.action] = True
+        return mask
+
     @cached_property
     def pair_boxes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each triplet's person box and object box, both (triplets, 4). No object has a box of NaN."""

@@ -75,7 +75,11 @@ def merge_splits(splits: Sequence[Split]) -> Split:
 def translate_triplets(
     triplets: ScoredTriplets, source: Vocabulary, target: Vocabulary
 ) -> ScoredTriplets:
-    """Triplets that `source` numbers, numbered by `target`, which has every name of `source`."""
-    action = target.action_positions(source.actions)[triplets.action]
+    """Triplets that `source` numbers, numbered by `target`, less those that it has no name for."""
+    action = positions(range(len(source.actions)), source.join_actions(target))[triplets.action]
     category = take_or(target.object_positions(source.objects), triplets.category, absent=-1)
-    return replace(triplets, action=action, category=category)
+    known = action >= 0
+    if target.by_object:
+        known &= (category >= 0) | (triplets.category < 0)
+    translated = replace(triplets, action=action, category=category)
+    return translated if known.all() else translated[known]

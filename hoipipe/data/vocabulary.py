@@ -70,6 +70,28 @@ class Vocabulary:
         known = ((normalise_name(verb), role) for verb, role in self.actions)
         return positions(((normalise_name(verb), role) for verb, role in actions), known)
 
+    def has_same_names(self, other: "Vocabulary") -> bool:
+        """Whether the two number their actions and objects alike."""
+        return (self.actions, self.objects) == (other.actions, other.objects)
+
+    def join_actions(self, other: "Vocabulary") -> np.ndarray:
+        """The position here of each of another dataset's or model's actions, or -1.
+
+        Roles are joined only where they tell a verb's actions apart: "ride" is V-COCO's `ride-instr`.
+        """
+        joined = self.action_positions(other.actions)
+        for verb in {normalise_name(verb) for verb, _ in other.actions}:
+            theirs = [row for row in other._principal_actions(verb) if joined[row] < 0]
+            ours = [row for row in self._principal_actions(verb) if row not in joined]
+            if len(theirs) == len(ours) == 1 and not other.agent[theirs[0]]:
+                joined[theirs[0]] = ours[0]
+        return joined
+
+    def _principal_actions(self, verb: str) -> list[int]:
+        """A verb's actions that take an object; or if it has none, that of the person alone."""
+        rows = [row for row, (own, _) in enumerate(self.actions) if normalise_name(own) == verb]
+        return [row for row in rows if not self.agent[row]] or rows
+
     def same_object(self, categories: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Whether broadcast categories count as the same object. All do where a class is an action."""
         return np.asarray((categories == others) | (not self.by_object))

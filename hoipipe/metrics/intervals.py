@@ -6,7 +6,7 @@ scaled as in the delete-d jackknife, and the interval is centred on the differen
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
-from hoipipe.metrics.protocols import protocol_for
+from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.metrics.ranking import Ranking, mean_over
 
 RESAMPLES = 1000
@@ -36,18 +36,24 @@ class Resampled:
     score: float
     draws: np.ndarray  # the score on each subsample; NaN on one with no label
     images: int  # how many the split has
+    means: dict[str, float] = field(default_factory=dict)  # all that its protocol reports
 
     @classmethod
     def of(
-        cls, split: Split, predictions: ScoredTriplets, resamples: int = RESAMPLES, seed: int = 0
+        cls,
+        protocol: Protocol,
+        predictions: ScoredTriplets,
+        resamples: int = RESAMPLES,
+        seed: int = 0,
     ) -> Self:
-        """Score predictions by the split's protocol, on it and on `resamples` subsamples."""
-        protocol = protocol_for(split)
+        """Score predictions by a protocol, on its split and on `resamples` subsamples."""
+        split = protocol.split
         ranking = protocol.headline_ranking(protocol.match(predictions), predictions.score)
         classes = protocol.headline_classes
         if not ranking.positives()[classes].any():
             raise HoipipeError(f"{split.name} has no labelled interaction to score")
-        return cls.of_ranking(ranking, classes, images=len(split), resamples=resamples, seed=seed)
+        scored = cls.of_ranking(ranking, classes, images=len(split), resamples=resamples, seed=seed)
+        return replace(scored, means=protocol.summary(predictions))
 
     @classmethod
     def of_ranking(
@@ -80,20 +86,33 @@ def difference(baseline: Sequence[Resampled], other: Sequence[Resampled]) -> dic
     return {"difference": gain, "low": gain - margin, "high": gain + margin}
 
 
-def summarise(split: Split, variants: dict[str, list[Resampled]], baseline: str) -> dict[str, Any]:
-    """A comparison of variants, a row for each: its runs' mean and standard deviation, and its gain."""
-    rows = []
+def _over_runs(scores: Sequence[float]) -> dict[str, float | None]:
+    """The mean, and the standard deviation if there are several."""
+    spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
+    return {"mean": float(np.mean(scores)), "spread": spread}
+
+
+def summarise(
+    protocol: Protocol, variants: dict[str, list[Resampled]], baseline: str
+) -> dict[str, Any]:
+    """A comparison of variants, a row for each: its runs' mean and standard deviation, and its gain.
+
+    Those are of the headline score. A row's `means` has the first two of every score.
+    """
+    split = protocol.split
+    rows: list[dict[str, Any]] = []
     for name, runs in variants.items():
         scores = [run.score for run in runs]
-        spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
-        row = {"name": name, "scores": scores, "mean": float(np.mean(scores)), "spread": spread}
+        means = {key: _over_runs([run.means[key] for run in runs]) for key in runs[0].means}
+        row = {"name": name, "scores": scores, **_over_runs(scores), "means": means}
         if name != baseline and baseline in variants:
             row |= difference(variants[baseline], runs)
         rows.append(row)
-    protocol = protocol_for(split)
+    reported = {protocol.headline_name, *(key for row in rows for key in row["means"])}
     return {
         "measure": protocol.headline_name,
         "classes": int(protocol.headline_classes[np.unique(split.classes)].sum()),
+        "columns": {key: text for key, text in protocol.paper_columns.items() if key in reported},
         "split": split.name,
         "baseline": baseline,
         "rows": rows,

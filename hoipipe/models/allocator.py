@@ -5,9 +5,6 @@ import ctypes
 import gc
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 
 # The numbers of glibc's `mallopt` options.
@@ -21,34 +18,14 @@ COMPACT_HEAP = {
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",
     "LRU_CACHE_CAPACITY": "256",
 }
-_GUEST = ContextVar("guest", default=False)
-
-
-@contextmanager
-def as_guest() -> Iterator[None]:
-    """Run a block inside another program: leave its allocator alone, and restore its thread count."""
-    import torch
-
-    threads = torch.get_num_threads()
-    token = _GUEST.set(True)
-    try:
-        yield
-    finally:
-        _GUEST.reset(token)
-        torch.set_num_threads(threads)
-
-
-def tune_allocator() -> None:
-    """Tune this process's memory allocator for large tensors, once, and not within `as_guest`.
-
-    Call it before torch is imported, which is when torch reads the environment.
-    """
-    if not _GUEST.get():
-        _tune_once()
 
 
 @cache
-def _tune_once() -> None:
+def tune_allocator() -> None:
+    """Tune this process's memory allocator for large tensors, once and for good.
+
+    Call it before torch is imported, which is when torch reads the environment.
+    """
     # Otherwise Python spends over a second at exit looking for garbage in torch and transformers.
     atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":

@@ -22,6 +22,7 @@ from hoipipe.models.roi_align import crop
 INSTANCE_CELLS = 7  # a side of an instance's crop
 PART_CELLS = 5  # and of a body part's
 TOP_LEVEL = 255
+Device = str | torch.device
 
 
 class FeatureEncoder:
@@ -102,7 +103,7 @@ class QuantisedFeatures:
         values = crop(cells, cells.new_tensor(box[None]), INSTANCE_CELLS, INSTANCE_CELLS)
         return QuantisedFeatures(values, self.scale, self.offset)
 
-    def to(self, device: str) -> "QuantisedFeatures":
+    def to(self, device: Device) -> "QuantisedFeatures":
         """On another device. They travel encoded, at a quarter of the size."""
         return QuantisedFeatures(*(field.to(device) for field in vars(self).values()))
 

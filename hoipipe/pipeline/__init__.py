@@ -1,1 +1,1 @@
-"""Commands, recipes, the stage graph and Dask."""
+"""The Python API and the commands, and the runs behind both."""

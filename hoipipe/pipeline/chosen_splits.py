@@ -1,21 +1,21 @@
 """The dataset options of a command, and the splits that they name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from hoipipe.data.checks.units import check_label_boxes
 from hoipipe.data.datasets.registry import DATASETS, Dataset
-from hoipipe.data.formats.prediction_files import read_predictions
-from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.data.translation import shared_vocabulary, translate
-from hoipipe.errors import HoipipeError, OtherImagesError
-from hoipipe.settings.recipe_files import read_recipe
-from hoipipe.settings.run_settings import Settings
+from hoipipe.errors import HoipipeError
+from hoipipe.pipeline.dataset_readers import OwnDataset
+from hoipipe.pipeline.scored_split import OTHER_SPLIT, ScoredSplit
+from hoipipe.settings.own_parts import DATASET, ROLES, OwnPart, unknown_word
 
 DEFAULT_SPLIT = "test"
+HOLDOUT = "holdout"
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,35 @@ class ChosenSplits:
     root: Path | None = None
     train_split: str | None = None
     split: str | None = None
+    reader: OwnPart | None = None  # if it is the user's own
 
-    @property
+    @classmethod
+    def named(
+        cls,
+        dataset: str | type,
+        root: Path | None,
+        train_split: str | None,
+        split: str | None,
+        values: Mapping[str, Any],
+    ) -> Self:
+        """Of a built-in dataset, or of a user's reader, whose settings are among the `values`."""
+        if isinstance(dataset, str) and dataset in DATASETS:
+            return cls(dataset, root, train_split, split)
+        reader = OwnPart.named(DATASET, dataset, values)
+        if not reader:
+            advice = unknown_word(str(dataset), ROLES[DATASET], DATASETS)
+            raise HoipipeError(f"unknown dataset {dataset!r}; {advice}")
+        return cls(reader.plugin.name, root, train_split, split, reader)
+
+    @cached_property
     def dataset(self) -> Dataset:
         """The dataset's layouts and defaults."""
-        return DATASETS[self.name]
+        return OwnDataset.of(self.reader) if self.reader else DATASETS[self.name]
 
     @property
     def home(self) -> Path:
         """The dataset's folder."""
-        return self.root or Path("data", self.name)
+        return self.root or Path("data", self.name.lower())
 
     @property
     def train_splits(self) -> list[str]:
@@ -47,9 +66,19 @@ class ChosenSplits:
         return names
 
     @cached_property
+    def scores_holdout(self) -> bool:
+        """Whether the held-out training images are scored. A dataset's own `holdout` comes first."""
+        return self.split == HOLDOUT and HOLDOUT not in self.dataset.splits(self.home)
+
+    @property
+    def test_name(self) -> str:
+        """The name of the test split, which training is kept from even if it is not scored."""
+        return DEFAULT_SPLIT if self.scores_holdout else self.split or DEFAULT_SPLIT
+
+    @cached_property
     def has_test(self) -> bool:
         """Whether the test split is there, or was asked for by name."""
-        return bool(self.split) or DEFAULT_SPLIT in self.dataset.splits(self.home)
+        return self.split == self.test_name or DEFAULT_SPLIT in self.dataset.splits(self.home)
 
     @property
     def has_training(self) -> bool:
@@ -64,34 +93,30 @@ class ChosenSplits:
     @cached_property
     def test(self) -> Split:
         """The test split's labels."""
-        return self.dataset.load(self.home, [self.split or DEFAULT_SPLIT])
+        return self.dataset.load(self.home, [self.test_name])
 
     @cached_property
-    def for_scoring(self) -> tuple[Split, Split | None]:
-        """The test labels, and the training labels if they define classes, numbered alike."""
+    def scored_test(self) -> ScoredSplit:
+        """The test split, as predictions are scored against it."""
+        advice = OTHER_SPLIT
+        if self.name == "demo":
+            advice = "The labels are the demo's; name yours with --dataset and --root."
         if self.test.benchmark.published or not self.has_training:
-            return self.test, None
+            return ScoredSplit(self.test, advice=advice)
         vocabulary = shared_vocabulary([self.test.vocabulary, self.training.vocabulary])
-        return translate(self.test, vocabulary), translate(self.training, vocabulary)
+        return ScoredSplit(translate(self.test, vocabulary), translate(self.training, vocabulary))
 
     @property
     def split_names(self) -> tuple[str, ...]:
         """The splits that a run with these options reads."""
-        return (*self.train_splits, self.split or DEFAULT_SPLIT)
+        return (*self.train_splits, self.test_name)
 
-    def read_predictions(self, path: Path, to_score: bool = True) -> ScoredTriplets:
-        """A file's predictions, numbered as the labels of `for_scoring` are."""
-        truth = self.for_scoring[0]
-        check_label_boxes(truth, truth.images.size)
-        try:
-            return read_predictions(path, truth, to_score)
-        except OtherImagesError as error:
-            if self.name == "demo":
-                advice = "The labels are the demo's; name yours with --dataset and --root."
-            else:
-                advice = "Are these for another split? --split chooses it."
-            raise HoipipeError(f"{error}. {advice}") from None
-
-    def settings(self, recipe: str, changes: dict[str, Any]) -> Settings:
-        """The dataset's defaults, overridden by the recipe and then by `changes`."""
-        return Settings.of(self.dataset.settings | read_recipe(recipe) | changes)
+    def less_own_settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings by their full names, without those with which the user's reader was made."""
+        if not self.reader:
+            return dict(values)
+        own = {f"{self.reader.prefix}.{name}": value for name, value in self.reader.values.items()}
+        for name in self.reader.pick():
+            if values.get(name, own.get(name)) != own.get(name):
+                raise HoipipeError(f"{name} cannot differ within a study; give it with --set")
+        return {name: value for name, value in values.items() if name not in own}

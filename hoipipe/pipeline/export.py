@@ -14,16 +14,18 @@ from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.models.perception.weights.hub import with_commit
 from hoipipe.pipeline.execution.build import build
-from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.differences import nearest_model
 from hoipipe.pipeline.outputs import Outputs
-from hoipipe.pipeline.stage_graph import Perception
+from hoipipe.pipeline.runs.stage_graph import Perception
+from hoipipe.pipeline.runs.training_run import TrainingRun
 from hoipipe.settings.run_settings import PERCEPTION_SECTIONS, feature_prefix
 from hoipipe.settings.stage_settings import DetectSettings
 from hoipipe.stages.detect.source_choice import DETECT_TABLES
+from hoipipe.stages.graph.own_code import OwnCode
 from hoipipe.stages.train.leaks import LearnedImages
 from hoipipe.stages.train.model_file import read_card
 
+BACKBONE = "extract.backbone"
 log = logging.getLogger(__name__)
 
 
@@ -59,11 +61,13 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
         for name, value in perception.settings.flat().items()
         if name.rpartition(".")[0] in prefixes
     }
+    own = perception.settings.own
     defaults = DetectSettings()
     values |= defaults.pick("categories", "unknown_objects")
     for setting, table in DETECT_TABLES.items():
         value = values[setting]
-        if value == "annotations" or is_results_file(value):
+        unused_own = setting in own and setting not in perception.sources
+        if value == "annotations" or is_results_file(value) or unused_own:
             value = defaults.pick()[setting]
             if setting in perception.sources:
                 log.warning(
@@ -72,29 +76,40 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
         values[setting] = with_commit(table.family.full_name(value))
     for setting, source in perception.networks.items():
         values[setting] = source.network.weights.hub_name or source.value
+        if setting in own:
+            values |= {setting: own[setting].plugin.import_path} | own[setting].pick()
+    if BACKBONE in own and BACKBONE not in perception.networks:
+        values[BACKBONE] = "none"
     return values
 
 
-def export_model(experiment: Experiment) -> bytes:
+def export_model(run: TrainingRun) -> bytes:
     """The model file's content. If no trained model has these options, it says so and trains one."""
-    experiment.check("train")
-    graph = experiment.graph
+    run.check("train")
+    graph = run.graph
     if not graph.model.is_built():
         log.warning(
             "no trained model has these options, so one will be trained now, and exported unscored. %s",
             nearest_model(graph),
         )
-    experiment.build("train")
-    graph = experiment.graph
-    build(experiment.executor, graph.plan({graph.regrouping: []}))
+    run.build("train")
+    graph = run.graph
+    build(run.executor, graph.plan({graph.regrouping: []}))
     path = graph.model.stored_file().verified()
-    training_set = experiment.training_set
+    training_set = run.training_set
+    card = read_card(path)
+    own_networks = {
+        setting: OwnCode.of(run.cache, part)
+        for setting, part in run.settings.own.items()
+        if setting in run.perception.networks
+    }
     completed = {
         **dict(training_set.learned().for_card()),  # 0.1.0 recorded less, of this and the backbone
-        "backbone": experiment.perception.head_inputs.backbone,
-        "perception": _perception_settings(experiment.perception),
+        "backbone": run.perception.head_inputs.backbone,
+        "perception": _perception_settings(run.perception),
+        "own": card.own | own_networks,
         "regroup": graph.regrouping.fitted().to_stored(),
         "fitted_on": LearnedImages.of(training_set.held_out).for_card(),
     }
-    card = read_card(path).model_copy(update=completed)
+    card = card.model_copy(update=completed)
     return serialise(TensorFile.open(path).tensors(), card.to_json())

@@ -1,12 +1,11 @@
 """The table of heads: each one's settings, and what it reads. Nothing here imports torch."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal, get_args
 
 from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
 
-from hoipipe.settings.section import Count, Section, setting
+from hoipipe.settings.section import Count, OwnSettings, setting
 
 MAIN_FEATURES = "main"  # the name of the feature set that `extract.*` describes
 IdnStream = Literal["classifier", "integration", "decomposition"]
@@ -28,15 +27,16 @@ class HeadNeeds:
     object_parts: bool = False
 
 
-class HeadSettings(Section):
-    """A head's own settings. A subclass sets `prefix` and `implementation`, and has `needs`."""
+class HeadSettings(OwnSettings):
+    """A head's own settings, and what it reads under them."""
 
-    implementation: ClassVar[str]  # the head, as `package.module:Class`
+    prefix = "head"
+    implementation: ClassVar[str]  # a shipped head, as `package.module:Class`
     streams: ClassVar[tuple[str, ...]] = ("verb_score",)  # the scores that it gives each action
 
-    @abstractmethod
     def needs(self) -> HeadNeeds:
-        """What the head reads under these settings."""
+        """What the head reads: unless this is overridden, the boxes and the main backbone's features."""
+        return HeadNeeds()
 
 
 class SpatialSettings(HeadSettings):

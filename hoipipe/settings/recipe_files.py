@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.errors import HoipipeError, reading, suggest
-from hoipipe.settings.run_settings import Settings, known_name
+from hoipipe.settings.run_settings import full_name
 
 RECIPES = Path(__file__).with_name("recipes")
+DEFAULT_RECIPE = "spatial"
 
 
 def find_toml(name: str, shipped: Path, what: str, beside: Path = Path()) -> Path:
@@ -34,25 +35,25 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
-            flat[known_name(prefix + key)] = value
+            flat[full_name(f"{prefix}{key}")] = value
     return flat
 
 
-def read_recipe(name: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """A recipe's values by full name, over those that it extends. The files `within` extend it."""
+def recipe_layers(name: str, within: tuple[Path, ...] = ()) -> dict[Path, dict[str, Any]]:
+    """A recipe's file after those that it extends, each with its values. The files `within` extend it."""
     path = find_toml(name, RECIPES, "recipe", within[-1].parent if within else Path())
     if path.resolve() in within:
         raise HoipipeError(f"{path}: extends itself")
     table = read_toml(path, "recipe")
     base = {}
     if "extends" in table:
-        base = read_recipe(str(table.pop("extends")), (*within, path.resolve()))
-    try:
-        values = base | flatten(table)
-        Settings.of(values)
-    except HoipipeError as error:
-        raise HoipipeError(f"{path}: {error}") from None
-    return values
+        base = recipe_layers(str(table.pop("extends")), (*within, path.resolve()))
+    return base | {path: flatten(table)}
+
+
+def read_recipe(name: str) -> dict[str, Any]:
+    """A recipe's values by full name, over those that it extends."""
+    return {key: value for layer in recipe_layers(name).values() for key, value in layer.items()}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -62,5 +63,5 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
         name, equals, value = assignment.partition("=")
         if not equals:
             raise HoipipeError(f"--set takes KEY=VALUE, not {assignment!r}")
-        values[known_name(name.strip())] = value
+        values[full_name(name.strip())] = value
     return values

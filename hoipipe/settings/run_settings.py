@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from hoipipe.errors import HoipipeError, suggest
+from hoipipe.errors import HoipipeError, SettingError, suggest
 from hoipipe.settings.head_settings import HEADS, MAIN_FEATURES, HeadNeeds, HeadSettings
+from hoipipe.settings.own_parts import HEAD, ROLES, OwnPart, unknown_word
 from hoipipe.settings.section import Section
 from hoipipe.settings.stage_settings import (
     Detectron2Settings,
@@ -58,32 +59,44 @@ def section_at(prefix: str) -> type[Section] | None:
     return sections().get(prefix)
 
 
-def known_name(name: str) -> str:
-    """The setting that `name`, or the paper's symbol for it, stands for."""
-    name = SYMBOLS.get(name, name)
-    prefix, _, field = name.rpartition(".")
+def full_name(name: str) -> str:
+    """The setting that the paper's symbol stands for. Any other name stays as it is."""
+    return SYMBOLS.get(name, name)
+
+
+def check_name(name: str, own_names: Collection[str] = ()) -> None:
+    """Refuse a name that is none of hoipipe's settings. Those of the run's own parts may be meant."""
+    prefix, _, short_name = name.rpartition(".")
     section = section_at(prefix)
-    if section and field in section.model_fields:
-        return name
+    if section and short_name in section.model_fields:
+        return
     if not section and name.partition(".")[0] == "features":
-        raise HoipipeError(
-            f"unknown setting {name!r}; a further feature set has settings such as "
-            f"features.second.backbone, under any lower-case name but {MAIN_FEATURES!r}."
+        advice = (
+            "a further feature set has settings such as features.second.backbone, under any "
+            f"lower-case name but {MAIN_FEATURES!r}."
         )
-    nearby = {prefix: section} if section else sections()
-    names = [f"{own}.{field}" for own, kind in nearby.items() for field in kind.model_fields]
-    raise HoipipeError(f"unknown setting {name!r}; {suggest(name, names)}")
+    else:
+        nearby = {prefix: section} if section else sections()
+        names = [f"{own}.{field}" for own, kind in nearby.items() for field in kind.model_fields]
+        advice = suggest(name, [*own_names, *names])
+        if meant := [own for own in own_names if own.endswith(f".{short_name}")]:
+            advice = f"did you mean {meant[0]!r}?"
+        elif any(role.prefix == prefix for role in ROLES.values()):
+            advice = (
+                f"{prefix}.* is for a class of your own, and this run has none with that prefix."
+            )
+    raise SettingError(f"unknown setting {name!r}; {advice}", name)
 
 
 def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that apply an exported model, from those in its file, by full name.
 
-    None of the head's or of perception's is left to today's default, which may not be what it was.
+    None of a shipped head's or of perception's is left to today's default, which may not be what it was.
     """
+    values = dict(stored)
+    present = {name.rpartition(".")[0] for name in values}
     prefixes = [section.prefix for section in PERCEPTION_SECTIONS]
-    prefixes.append(TrainSettings.of({"head": stored["train.head"]}).head)
-    values = {known_name(name): value for name, value in stored.items()}
-    prefixes += filter(FEATURE_SET.fullmatch, {name.rpartition(".")[0] for name in values})
+    prefixes += [prefix for prefix in present if prefix in HEADS or FEATURE_SET.fullmatch(prefix)]
     for prefix in prefixes:
         section = section_at(prefix)
         assert section
@@ -94,9 +107,27 @@ def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _own_parts(values: Mapping[str, Any]) -> dict[str, OwnPart]:
+    """The user's own classes among these settings, by the setting that names each."""
+    parts: dict[str, OwnPart] = {}
+    for name, value in values.items():
+        part = OwnPart.named(name, value, values) if "." in name else None
+        if not part:
+            continue
+        taken = [section.prefix for section in STAGE_SECTIONS]
+        taken += [other.prefix for other in parts.values()]
+        if part.prefix in taken:
+            raise HoipipeError(f"{part.plugin.name}.Settings: the prefix {part.prefix!r} is taken")
+        parts[name] = part
+    return parts
+
+
 @dataclass(frozen=True)
 class Settings:
-    """A section per stage, that of the chosen head, and the further feature sets with their names."""
+    """A section per stage, that of the chosen head, and the further feature sets with their names.
+
+    `own` has the classes that are the user's own, by the setting that names each.
+    """
 
     detect: DetectSettings
     detectron2: Detectron2Settings
@@ -105,25 +136,45 @@ class Settings:
     train: TrainSettings
     score: ScoreSettings
     regroup: RegroupSettings
-    head: HeadSettings
+    shipped_head: HeadSettings | None
     more_features: tuple[tuple[str, ExtractSettings], ...] = ()
+    own: Mapping[str, OwnPart] = field(default_factory=dict, hash=False)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """From values under their full names. The rest keep their defaults."""
+        values = {full_name(name): value for name, value in values.items()}
+        own = _own_parts(values)
+        own_names = [name for part in own.values() for name in part.pick()]
         given = defaultdict[str, dict[str, Any]](dict)
         for name, value in values.items():
-            prefix, _, field = known_name(name).rpartition(".")
-            given[prefix][field] = value
+            if name in own_names:
+                continue
+            check_name(name, own_names)
+            if name in own and not isinstance(value, str):
+                value = own[name].plugin.import_path
+            prefix, _, short_name = name.rpartition(".")
+            given[prefix][short_name] = value
         built: dict[str, Any] = {
             prefix: section.of(given.pop(prefix, {})) for prefix, section in sections().items()
         }
+        head = built["train"].head
+        if HEAD not in own and head not in HEADS:
+            advice = unknown_word(head, ROLES[HEAD], HEADS)
+            raise SettingError(f"{HEAD}={head} is not allowed; {advice}", HEAD)
         more_features = tuple(
             (prefix.removeprefix("features."), ExtractSettings.of(given[prefix], prefix))
             for prefix in sorted(given)
         )
         stages = {section.prefix: built[section.prefix] for section in STAGE_SECTIONS}
-        return cls(**stages, head=built[built["train"].head], more_features=more_features)
+        shipped_head = None if HEAD in own else built[head]
+        return cls(**stages, shipped_head=shipped_head, more_features=more_features, own=own)
+
+    @property
+    def head(self) -> HeadSettings:
+        """The chosen head's section."""
+        section: HeadSettings = self.shipped_head or self.own[HEAD].settings
+        return section
 
     @property
     def feature_sets(self) -> dict[str, ExtractSettings]:
@@ -135,6 +186,8 @@ class Settings:
     def needs(self) -> HeadNeeds:
         """What the head gets: all that it asks for, less the backbone or keypoints that are `none`."""
         wanted = self.head.needs()
+        if not isinstance(wanted, HeadNeeds):
+            raise HoipipeError(f"{HEAD}={self.train.head}: `needs` must return a hoipipe.HeadNeeds")
         defined = self.feature_sets
         for name in wanted.feature_sets:
             if name not in defined and name != MAIN_FEATURES:
@@ -159,16 +212,17 @@ class Settings:
         """Every section, under the prefix by which users know it."""
         stages = {section.prefix: getattr(self, section.prefix) for section in STAGE_SECTIONS}
         features = {feature_prefix(name): section for name, section in self.more_features}
-        return stages | {self.head.prefix: self.head} | features
+        own = {part.prefix: part.settings for part in self.own.values()}
+        return stages | {self.head.prefix: self.head} | features | own
 
     def flat(self) -> dict[str, Any]:
         """Every value, under its full name."""
-        return {
-            f"{prefix}.{name}": value
-            for prefix, section in self.by_prefix().items()
-            for name, value in section
-        }
+        values: dict[str, Any] = {}
+        for prefix, section in self.by_prefix().items():
+            values |= section.pick(prefix=prefix)
+        return values
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         """A copy with these values, given under their full names."""
-        return self.of(self.flat() | dict(values))
+        plugins = {setting: part.plugin for setting, part in self.own.items()}
+        return self.of(self.flat() | plugins | dict(values))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, g
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from hoipipe.errors import HoipipeError, suggest
+from hoipipe.errors import SettingError, suggest
 
 T = TypeVar("T")
 Count = Annotated[int, Field(ge=1)]
@@ -71,7 +71,7 @@ class Section(BaseModel):
         """Read `auto` as None, and text as a list with commas between its items."""
         annotation = cls.model_fields[str(info.field_name)].annotation
         item_type = _item_type(annotation)
-        if get_origin(annotation) is tuple:
+        if get_origin(annotation) in (tuple, list):
             if isinstance(value, str):
                 value = [item for item in value.split(",") if item]
             items = value if isinstance(value, list | tuple) else [value]
@@ -91,10 +91,15 @@ class Section(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             first = error.errors()[0]
+            prefix = prefix or cls.prefix
+            if not first["loc"]:
+                raise SettingError(f"{prefix}.*: {first['msg']}") from None
             name = str(first["loc"][0])
-            raise HoipipeError(
-                f"{prefix or cls.prefix}.{name}={show(values[name])} {cls._fault(name, first)}"
-            ) from None
+            full_name = f"{prefix}.{name}"
+            if name not in values:
+                raise SettingError(f"{full_name} needs a value", full_name) from None
+            message = f"{full_name}={show(values[name])} {cls._fault(name, first)}"
+            raise SettingError(message, full_name) from None
 
     @classmethod
     def _fault(cls, name: str, error: Mapping[str, Any]) -> str:
@@ -125,9 +130,15 @@ class Section(BaseModel):
         """A copy with these values."""
         return self.of(dict(self) | values)
 
-    def pick(self, *names: str) -> dict[str, Any]:
-        """The named settings, or all of them, under their full names."""
-        return {f"{self.prefix}.{name}": getattr(self, name) for name in names or dict(self)}
+    def pick(self, *names: str, prefix: str = "") -> dict[str, Any]:
+        """The named settings, or all of them, under their full names. A path is given as text."""
+        values = {
+            f"{prefix or self.prefix}.{name}": getattr(self, name) for name in names or dict(self)
+        }
+        return {
+            name: os.fspath(value) if isinstance(value, os.PathLike) else value
+            for name, value in values.items()
+        }
 
     def keyed(self, *names: str) -> dict[str, Any]:
         """`pick` for a key: less the settings of `added` that change nothing."""
@@ -137,3 +148,15 @@ class Section(BaseModel):
             for name, value in self.pick(*names).items()
             if name not in unchanged or value != unchanged[name]
         }
+
+
+class OwnSettings(Section):
+    """The settings of a user's own class, which holds a subclass of this as its `Settings`.
+
+    Declare each as `width: int = 64`, or with a description and limits by `setting`. A file that a
+    setting names is in the cache's keys by its content, and so is a folder that a `Path` names.
+    """
+
+    prefix: ClassVar[str] = (
+        ""  # that of the class's role, such as `head`, unless a subclass sets it
+    )

@@ -4,8 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import field_validator
 
-from hoipipe.errors import suggest
-from hoipipe.settings.head_settings import HEADS, IDN_STREAMS, IdnStream
+from hoipipe.settings.head_settings import IDN_STREAMS, IdnStream
 from hoipipe.settings.section import Count, Section, setting
 
 Precision = Literal["float32", "float16", "bfloat16"]
@@ -87,7 +86,7 @@ class TrainSettings(Section):
 
     prefix = "train"
 
-    head: str = setting("spatial", "the head to train")
+    head: str = setting("spatial", "`spatial`, `idn`, `context`, or your own: FILE.py:Class")
     seed: int = setting(0, "seeds the weights, the order and the sampling", low=0, high=2**32 - 1)
     epochs: int | None = setting(None, "passes over the images; `auto` suits their number", low=0)
     steps: int = setting(0, "if above 0, the schedule's length in batches instead", low=0)
@@ -98,8 +97,8 @@ class TrainSettings(Section):
     rate: float = setting(1e-3, "learning rate", low=0)
     drops: tuple[Count, ...] = setting((), "steps at which SGD's rate falls to a tenth")
     weight_decay: float = setting(0.05, "weight decay, on all but biases and norms", low=0)
-    init: str = setting("", "a model file; its sub-modules that fit are loaded")
-    holdout: float = setting(0.1, "share of images held out, 2,000 at most", low=0.01, high=0.5)
+    init: str = setting("", "`default` or a model file to start from")
+    holdout: float = setting(0.1, "share of images held out, 2,000 at most", low=0, high=0.5)
     positives: int = setting(32, "most positive pairs per image and step; 0 takes all", low=0)
     negatives: int = setting(3, "negative pairs per positive one; 0 takes all", low=0)
     background: bool = setting(True, "boxes that match no annotation serve as negatives")
@@ -113,26 +112,17 @@ class TrainSettings(Section):
     )
     threads: int = setting(1, "CPU threads; their number changes the rounding", low=1, high=256)
 
-    @classmethod
-    def choices(cls, name: str) -> tuple[str, ...]:
-        """Those of `head` are the heads that are known at this moment."""
-        return tuple(HEADS) if name == "head" else super().choices(name)
-
-    @field_validator("head")
-    @classmethod
-    def _known_head(cls, head: str) -> str:
-        if head not in HEADS:
-            raise ValueError(f"is not allowed; {suggest(head, HEADS)}")
-        return head
-
 
 class ScoreSettings(Section):
-    """Which pairs are scored."""
+    """Which pairs are scored, and by what code."""
 
     prefix = "score"
 
     pairs: Literal["all", "annotated"] = setting(
         "all", "`annotated` classifies labelled pairs only"
+    )
+    edited_code: Literal["refuse", "allow"] = setting(
+        "refuse", "your own head or backbone, if it differs from a finished model's"
     )
 
 

@@ -23,7 +23,7 @@ from hoipipe.settings.run_settings import Settings, feature_prefix
 from hoipipe.stages.graph.feature_names import FeatureNames
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.sourced_node import SourcedNode
-from hoipipe.stages.graph.sources import NetworkSource
+from hoipipe.stages.graph.sources import NetworkSource, network_source
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 
 MAP_STRIDE = 14
@@ -41,13 +41,12 @@ class FeatureSet:
     def named(cls, name: str, cache: Path, settings: Settings, download: bool) -> "FeatureSet":
         """The feature set that the settings have under this name."""
         extract = settings.feature_sets[name]
-        source = NetworkSource(
+        source = network_source(
             cache,
             f"{feature_prefix(name)}.backbone",
             family=BACKBONES,
-            value=extract.backbone,
             config=BackboneConfig(precision=extract.precision, side=extract.side),
-            detectron2=settings.detectron2,
+            settings=settings,
             download=download,
             keyed_as="extract.backbone",
         )
@@ -84,7 +83,7 @@ class FeatureSet:
 
     def __call__(self, shard: ShardInputs) -> Results:
         """The maps, and the crops of whichever boxes the shard is given."""
-        backbone = self.source.open(shard.device)
+        backbone = shard.open(self.source)
         for images in shard.batches(range(len(shard)), decoded=True):
             for image, features in zip(images, backbone.feature_maps(images), strict=True):
                 yield image.row, self._records(shard, image, features)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+from hoipipe import Experiment
 from hoipipe.cache.tensor_file import TensorFile, serialise
 from hoipipe.pipeline.cli.main import main
 
@@ -64,6 +65,17 @@ class Project:
     def __call__(self, command, *arguments, fails=False):
         takes_workers = command not in ("gc", "check")
         return hoipipe(command, *self.options(int(takes_workers)), *arguments, fails=fails)
+
+    def experiment(self, settings=None, **arguments):
+        """The same run from Python."""
+        self.options()
+        where = self.dataset, self.root, self.folder / "small.toml", settings, self.cache
+        return Experiment(*where, **({"workers": 1} | arguments))
+
+    def finished_model(self, command, model, *arguments, fails=False):
+        """A command with `--model`, which takes no recipe."""
+        where = "--dataset", self.dataset, "--root", self.root, "--cache", self.cache
+        return hoipipe(command, *where, "--workers", 1, "--model", model, *arguments, fails=fails)
 
     def scores(self, *arguments):
         return json.loads(self("evaluate", "--json", *arguments).stdout)

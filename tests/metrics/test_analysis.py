@@ -13,6 +13,7 @@ from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.metrics import diagnosis
 from hoipipe.metrics.diagnosis import CategorisedBoxes, Diagnosis
 from hoipipe.metrics.intervals import Resampled, difference, movers
+from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.ranking import Ranking
 from references import random_inputs
 from references.random_inputs import SMALL
@@ -90,7 +91,8 @@ def noisy(random, split):
 def test_a_file_compared_with_itself_gives_zero():
     split = scene(30, 2)
     first, second = (
-        Resampled.of(split, noisy(np.random.default_rng(0), split), 50) for _ in range(2)
+        Resampled.of(protocol_for(split), noisy(np.random.default_rng(0), split), 50)
+        for _ in range(2)
     )
     assert difference([first], [second]) == {"difference": 0, "low": 0, "high": 0}
     assert movers(split, first, second) == []
@@ -100,12 +102,15 @@ def test_a_file_compared_with_itself_gives_zero():
 def test_the_interval_covers_zero_for_equal_models_and_not_for_unequal_ones():
     random, split, covered = np.random.default_rng(0), scene(80, 2), []
     for trial in range(200):
-        a, b = (Resampled.of(split, noisy(random, split), 200, seed=trial) for _ in range(2))
+        a, b = (
+            Resampled.of(protocol_for(split), noisy(random, split), 200, seed=trial)
+            for _ in range(2)
+        )
         found = difference([a], [b])
         covered.append(found["low"] <= 0 <= found["high"])
     assert 0.91 <= np.mean(covered) <= 0.99
     worse = noisy(random, split)
-    worse = Resampled.of(split, replace(worse, score=-worse.score), 200, seed=trial)
+    worse = Resampled.of(protocol_for(split), replace(worse, score=-worse.score), 200, seed=trial)
     assert difference([a], [worse])["high"] < 0
 
 

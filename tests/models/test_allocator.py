@@ -8,13 +8,18 @@ import pytest
 
 from hoipipe.models.allocator import COMPACT_HEAP
 
+IMPORTS = "".join(
+    f"from hoipipe.models.{module} import *\n"
+    for module in ("allocator", "devices", "host_process")
+)
+
 
 def printed(program):
     environment = {name: value for name, value in os.environ.items() if name not in COMPACT_HEAP}
     command = [
         sys.executable,
         "-c",
-        f"from hoipipe.models.devices import *\nfrom hoipipe.models.allocator import *\n{program}",
+        IMPORTS + program,
     ]
     return subprocess.check_output(command, env=environment, text=True).split()
 

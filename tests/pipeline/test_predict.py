@@ -1,6 +1,5 @@
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,9 +10,8 @@ import hoipipe as api
 from hoipipe.cache.tensor_file import serialise
 from hoipipe.data.boxes import iou
 from hoipipe.data.datasets.registry import DATASETS
-from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.pipeline.predictor import SHIPPED, Predictor
 from hoipipe.stages.train.leaks import name_hashes
+from hoipipe.stages.train.model_file import model_path
 from tests.helpers.project import Project, contents, description, hoipipe, results_file, sets
 from tests.helpers.tiny_networks import save_backbone, save_detector
 
@@ -141,26 +139,12 @@ def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
     assert "format version 3" in hoipipe(*command, fails=True).stderr
 
 
-def test_the_shipped_model_is_small_and_never_saw_the_test_split_of_vcoco_mini(shared):
-    tested = DATASETS["vcoco"].load(shared / "datasets/vcoco-mini", ["test"]).images.name
-    assert SHIPPED.stat().st_size <= 8e6
-    assert len(tested) == 200
-    assert not np.isin(name_hashes(tested), description(SHIPPED)["learned"]).any()
-
-
-def test_the_shipped_model_knows_the_official_test_images_that_its_card_names(shared, tmp_path):
-    mini, boxes = (shared / "datasets" / name for name in ("vcoco-mini", "vcoco-boxes"))
-    trained = DATASETS["vcoco"].load(mini, ["trainval"]).images
-    official = DATASETS["vcoco"].load(boxes, ["train", "val"]).images.name
-    tested = np.flatnonzero(~np.isin(trained.name, official))
-    for row in tested:
-        shutil.copy(trained.path(row), tmp_path / f"{row}.jpg")
-    predictor = Predictor.open(None, {}, tmp_path / "cache")
-    images = predictor.images(
-        [(ImageFolder(tmp_path), f"{row}.jpg") for row in tested], skip_bad=False
-    )
-    card = (Path(__file__).parents[2] / "docs/predict.md").read_text()
-    assert f"{predictor.learned(images).sum()} official V-COCO test images" in card
+def test_the_shipped_model_is_small_and_learned_only_from_official_training_images(shared):
+    official = DATASETS["vcoco"].load(shared / "datasets/vcoco-boxes", ["train", "val"]).images.name
+    card = description(model_path("default"))
+    assert model_path("default").stat().st_size <= 8e6
+    assert len(card["learned"]) > 5000
+    assert np.isin(card["learned"] + card["fitted_on"]["learned"], name_hashes(official)).all()
 
 
 def test_an_image_in_memory_is_never_written_and_gives_what_its_file_does(own, monkeypatch):

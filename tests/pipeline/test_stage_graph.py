@@ -40,6 +40,7 @@ REBUILT = {  # by a setting's name, or else by its prefix
     "extract": FEATURES | TRAINED,
     "train": TRAINED,
     "score": {"scores"} | REGROUPED,
+    "score.edited_code": set(),  # it only decides what is refused
     "regroup": REGROUPED,
     **dict.fromkeys(HEADS, TRAINED),
 }
@@ -51,6 +52,7 @@ VALUES = {
     "detect.keypoints": "annotations",
     "detect.precision": "bfloat16",
     "extract.backbone": "{folder}/backbone",
+    "train.head": "context",
     "train.init": "{folder}/start.safetensors",
     "train.drops": "2",
     "context.width": "24",

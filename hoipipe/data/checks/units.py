@@ -263,3 +263,23 @@ def check_given_boxes(
             fault = _beyond(boxes, sizes, exact=False)
     if fault:
         raise HoipipeError(f"{source}: {fault}")
+
+
+def check_image_boxes(
+    source: str, box: np.ndarray, score: np.ndarray, size: tuple[int, int]
+) -> None:
+    """Refuse an own detector's boxes (N, 4) and scores (N,) for one image, if they cannot be right."""
+    for wrong, cause in (
+        (~np.isfinite(box).all(1), "needs four finite numbers"),
+        (
+            (box[:, 2:] < box[:, :2]).any(1),
+            "is reversed; give x1, y1, x2, y2, not a width and height",
+        ),
+        (~((score >= 0) & (score <= 1)), "needs a score from 0 to 1"),
+    ):
+        if wrong.any():
+            raise HoipipeError(f"{source}: the box {box[wrong][0].tolist()} {cause}")
+    boxes = PlacedBoxes(np.zeros(len(box), int), box)
+    in_shares = _in_shares(boxes) if max(size) > 2 * LARGEST_SHARE else ""
+    if fault := in_shares or _beyond(boxes, np.array([size]), exact=False):
+        raise HoipipeError(f"{source}: {fault}")

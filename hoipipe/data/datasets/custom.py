@@ -79,11 +79,15 @@ def _image_folder(root: Path, names: list[str]) -> Path:
 
 
 def read_custom(root: Path, split: str, path: Path) -> Split:
-    """Read a split from a user's table of labels. Its vocabulary is the names that occur in it."""
+    """Read a split from a user's table of labels."""
     for other in (root / f"{split}.{suffix}" for suffix in SUFFIXES):
         if other.exists() and not other.samefile(path):
             raise HoipipeError(f"{path} and {other} both label {split}; rename or remove one")
-    table = read_table(path, scored=False)
+    return custom_split(split, read_table(path, scored=False), root)
+
+
+def custom_split(split: str, table: TripletTable, root: Path) -> Split:
+    """The split with these labels, and the names in them. Its images are in `root` or its `images/`."""
     has_verb = table.verb.where(bool)
     _check_labels(table, has_verb)
     names = sorted({table.image.values[code] for code in np.unique(table.image.codes)})

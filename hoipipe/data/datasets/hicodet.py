@@ -27,12 +27,14 @@ DOWNLOAD = (
     f"so that it holds {RELEASE}/anno_bbox.mat, anno.mat and images/."
 )
 TEST_IMAGES = 9658
+HOMES = (RELEASE, ".", "annotations")  # of the release's files, under the root
+COMPANIONS = tuple(f"{home}/anno.mat" for home in HOMES)
 OWN_CLASSES = "For classes of your own, write the labels as a table and pass --dataset custom."
 
 
 def _find(root: Path, name: str) -> Path:
     """Where a file or folder of the release is under `root`, or else where it ought to be."""
-    choices = [root / RELEASE / name, root / name, root / "annotations" / name]
+    choices = [root / home / name for home in HOMES]
     return next((path for path in choices if path.exists()), choices[0])
 
 

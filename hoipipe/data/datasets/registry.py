@@ -2,12 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hoipipe.data.datasets import custom, hicodet, vcoco
 from hoipipe.data.datasets.layout import Layout
+from hoipipe.data.files import file_version
 from hoipipe.data.formats.table_files import refuse_workbooks
 from hoipipe.data.split import Split, concatenate
 from hoipipe.data.translation import merge_splits
@@ -34,7 +35,7 @@ class Dataset:
     settings: dict[str, str] = field(default_factory=dict)
     merge: Callable[[Sequence[Split]], Split] = concatenate
     generate: Callable[[Path], None] | None = None
-    companions: tuple[str, ...] = ()  # names of other files that its readers look for
+    companions: tuple[str, ...] = ()  # other files that its readers look for, from the root
 
     def labels(self, root: Path) -> list[tuple[str, Layout, Path]]:
         """Every file of labels under `root`, with its split and its layout."""
@@ -50,6 +51,12 @@ class Dataset:
         if not splits:
             raise HoipipeError(self._no_labels(root))
         return splits
+
+    def version(self, root: Path) -> Hashable | None:
+        """A value that changes whenever the labels under `root` may have, or None if there is none."""
+        paths = [path for _, _, path in self.labels(root)]
+        paths += [root / name for name in self.companions]
+        return tuple((path, file_version(path)) for path in dict.fromkeys(paths) if path.is_file())
 
     def _no_labels(self, root: Path) -> str:
         """The message for a root with no labels of this dataset."""
@@ -70,7 +77,7 @@ class Dataset:
         if not {*splits, *existing}.isdisjoint(would_label):
             return True
         inside_root = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
-        return inside_root and path.name in self.companions
+        return inside_root and any(path.name == Path(name).name for name in self.companions)
 
     def load(self, root: Path, names: Sequence[str]) -> Split:
         """Read the named splits as one."""
@@ -94,8 +101,10 @@ class Dataset:
 
 
 DATASETS = {
-    "hicodet": Dataset(hicodet.LAYOUTS, hicodet.DOWNLOAD, companions=("anno.mat",)),
-    "vcoco": Dataset(vcoco.LAYOUTS, vcoco.DOWNLOAD, train_split="trainval"),
+    "hicodet": Dataset(hicodet.LAYOUTS, hicodet.DOWNLOAD, companions=hicodet.COMPANIONS),
+    "vcoco": Dataset(
+        vcoco.LAYOUTS, vcoco.DOWNLOAD, train_split="trainval", companions=vcoco.COMPANIONS
+    ),
     "custom": Dataset(custom.LAYOUTS, custom.ADVICE, merge=merge_splits),
     "demo": Dataset(
         vcoco.LAYOUTS[:1],
@@ -107,5 +116,6 @@ DATASETS = {
             "extract.backbone": "colours",
         },
         generate=_generate_demo,
+        companions=vcoco.COMPANIONS,
     ),
 }

@@ -21,6 +21,7 @@ from hoipipe.data.vocabulary import PERSON
 from hoipipe.errors import HoipipeError, reading
 
 INSTANCES = "instances_vcoco_all_2014.json"
+COMPANIONS = (f"data/{INSTANCES}",)
 DOWNLOAD = (
     "Clone https://github.com/s-gupta/v-coco there and follow its README, so that it holds "
     f"data/vcoco/vcoco_<split>.json, data/{INSTANCES} and COCO's images in "

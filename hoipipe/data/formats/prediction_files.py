@@ -33,8 +33,10 @@ OFFICIAL = {
 }
 
 
-def _read(path: Path, split: Split) -> TripletTable:
-    """The table in a file of any kind, which its suffix tells. A folder holds `.mat` files."""
+def _read(path: object, split: Split) -> TripletTable:
+    """The table in memory, or in a file of the kind that its suffix says. A folder has `.mat` files."""
+    if not isinstance(path, Path):
+        return read_table(path, scored=True)
     suffix = ".mat" if path.is_dir() else path.suffix.lower()
     for benchmark, official in OFFICIAL.items():
         if suffix not in official.suffixes:
@@ -64,12 +66,12 @@ def mostly_repeated(predictions: ScoredTriplets) -> bool:
     return 0 < 2 * len(distinct) <= len(sample)
 
 
-def read_predictions(path: Path, split: Split, to_score: bool = True) -> ScoredTriplets:
-    """A file's predictions, checked, and numbered by `split`.
+def read_predictions(given: object, split: Split, to_score: bool = True) -> ScoredTriplets:
+    """The predictions at a `Path` or in memory, checked, and numbered by `split`.
 
     With `to_score`, they must be of images that are new to the model that made them.
     """
-    table = _read(path, split)
+    table = _read(given, split)
     predictions = from_table(table, split)
     if to_score and table.learned:
         trained_on = {image_name(name) for name in table.learned}
@@ -81,7 +83,8 @@ def read_predictions(path: Path, split: Split, to_score: bool = True) -> ScoredT
             ),
         )
     sample = _sample(predictions)
-    check_given_boxes(path, split, PlacedBoxes(sample.image, sample.human_box), split.images.size)
+    people = PlacedBoxes(sample.image, sample.human_box)
+    check_given_boxes(table.source, split, people, split.images.size)
     return predictions
 
 

@@ -1,4 +1,4 @@
-"""The table of predictions or labels as a file: Parquet or CSV."""
+"""Reading the table of predictions or labels, from Parquet, CSV or memory, and writing it."""
 
 import csv
 import json
@@ -27,6 +27,7 @@ from hoipipe.data.formats.triplet_table import (
 )
 from hoipipe.errors import CellError, HoipipeError, reading
 
+IN_MEMORY = "the table"
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 NULL_NAMES = frozenset(
@@ -66,6 +67,15 @@ class _Columns:
             read=read,
             place=lambda row: f"row {row + 1}",
         )
+
+    @classmethod
+    def of_memory(cls, given: object, source: str, needed: Sequence[str]) -> Self:
+        """The columns of a table in memory, which must include the `needed` ones."""
+        from hoipipe.data.formats.memory_tables import as_arrow
+
+        table = as_arrow(given, source)
+        check_columns(source, table.column_names, needed)
+        return cls(table.schema, len(table), table.column, place=lambda row: f"row {row + 1}")
 
     @classmethod
     def of_csv(cls, path: Path, needed: Sequence[str]) -> Self:
@@ -114,23 +124,27 @@ def refuse_workbooks(paths: Iterable[Path]) -> None:
             raise HoipipeError(f'{path}: is a workbook, which is not read; save it as "CSV UTF-8"')
 
 
-def read_table(path: Path, scored: bool) -> TripletTable:
-    """Read and check a table of triplets, from Parquet or CSV.
+def read_table(given: object, scored: bool, name: str = IN_MEMORY) -> TripletTable:
+    """Read and check a table of triplets: a `Path` of Parquet or CSV, or one in memory with this `name`.
 
     A missing `role` is `obj`. Labels (not `scored`) get the score 1.
     """
-    needed = [name for name in COLUMNS if name != "role" and (scored or name != "score")]
-    refuse_workbooks([path])
-    with reading(path, "a Parquet or CSV table"):
-        if path.suffix.lower() in PARQUET:
-            columns = _Columns.of_parquet(path, needed)
+    needed = [column for column in COLUMNS if column != "role" and (scored or column != "score")]
+    is_file = isinstance(given, Path)
+    source = str(given) if is_file else name
+    with reading(source, "a Parquet or CSV table" if is_file else "triplets"):
+        if not isinstance(given, Path):
+            columns = _Columns.of_memory(given, source, needed)
+        elif given.suffix.lower() in PARQUET:
+            columns = _Columns.of_parquet(given, needed)
         else:
-            columns = _Columns.of_csv(path, needed)
+            refuse_workbooks([given])
+            columns = _Columns.of_csv(given, needed)
         score_columns = ["score"] if scored else []
         try:
             score, human_box, object_box = columns.numbers(score_columns, HUMAN, OBJECT)
         except CellError as error:
-            raise HoipipeError(f"{path}, {columns.place(error.row)}: {error}") from None
+            raise HoipipeError(f"{source}, {columns.place(error.row)}: {error}") from None
         metadata = columns.schema.metadata or {}
         table = TripletTable(
             image=columns.names("image").renamed(image_name),
@@ -140,7 +154,7 @@ def read_table(path: Path, scored: bool) -> TripletTable:
             score=score[:, 0] if scored else np.ones(columns.rows),
             human_box=human_box,
             object_box=object_box,
-            source=str(path),
+            source=source,
             place=columns.place,
             learned=frozenset(json.loads(metadata.get(LEARNED, "[]"))),
         )

@@ -120,7 +120,7 @@ def image_name(text: str) -> str:
     return tidy(text).replace("\\", "/").removeprefix("./")
 
 
-def check_columns(path: Path, stored: Sequence[str], needed: Sequence[str]) -> None:
+def check_columns(path: Path | str, stored: Sequence[str], needed: Sequence[str]) -> None:
     """Refuse a file that lacks a needed column, or has one of the table's twice."""
     if missing := [name for name in needed if name not in stored]:
         raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")

@@ -1,9 +1,9 @@
 """The one image loader."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -28,11 +28,11 @@ TURNS = {
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    """An image file, open but not decoded. Any fault in reading it becomes an `ImageError`."""
+def _opened(file: Path | BinaryIO, path: Path | str) -> Iterator[Image.Image]:
+    """An image file, open but not decoded. Any fault becomes an `ImageError` that names `path`."""
     too_large = f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+        with Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ImageError(too_large)
             yield image
@@ -53,7 +53,7 @@ def _orientation(image: Image.Image) -> int:
 
 def read_header(path: Path) -> tuple[int, int, int]:
     """An image's width and height as stored, and its EXIF orientation (1 is upright)."""
-    with _opened(path) as image:
+    with _opened(path, path) as image:
         orientation = _orientation(image)
         return image.width, image.height, orientation
 
@@ -77,9 +77,9 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def load_image(path: Path, upright: bool) -> Image.Image:
-    """Decode to RGB, applying the EXIF rotation if `upright`."""
-    with _opened(path) as image:
+def load_image(file: Path | BinaryIO, upright: bool, name: str = "") -> Image.Image:
+    """Decode to RGB, applying the EXIF rotation if `upright`. An open file needs a `name`."""
+    with _opened(file, name or str(file)) as image:
         orientation = _orientation(image) if upright else 1
         pixels = to_rgb(image)
     if orientation in TURNS:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,6 +40,11 @@ class ImageFacts(NamedTuple):
         if self.orientation > 4:  # a quarter turn
             return self._replace(width=self.height, height=self.width)
         return self
+
+
+def ignore_image_warnings() -> None:
+    """Silence Pillow in this process. It warns of odd metadata and large sizes, which do no harm."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def hash_pixels(image: "Image") -> str:

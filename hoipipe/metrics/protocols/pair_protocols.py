@@ -12,6 +12,13 @@ from hoipipe.metrics.matching import Matches, best_match
 from hoipipe.metrics.protocols.protocol import Mode, Protocol
 
 RARE_BELOW = 10  # training pairs
+GROUP_HEADINGS = {
+    "full": "Full",
+    "rare": "Rare",
+    "non_rare": "Non-rare",
+    "unseen": "Unseen",
+    "seen": "Seen",
+}
 
 
 def match_pairs(split: Split, predictions: ScoredTriplets) -> Matches:
@@ -57,6 +64,11 @@ class PairProtocol(Protocol):
     def headline_classes(self) -> np.ndarray:
         """A mask (classes,) of every class."""
         return np.ones(len(self.split.vocabulary.combinations), bool)
+
+    @property
+    def paper_columns(self) -> dict[str, str]:
+        """The Default setting's means."""
+        return {f"default_{group}": heading for group, heading in GROUP_HEADINGS.items()}
 
     def match(self, predictions: ScoredTriplets) -> Matches:
         """The label that each prediction counts for, in the Default setting."""

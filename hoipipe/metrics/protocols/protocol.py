@@ -49,7 +49,7 @@ class Protocol(ABC):
 
     `training` are the training labels, numbered alike, where they decide which classes are rare.
     `zero_shot` names the classes that training never saw. A subclass implements `headline_name`,
-    `headline_classes`, `match` and `modes`.
+    `headline_classes`, `paper_columns`, `match` and `modes`.
     """
 
     split: Split
@@ -73,6 +73,18 @@ class Protocol(ABC):
     @abstractmethod
     def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
         """Every ranking that is reported, by its key in `per_class`."""
+
+    @property
+    @abstractmethod
+    def paper_columns(self) -> dict[str, str]:
+        """The keys in `summary` of the means that a paper's table has, each with its heading."""
+
+    def summary(self, predictions: ScoredTriplets) -> dict[str, float]:
+        """Every mean AP, as in `evaluate`'s result."""
+        means: dict[str, float] = {}
+        for mode in self.modes(predictions).values():
+            means |= mode.summary(mode.ranking.average_precision())
+        return means
 
     def rare_classes(self) -> np.ndarray | None:
         """A mask (classes,) of the rare classes, if this protocol reports them apart."""

@@ -108,6 +108,11 @@ class VCocoProtocol(Protocol):
         actions = self.split.vocabulary.actions
         return np.array([role != "agent" and verb != "point" for verb, role in actions])
 
+    @property
+    def paper_columns(self) -> dict[str, str]:
+        """Role mAP in both scenarios, over 24 classes."""
+        return {f"{self._prefix}role_s{number}_24": f"Scenario {number}" for number in (1, 2)}
+
     def match(self, predictions: ScoredTriplets) -> Matches:
         """The label that each prediction counts for, in scenario 1."""
         return match_roles(self.split, predictions)[0]

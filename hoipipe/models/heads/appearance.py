@@ -13,6 +13,8 @@ from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.inputs import FeatureSizes
 from hoipipe.models.roi_align import POOLING_SAMPLES, crop, pool, pooled_crop
 
+CALIBRATION_IMAGES = 256  # from which a standardiser takes its means and spreads
+
 
 @dataclass(frozen=True)
 class Appearance:

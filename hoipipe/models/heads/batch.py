@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hoipipe.models.features import QuantisedFeatures
+from hoipipe.models.features import Device, QuantisedFeatures
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class EncodedFeatures:
     crops: QuantisedFeatures | None  # (K, 7, 7, C)
     part_crops: QuantisedFeatures | None  # (V, 5, 5, C), one per true value of `body_valid`
 
-    def to(self, device: str) -> "EncodedFeatures":
+    def to(self, device: Device) -> "EncodedFeatures":
         """The same features on another device."""
         return EncodedFeatures(
             maps=[values.to(device) for values in self.maps],
@@ -62,9 +62,9 @@ class Batch:
     body_part_counts: list[int] = field(default_factory=list)  # (B,) valid body parts per image
     features: dict[str, EncodedFeatures] = field(default_factory=dict)  # appearance, by feature set
 
-    def to(self, device: str) -> Self:
+    def to(self, device: Device) -> Self:
         """The same batch on another device."""
-        if device == "cpu":
+        if torch.device(device) == self.box.device:
             return self
         values = {spec.name: getattr(self, spec.name) for spec in fields(self)}
         moved: dict[str, Any] = {

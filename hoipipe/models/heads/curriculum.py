@@ -1,11 +1,26 @@
 """What training does around a head's loss: its phases, and what happens as they begin."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
 from hoipipe.models.heads.inputs import Example
+
+MEASURED_SIZES = (300, 4000, 36_000)  # images
+
+
+@dataclass(frozen=True)
+class AutomaticEpochs:
+    """The epochs that a head needs `on_few` images (300), `on_some` (4,000) and `on_many` (36,000)."""
+
+    on_few: float
+    on_some: float
+    on_many: float
+
+    def on(self, images: int) -> float:
+        """The epochs for any number of images: between those sizes on a log scale, and level beyond."""
+        return float(np.interp(np.log(images), np.log(MEASURED_SIZES), astuple(self)))
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,40 @@
 """What every head offers to training and scoring."""
 
+from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.heads.appearance import Appearance, Standardiser
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.heads.curriculum import Curriculum
+from hoipipe.models.heads.curriculum import AutomaticEpochs, Curriculum
 from hoipipe.models.heads.inputs import Corpus, FeatureSizes, InputSizes
+from hoipipe.models.heads.layers import masked_mean
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadSettings
+from hoipipe.settings.own_parts import OwnPart
 
 
 class Head(nn.Module):
     """A network that scores every action (A) of every pair (P) in a `Batch`.
 
-    A subclass sets `epoch_scale` and `by_vocabulary`, and implements `losses` and `forward`, which
-    gives the logits of the actions (P, A) and of interactiveness (P,). Its settings say what it needs.
+    A subclass implements `forward`. It gives the logits of the actions (P, A), or those and the logits of
+    interactiveness (P,). The subclass may also override `losses`, and have `Settings` of its own.
     """
 
-    epoch_scale: ClassVar[float]  # the default schedule has epoch_scale · images^-0.3 epochs
+    role = "Head"
+    Settings: ClassVar[type[HeadSettings]] = HeadSettings
+    schedule: ClassVar[AutomaticEpochs] = AutomaticEpochs(on_few=20, on_some=12, on_many=12)
     # Whether a pair's score depends on other pairs. Such a head gets whole images, each instance once.
     sees_rivals: ClassVar[bool] = False
-    # The sub-modules that a starting model can give only if it had the same...
-    by_vocabulary: ClassVar[tuple[str, ...]]  # actions and categories
-    by_backbone: ClassVar[tuple[str, ...]] = ()  # main backbone
-    by_more_backbones: ClassVar[tuple[str, ...]] = ()  # further backbones
+    # The sub-modules that a starting model can give only if it had the same main backbone, and the same
+    # further ones. None stands for all of them.
+    by_backbone: ClassVar[tuple[str, ...] | None] = None
+    by_more_backbones: ClassVar[tuple[str, ...] | None] = None
     admitted: Tensor  # (objects + 1, A): the combinations that are scored; "no object" is last
     interactive: Tensor  # (A,): the actions that make a pair an interacting one
 
@@ -63,14 +69,52 @@ class Head(nn.Module):
             )
         return standardisers[name](batch)
 
+    def logits(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """What `forward` gives, checked: the actions' logits, and those of interactiveness if any."""
+        output = self(batch)
+        is_pair = isinstance(output, tuple | list) and len(output) == 2
+        actions, interactiveness = output if is_pair else (output, None)
+        self.require_shape("forward", "the actions' logits", actions, batch.allowed.shape)
+        if interactiveness is not None:
+            self.require_shape("forward", "interactiveness", interactiveness, batch.alone.shape)
+        return actions, interactiveness
+
+    def require_shape(self, method: str, what: str, values: object, shape: Sequence[int]) -> None:
+        """Refuse a method's result that is no tensor of this shape: (), (P,) or (P, A)."""
+        if isinstance(values, Tensor) and values.shape == tuple(shape):
+            return
+        given = tuple(values.shape) if isinstance(values, Tensor) else f"a {type(values).__name__}"
+        expected = ("of one number", "(pairs,)", "(pairs, actions)")[len(shape)]
+        raise HoipipeError(
+            f"{type(self).__name__}.{method} must give {what} as a tensor {expected}, "
+            f"here {tuple(shape)}, not {given}"
+        )
+
     def score(self, batch: Batch) -> dict[str, Tensor]:
         """Probabilities by name: `interactiveness` (P,), and each of its settings' `streams` (P, A)."""
-        actions, interactiveness = self(batch)
+        actions, interactiveness = self.logits(batch)
+        if interactiveness is None:
+            interactiveness = actions.new_full(batch.alone.shape, torch.inf)
         return {"verb_score": actions.sigmoid(), "interactiveness": interactiveness.sigmoid()}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted losses by name, each a scalar. Training minimises their sum."""
-        raise NotImplementedError
+        """The weighted losses by name, each a scalar. Training minimises their sum.
+
+        These are the mean cross-entropy of the allowed actions, and a tenth of that of interactiveness.
+        """
+        return self.cross_entropies(batch, interactiveness_weight=0.1)
+
+    def cross_entropies(self, batch: Batch, interactiveness_weight: float) -> dict[str, Tensor]:
+        """The mean cross-entropy of the allowed actions, and that of interactiveness times a weight."""
+        assert batch.labels is not None
+        actions, interactiveness = self.logits(batch)
+        cross_entropy = functional.binary_cross_entropy_with_logits
+        action_losses = cross_entropy(actions, batch.labels.float(), reduction="none")
+        losses = {"action": masked_mean(action_losses, batch.allowed)}
+        if interactiveness is not None:
+            loss = cross_entropy(interactiveness, self.interacts(batch))
+            losses["interactiveness"] = interactiveness_weight * loss
+        return losses
 
     def curriculum(self, corpus: Corpus) -> Curriculum:
         """How this head is trained on these images."""
@@ -86,7 +130,19 @@ class Head(nn.Module):
         return batch.category[batch.target].masked_fill(batch.alone, len(self.vocabulary.objects))
 
 
-def build_head(settings: HeadSettings, vocabulary: Vocabulary, inputs: InputSizes) -> Head:
-    """The head that these settings belong to, with new weights."""
-    head: Head = resolve_name(settings.implementation)(settings, vocabulary, inputs)
+def build_head(
+    settings: HeadSettings, vocabulary: Vocabulary, inputs: InputSizes, own: OwnPart | None = None
+) -> Head:
+    """The head that these settings belong to, with new weights. `own` is its class, if a user's."""
+    if not own:
+        shipped: Head = resolve_name(settings.implementation)(settings, vocabulary, inputs)
+        return shipped
+    head: Head = own.instance(settings, vocabulary, inputs)
+    name = own.plugin.name
+    if "vocabulary" not in vars(head):
+        raise HoipipeError(
+            f"{name}.__init__ must call super().__init__(settings, vocabulary, inputs)"
+        )
+    if type(head).forward is Head.forward and type(head).score is Head.score:
+        raise HoipipeError(f"{name} must implement forward")
     return head

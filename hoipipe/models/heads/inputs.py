@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol, Self
 import numpy as np
 
 from hoipipe.data.arrays import AlignedArrays, take_or
+from hoipipe.settings.head_settings import MAIN_FEATURES
 
 if TYPE_CHECKING:
     from hoipipe.models.features import ImageFeatures, QuantisedFeatures
@@ -29,6 +30,12 @@ class InputSizes:
     keypoints: bool = False
     grid: int = 0  # R: an object has R² parts
     more_features: tuple[FeatureSizes, ...] = ()  # the feature sets besides the main one
+
+    @property
+    def feature_sets(self) -> list[FeatureSizes]:
+        """The sizes of every feature set that there is, the main one first."""
+        main = FeatureSizes(MAIN_FEATURES, self.channels, self.summary)
+        return [sizes for sizes in (main, *self.more_features) if sizes.channels]
 
 
 @dataclass(frozen=True)

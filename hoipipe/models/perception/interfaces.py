@@ -7,17 +7,31 @@ of the image at its full size.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from hoipipe.data.arrays import AlignedArrays, object_array
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import normalise_name
+from hoipipe.errors import HoipipeError
+from hoipipe.settings.section import OwnSettings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from torch import Tensor
+
+USUAL_STRIDE = 16
+
+
+def _as_floats(values: Any, what: str) -> np.ndarray:
+    """From numbers in any sequence, array or tensor."""
+    try:
+        return np.asarray(values.tolist() if hasattr(values, "detach") else values, np.float32)
+    except (TypeError, ValueError, RuntimeError):
+        raise HoipipeError(
+            f"{what} must be numbers, in rows of one length, not {values!r:.80}"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -60,12 +74,22 @@ class DetectedBoxes(AlignedArrays):
 
     @classmethod
     def of(cls, box: Any, score: Any, category: Any) -> Self:
-        """From any sequences, in the types and with the spelling that the cache holds."""
-        return cls(
-            np.asarray(box, np.float32).reshape(-1, 4),
-            np.asarray(score, np.float32),
-            object_array([normalise_name(name) for name in category]),
-        )
+        """From any sequences, arrays or tensors, in the types and spelling that the cache holds."""
+        boxes = _as_floats(box, "boxes")
+        scores = _as_floats(score, "scores")
+        if boxes.size and boxes.shape[1:] != (4,):
+            raise HoipipeError(f"boxes must have the shape (N, 4), not {boxes.shape}")
+        if isinstance(category, str) or not all(isinstance(name, str) for name in category):
+            raise HoipipeError(
+                f"categories must be a name for each box, such as 'person', not {category!r:.80}"
+            )
+        boxes = boxes.reshape(-1, 4)
+        if scores.shape != (len(boxes),) or len(category) != len(boxes):
+            raise HoipipeError(
+                f"each box needs one score and one category, but the boxes have the shape "
+                f"{boxes.shape}, the scores {scores.shape}, and the categories ({len(category)},)"
+            )
+        return cls(boxes, scores, object_array([normalise_name(name) for name in category]))
 
 
 @dataclass(frozen=True)
@@ -74,35 +98,58 @@ class FeatureMap:
 
     values: "Tensor"  # (C, H, W), which span the image exactly
     summary: "Tensor"  # (S,) of the image as a whole
-    stride: int  # a cell's side, in pixels of the image that the network saw
+    stride: int = USUAL_STRIDE  # a cell's side, in pixels of the image that the network saw
 
 
-class Detector(ABC):
-    """Finds people and objects."""
+class Perceiver:
+    """What the four interfaces share. A user's own class is made once per process, with these two."""
+
+    Settings: ClassVar[type[OwnSettings]] = OwnSettings
+
+    def __init__(self, settings: Any = None, device: Any = "cpu") -> None:
+        self.settings = settings
+        self.device = device
+
+
+class Detector(Perceiver, ABC):
+    """Finds people and objects. A subclass implements `detect`, and may list its `categories`."""
+
+    role = "Detector"
+    categories: ClassVar[Sequence[str]] = ()  # with them, labels that it cannot find are refused
 
     @abstractmethod
     def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
         """Per image, every box that it proposes, however low its score."""
 
 
-class Segmenter(ABC):
+class Segmenter(Perceiver, ABC):
     """Gives the masks of boxes."""
 
+    role = "Segmenter"
+
     @abstractmethod
-    def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
-        """Per instance, its mask as COCO's RLE at the image's size, or the empty string for none."""
+    def segment(self, image: InputImage, instances: DetectedBoxes) -> Sequence[Any]:
+        """Per instance, its mask as COCO's RLE at the image's size, or the empty string for none.
+
+        A user's own class gives an array (height, width) of booleans instead.
+        """
 
 
-class PoseEstimator(ABC):
+class PoseEstimator(Perceiver, ABC):
     """Gives the keypoints of people."""
+
+    role = "PoseEstimator"
 
     @abstractmethod
     def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
         """(people, 17, 3): x, y and a confidence, which is 0 for a joint that was not found."""
 
 
-class Backbone(ABC):
-    """Gives feature maps of whole images."""
+class Backbone(Perceiver, ABC):
+    """Gives feature maps of whole images. A subclass implements `feature_maps`, and sets `stride`."""
+
+    role = "Backbone"
+    stride = USUAL_STRIDE  # of its maps. Under 14, crops are cut before the map is made coarser
 
     @abstractmethod
     def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:

@@ -1,15 +1,15 @@
 """A pretrained network before it is loaded: its code, its config and its weights. No torch here."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from hoipipe.data.files import file_version
 from hoipipe.errors import HoipipeError
+from hoipipe.models.host_process import loaded_once
 
 T = TypeVar("T", covariant=True)
 
@@ -69,20 +69,19 @@ class Network(Generic[T]):
             require(package)
 
     def load(self, device: str) -> T:
-        """A process keeps the last network that it loaded, for as long as its files stay the same."""
-        loaded: T = _load(self, device, tuple(map(file_version, self.weights.files)))
+        """The network, which a process loads once for as long as its files stay the same."""
+        versions = tuple(map(file_version, self.weights.files))
+        return loaded_once((self, device, versions), partial(self._load, device))
+
+    def _load(self, device: str) -> T:
+        location = self.weights.location
+        try:
+            loaded: T = resolve_name(self.implementation.path)(*location, self.config, device)
+        except HoipipeError:
+            raise
+        except Exception as error:  # each library has error types of its own
+            raise HoipipeError(f"{' with '.join(location)}: cannot be loaded: {error}") from error
         return loaded
-
-
-@lru_cache(maxsize=1)
-def _load(network: Network[Any], device: str, _versions: Hashable) -> Any:
-    location = network.weights.location
-    try:
-        return resolve_name(network.implementation.path)(*location, network.config, device)
-    except HoipipeError:
-        raise
-    except Exception as error:  # each library has error types of its own
-        raise HoipipeError(f"{' with '.join(location)}: cannot be loaded: {error}") from error
 
 
 def require(package: str) -> None:

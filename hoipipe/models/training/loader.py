@@ -14,8 +14,7 @@ from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.curriculum import Curriculum
 from hoipipe.models.heads.head import Head
-from hoipipe.models.heads.inputs import Corpus, Example, candidate_pairs
-from hoipipe.models.heads.labelling import label_pairs
+from hoipipe.models.heads.inputs import Corpus, Example
 from hoipipe.models.training import sampling
 from hoipipe.settings.stage_settings import TrainSettings
 
@@ -62,9 +61,9 @@ class BatchLoader:
             sample.instances, truth, self.settings, distinct=head.sees_rivals, random=random
         )
         sample = replace(sample, instances=instances)
-        pairs = candidate_pairs(instances, self.admitted)
-        pairs = sampling.hide_combinations(pairs, instances, self.hidden)
-        pairs = label_pairs(pairs, instances, truth, head.vocabulary)
+        pairs = sampling.labelled_pairs(
+            instances, truth, self.admitted, self.hidden, head.vocabulary
+        )
         if head.sees_rivals:
             return Example(sample, pairs)
         pairs = sampling.sample_pairs(pairs, self.settings, head.vocabulary, random)

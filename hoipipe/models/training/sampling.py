@@ -6,7 +6,8 @@ import numpy as np
 
 from hoipipe.data.boxes import MATCH_IOU, iou_matrix
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.models.heads.inputs import GroundTruth, Pairs, SelectedInstances
+from hoipipe.models.heads.inputs import GroundTruth, Pairs, SelectedInstances, candidate_pairs
+from hoipipe.models.heads.labelling import label_pairs
 from hoipipe.settings.stage_settings import TrainSettings
 
 ANNOTATED_SHARE = 0.3  # how often an annotated box replaces its detection, where only one may stay
@@ -101,3 +102,15 @@ def hide_combinations(pairs: Pairs, instances: SelectedInstances, hidden: np.nda
     """The pairs, with the combinations in `hidden` (objects + 1, A) taken out of the loss."""
     category = instances.object_categories(pairs.object)
     return replace(pairs, allowed=pairs.allowed & ~hidden[category])
+
+
+def labelled_pairs(
+    instances: SelectedInstances,
+    truth: GroundTruth,
+    admitted: np.ndarray,
+    hidden: np.ndarray,
+    vocabulary: Vocabulary,
+) -> Pairs:
+    """Every candidate pair of an image with its labels, less the `hidden` combinations."""
+    pairs = hide_combinations(candidate_pairs(instances, admitted), instances, hidden)
+    return label_pairs(pairs, instances, truth, vocabulary)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from hoipipe.errors import HoipipeError
 from hoipipe.models.heads.head import Head
 from hoipipe.models.training.loader import BatchLoader, shuffled
 from hoipipe.settings.stage_settings import TrainSettings
@@ -66,10 +67,10 @@ def _automatic_batch(images: int) -> int:
 
 
 def _automatic_epochs(head: Head, images: int, batch: int) -> int:
-    """Fewer epochs the more images there are, but enough for `FEWEST_STEPS`."""
+    """Those of the head's own schedule, but enough for `FEWEST_STEPS`."""
     steps_per_epoch = math.ceil(images / batch)
     fewest = math.ceil(FEWEST_STEPS / steps_per_epoch)
-    return max(round(head.epoch_scale * images**-0.3), fewest)
+    return max(round(head.schedule.on(images)), fewest)
 
 
 def plan_phases(loader: BatchLoader) -> list[PhaseSchedule]:
@@ -108,6 +109,8 @@ def optimizer_for(head: Head, settings: TrainSettings) -> torch.optim.Optimizer:
             decayed.append(parameter)
         else:
             undecayed.append(parameter)
+    if not decayed and not undecayed:
+        raise HoipipeError(f"{type(head).__name__} has no weights to train")
     groups = [
         {"params": decayed, "weight_decay": settings.weight_decay},
         {"params": undecayed, "weight_decay": 0.0},

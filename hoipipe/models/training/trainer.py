@@ -34,10 +34,18 @@ class TrainingState:
     sums: dict[str, float] = field(default_factory=dict)
 
 
+def _postfix(epoch: dict[str, Any]) -> str:
+    """What the progress bar says of the last epoch."""
+    if epoch["held_out_map"] is None:
+        return f"loss {epoch['loss']:.3g}"
+    return f"loss {epoch['loss']:.3g}, held-out mAP {epoch['held_out_map']:.1f}"
+
+
 class Trainer:
-    """Trains the loader's head through its phases, with checkpoints and a held-out loss per epoch.
+    """Trains the loader's head through its phases, with checkpoints and held-out scores per epoch.
 
     `save` stores a checkpoint. Setting `stop` makes the trainer save one and raise `StoppedError`.
+    `measure` gives the head's held-out mAP, and `report` is told the history whenever it has grown.
     """
 
     def __init__(
@@ -47,12 +55,16 @@ class Trainer:
         device: str,
         save: Callable[[Tensors, TrainingState], None],
         stop: Event,
+        measure: Callable[[], float | None] = lambda: None,
+        report: Callable[[list[dict[str, Any]]], None] = lambda _: None,
     ) -> None:
         self.loader = loader
         self.held_out = held_out
         self.device = device
         self.save = save
         self.stop = stop
+        self.measure = measure
+        self.report = report
         self.head = loader.head.to(device)
         self.optimizer = optimizer_for(self.head, loader.settings)
         self.position = TrainingState()
@@ -95,12 +107,26 @@ class Trainer:
         else:
             torch.default_generator.manual_seed(seed)
 
+    def _losses(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """The head's losses by name. It may also give a single one with no name."""
+        terms: Any = self.head.losses(batch.to(self.device))
+        if not (isinstance(terms, dict) and terms):
+            terms = {"loss": terms}
+        for name, term in terms.items():
+            self.head.require_shape("losses", repr(name), term, shape=())
+        return dict(terms)
+
     def learn(self, batch: Batch, schedule: PhaseSchedule) -> dict[str, float]:
         """Take one step of the optimizer on a batch. Returns its losses by name."""
         step = self.position.step
         self._seed_step()
-        terms = self.head.train().losses(batch.to(self.device))
+        self.head.train()
+        terms = self._losses(batch)
         losses = torch.stack(list(terms.values()))
+        if not losses.requires_grad:
+            raise HoipipeError(
+                f"{type(self.head).__name__}'s loss does not depend on any of its weights"
+            )
         self.optimizer.zero_grad()
         losses.sum().backward()
         gradients = [weight.grad for weight in self.head.parameters() if weight.grad is not None]
@@ -127,13 +153,14 @@ class Trainer:
 
     @torch.no_grad()
     def _end_epoch(self, schedule: PhaseSchedule) -> None:
-        """Add the epoch's mean losses, and the loss on held-out images, to the history."""
+        """Add the epoch's mean losses, and the loss and mAP on held-out images, to the history."""
         sums = self.position.sums
         self.position.sums = {}
         batches = sums.pop("batches", 1)
         terms = {name: total / batches for name, total in sums.items()}
+        self.head.eval()
         held_out_losses = [
-            float(sum(self.head.eval().losses(batch.to(self.device)).values()))
+            float(sum(self._losses(batch).values()))
             for batch in self.held_out.plain(schedule.batch, limit=HELD_OUT_IMAGES)
         ]
         self.position.history.append(
@@ -142,9 +169,11 @@ class Trainer:
                 "step": self.position.step,
                 "loss": sum(terms.values()),
                 "held_out": float(np.mean(held_out_losses)) if held_out_losses else None,
+                "held_out_map": self.measure(),
                 "terms": terms,
             }
         )
+        self.report(self.position.history)
 
     def _save_or_stop(self, total_steps: int) -> None:
         """Save a checkpoint if one is due. If asked to stop, save one and raise."""
@@ -172,7 +201,7 @@ class Trainer:
                     done = position.step - schedule.first
                     if done % schedule.steps_per_epoch == 0 or done == schedule.steps:
                         self._end_epoch(schedule)
-                        bar.set_postfix(loss=position.history[-1]["loss"], refresh=False)
+                        bar.set_postfix_str(_postfix(position.history[-1]), refresh=False)
                     bar.update()
         self.head.eval()
         return position.history

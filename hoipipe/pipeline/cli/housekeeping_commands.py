@@ -71,7 +71,7 @@ def check(as_json: bool, **given: Any) -> None:
     """Count a dataset's images and labels, and list its problems. Exits with 1 if there are any."""
     from hoipipe.pipeline.housekeeping.inspection import inspect_dataset
 
-    inspection = inspect_dataset(options.experiment_of(given, download=False))
+    inspection = inspect_dataset(options.run_options_of(given).training_run(download=False))
     if as_json:
         click.echo(json.dumps(vars(inspection), indent=1))
     else:
@@ -81,23 +81,39 @@ def check(as_json: bool, **given: Any) -> None:
 
 @click.command()
 @options.pipeline
+@options.model
 @options.as_json
 def status(as_json: bool, **given: Any) -> None:
     """Show what is built, partial or missing for these options, and why."""
-    from hoipipe.pipeline.housekeeping.status import survey
-
-    artifacts = survey(options.experiment_of(given, download=False))
+    artifacts = options.experiment_of(given).status()
     if as_json:
-        fields = ("stage", "kind", "key", "state", "done", "total", "size", "why")
-        entries = [{name: getattr(artifact, name) for name in fields} for artifact in artifacts]
-        click.echo(json.dumps({"artifacts": entries}, indent=1))
+        click.echo(json.dumps({"artifacts": artifacts}, indent=1))
         return
     rows = [("stage", "artifact", "key", "state", "images", "size", "why")]
     for artifact in artifacts:
-        images = f"{artifact.done:,}/{artifact.total:,}" if artifact.total > 1 else ""
-        named = artifact.stage, artifact.kind, artifact.key
-        rows.append((*named, artifact.state, images, _size(artifact.size), artifact.why))
+        images = f"{artifact['done']:,}/{artifact['total']:,}" if artifact["total"] > 1 else ""
+        named = artifact["stage"], artifact["kind"], artifact["key"], artifact["state"]
+        rows.append((*named, images, _size(artifact["size"]), artifact["why"]))
     click.echo(align_columns(rows, left=len(rows[0])))
+
+
+@click.command()
+@options.cache
+@options.as_json
+def models(as_json: bool, **given: Any) -> None:
+    """List the trained models in the cache, with the settings that tell them apart."""
+    from hoipipe.pipeline.housekeeping.model_list import list_models
+
+    trained = list_models(options.cache_of(given))
+    if as_json:
+        click.echo(json.dumps({"models": trained}, indent=1))
+        return
+    fields = ("key", "head", "trained_on", "written", "epochs", "held_out_map")
+    rows = [["key", "head", "trained on", "written", "epochs", "held-out mAP", "differs in"]]
+    for model in trained:
+        differs = " ".join(f"{name}={show(value)}" for name, value in model["differs"].items())
+        rows.append([*(model[name] for name in fields), differs])
+    click.echo(align_columns(rows, left=len(rows[0])) if trained else "No model is trained yet.")
 
 
 @click.command()
@@ -128,7 +144,7 @@ def gc(
         raise HoipipeError(f"--cache {given['cache']} is not a folder")
     kept: set[Path] | None = None if older_than is None else set()
     if unused:
-        kept = files_in_use(options.experiment_of(given, download=False))
+        kept = files_in_use(options.run_options_of(given).training_run(download=False))
     garbage = list(find_garbage(cache, kept, models, older_than or 0))
     dataset_source = click.get_current_context().get_parameter_source("dataset")
     demo_by_default = dataset_source == ParameterSource.DEFAULT and not given["root"]
@@ -158,24 +174,30 @@ def gc(
 @click.command()
 @options.dataset
 @options.recipe
-@click.option("--model", type=options.PATH, help="Fetch what this exported model needs instead.")
+@click.option(
+    "--model", metavar="default|FILE", help="Fetch what this exported model needs instead."
+)
 @click.option("--predict", "shipped", is_flag=True, help="Fetch what `predict` needs instead.")
-def download(model: Path | None, shipped: bool, **given: Any) -> None:
+def download(model: str | None, shipped: bool, **given: Any) -> None:
     """Download the pretrained models that a recipe needs, for nodes that are offline."""
     import tempfile
 
-    from hoipipe.pipeline.predictor import Predictor
-    from hoipipe.pipeline.stage_graph import Perception
+    from hoipipe.pipeline.runs.finished_model import FinishedModel
+    from hoipipe.pipeline.runs.photo_run import PhotoRun
+    from hoipipe.pipeline.runs.stage_graph import Perception
 
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch)
         if model or shipped:
-            perception = Predictor.open(
-                model, parse_assignments(given["changes"]), cache
-            ).graph.perception
+            finished = FinishedModel.open(model, parse_assignments(given["changes"]), cache)
+            perception = PhotoRun.of(finished, cache).graph.perception
         else:
             perception = Perception.of(
-                cache, options.settings_of(given), objects=(), splits=(), download=True
+                cache,
+                options.run_options_of(given).settings(),
+                objects=(),
+                splits=(),
+                download=True,
             )
     locations = [source.network.weights.location for source in perception.networks.values()]
     places = dict.fromkeys(location[-1] for location in locations if location)
@@ -188,13 +210,17 @@ def download(model: Path | None, shipped: bool, **given: Any) -> None:
 def list_settings(**given: Any) -> None:
     """List every setting, with its value under these options."""
     rows = []
-    for prefix, section in options.settings_of(given).by_prefix().items():
+    run_options = options.run_options_of(given)
+    sections = run_options.settings().by_prefix()
+    if reader := run_options.data().reader:
+        sections[reader.prefix] = reader.settings
+    for prefix, section in sections.items():
         for name, field in type(section).model_fields.items():
-            meaning = field.description
+            meaning = field.description or ""
             if choices := section.choices(name):
                 meaning = f"{meaning} ({', '.join(choices)})"
             rows.append((f"{prefix}.{name}", show(getattr(section, name)), meaning))
     click.echo(align_columns(rows, 3))
 
 
-COMMANDS = [check, status, gc, download, list_settings]
+COMMANDS = [check, status, models, gc, download, list_settings]

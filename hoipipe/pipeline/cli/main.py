@@ -11,13 +11,16 @@ from typing import Any
 import click
 
 from hoipipe import __version__
+from hoipipe.data.images.image_facts import ignore_image_warnings
 from hoipipe.errors import HoipipeError, StoppedError
+from hoipipe.models.host_process import as_owner
 from hoipipe.pipeline.cli import (
     analysis_commands,
     housekeeping_commands,
     predict_command,
     stage_commands,
 )
+from hoipipe.plugins.own_tracebacks import own_mistakes_as_messages
 
 # Reading labels makes millions of small objects, none of them garbage, and the default is 700.
 YOUNG_OBJECTS = 200_000
@@ -67,9 +70,11 @@ class Commands(click.Group):
         logger.propagate = False
         logger.setLevel(logging.INFO)
         gc.set_threshold(YOUNG_OBJECTS)
+        ignore_image_warnings()
         before = signal.signal(signal.SIGTERM, _terminate)
         try:
-            return super().invoke(ctx)
+            with as_owner(), own_mistakes_as_messages():
+                return super().invoke(ctx)
         except StoppedError as error:
             click.echo(f"Stopped: {error}. The same command goes on from there.", err=True)
             ctx.exit(TERMINATED)

@@ -1,24 +1,18 @@
 """The options that commands share, and the objects that they stand for."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from hoipipe.data.datasets.registry import DATASETS
-from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.settings.recipe_files import parse_assignments
-from hoipipe.settings.run_settings import Settings
+from hoipipe.pipeline.api.experiment import Experiment
+from hoipipe.pipeline.api.run_options import RunOptions
+from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.settings.recipe_files import DEFAULT_RECIPE, parse_assignments
 from hoipipe.settings.stage_settings import DEVICES
-
-if TYPE_CHECKING:
-    from hoipipe.pipeline.execution.executor import Executor
-    from hoipipe.pipeline.experiment import Experiment
-    from hoipipe.pipeline.findings import Findings
-    from hoipipe.pipeline.outputs import Outputs
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options = dict[str, Any]
@@ -43,10 +37,20 @@ def _share(_context: click.Context, _option: click.Parameter, value: str | None)
 
 
 dataset = _together(
-    click.option("--dataset", type=click.Choice(list(DATASETS)), default="demo", show_default=True),
+    click.option(
+        "--dataset",
+        metavar="NAME",
+        default="demo",
+        show_default=True,
+        help=f"{', '.join(DATASETS)}, or your own reader: FILE.py:Class.",
+    ),
     click.option("--root", type=PATH, help="The dataset's folder.  [default: data/<dataset>]"),
     click.option("--train-split", metavar="NAME[,NAME]", help="[default: train; V-COCO: trainval]"),
-    click.option("--split", metavar="NAME", help="The split to score.  [default: test]"),
+    click.option(
+        "--split",
+        metavar="NAME",
+        help="The split to score, or `holdout` for the held-out training images.  [default: test]",
+    ),
 )
 changes = click.option(
     "--set",
@@ -56,9 +60,7 @@ changes = click.option(
     help="Change a setting; see `hoipipe settings`.",
 )
 recipe = _together(
-    click.option(
-        "--recipe", default="spatial", show_default=True, help="A recipe's name, or a TOML file."
-    ),
+    click.option("--recipe", help=f"A recipe's name, or a TOML file.  [default: {DEFAULT_RECIPE}]"),
     changes,
 )
 cache = click.option(
@@ -82,39 +84,11 @@ share = click.option(
 predictions = click.option(
     "--predictions", type=PATH, help="Use this file in place of the pipeline's own."
 )
+model = click.option(
+    "--model", metavar="default|FILE", help="Use this finished model, and train nothing."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 pipeline = _together(dataset, recipe, cache, skip, resources)
-
-
-def data_of(options: Options) -> ChosenSplits:
-    """The dataset and the splits that a command's options name."""
-    return ChosenSplits(
-        options["dataset"], options["root"], options["train_split"], options["split"]
-    )
-
-
-def settings_of(options: Options) -> Settings:
-    """The dataset's defaults, the recipe and `--set`, together."""
-    return data_of(options).settings(options["recipe"], parse_assignments(options["changes"]))
-
-
-def findings_of(predictions: Path, options: Options) -> "Findings":
-    """A prediction file, scored against the options' dataset."""
-    from hoipipe.pipeline.findings import Findings
-
-    return Findings.of_file(predictions, data_of(options), settings_of(options))
-
-
-def outputs_of(options: Options, *inputs: Path | None) -> "Outputs":
-    """The guard for a command's outputs. It reads `inputs`, and any file that a setting names."""
-    from hoipipe.pipeline.outputs import Outputs
-
-    read = [path for path in (*inputs, options.get("slurm")) if path]
-    if "recipe" in options:
-        values = [options["recipe"], *settings_of(options).flat().values()]
-        named = (Path(os.path.expanduser(value)) for value in values if isinstance(value, str))
-        read += [path for path in named if os.path.isfile(path)]
-    return Outputs(read, data_of(options))
 
 
 def cache_of(options: Options) -> Path:
@@ -122,37 +96,28 @@ def cache_of(options: Options) -> Path:
     return Path(os.path.abspath(options["cache"].expanduser()))
 
 
-def executor_of(options: Options) -> "Executor":
-    """An executor with the resources that the options give, if the command has such options."""
-    from hoipipe.pipeline.execution.executor import Executor, Resources
-
+def resources_of(options: Options) -> Resources:
+    """The resources that the options give, if the command has such options."""
     names = ("workers", "device", "scheduler", "slurm", "shard_size")
-    given = {name: options[name] for name in names if name in options}
-    return Executor(Resources(**given), cache_of(options))
+    return Resources(**{name: options[name] for name in names if name in options})
 
 
-def experiment_of(options: Options, download: bool = True) -> "Experiment":
-    """The experiment that the options describe. Nothing is read yet."""
-    from hoipipe.pipeline.experiment import Experiment
-
-    return Experiment(
-        data=data_of(options),
-        settings=settings_of(options),
-        executor=executor_of(options),
+def run_options_of(options: Options) -> RunOptions:
+    """What a command's options say about a run. Nothing is read yet."""
+    return RunOptions(
+        dataset=options["dataset"],
+        root=options["root"],
+        train_split=options["train_split"],
+        split=options["split"],
+        recipe=options["recipe"],
+        changes=parse_assignments(options["changes"]),
+        model=options.get("model"),
+        cache=cache_of(options) if "cache" in options else Path(),
         skip_bad=options.get("skip_bad_images", False),
-        job=options.get("shard", (0, 1)),
-        download=download,
+        resources=resources_of(options),
     )
 
 
-@contextmanager
-def running(options: Options) -> Iterator["Experiment"]:
-    """An experiment that holds a lease on its cache, and stops its workers afterwards."""
-    from hoipipe.cache.locks import lease, require_locks
-
-    experiment = experiment_of(options)
-    data = experiment.data
-    data.dataset.splits(data.home)  # a wrong root leaves no empty cache behind
-    require_locks(experiment.cache)
-    with lease(experiment.cache), experiment.executor:
-        yield experiment
+def experiment_of(options: Options) -> Experiment:
+    """The experiment that the options describe."""
+    return Experiment.of(run_options_of(options))

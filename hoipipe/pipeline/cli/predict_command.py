@@ -19,7 +19,10 @@ from hoipipe.settings.stage_settings import MIN_SCORE
     help="A folder for predictions.parquet and pictures/.",
 )
 @click.option(
-    "--model", type=options.PATH, help="From `export --format model`.  [default: the shipped one]"
+    "--model",
+    metavar="default|FILE",
+    default="default",
+    help="The shipped model, or a file from `export --format model`.",
 )
 @click.option("--min-score", type=click.FloatRange(0, 1), default=MIN_SCORE, show_default=True)
 @options.changes
@@ -27,23 +30,26 @@ from hoipipe.settings.stage_settings import MIN_SCORE
 @options.skip
 @options.resources
 def predict_photos(
-    inputs: tuple[Path, ...], out: Path, model: Path | None, min_score: float, **given: Any
+    inputs: tuple[Path, ...], out: Path, model: str, min_score: float, **given: Any
 ) -> None:
     """Find the interactions in your own photographs."""
     from hoipipe.cache.locks import lease
     from hoipipe.data.images.finding import find_photos
     from hoipipe.pipeline.execution.build import settle_unusable_images
-    from hoipipe.pipeline.predictor import Predictor
+    from hoipipe.pipeline.execution.executor import Executor
     from hoipipe.pipeline.report.prediction_folder import PredictionFolder, format_triplets
+    from hoipipe.pipeline.runs.finished_model import FinishedModel
+    from hoipipe.pipeline.runs.photo_run import PhotoRun
 
-    executor = options.executor_of(given)
-    predictor = Predictor.open(model, parse_assignments(given["changes"]), executor.cache)
+    executor = Executor(options.resources_of(given), options.cache_of(given))
+    finished = FinishedModel.open(model, parse_assignments(given["changes"]), executor.cache)
+    run = PhotoRun.of(finished, executor.cache)
     photos = find_photos(inputs)
-    images = predictor.images(photos, given["skip_bad_images"])
-    folder = PredictionFolder(out, predictor)
+    images = run.images(photos, given["skip_bad_images"])
+    folder = PredictionFolder(out, finished)
     folder.claim(photos)
     with lease(executor.cache), executor:
-        predictions = predictor.predict(images, executor, min_score)
+        predictions = run.predict(images, executor, min_score)
     for name, triplets in folder.write(predictions, images.usable(needs_pixels=True)).items():
         click.echo(format_triplets(name, triplets))
     settle_unusable_images([images])

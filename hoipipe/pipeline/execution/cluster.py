@@ -7,10 +7,12 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import dask
@@ -43,6 +45,28 @@ IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 @contextmanager
+def _spawning() -> Iterator[None]:
+    """Within it, Dask may start processes, and harms neither the caller's script nor its environment.
+
+    A spawned process runs the main script again, unless that is a package's `__main__`. And Dask sets
+    its workers' thread limits in the environment of this process.
+    """
+    main = sys.modules["__main__"]
+    spec = main.__spec__
+    names = ("PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ"))
+    environment = {name: os.environ.get(name) for name in names}
+    main.__spec__ = ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+        for name, value in environment.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextmanager
 def _client(cluster: SpecCluster) -> Iterator[Client]:
     """A client of the cluster. Both are closed after the block."""
     with cluster, Client(cluster, set_as_default=False) as client:
@@ -58,6 +82,7 @@ def local(workers: int, gpus: int) -> Iterator[Client]:
     common_options = {"host": LOOPBACK, "protocol": "tls://", "security": security, **NO_DASHBOARD}
     with (
         dask.config.set(CONFIG),
+        _spawning(),
         tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch,
     ):
         worker_specs = {}

@@ -5,7 +5,6 @@ import os
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -13,25 +12,11 @@ from typing import Any
 
 from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import count_gpus
+from hoipipe.pipeline.execution.resources import Resources
 from hoipipe.stages.graph.task import LocalTask, Task
 
 WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Resources:
-    """Where and how work runs. None of it is part of a key."""
-
-    workers: int | None = None
-    device: str = "auto"
-    scheduler: str | None = None
-    slurm: Path | None = None
-    shard_size: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.scheduler and self.slurm:
-            raise HoipipeError("give either --scheduler or --slurm, not both")
 
 
 def attempt(task: Task) -> Any:

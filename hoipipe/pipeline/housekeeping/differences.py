@@ -5,7 +5,7 @@ from typing import Any
 
 from hoipipe.cache.inventory import any_manifest, artifact_folders
 from hoipipe.errors import listing
-from hoipipe.pipeline.stage_graph import StageGraph
+from hoipipe.pipeline.runs.stage_graph import StageGraph
 from hoipipe.settings.section import show
 from hoipipe.stages.graph.node import Node
 from hoipipe.stages.graph.sourced_node import SourcedNode

@@ -12,8 +12,8 @@ from hoipipe.cache.artifact import manifest_of
 from hoipipe.cache.inventory import ArtifactFolder, artifact_folders
 from hoipipe.cache.locks import LEASES, LOCK, exclusive, require_locks, running_jobs
 from hoipipe.errors import HoipipeError, counted, listing
-from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.status import survey
+from hoipipe.pipeline.runs.run import Run
 from hoipipe.stages.detect.raw_boxes import BoxesNode
 from hoipipe.stages.train.model_node import ModelNode
 from hoipipe.stages.train.model_spec import CHECKPOINTS
@@ -36,19 +36,19 @@ class Garbage:
         return self.why == "unused" and self.folder.parent.name == BoxesNode.kind
 
 
-def files_in_use(experiment: Experiment) -> set[Path]:
+def files_in_use(run: Run) -> set[Path]:
     """The files of a run. One that has none is refused: its options are most likely not those meant."""
-    data = experiment.data
+    data = run.data
     files = set()
     if data.dataset.labels(data.home) or not data.dataset.generate:  # no demo is made just for this
-        for source in experiment.perception.sources.values():
+        for source in run.perception.sources.values():
             if cause := source.not_downloaded():
                 raise HoipipeError(f"the run's files cannot be told from the others: {cause}")
-        files = {path for status in survey(experiment) for path in status.files}
+        files = {path for status in survey(run) for path in status.files}
     if not files:
         raise HoipipeError(
             f"the run with these options (--dataset {data.name} --root {data.home}) has "
-            f"nothing in {experiment.cache}, so --unused would take everything. Give the options of the "
+            f"nothing in {run.cache}, so --unused would take everything. Give the options of the "
             "run to keep; `--older-than 0` alone takes everything."
         )
     return files

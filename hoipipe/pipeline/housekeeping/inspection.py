@@ -10,9 +10,9 @@ from hoipipe.data.checks import contents
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.pipeline.experiment import Experiment
-from hoipipe.pipeline.input_checks import check_inputs
-from hoipipe.pipeline.stage_graph import Perception
+from hoipipe.pipeline.runs.input_checks import check_inputs
+from hoipipe.pipeline.runs.stage_graph import Perception
+from hoipipe.pipeline.runs.training_run import TrainingRun
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.train.leaks import copies_of
 
@@ -28,7 +28,7 @@ class Inspection:
     notes: dict[str, list[str]] = field(default_factory=dict)
 
     def attempt(self, check: Callable[[], object]) -> None:
-        """Run one of a run's own checks, and list its refusal."""
+        """TrainingRun one of a run's own checks, and list its refusal."""
         try:
             check()
         except HoipipeError as error:
@@ -70,14 +70,14 @@ def _splits(data: ChosenSplits) -> list[Split]:
     return [data.dataset.load(data.home, [name]) for name in data.dataset.splits(data.home)]
 
 
-def inspect_dataset(experiment: Experiment) -> Inspection:
-    """Count an experiment's splits, and run on them every check that it would."""
-    cache = experiment.cache
-    splits = _splits(experiment.data)
+def inspect_dataset(run: TrainingRun) -> Inspection:
+    """Count a run's splits, and run on them every check that it would."""
+    cache = run.cache
+    splits = _splits(run.data)
     sets = [ImageSet(cache, split, training=False) for split in splits]
     names = [split.name for split in splits]
     perception = Perception.of(
-        cache, experiment.settings, splits[0].vocabulary.objects, names, download=False
+        cache, run.settings, splits[0].vocabulary.objects, names, download=False
     )
     inspection = Inspection()
     for place, (name, images) in enumerate(zip(names, sets, strict=True)):
@@ -94,6 +94,6 @@ def inspect_dataset(experiment: Experiment) -> Inspection:
         ).items():
             listed = inspection.notes if kind == contents.CROSSING else inspection.problems
             listed[f"{kind} in {name}"] = cases
-    if experiment.data.has_training:
-        inspection.attempt(lambda: experiment.training_set.check_leaks())
+    if run.data.has_training:
+        inspection.attempt(lambda: run.training_set.check_leaks())
     return inspection

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hoipipe.cache.inventory import any_manifest, size_of
-from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.differences import why_new
+from hoipipe.pipeline.runs.run import Run
 from hoipipe.stages.evaluate import MetricsNode
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import FileNode, ImageNode
@@ -85,11 +85,11 @@ def _of_step(step: Step) -> ArtifactStatus:
     return _of_file(status, node)
 
 
-def survey(experiment: Experiment) -> list[ArtifactStatus]:
-    """The status of each artifact that the experiment stores, parents first."""
-    graph = experiment.graph
+def survey(run: Run) -> list[ArtifactStatus]:
+    """The status of each artifact that the run stores, parents first."""
+    graph = run.graph
     if graph.metrics:
-        return [_of_step(step) for step in experiment.plan("evaluate")]
+        return [_of_step(step) for step in run.plan("evaluate")]
     possible = [_of_step(step) for step in graph.plan({graph.regrouping: []})]
     return possible + [
         ArtifactStatus(node.stage, node.kind, why="there is no test split")

@@ -9,30 +9,12 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from hoipipe.data import boxes
-from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.pipeline.predictor import Box, Triplet
+from hoipipe.pipeline.report.named_triplets import Box, Triplet
 
 SIDES = (800, 1400)  # a picture's longer side lies between these
 COLOURS = ("#ffd43b", "#66d9e8", "#ff8fab", "#8ce99a", "#ffa94d", "#b197fc", "#e9ecef", "#c0eb75")
 MOST_LINKS = 20  # the pairs that a picture shows
 LONGEST_LABEL = 80  # characters
-
-
-def worth_saying(triplets: Sequence[Triplet], vocabulary: Vocabulary) -> list[Triplet]:
-    """One image's triplets, given best first, without those that tell a reader nothing.
-
-    A person's verb with no object is kept once, and not at all if they also do it with an object.
-    A verb such as "hold" or "look" says nothing without its object.
-    """
-    said = {(triplet.human_box, triplet.verb) for triplet in triplets if triplet.object}
-    kept = []
-    for triplet in triplets:
-        statement = (triplet.human_box, triplet.verb)
-        says_nothing_alone = triplet.verb in vocabulary.transitive_verbs or statement in said
-        if triplet.object or not says_nothing_alone:
-            said.add(statement)
-            kept.append(triplet)
-    return kept
 
 
 def phrases(triplets: Sequence[Triplet]) -> dict[tuple[Box, Box | None], str]:

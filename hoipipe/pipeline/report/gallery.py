@@ -17,8 +17,8 @@ from hoipipe.errors import ImageError
 from hoipipe.metrics.diagnosis import CORRECT, MISSED
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.models.regrouping import fuse
-from hoipipe.pipeline.experiment import Experiment
-from hoipipe.pipeline.findings import Findings
+from hoipipe.pipeline.runs.findings import Findings
+from hoipipe.pipeline.runs.run import Run
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import reader_for
 from hoipipe.stages.regroup.candidates import join_candidates
@@ -130,11 +130,11 @@ def _instances(reader: ShardReader, image: int) -> list[dict[str, Any]]:
     return instances
 
 
-def _add_stages(experiment: Experiment, truth: Split, cards: dict[int, Card]) -> None:
+def _add_stages(run: Run, truth: Split, cards: dict[int, Card]) -> None:
     """Add what the head saw, and the pairs as they were before regrouping."""
-    graph = experiment.graph
+    graph = run.graph
     fitted = graph.predictions.fitted
-    shown = Subset(experiment.test, np.intersect1d(list(cards), experiment.usable_test.rows))
+    shown = Subset(run.scored_images, np.intersect1d(list(cards), run.predicted.rows))
     reader = reader_for([graph.scores, *graph.perception.up_to("parts")], shown)
     for place, row in enumerate(shown.rows.tolist()):
         records = [read_scores(reader, place)]
@@ -146,8 +146,8 @@ def _add_stages(experiment: Experiment, truth: Split, cards: dict[int, Card]) ->
         )
 
 
-def gallery(findings: Findings, experiment: Experiment | None) -> list[Card]:
-    """A card per picture, as many as fit the page. Those of an `experiment` also show its stages."""
+def gallery(findings: Findings, run: Run | None) -> list[Card]:
+    """A card per picture, as many as fit the page. Those of a `run` also show its stages."""
     cards = {}
     room = MOST_BYTES
     for row in _choose_images(findings):
@@ -159,6 +159,6 @@ def gallery(findings: Findings, experiment: Experiment | None) -> list[Card]:
         if room < 0:
             break
         cards[row] = card | {"pairs": _judged_pairs(findings, row)}
-    if experiment and cards:
-        _add_stages(experiment, findings.truth, cards)
+    if run and cards:
+        _add_stages(run, findings.truth, cards)
     return list(cards.values())

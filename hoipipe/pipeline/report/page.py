@@ -11,9 +11,9 @@ from hoipipe.data.skeleton import SKELETON
 from hoipipe.metrics.diagnosis import KINDS
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.pipeline import printing
-from hoipipe.pipeline.experiment import Experiment
-from hoipipe.pipeline.findings import Findings
 from hoipipe.pipeline.report.gallery import gallery
+from hoipipe.pipeline.runs.findings import Findings
+from hoipipe.pipeline.runs.run import Run
 from hoipipe.pipeline.studies.comparison_tables import cells
 from hoipipe.pipeline.studies.stored_results import stored_studies
 from hoipipe.settings.section import show
@@ -44,12 +44,12 @@ def _classes(findings: Findings) -> tuple[list[str], list[dict[str, Any]]]:
     return ["class", "positives", "predictions", *precision_headings, "recall"], rows
 
 
-def render_report(findings: Findings, experiment: Experiment | None, cache: Path) -> str:
-    """The whole page. With the findings' `experiment`, it also shows training and the stages."""
+def render_report(findings: Findings, run: Run | None, cache: Path) -> str:
+    """The whole page. With the findings' `run`, it also shows training and the stages."""
     history = []
     exchange = {}
-    if experiment:
-        card = read_card(experiment.graph.model.stored_file().path)
+    if run:
+        card = read_card(run.graph.model.stored_file().path)
         history = [epoch.model_dump() for epoch in card.history]
         exchange = card.findings.get("exchange", {})
     headings, classes = _classes(findings)
@@ -61,7 +61,7 @@ def render_report(findings: Findings, experiment: Experiment | None, cache: Path
         "kinds": KINDS,
         "skeleton": SKELETON,
         "history": history,
-        "gallery": gallery(findings, experiment),
+        "gallery": gallery(findings, run),
     }
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")), autoescape=True

@@ -20,8 +20,8 @@ from hoipipe.data.images.decoding import load_image
 from hoipipe.data.images.finding import OUTPUT_MARK
 from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.errors import HoipipeError
-from hoipipe.pipeline.predictor import Triplet
 from hoipipe.pipeline.report.drawing import draw
+from hoipipe.pipeline.report.named_triplets import Triplet
 
 COMMENT = re.compile(rb"hoipipe (?P<shows>[0-9a-f]{20})(?: (?P<seal>[0-9a-f]{20}))?")
 COMMENT_WITHIN = 256  # bytes of the file's start

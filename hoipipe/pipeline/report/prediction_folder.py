@@ -11,10 +11,15 @@ from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.errors import counted
 from hoipipe.pipeline.outputs import Outputs
-from hoipipe.pipeline.predictor import Predictor, Triplet, named_triplets
 from hoipipe.pipeline.printing import align_columns, printable
-from hoipipe.pipeline.report.drawing import worth_saying
+from hoipipe.pipeline.report.named_triplets import (
+    Triplet,
+    name_triplets,
+    number_people,
+    worth_saying,
+)
 from hoipipe.pipeline.report.picture_folder import PictureFolder
+from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.progress import progress
 from hoipipe.stages.graph.image_set import Subset
 
@@ -25,17 +30,17 @@ def _shown_triplets(predictions: ScoredTriplets, photos: Subset) -> dict[str, li
     """By photograph, the triplets that its picture and the terminal show."""
     labels = photos.images.labels
     by_photo: dict[str, list[Triplet]] = {name: [] for name in photos.names}
-    for triplet in named_triplets(predictions, labels):
+    for triplet in name_triplets(predictions, labels.images.name, labels.vocabulary):
         by_photo[triplet.image].append(triplet)
     return {name: worth_saying(triplets, labels.vocabulary) for name, triplets in by_photo.items()}
 
 
 def format_triplets(name: str, triplets: Sequence[Triplet]) -> str:
     """A photograph's name, and its triplets person by person."""
-    people = dict.fromkeys(triplet.human_box for triplet in triplets)
+    people = number_people(triplet.human_box for triplet in triplets)
     rows = [
         ("", f"person {number}", triplet.verb, triplet.object or "-", triplet.score)
-        for number, person in enumerate(people, 1)
+        for person, number in people.items()
         for triplet in triplets
         if triplet.human_box == person
     ]
@@ -44,10 +49,10 @@ def format_triplets(name: str, triplets: Sequence[Triplet]) -> str:
 
 @dataclass(frozen=True)
 class PredictionFolder:
-    """A folder with a predictor's table, and a picture of each photograph."""
+    """A folder with a model's table, and a picture of each photograph."""
 
     folder: Path
-    predictor: Predictor
+    model: FinishedModel
 
     @property
     def _table(self) -> Path:
@@ -59,7 +64,7 @@ class PredictionFolder:
 
     @property
     def _outputs(self) -> Outputs:
-        return Outputs([self.predictor.file.path])
+        return Outputs([self.model.file.path])
 
     def claim(self, photos: Sequence[tuple[ImageFolder, str]]) -> None:
         """Raise if the result for these photographs would replace a user's file."""
@@ -69,7 +74,7 @@ class PredictionFolder:
     def _write_table(self, predictions: ScoredTriplets, photos: Subset) -> None:
         """Pictures of other photographs go with the table that they belonged to."""
         labels = photos.images.labels
-        learned = labels.images.name[self.predictor.learned(photos.images)]
+        learned = labels.images.name[self.model.learned(photos.images)]
         table = to_table(predictions, labels.images.name, labels.vocabulary)
         replacing = self._table.exists()
         with self._outputs.writing(self._table, "table"):

@@ -11,11 +11,12 @@ from typing import Any
 from hoipipe.cache.artifact import DamagedError
 from hoipipe.errors import HoipipeError, StoppedError, listing
 from hoipipe.metrics.intervals import Resampled, summarise
-from hoipipe.pipeline.experiment import Experiment
 from hoipipe.pipeline.housekeeping.status import survey
 from hoipipe.pipeline.printing import align_columns
+from hoipipe.pipeline.runs.training_run import TrainingRun
 from hoipipe.pipeline.studies.stored_results import store_study
 from hoipipe.pipeline.studies.study_file import Study
+from hoipipe.plugins.own_tracebacks import own_mistakes_as_messages
 from hoipipe.progress import progress
 from hoipipe.stages.graph.task import Task
 
@@ -33,45 +34,60 @@ class ContainedTask:
         """Run it, and raise a crash as a `HoipipeError`."""
         self.task.device = self.device
         try:
-            self.task()
+            with own_mistakes_as_messages():
+                self.task()
         except (RuntimeError, MemoryError) as error:
             raise HoipipeError(f"{type(error).__name__}: {error}") from error
 
 
-def _training_task(experiment: Experiment) -> Task | None:
+def _training_task(run: TrainingRun) -> Task | None:
     """Build the head's inputs. Gives the task that trains its model, unless that is there."""
-    experiment.build_inputs("evaluate")
-    model = experiment.graph.model
+    run.build_inputs("evaluate")
+    model = run.graph.model
     return None if model.is_built() else ContainedTask(model.task())
 
 
-def _resampled(experiment: Experiment, resamples: int) -> Resampled:
-    experiment.build("evaluate")
-    return Resampled.of(experiment.data.for_scoring[0], experiment.predictions(), resamples)
+def _resampled(run: TrainingRun, resamples: int) -> Resampled:
+    run.build("evaluate")
+    return Resampled.of(run.protocol, run.predictions(), resamples)
 
 
 class Ablation:
-    """A study's experiments: `base` with each variant's settings, once per seed.
+    """A study's runs: `base` with each variant's settings, once per seed.
 
     `failed` has the cause of each variant that has failed. The others go on without it.
     """
 
-    def __init__(self, study: Study, base: Experiment) -> None:
+    def __init__(self, study: Study, base: TrainingRun) -> None:
         self.study = study
         self.base = base
-        self.truth = base.data.for_scoring[0]  # a missing test split is no failure of one variant
-        self.experiments = {
+        self.protocol = base.protocol  # a missing test split is no failure of one variant
+        self.runs = {
             variant: [replace(base, settings=settings) for settings in seeds]
             for variant, seeds in study.variants.items()
         }
         self.failed: dict[str, str] = {}
+        if base.data.scores_holdout:
+            self._check_held_out()
 
-    def _each(self) -> Iterator[tuple[str, Experiment]]:
-        """Each experiment with its variant, as long as that has not failed."""
-        for variant, experiments in self.experiments.items():
-            for experiment in experiments:
+    def _check_held_out(self) -> None:
+        """Scores can be compared only on the same labels."""
+        truth = self.protocol.split
+        for variant, (run, *_) in self.runs.items():
+            own = run.scored.truth
+            same_images = own.images.name.tolist() == truth.images.name.tolist()
+            if not same_images or len(own.triplets) != len(truth.triplets):
+                raise HoipipeError(
+                    f"{variant!r} holds out other images or labels than {self.study.baseline!r}, so "
+                    "--split holdout cannot compare them; give both one train.holdout and train.init"
+                )
+
+    def _each(self) -> Iterator[tuple[str, TrainingRun]]:
+        """Each run with its variant, as long as that has not failed."""
+        for variant, runs in self.runs.items():
+            for run in runs:
                 if variant not in self.failed:
-                    yield variant, experiment
+                    yield variant, run
 
     def _fail(self, variant: str, error: HoipipeError) -> None:
         if isinstance(error, StoppedError):
@@ -82,33 +98,34 @@ class Ablation:
     @contextmanager
     def _contained(self, variant: str) -> Iterator[None]:
         try:
-            yield
+            with own_mistakes_as_messages():
+                yield
         except HoipipeError as error:
             self._fail(variant, error)
 
     def plan(self) -> str:
         """A table of what will be reused and what computed, counted in artifacts."""
         is_built: dict[str, dict[str, bool]] = defaultdict(dict)
-        for variant, experiment in self._each():
+        for variant, run in self._each():
             with self._contained(variant):
-                experiment.check("evaluate")
-                for status in survey(experiment):
+                run.check("evaluate")
+                for status in survey(run):
                     is_built[status.kind][status.signature] = status.state == "built"
         rows: list[tuple[object, ...]] = [("artifact", "reused", "to compute")]
         for kind, artifacts in is_built.items():
             reused = sum(artifacts.values())
             rows.append((kind, reused, len(artifacts) - reused))
-        runs = sum(map(len, self.experiments.values()))
-        return f"{len(self.experiments)} variants, {runs} runs\n{align_columns(rows)}"
+        runs = sum(map(len, self.runs.values()))
+        return f"{len(self.runs)} variants, {runs} runs\n{align_columns(rows)}"
 
     def _train(self) -> None:
         """Train every model that is lacking, each once however many variants share it."""
         tasks = {}
         variants = defaultdict(list)
-        for variant, experiment in self._each():
+        for variant, run in self._each():
             with self._contained(variant):
-                if task := experiment.repairing(partial(_training_task, experiment)):
-                    key = experiment.graph.model.artifact.key
+                if task := run.repairing(partial(_training_task, run)):
+                    key = run.graph.model.artifact.key
                     tasks[key] = task
                     variants[key].append(variant)
         if not tasks:
@@ -129,7 +146,7 @@ class Ablation:
         """What `evaluate` says of these variants' data, with their names unless it holds for all."""
         holders = defaultdict(list)
         for variant in variants:
-            for note in self.experiments[variant][0].caveats.notes():
+            for note in self.runs[variant][0].caveats.notes():
                 holders[note].append(variant)
         return [
             note if len(names) == len(variants) else f"{listing(names)}: {note}"
@@ -140,13 +157,16 @@ class Ablation:
         """Train and score every variant. Gives the study's table, which is also kept in the cache."""
         self._train()
         scores = defaultdict(list)
-        for variant, experiment in self._each():
+        for variant, run in self._each():
             with self._contained(variant):
-                scores[variant].append(
-                    experiment.repairing(partial(_resampled, experiment, resamples))
-                )
+                scores[variant].append(run.repairing(partial(_resampled, run, resamples)))
         whole = {variant: seeds for variant, seeds in scores.items() if variant not in self.failed}
-        result = summarise(self.truth, whole, self.study.baseline)
-        result |= {"name": self.study.name, "failed": self.failed, "notes": self._notes(whole)}
-        store_study(self.base.cache, self.truth, result)
+        result = summarise(self.protocol, whole, self.study.baseline)
+        result |= {
+            "name": self.study.name,
+            "variants": len(self.runs),
+            "failed": self.failed,
+            "notes": self._notes(whole),
+        }
+        store_study(self.base.cache, self.protocol.split, result)
         return result

@@ -9,23 +9,39 @@ from typing import Any
 from hoipipe.data.formats.spreadsheet import as_text
 from hoipipe.errors import counted
 from hoipipe.pipeline.printing import align_columns, cell, printable, title
+from hoipipe.pipeline.studies.latex_text import latex_escaped
 
 FIELDS = ("mean", "spread", "difference", "low", "high")
-LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-}
+
+
+def _with_spread(scores: dict[str, float | None] | None) -> str:
+    if not scores:
+        return ""
+    if scores["spread"] is None:
+        return cell(scores["mean"])
+    return f"{cell(scores['mean'])} ± {cell(scores['spread'])}"
+
+
+def _score_columns(result: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The headings of the scores, and each row's. A result that 0.1.0 stored has only the headline."""
+    if "columns" not in result:
+        measure = f"mAP, {counted(result['classes'], 'class')}" if "classes" in result else "mAP"
+        return [measure, "std"], [
+            [cell(row["mean"]), cell(row["spread"])] for row in result["rows"]
+        ]
+    columns = result["columns"]
+    rows = [[_with_spread(row["means"].get(key)) for key in columns] for row in result["rows"]]
+    return list(columns.values()), rows
 
 
 def cells(result: dict[str, Any]) -> list[list[str]]:
-    """A comparison's table as text: a row of headings, and a row per variant."""
-    measure = f"mAP, {counted(result['classes'], 'class')}" if "classes" in result else "mAP"
-    rows = [["variant", "runs", measure, "std", "difference", "95% interval"]]
-    for row in result["rows"]:
+    """A comparison's table as text: a row of headings, and a row per variant.
+
+    The difference and its interval are those of the first score.
+    """
+    headings, scores = _score_columns(result)
+    rows = [["variant", "runs", *headings, "difference", "95% interval"]]
+    for row, own_scores in zip(result["rows"], scores, strict=True):
         difference = interval = ""
         if row["name"] == result["baseline"]:
             difference = "baseline"
@@ -33,17 +49,28 @@ def cells(result: dict[str, Any]) -> list[list[str]]:
             difference = f"{row['difference']:+.2f}"
         if "low" in row:
             interval = f"{row['low']:+.2f} to {row['high']:+.2f}"
-        scores = map(cell, (len(row["scores"]), row["mean"], row["spread"]))
-        rows.append([printable(row["name"]), *scores, difference, interval])
+        runs = cell(len(row["scores"]))
+        rows.append([printable(row["name"]), runs, *own_scores, difference, interval])
     for name in result.get("failed", ()):
-        rows.append([printable(name), "0", "failed", "", "", ""])
+        rows.append([printable(name), "0", "failed", *[""] * (len(headings) + 1)])
     return rows
+
+
+def _heading(result: dict[str, Any]) -> str:
+    return f"{title(result['measure'], result.get('classes'))}, on {printable(result['split'])}"
+
+
+def _measure_note(result: dict[str, Any]) -> str:
+    return f"The first score, and the difference, are the mAP of: {_heading(result)}."
 
 
 def as_plain(result: dict[str, Any]) -> str:
     """The table for a terminal, with its heading and notes."""
-    heading = f"{title(result['measure'], result.get('classes'))}, on {printable(result['split'])}"
-    blocks = [heading, align_columns(cells(result)), *map(printable, result.get("notes", ()))]
+    blocks = [
+        _heading(result),
+        align_columns(cells(result)),
+        *map(printable, result.get("notes", ())),
+    ]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -56,7 +83,9 @@ def as_markdown(result: dict[str, Any]) -> str:
     header, *rows = cells(result)
     rows = [[_markdown_text(name), *rest] for name, *rest in rows]
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    notes = "".join(f"\n{_markdown_text(printable(note))}\n" for note in result.get("notes", ()))
+    remarks = [_measure_note(result)] if "columns" in result else []
+    remarks += result.get("notes", ())
+    notes = "".join(f"\n{_markdown_text(printable(note))}\n" for note in remarks)
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + notes
 
 
@@ -65,34 +94,41 @@ def as_csv(result: dict[str, Any]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     shared = {name: result[name] for name in ("classes",) if name in result}
-    writer.writerow(["variant", "runs", *FIELDS, *shared])
+    keys = dict.fromkeys(key for row in result["rows"] for key in row.get("means", ()))
+    means = [(key, field) for key in keys for field in ("mean", "spread")]
+    header = ["variant", "runs", *FIELDS, *shared, *(f"{key}_{field}" for key, field in means)]
+    writer.writerow(header)
     for row in result["rows"]:
-        writer.writerow(
-            [as_text(row["name"]), len(row["scores"]), *map(row.get, FIELDS), *shared.values()]
-        )
-    writer.writerows(
-        [as_text(name), 0, *[None] * (len(FIELDS) + len(shared))]
-        for name in result.get("failed", ())
-    )
+        headline = [*map(row.get, FIELDS), *shared.values()]
+        others = [row["means"].get(key, {}).get(field) for key, field in means]
+        writer.writerow([as_text(row["name"]), len(row["scores"]), *headline, *others])
+    for name in result.get("failed", ()):
+        writer.writerow([as_text(name), 0, *[None] * (len(header) - 2)])
     return text.getvalue()
 
 
 def _latex_row(row: list[str]) -> str:
-    escaped = ("".join(LATEX.get(character, character) for character in text) for text in row)
     # The braces keep a name that starts with [ or * from being read as part of the line break before it.
-    return " & ".join(f"{{{text}}}" for text in escaped) + r" \\"
+    return " & ".join(f"{{{latex_escaped(text)}}}" for text in row) + r" \\"
 
 
 def as_latex(result: dict[str, Any]) -> str:
-    """The table as a LaTeX `tabular`."""
-    header, *rows = map(_latex_row, cells(result))
-    lines = [
-        r"\begin{tabular}{lrrrrr}",
-        r"\hline",
-        header,
-        r"\hline",
-        *rows,
-        r"\hline",
+    """The table as a LaTeX `tabular` with booktabs' rules; or with plain ones, as 0.1.0 wrote it."""
+    header, *rows = cells(result)
+    rules = [r"\hline"] * 3
+    lines = []
+    if "columns" in result:
+        rules = [r"\toprule", r"\midrule", r"\bottomrule"]
+        lines.append(rf"% {_measure_note(result)} It needs \usepackage{{booktabs}}.")
+        rows = [[name, *(text.replace("-", "−") for text in numbers)] for name, *numbers in rows]
+    top, middle, bottom = rules
+    lines += [
+        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
+        top,
+        _latex_row(header),
+        middle,
+        *map(_latex_row, rows),
+        bottom,
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"

@@ -9,6 +9,7 @@ from typing import Any
 
 from hoipipe.errors import HoipipeError, suggest
 from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.layered_settings import layered_settings
 from hoipipe.settings.recipe_files import find_toml, flatten, read_toml
 from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.section import show
@@ -65,7 +66,7 @@ def _variants(table: dict[str, Any], seed_count: int) -> dict[str, dict[str, Any
     return variants
 
 
-def _recipe_for(path: Path, named: str, default: str) -> str:
+def _recipe_for(path: Path, named: str, default: str | None) -> str | None:
     """The recipe that the study at `path` names, or else `default`. A file is relative to the study."""
     if named.endswith(".toml"):
         return str(path.parent / named)
@@ -73,7 +74,11 @@ def _recipe_for(path: Path, named: str, default: str) -> str:
 
 
 def _parse(
-    path: Path, table: dict[str, Any], data: ChosenSplits, recipe: str, changes: Mapping[str, Any]
+    path: Path,
+    table: dict[str, Any],
+    data: ChosenSplits,
+    recipe: str | None,
+    changes: Mapping[str, Any],
 ) -> Study:
     _check_entries(table)
     seeds = list(dict.fromkeys(show(seed) for seed in table.get("seeds") or [0]))
@@ -86,7 +91,9 @@ def _parse(
             values = flatten(table.get("set", {})) | dict(changes) | of_variant
             if "train.seed" in values:
                 raise HoipipeError("train.seed comes from the study's `seeds`")
-            variants[name] = [data.settings(base, values | {"train.seed": seed}) for seed in seeds]
+            variants[name] = [
+                layered_settings(data, base, values | {"train.seed": seed}) for seed in seeds
+            ]
         except HoipipeError as error:
             raise HoipipeError(f"variant {name!r}: {error}") from None
     baseline = table.get("baseline", next(iter(variants)))
@@ -97,7 +104,9 @@ def _parse(
     return Study(name=path.stem, baseline=baseline, variants=variants)
 
 
-def read_study(name: str, data: ChosenSplits, recipe: str, changes: Mapping[str, Any]) -> Study:
+def read_study(
+    name: str, data: ChosenSplits, recipe: str | None, changes: Mapping[str, Any]
+) -> Study:
     """Read a built-in study or a study file, and check every variant's settings before any work.
 
     `recipe` applies where the study names none. `changes` override its `[set]`, but not its variants.

@@ -16,10 +16,10 @@ def _segment(source: Source[Segmenter], shard: ShardInputs) -> Results:
     rows = range(len(shard))
     instances = [selected_boxes(shard.reader.read(SelectionNode.kind, row)) for row in rows]
     masks: list[list[str]] = [[] for _ in rows]
-    segmenter = source.open(shard.device)
+    segmenter = shard.open(source)
     for images in shard.batches([row for row in rows if len(instances[row])], source.reads_pixels):
         for image in images:
-            masks[image.row] = segmenter.segment(image, instances[image.row])
+            masks[image.row] = list(segmenter.segment(image, instances[image.row]))
     for row, counts in enumerate(masks):
         shard.tally.update(instances=len(counts), lacking=counts.count(""))
         yield row, {MasksNode.kind: {"counts": object_array(counts)}}

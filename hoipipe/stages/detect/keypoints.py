@@ -40,7 +40,7 @@ def _estimate_poses(source: Source[PoseEstimator], shard: ShardInputs) -> Result
     selections = (selected_boxes(shard.reader.read(SelectionNode.kind, row)) for row in rows)
     people = [instances[instances.category == PERSON] for instances in selections]
     poses = [np.zeros((0, KEYPOINTS, 3), np.float32) for _ in rows]
-    estimator = source.open(shard.device)
+    estimator = shard.open(source)
     for images in shard.batches([row for row in rows if len(people[row])], source.reads_pixels):
         for image in images:
             poses[image.row] = estimator.estimate_poses(image, people[image.row]).astype(np.float32)

@@ -19,7 +19,7 @@ from hoipipe.versions import version_of
 
 
 def _detect(source: Source[Detector], shard: ShardInputs) -> Results:
-    detector = source.open(shard.device)
+    detector = shard.open(source)
     for images in shard.batches(range(len(shard)), decoded=source.reads_pixels):
         for image, boxes in zip(images, detector.detect(images), strict=True):
             yield image.row, {BoxesNode.kind: vars(boxes)}

@@ -15,7 +15,12 @@ from hoipipe.models.perception.catalogue import (
 from hoipipe.models.perception.from_results import ResultsConfig
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.graph.sources import AnnotationSource, NetworkSource, ResultsSource, Source
+from hoipipe.stages.graph.sources import (
+    AnnotationSource,
+    ResultsSource,
+    Source,
+    network_source,
+)
 
 
 class DetectTable(NamedTuple):
@@ -43,13 +48,5 @@ def choose_source(cache: Path, setting: str, settings: Settings, download: bool)
         numbering = None if field == "keypoints" else read_numbering(settings.detect.categories)
         path = os.path.abspath(os.path.expanduser(value))
         return ResultsSource(cache, setting, ResultsConfig(path, field, numbering))
-    return NetworkSource(
-        cache,
-        setting,
-        family=family,
-        value=value,
-        config=NetworkConfig(settings.detect.precision),
-        detectron2=settings.detectron2,
-        download=download,
-        keyed_as=setting,
-    )
+    config = NetworkConfig(settings.detect.precision)
+    return network_source(cache, setting, family, config, settings, download, keyed_as=setting)

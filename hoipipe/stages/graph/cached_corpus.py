@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hoipipe.cache.shard_reader import ShardReader
+from hoipipe.cache.shard_reader import RecordReader
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
 from hoipipe.models.features import ImageFeatures, QuantisedFeatures
@@ -34,7 +34,7 @@ class CachedCorpus:
     left out, and so are the boxes that were added for training, unless `annotated`.
     """
 
-    reader: ShardReader
+    reader: RecordReader
     needs: HeadNeeds
     split: Split
     vocabulary: Vocabulary

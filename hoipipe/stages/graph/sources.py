@@ -19,8 +19,12 @@ from hoipipe.models.perception.from_annotations import FromAnnotations, annotate
 from hoipipe.models.perception.from_results import FromResults, ResultsConfig
 from hoipipe.models.perception.interfaces import InputImage
 from hoipipe.models.perception.network import Network, NetworkConfig
+from hoipipe.models.perception.own_networks import OwnNetwork
+from hoipipe.settings.own_parts import OwnPart
+from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import Detectron2Settings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
+from hoipipe.stages.graph.own_code import own_checksums
 
 T = TypeVar("T", covariant=True)
 
@@ -152,6 +156,51 @@ class NetworkSource(Source[T]):
     def category_names(self, splits: Sequence[str]) -> list[str] | None:
         """Those that its config lists."""
         return list(self.network.weights.categories) or None
+
+
+@dataclass(frozen=True, eq=False)
+class OwnSource(NetworkSource[Any]):
+    """A network that is the user's own `part`. It reads its own settings, and not the config."""
+
+    part: OwnPart
+
+    @cached_property
+    def network(self) -> Network[Any]:
+        """That of its class."""
+        return OwnNetwork.of(self.part)
+
+    @cached_property
+    def checksums(self) -> dict[Path, str]:
+        """Those of the files that its settings name."""
+        return own_checksums(self.cache, self.part)
+
+    @property
+    def weight_checksums(self) -> list[str]:
+        """Its class's name, and all else but its code that makes its features what they are."""
+        files = self.part.files().values()
+        values = [value for name, value in self.part.pick().items() if name not in files]
+        return [self.part.plugin.name, digest(values), *self.checksums.values()]
+
+    def settings(self) -> dict[str, Any]:
+        """Its own."""
+        return self.part.pick()
+
+
+def network_source(
+    cache: Path,
+    setting: str,
+    family: NetworkFamily[T],
+    config: NetworkConfig,
+    settings: Settings,
+    download: bool,
+    keyed_as: str,
+) -> NetworkSource[T]:
+    """The network that one of a run's settings names: one of the family, or the user's own."""
+    value = settings.flat()[setting]
+    fields = cache, setting, family, value, config, settings.detectron2, download, keyed_as
+    if setting in settings.own:
+        return OwnSource(*fields, settings.own[setting])
+    return NetworkSource(*fields)
 
 
 @dataclass(frozen=True, eq=False)

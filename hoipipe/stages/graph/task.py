@@ -1,21 +1,22 @@
 """The task that computes one shard of a node, and what its computation is given."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from hoipipe.cache.artifact import Artifact, ShardLocations
-from hoipipe.cache.shard_reader import ShardReader
+from hoipipe.cache.shard_reader import RecordReader, ShardReader
 from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.arrays import Record
 from hoipipe.data.split import Split
 from hoipipe.models.perception.interfaces import InputImage
 
+T = TypeVar("T", covariant=True)
 BATCH_SIZES = {"cpu": 1, "cuda": 8}  # a CPU gains nothing by batching
 Results = Iterator[tuple[int, dict[str, Record]]]  # an image's row, and its records by kind
 
@@ -41,18 +42,34 @@ class LocalTask:
         self.work()
 
 
+class Openable(Protocol[T]):
+    """What a computation runs, before it is loaded: a network, a reader of results, or a head."""
+
+    def open(self, device: str) -> T:
+        """Load it, and set the process up for it."""
+
+
 @dataclass(frozen=True)
 class ShardInputs:
-    """The images of one shard, with their parents' records. A computation counts in `tally`."""
+    """The images of one shard, with their parents' records. A computation counts in `tally`.
+
+    `opened` has what the caller holds ready, for which the process is then left as it is.
+    """
 
     split: Split
     training: bool
-    reader: ShardReader
+    reader: RecordReader
     device: str
     tally: Counter[str] = field(default_factory=Counter)
+    opened: Mapping[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.split)
+
+    def open(self, source: Openable[T]) -> T:
+        """A network or a head, ready to be called."""
+        ready: T = self.opened[source] if source in self.opened else source.open(self.device)
+        return ready
 
     def image(self, row: int) -> InputImage:
         """An image, not yet decoded."""

@@ -39,7 +39,7 @@ def _few_at_a_time(shard: ShardInputs) -> Iterator[tuple[range, list[Record]]]:
             records = []
 
 
-def _final_triplets(fitted: FittedRegrouping, records: list[Record]) -> ScoredTriplets:
+def final_triplets(fitted: FittedRegrouping, records: list[Record]) -> ScoredTriplets:
     """The triplets that regrouping keeps. It empties `records`, as a crowd needs the room."""
     candidates, triplets = join_candidates(records, fitted.vocabulary, fitted.settings.streams)
     records.clear()
@@ -50,7 +50,7 @@ def _final_triplets(fitted: FittedRegrouping, records: list[Record]) -> ScoredTr
 
 def _regroup(fitted: FittedRegrouping, shard: ShardInputs) -> Results:
     for rows, records in _few_at_a_time(shard):
-        columns = dict(vars(_final_triplets(fitted, records)))
+        columns = dict(vars(final_triplets(fitted, records)))
         edges = columns.pop("image").searchsorted(np.arange(len(rows) + 1))
         for row, (start, stop) in zip(rows, pairwise(edges), strict=True):
             record = {name: values[start:stop] for name, values in columns.items()}

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hoipipe.cache.shard_reader import ShardReader
+from hoipipe.cache.shard_reader import RecordReader
 from hoipipe.data.arrays import Record
 from hoipipe.models.heads.inputs import Pairs, SelectedInstances
 
@@ -52,7 +52,7 @@ def _from_format_1(dense: Record) -> Record:
     return record | {name: values[allowed] for name, values in streams.items()}
 
 
-def read_scores(reader: ShardReader, image: int) -> Record:
+def read_scores(reader: RecordReader, image: int) -> Record:
     """An image's record, in today's format whichever it is stored in."""
     record = reader.read(SCORES, image)
     return _from_format_1(record) if "shape" in record else record

@@ -1,28 +1,29 @@
 """The scores as a node of the graph."""
 
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hoipipe.cache.artifact import StoredFile
-from hoipipe.models.devices import prepare_process
+from hoipipe.settings.own_parts import HEAD
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.node import ImageNode
+from hoipipe.stages.graph.own_code import own_checksums, own_key
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 from hoipipe.stages.input_nodes import InputNodes
 from hoipipe.stages.score.score_records import SCORES, SCORES_FORMAT
+from hoipipe.stages.score.stored_head import StoredHead
 from hoipipe.stages.train.model_node import ModelNode
 
 
-def _score(model: StoredFile, settings: Settings, shard: ShardInputs) -> Results:
-    prepare_process(shard.device)
+def _score(stored: StoredHead, shard: ShardInputs) -> Results:
+    head = shard.open(stored)
     from hoipipe.stages.score.scoring import score_shard  # torch, now that it is set up
 
-    return score_shard(model, settings, shard)
+    return score_shard(head, stored.settings, shard)
 
 
 class ScoresNode(ImageNode):
@@ -48,17 +49,26 @@ class ScoresNode(ImageNode):
         """An image takes milliseconds."""
         return 256, 1024
 
+    @cached_property
+    def head(self) -> StoredHead:
+        """What it runs, once the model is there."""
+        own = self.run.own.get(HEAD)
+        return StoredHead(
+            self.model.stored_file(), self.run, own_key(self.cache, own) if own else ""
+        )
+
     def settings(self) -> dict[str, Any]:
         """Which pairs are scored."""
-        return self.run.score.keyed()
+        return self.run.score.keyed("pairs")
 
     def inputs(self) -> dict[str, str]:
-        """The model's file."""
-        return {"model": self.model.stored_file().checksum}
+        """The model's file, and the code of a head that is the user's own."""
+        inputs = {"model": self.model.stored_file().checksum}
+        return inputs | {HEAD: self.head.code} if self.head.code else inputs
 
     def code(self) -> str:
-        """The head."""
-        return self.run.train.head
+        """The shipped head that it runs, or a subclass of which."""
+        return self.run.head.prefix
 
     def notes(self) -> dict[str, Any]:
         """The vocabulary that numbers its actions and categories."""
@@ -71,9 +81,10 @@ class ScoresNode(ImageNode):
         return [images.size_fingerprints]
 
     def files(self, subset: Subset) -> dict[Path, str]:
-        """A given model's."""
-        return self.model.outside_files()
+        """A given model's, and those that a user's own head reads."""
+        own = self.run.own.get(HEAD)
+        return self.model.outside_files() | (own_checksums(self.cache, own) if own else {})
 
     def computation(self) -> Computation:
         """Runs the head."""
-        return partial(_score, self.model.stored_file(), self.run)
+        return partial(_score, self.head)

@@ -1,62 +1,78 @@
 """Running a trained head on a shard's images. Importing it imports torch."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 
-from hoipipe.cache.artifact import StoredFile
-from hoipipe.cache.tensor_file import TensorFile
 from hoipipe.data.arrays import Record
 from hoipipe.data.translation import translate_known
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.models.heads.collation import collate
-from hoipipe.models.heads.head import Head, build_head
+from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import Example, GroundTruth, Pairs, Sample, candidate_pairs
 from hoipipe.models.heads.labelling import label_pairs
-from hoipipe.settings.head_settings import HeadSettings
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.graph.task import Results, ShardInputs
 from hoipipe.stages.score.score_records import SCORES, scores_record
-from hoipipe.stages.train.model_file import read_card
 
 SMALLEST = 1e-30  # keeps a candidate's score above 0, which stands for a deleted one
 PAIRS_AT_ONCE = 1024
 
 
-@lru_cache(maxsize=1)
-def load_head(model: StoredFile, settings: HeadSettings, device: str) -> Head:
-    """The head in a model's file, ready to score. A process keeps the last one."""
-    path = model.verified()
-    card = read_card(path)
-    head = build_head(settings, card.vocabulary, card.inputs)
-    tensors = TensorFile.open(path).tensors()
-    head.load_state_dict({name: torch.tensor(values) for name, values in tensors.items()})
-    return head.to(device).eval()
-
-
-@torch.inference_mode()
-def score_image(head: Head, sample: Sample, pairs: Pairs, device: str) -> Record:
-    """An image's record. It is scored by itself, so that no other image can change its rounding."""
-    parts = {
-        name: [np.zeros(0, np.float32)] for name in ("interactiveness", *head.settings.streams)
-    }
-    at_once = max(len(pairs), 1) if head.sees_rivals else PAIRS_AT_ONCE
-    for start in range(0, len(pairs), at_once):
-        some = pairs[start : start + at_once]
-        scores = head.score(collate([Example(sample, some)]).to(device))
-        for name, tensor in scores.items():
-            values = tensor.cpu().numpy()
+def _scores(head: Head, examples: Sequence[Example], device: str) -> list[Record]:
+    """Per example, from one batch: `interactiveness` (P,), and each stream at the allowed actions."""
+    batch = collate(examples).to(device)
+    scores: Any = head.score(batch)
+    shapes = {"interactiveness": batch.alone.shape}
+    shapes |= dict.fromkeys(head.settings.streams, batch.allowed.shape)
+    records: list[Record] = [{} for _ in examples]
+    for name, shape in shapes.items():
+        tensor: Any = scores.get(name) if isinstance(scores, dict) else scores
+        head.require_shape("score", f"a dict with {name!r}", tensor, shape)
+        by_image = np.split(tensor.float().cpu().numpy(), np.cumsum(batch.pair_counts)[:-1])
+        for record, example, values in zip(records, examples, by_image, strict=True):
             if values.ndim == 2:
-                values = values[some.allowed]
+                values = values[example.pairs.allowed]
             if not np.isfinite(values).all():
                 raise HoipipeError("the model gives scores that are not finite; train it again")
-            parts[name].append(values.clip(SMALLEST))
-    joined = {name: np.concatenate(values) for name, values in parts.items()}
+            if ((values < 0) | (values > 1)).any():
+                raise HoipipeError(f"{type(head).__name__}.score must give {name!r} from 0 to 1")
+            record[name] = values.clip(SMALLEST)
+    return records
+
+
+def score_image(head: Head, sample: Sample, pairs: Pairs, device: str) -> Record:
+    """An image's record. It is scored by itself, so that no other image can change its rounding."""
+    names = ("interactiveness", *head.settings.streams)
+    parts = [dict.fromkeys(names, np.zeros(0, np.float32))]
+    at_once = max(len(pairs), 1) if head.sees_rivals else PAIRS_AT_ONCE
+    with torch.no_grad():
+        for start in range(0, len(pairs), at_once):
+            parts += _scores(head, [Example(sample, pairs[start : start + at_once])], device)
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in names}
     return scores_record(sample.instances, pairs, joined)
+
+
+@torch.no_grad()
+def score_together(head: Head, samples: Sequence[Sample], device: str) -> list[Record]:
+    """The records of a few images, quicker than `score_image` gives them, and equal up to rounding."""
+    admitted = head.admitted.cpu().numpy()
+    examples = [Example(sample, candidate_pairs(sample.instances, admitted)) for sample in samples]
+    most_pairs = PAIRS_AT_ONCE // 4
+    small = [row for row, example in enumerate(examples) if 0 < len(example.pairs) <= most_pairs]
+    batched = _scores(head, [examples[row] for row in small], device) if small else []
+    scores = dict(zip(small, batched, strict=True))
+    return [
+        scores_record(example.sample.instances, example.pairs, scores[row])
+        if row in scores
+        else score_image(head, example.sample, example.pairs, device)
+        for row, example in enumerate(examples)
+    ]
 
 
 def _labelled_pairs(
@@ -69,16 +85,15 @@ def _labelled_pairs(
     return pairs[np.flatnonzero(labels.any(1))]
 
 
-def score_shard(model: StoredFile, settings: Settings, shard: ShardInputs) -> Results:
+def score_shard(head: Head, settings: Settings, shard: ShardInputs) -> Results:
     """The record of each of the shard's images."""
-    head = load_head(model, settings.head, shard.device)
     vocabulary = head.vocabulary
     labelled_only = settings.score.pairs == "annotated"
     split = translate_known(shard.split, vocabulary) if labelled_only else shard.split
     corpus = CachedCorpus(shard.reader, settings.needs, split, vocabulary, np.arange(len(shard)))
     sizes = corpus.input_sizes()
     if sizes != head.inputs:
-        raise HoipipeError(f"{model.path} was trained on {head.inputs}, not on {sizes}")
+        raise HoipipeError(f"the model was trained on {head.inputs}, not on {sizes}")
     admitted = head.admitted.cpu().numpy()
     for row in range(len(shard)):
         sample = corpus.sample(row)

@@ -1,6 +1,7 @@
 """From a model's spec to a model file's content. Importing it imports torch."""
 
 import logging
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from threading import Event
@@ -12,17 +13,19 @@ from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.cache.tensor_file import TensorFile, serialise
 from hoipipe.data.zero_shot import hidden_combinations
-from hoipipe.errors import HoipipeError
+from hoipipe.errors import HoipipeError, listing
+from hoipipe.models.heads.appearance import CALIBRATION_IMAGES
 from hoipipe.models.heads.head import Head, build_head
 from hoipipe.models.training.loader import BatchLoader
 from hoipipe.models.training.sampling import admitted
 from hoipipe.models.training.trainer import Tensors, Trainer, TrainingState
-from hoipipe.models.training.warm_start import load_fitting
+from hoipipe.models.training.warm_start import STANDARDISERS, load_fitting
+from hoipipe.settings.own_parts import HEAD
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.train.model_card import Epoch, ModelCard
 from hoipipe.stages.train.model_spec import ModelSpec, StartingModel
+from hoipipe.stages.train.training_log import TrainingLog, log_path
 
-CALIBRATION_IMAGES = 256
 CALIBRATION_BATCH = 8
 log = logging.getLogger(__name__)
 
@@ -42,25 +45,25 @@ def _corpus(spec: ModelSpec, held_out: bool) -> CachedCorpus:
 def _new_head(spec: ModelSpec, corpus: CachedCorpus) -> Head:
     """A head with seeded weights, which scores the combinations that are declared or labelled."""
     split = spec.split
-    torch.manual_seed(spec.settings.train.seed)
-    head = build_head(spec.settings.head, split.vocabulary, corpus.input_sizes())
-    observed = np.zeros_like(split.vocabulary.declared)
-    observed[split.object_categories, split.triplets.action] = True
-    head.admitted.copy_(torch.tensor(admitted(split.vocabulary, observed, spec.settings.train)))
+    settings = spec.settings
+    torch.default_generator.manual_seed(settings.train.seed)
+    head = build_head(settings.head, split.vocabulary, corpus.input_sizes(), settings.own.get(HEAD))
+    head.admitted.copy_(torch.tensor(admitted(split.vocabulary, split.observed, settings.train)))
     return head
 
 
 def _start_from(start: StartingModel, head: Head) -> None:
     known = start.file.card.vocabulary
-    same_vocabulary = (
-        known.actions == head.vocabulary.actions and known.objects == head.vocabulary.objects
-    )
     loaded = load_fitting(
-        head, start.file.tensors(), same_vocabulary, start.same_backbone, start.same_more_backbones
+        head, start.file.tensors(), known, start.same_backbone, start.same_more_backbones
     )
-    if not loaded:
+    if set(loaded) <= set(STANDARDISERS):
         raise HoipipeError(f"{start.file.path}: no part of it fits this head; change train.init")
     log.info("loaded from %s: %s", start.file.path, ", ".join(loaded))
+    joined = known.join_actions(head.vocabulary)
+    new = [verb for (verb, _), row in zip(head.vocabulary.actions, joined, strict=True) if row < 0]
+    if new:
+        log.info("these verbs are new to it: %s", listing(dict.fromkeys(new), 20))
 
 
 def _initialise(spec: ModelSpec, loader: BatchLoader) -> None:
@@ -90,16 +93,26 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     head = _new_head(spec, corpus)
     hidden = hidden_combinations(spec.split, settings.zero_shot)
     loader = BatchLoader(head, corpus, settings, hidden, head.curriculum(corpus))
-    held_out = BatchLoader(head, _corpus(spec, held_out=True), settings, hidden)
+    held_out = _corpus(spec, held_out=True)
     checkpoint = spec.checkpoints.single()
     if not checkpoint:
         _initialise(spec, loader)
-    trainer = Trainer(loader, held_out, device, partial(_save, spec.checkpoints), stop)
-    if checkpoint:
-        saved = TensorFile.open(checkpoint.verified())
-        trainer.restore(saved.tensors(), TrainingState(**saved.description["position"]))
-        log.info("resuming training at step %d", trainer.position.step)
-    history = trainer.run()
+    with closing(TrainingLog(log_path(spec.artifact))) as training_log:
+        trainer = Trainer(
+            loader,
+            held_out=BatchLoader(head, held_out, settings, hidden),
+            device=device,
+            save=partial(_save, spec.checkpoints),
+            stop=stop,
+            measure=spec.measure(head, spec.split, held_out, device),
+            report=training_log.update,
+        )
+        if checkpoint:
+            saved = TensorFile.open(checkpoint.verified())
+            trainer.restore(saved.tensors(), TrainingState(**saved.description["position"]))
+            training_log.update(trainer.position.history)
+            log.info("resuming training at step %d", trainer.position.step)
+        history = trainer.run()
     card = ModelCard(
         vocabulary=spec.split.vocabulary,
         settings=spec.artifact.settings,
@@ -110,6 +123,7 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
         findings=loader.curriculum.findings(),
         backbone=spec.backbone,
         more_backbones=spec.more_backbones,
+        own=spec.own,
         **dict(spec.learned),
     )
     weights = {name: values.cpu().numpy() for name, values in head.state_dict().items()}

@@ -6,6 +6,10 @@ from pydantic import BaseModel, ConfigDict
 
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads.inputs import InputSizes
+from hoipipe.settings.own_parts import HEAD
+from hoipipe.settings.run_settings import stored_values
+from hoipipe.settings.stage_settings import RegroupSettings
+from hoipipe.stages.graph.own_code import OwnCode
 
 
 class CardPart(BaseModel):
@@ -27,13 +31,14 @@ class ImageHashes(CardPart):
 
 
 class Epoch(CardPart):
-    """The mean losses of one epoch of training."""
+    """The mean losses of one epoch of training, and the scores on the held-out images after it."""
 
     phase: str
     step: int  # at its end
     loss: float
     terms: dict[str, float]  # which add up to `loss`
-    held_out: float | None
+    held_out: float | None  # the loss
+    held_out_map: float | None = None
 
 
 class StoredPrior(CardPart):
@@ -64,11 +69,23 @@ class ModelCard(ImageHashes):
     findings: dict[str, Any]  # of the head's curriculum
     backbone: list[str] | None = None  # the checksums of the main backbone's weights
     more_backbones: dict[str, list[str]] = {}  # the same, by further feature set
+    own: dict[str, OwnCode] = {}  # the user's own classes, by the setting that named each
 
     # An exported model also has these.
     perception: dict[str, Any] | None = None  # the settings that make the head's inputs
     regroup: StoredRegrouping | None = None
     fitted_on: ImageHashes | None = None  # the images on which `regroup` was fitted
+
+    @property
+    def head_prefix(self) -> str:
+        """That of its head's settings, which a subclass shares with its base."""
+        return self.own[HEAD].prefix if HEAD in self.own else str(self.settings[HEAD])
+
+    def applied_settings(self) -> dict[str, Any]:
+        """The settings that apply an exported model, by their full names."""
+        assert self.perception is not None and self.regroup
+        regroup = RegroupSettings.of(RegroupSettings.added | self.regroup.settings)
+        return stored_values(self.settings | self.perception) | regroup.pick()
 
     @property
     def zero_shot(self) -> str:

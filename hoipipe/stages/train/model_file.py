@@ -13,6 +13,16 @@ from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.errors import HoipipeError, reading
 from hoipipe.stages.train.model_card import ModelCard
 
+DEFAULT_MODEL = "default"
+SHIPPED = {DEFAULT_MODEL: Path(__file__).parents[2] / "models/shipped/context-vcoco.safetensors"}
+
+
+def model_path(name: str | os.PathLike[str]) -> Path:
+    """The file of a shipped model, by its name; or any other, by its path."""
+    if isinstance(name, str) and name in SHIPPED:
+        return SHIPPED[name]
+    return Path(os.path.abspath(os.path.expanduser(name)))
+
 
 def read_card(path: Path) -> ModelCard:
     """The card of the model in a file."""
@@ -32,9 +42,9 @@ class ModelFile:
     card: ModelCard
 
     @classmethod
-    def open(cls, name: str | Path, cache: Path, setting: str) -> Self:
+    def open(cls, name: str | os.PathLike[str], cache: Path, setting: str) -> Self:
         """The model that the option or `setting` gives as `name`."""
-        path = Path(os.path.abspath(os.path.expanduser(name)))
+        path = model_path(name)
         checksum = file_checksum(cache, path, setting)
         with unchanged({path: checksum}):
             return cls(path, checksum, read_card(path))

@@ -11,14 +11,18 @@ from hoipipe.cache.checked_json import read_checked_json
 from hoipipe.cache.keys import digest
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
+from hoipipe.settings.own_parts import HEAD
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import FileNode, Node, locations
+from hoipipe.stages.graph.own_code import OwnCode, own_checksums, own_key
 from hoipipe.stages.input_nodes import InputNodes
 from hoipipe.stages.train.model_file import ModelFile
-from hoipipe.stages.train.model_spec import ModelSpec, StartingModel, checkpoints_of
+from hoipipe.stages.train.model_spec import Measure, ModelSpec, StartingModel, checkpoints_of
+from hoipipe.stages.train.training_log import log_path
 from hoipipe.stages.train.training_set import TrainingSet
 from hoipipe.stages.train.training_task import TrainingTask
+from hoipipe.versions import version_of
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +71,16 @@ class GivenModelNode(ModelNode):
 
 
 class TrainedModelNode(ModelNode):
-    """The model that a run trains on its training set."""
+    """The model that a run trains on its training set. `measure` scores it after each epoch."""
 
-    def __init__(self, run: Settings, head_inputs: InputNodes, training_set: TrainingSet) -> None:
+    def __init__(
+        self, run: Settings, head_inputs: InputNodes, training_set: TrainingSet, measure: Measure
+    ) -> None:
         super().__init__(training_set.images.cache, head_inputs.nodes)
         self.run = run
         self.head_inputs = head_inputs
         self.training_set = training_set
+        self.measure = measure
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -103,13 +110,15 @@ class TrainedModelNode(ModelNode):
         return StartingModel(start, self._has_same_backbone(start), same_more_backbones)
 
     def settings(self) -> dict[str, Any]:
-        """`train.*` and the head's own. `train.init` counts by its content, not by its path."""
-        settings = self.run.train.keyed() | self.run.head.keyed()
+        """`train.*` and the head's own. `train.init` and a user's head count by content, not by path."""
+        settings = self.run.train.keyed()
         del settings["train.init"]
-        return settings
+        if own := self.run.own.get(HEAD):
+            return settings | {HEAD: own.plugin.name} | own.pick()
+        return settings | self.run.head.keyed()
 
     def inputs(self) -> dict[str, str]:
-        """The training images with their labels, and the starting model."""
+        """The training images with their labels, the starting model, and code that only some run."""
         images = self.training_set.images
         rows = self.training_set.kept.rows
         records = [node.image_keys(images)[rows] for node in self.head_inputs.nodes]
@@ -120,11 +129,17 @@ class TrainedModelNode(ModelNode):
         }
         if start := self._starting_model():
             inputs["train.init"] = digest(start.file.checksum, start.same_backbone)
+            if not start.file.card.vocabulary.has_same_names(self.vocabulary):
+                inputs["renumbering"] = str(version_of("renumbering"))
+        if self.run.train.epochs is None and not self.run.train.steps:
+            inputs["schedule"] = str(version_of("schedule"))
+        if own := self.run.own.get(HEAD):
+            inputs[HEAD] = own_key(self.cache, own)
         return inputs
 
     def code(self) -> str:
-        """The head."""
-        return self.run.train.head
+        """The shipped head that it is, or is a subclass of."""
+        return self.run.head.prefix
 
     def notes(self) -> dict[str, Any]:
         """The split, by which `gc` describes it."""
@@ -143,6 +158,8 @@ class TrainedModelNode(ModelNode):
         training_set = self.training_set
         if training_set.copies:
             log.info(training_set.copies_note)
+        log.info("each epoch's losses and held-out mAP go to %s", log_path(self.artifact))
+        own = self.run.own.get(HEAD)
         spec = ModelSpec(
             artifact=self.artifact,
             settings=self.run,
@@ -150,8 +167,11 @@ class TrainedModelNode(ModelNode):
             inputs=locations(self.head_inputs.nodes, training_set.kept),
             is_held_out=training_set.is_held_out,
             start=self._starting_model(),
+            measure=self.measure,
+            files=own_checksums(self.cache, own) if own else {},
             learned=training_set.learned().for_card(),
             backbone=self.head_inputs.backbone,
             more_backbones=self.head_inputs.more_backbones,
+            own={HEAD: OwnCode.of(self.cache, own)} if own else {},
         )
         return TrainingTask(spec)

@@ -1,16 +1,22 @@
 """All that a worker is told in order to train one model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hoipipe.cache.artifact import Artifact, ShardLocations
 from hoipipe.data.split import Split
 from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.graph.own_code import OwnCode
 from hoipipe.stages.train.model_card import ImageHashes
 from hoipipe.stages.train.model_file import ModelFile
 
 CHECKPOINTS = "checkpoints"
+# From a head, its training labels, its held-out images and a device, to a function that gives its mAP.
+Measure = Callable[[Any, Split, Any, str], Callable[[], float | None]]
 
 
 def checkpoints_of(model: Artifact) -> Artifact:
@@ -37,10 +43,13 @@ class ModelSpec:
     inputs: dict[str, ShardLocations]
     is_held_out: np.ndarray  # per image
     start: StartingModel | None
+    measure: Measure
+    files: dict[Path, str]  # that a user's own head reads, with the checksums that the key holds
     # These go into the model's card.
     learned: ImageHashes
     backbone: list[str]
     more_backbones: dict[str, list[str]]
+    own: dict[str, OwnCode]
 
     @property
     def checkpoints(self) -> Artifact:

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from hoipipe.cache.locks import exclusive
+from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.models.devices import prepare_process
+from hoipipe.models.host_process import undo_stack
 from hoipipe.stages.train.model_spec import ModelSpec
 
 ONE_AT_A_TIME = threading.Lock()  # torch's random numbers belong to the process
@@ -15,10 +17,10 @@ ONE_AT_A_TIME = threading.Lock()  # torch's random numbers belong to the process
 
 @contextmanager
 def _stop_on_signals() -> Iterator[threading.Event]:
-    """An event that SIGTERM and Ctrl-C set. Only the main thread can hear them."""
+    """An event that SIGTERM and Ctrl-C set: in the main thread, and never in a caller's process."""
     stop = threading.Event()
     handlers = {}
-    if threading.current_thread() is threading.main_thread():
+    if threading.current_thread() is threading.main_thread() and not undo_stack():
         for number in (signal.SIGTERM, signal.SIGINT):
             handlers[number] = signal.signal(number, lambda *_: stop.set())
     try:
@@ -45,7 +47,7 @@ class TrainingTask:
                 # Only now, as it imports torch.
                 from hoipipe.stages.train.learning import train_model
 
-                with _stop_on_signals() as stop:
+                with _stop_on_signals() as stop, unchanged(self.spec.files):
                     content = train_model(self.spec, self.device, stop)
                 artifact.commit(lambda path: path.write_bytes(content))
             self.spec.checkpoints.clear()

@@ -65,9 +65,9 @@ def test_nothing_that_read_another_backbone_is_loaded(settings, kept):
     reading = {
         n.partition(".")[0] for n, v in tensors.items() if any(s.get(n) != v.shape for s in shapes)
     }
-    everything = set(load_fitting(head, tensors, True, same_backbone=True))
+    everything = set(load_fitting(head, tensors, SMALL, same_backbone=True))
     assert "appearance" in everything & reading
-    assert kept in (loaded := set(load_fitting(head, tensors, True, same_backbone=False)))
+    assert kept in (loaded := set(load_fitting(head, tensors, SMALL, same_backbone=False)))
     assert loaded == everything - reading
 
 

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.layered_settings import layered_settings
 from hoipipe.settings.recipe_files import RECIPES
 from tests.helpers.custom_demo import LABELLED, as_custom
 from tests.helpers.project import description, hoipipe, sets
@@ -66,7 +67,7 @@ def test_asking_for_a_gpu_that_nobody_has_is_an_error(fresh, monkeypatch):
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.toml")))
 def test_every_shipped_recipe_lowers_its_loss_and_runs_to_a_score(built, recipe):
-    head = ChosenSplits().settings(recipe, {}).train.head
+    head = layered_settings(ChosenSplits(), recipe, {}).train.head
     small = {
         "spatial": ["spatial.part_width=16", "spatial.width=16"],
         "idn": ["idn.hidden=16", "idn.code=16", "idn.bank=8"],

@@ -82,7 +82,7 @@ def test_a_class_with_no_boxes(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"photos": b"\xff\xd8"}, "cannot be given as bytes"),
+        ({"photos": b"\xff\xd8"}, "image 0: not an image"),
         ({"photos": ["a.jpg", None]}, "cannot be given as NoneType"),
         ({"photos": 3}, "cannot be given as int"),
         ({"settings": ["detect.nms=0.3"]}, "settings must be a dict"),

@@ -1,7 +1,8 @@
 import gc
 from dataclasses import dataclass
 
-from hoipipe.pipeline.execution.executor import Executor, Resources
+from hoipipe.pipeline.execution.executor import Executor
+from hoipipe.pipeline.execution.resources import Resources
 
 
 @dataclass

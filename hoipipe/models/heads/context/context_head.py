@@ -18,6 +18,7 @@ from hoipipe.models.heads.appearance import drop_channels, union_crops
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.context.attention import GroupedLayer, Groups, MapAttention
 from hoipipe.models.heads.context.blocks import in_blocks
+from hoipipe.models.heads.curriculum import AutomaticEpochs
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.heads.layers import RARE_LOGIT, mlp, zero_linear
@@ -51,9 +52,9 @@ class ContextHead(Head):
     geometry alone at first scores exactly as that model does.
     """
 
-    epoch_scale = 110
+    Settings = ContextSettings
+    schedule = AutomaticEpochs(on_few=20, on_some=9, on_many=12)
     sees_rivals = True
-    by_vocabulary = ("categories", "actions", "probe", "more_probes")
     by_backbone = ("looks", "image", "probe")
     by_more_backbones = ("more_looks", "more_probes")
     settings: ContextSettings

@@ -16,6 +16,7 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import union_crops
 from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.curriculum import AutomaticEpochs
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.idn.banks import Bank, hinge, linear_norm_relu
 from hoipipe.models.heads.inputs import InputSizes
@@ -82,8 +83,9 @@ class IdnNetwork(Head):
     classifier on f_u says so. `phase` says which of the losses apply.
     """
 
-    epoch_scale = 80
-    by_vocabulary = ("categories", "classifier", "integrate", "decompose")
+    Settings = IdnSettings
+    schedule = AutomaticEpochs(on_few=15, on_some=12, on_many=10)
+    by_more_backbones = ()
     by_backbone = ("encoder", "decoder")
     settings: IdnSettings
     positive_weight: Tensor  # (A,): how much a positive label counts in each verb's cross-entropy

@@ -11,9 +11,10 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import Appearance, drop_channels, union_crops
 from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.curriculum import AutomaticEpochs
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.layers import RARE_LOGIT, masked_mean, mlp, zero_linear
+from hoipipe.models.heads.layers import RARE_LOGIT, mlp, zero_linear
 from hoipipe.models.heads.spatial.directions import CELLS, Offsets, PartAppearance
 from hoipipe.models.heads.spatial.pose_map import pose_maps
 from hoipipe.models.roi_align import crop
@@ -136,8 +137,9 @@ class SpatialHead(Head):
     With no backbone, the box features and the category are always on.
     """
 
-    epoch_scale = 60
-    by_vocabulary = ("categories", "actions", "probe")
+    Settings = SpatialSettings
+    schedule = AutomaticEpochs(on_few=11, on_some=12, on_many=12)
+    by_more_backbones = ()
     by_backbone = ("reduce", "human", "object", "union", "human_object", "probe")
     settings: SpatialSettings
 
@@ -215,15 +217,7 @@ class SpatialHead(Head):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Eq. 5: the mean cross-entropy of the allowed actions, and λ times that of interactiveness."""
-        assert batch.labels is not None
-        actions, interactiveness = self(batch)
-        cross_entropy = functional.binary_cross_entropy_with_logits
-        action_losses = cross_entropy(actions, batch.labels.float(), reduction="none")
-        interactiveness_loss = cross_entropy(interactiveness, self.interacts(batch))
-        return {
-            "action": masked_mean(action_losses, batch.allowed),
-            "interactiveness": self.settings.interactiveness * interactiveness_loss,
-        }
+        return self.cross_entropies(batch, self.settings.interactiveness)
 
     def _dropout(self, values: Tensor) -> Tensor:
         return drop_channels(values, self.settings.dropout, self.training)

@@ -19,6 +19,21 @@ LONGEST_SIDE = 4096
 LONGEST_RATIO = 24
 
 
+@contextmanager
+def _quietly(logging: Any) -> Iterator[None]:
+    """Within it, transformers shows neither its notes nor its progress bars."""
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
 class TorchNetwork:
     """A network on a device. Float32 weights are autocast to a lower precision."""
 
@@ -44,12 +59,11 @@ class TransformersNetwork(TorchNetwork):
         import transformers
 
         super().__init__(config, device)
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        self.processor = transformers.AutoImageProcessor.from_pretrained(folder)
-        model, report = getattr(transformers, self.model_class).from_pretrained(
-            folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
-        )
+        with _quietly(transformers.logging):
+            self.processor = transformers.AutoImageProcessor.from_pretrained(folder)
+            model, report = getattr(transformers, self.model_class).from_pretrained(
+                folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+            )
         missing = sorted(
             name for name in report["missing_keys"] if not name.startswith(self.optional_weights)
         )

@@ -7,9 +7,10 @@ from typing import Any
 
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.data.vocabulary import common_name
-from hoipipe.errors import HoipipeError, reading, suggest
+from hoipipe.errors import HoipipeError, reading
 from hoipipe.models.perception.network import Weights
 from hoipipe.models.perception.weights.hub import DESCRIPTIONS, is_whole, snapshot
+from hoipipe.settings.own_parts import role_of, unknown_word
 
 # A name that ends in one of these is a mistaken path, and is not sent to the hub.
 FILE_SUFFIXES = {".pth", ".pt", ".pkl", ".ckpt", ".bin", ".safetensors", ".onnx", ".yaml", ".csv"}
@@ -48,8 +49,10 @@ def _check_hub_name(name: str, setting: str, keywords: tuple[str, ...]) -> None:
             f"model, or one of {', '.join(keywords)}."
         )
     if "/" not in repository:
+        role = role_of(setting)
+        assert role
         raise HoipipeError(
-            f"{setting}={name} is no folder, file or hub name; {suggest(name, keywords)}"
+            f"{setting}={name} is no folder, file or hub name; {unknown_word(name, role, keywords)}"
         )
     if repository.count("/") > 1 or name.startswith((".", "/", "~")):
         raise HoipipeError(f"{path}: no such folder; change {setting}")

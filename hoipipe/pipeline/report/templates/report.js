@@ -128,6 +128,8 @@ function setUpTraining() {
   const lines = [["training images", line("loss")], ["held-out images", line("held_out")]];
   const top = Math.max(...lines.flatMap(([, points]) => points.map(([, loss]) => loss))) || 1;
   plot(byId("losses"), lines, data.history.at(-1).step, top, "step", "loss");
+  const scores = [["held-out images", line("held_out_map")]];
+  if (byId("held-out-map")) plot(byId("held-out-map"), scores, data.history.at(-1).step, 100, "step", "mAP");
 }
 
 setUpClasses();

@@ -35,8 +35,7 @@ def test_a_context_head_started_from_a_geometry_model_scores_as_that_model():
         head_for(ContextSettings(), 4).eval(),
     )
     tensors = {name: values.numpy() for name, values in geometry.state_dict().items()}
-    assert "actions" not in load_fitting(head, tensors, same_vocabulary=False)
-    assert {"actions", "pairs"} <= set(load_fitting(head, tensors, same_vocabulary=True))
+    assert {"actions", "pairs"} <= set(load_fitting(head, tensors, SMALL))
     example = random_example(np.random.default_rng(0), SMALL, 2, 3, 4)
     blind = replace(example, sample=replace(example.sample, features={}))
     torch.testing.assert_close(head.score(collate([example])), geometry.score(collate([blind])))

@@ -13,13 +13,14 @@ from hoipipe.models.heads.idn.banks import Bank, hinge
 from hoipipe.models.heads.idn.idn_head import IdnHead
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.layered_settings import layered_settings
 from hoipipe.settings.head_settings import IdnSettings
 from references.random_inputs import random_example
 from tests.helpers.strategies import seeds
 
 
 def test_parameter_count_at_the_papers_sizes():
-    settings = ChosenSplits().settings("idn-paper-hicodet", {}).head
+    settings = layered_settings(ChosenSplits(), "idn-paper-hicodet", {}).head
     with torch.device("meta"):
         head = IdnHead(settings, hico_vocabulary(), InputSizes(channels=512))
     assert sum(parameter.numel() for parameter in head.parameters()) == 292_152_182

@@ -1,27 +1,24 @@
 """What a reader of a run's scores must know of its data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from hoipipe.errors import listing
-from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.pipeline.input_checks import objects_never_named
-from hoipipe.pipeline.stage_graph import Perception
+from hoipipe.pipeline.runs.input_checks import objects_never_named
+from hoipipe.pipeline.runs.stage_graph import Perception
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.sources import AnnotationSource
-from hoipipe.stages.train.training_set import TrainingSet
 
 
 @dataclass(frozen=True)
 class Caveats:
-    """The things that make a run's scores on the `scored` test images higher or lower than they seem."""
+    """The things that make a run's scores on the `scored` images higher or lower than they seem."""
 
     perception: Perception
-    training_set: TrainingSet
     scored: Subset
-    data: ChosenSplits
+    of_model: Sequence[str]  # sentences on what its model has learned, and what not
+    copies: int = 0  # of test images, which were left out of training
 
     @property
     def annotations(self) -> list[str]:
@@ -52,24 +49,17 @@ class Caveats:
             notes.append(
                 f"The head was given the test images' annotated {listing(self.annotations)}."
             )
-        if self.training_set.copies:
-            notes.append(self.training_set.copies_note)
         if skipped := len(self.scored.images) - len(self.scored):
             notes.append(f"{skipped} images were skipped; their labels count as missed.")
         if unnamed := objects_never_named(self.perception, self.scored.images):
             notes.append(f"The boxes have no name for {listing(unnamed)}; those count as missed.")
-        truth, training = self.data.for_scoring
-        if training:
-            untrained = np.setdiff1d(truth.classes, training.classes)
-            if names := listing(truth.vocabulary.class_names[number] for number in untrained):
-                notes.append(f"These classes have no label in {training.name}: {names}.")
-        return notes
+        return [*notes, *self.of_model]
 
     def added_to(self, scores: dict[str, Any]) -> dict[str, Any]:
         """A protocol's result, with these as entries and as notes."""
         return scores | {
             "boxes": self.boxes,
             "annotations": self.annotations,
-            "copies_left_out": len(self.training_set.copies),
+            "copies_left_out": self.copies,
             "notes": scores["notes"] + self.notes(),
         }

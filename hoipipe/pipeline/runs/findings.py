@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hoipipe.data.formats.prediction_files import mostly_repeated
+from hoipipe.data.formats.table_files import IN_MEMORY
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.metrics.diagnosis import CategorisedBoxes, Diagnosis
-from hoipipe.metrics.protocols import protocol_for
-from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.settings.run_settings import Settings
+from hoipipe.pipeline.scored_split import ScoredSplit
 
 if TYPE_CHECKING:
-    from hoipipe.pipeline.experiment import Experiment
+    from hoipipe.pipeline.runs.run import Run
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,12 @@ class Findings:
     proposals: CategorisedBoxes | None = None
 
     @classmethod
-    def of_file(cls, path: Path, data: ChosenSplits, settings: Settings) -> Self:
-        """Of anyone's predictions."""
-        protocol = protocol_for(*data.for_scoring, settings.train.zero_shot)
-        predictions = data.read_predictions(path)
+    def of_table(cls, given: object, scored: ScoredSplit, zero_shot: str) -> Self:
+        """Of anyone's predictions, at a `Path` or in memory."""
+        protocol = scored.protocol(zero_shot)
+        predictions = scored.read_predictions(given)
         scores = protocol.evaluate(predictions)
-        scores["boxes"] = f"as in {path.name}"
+        scores["boxes"] = f"as in {given.name if isinstance(given, Path) else IN_MEMORY}"
         if mostly_repeated(predictions):
             scores["notes"].append(
                 "Half of the rows or more repeat another exactly. As in the official code, each "
@@ -46,14 +45,14 @@ class Findings:
         return cls(protocol.split, predictions, scores)
 
     @classmethod
-    def of_experiment(cls, experiment: "Experiment") -> Self:
+    def of_run(cls, run: "Run") -> Self:
         """Of the pipeline's own, which are built first."""
         from hoipipe.stages.graph.node import reader_for
 
-        scores = experiment.evaluate()
-        truth = experiment.data.for_scoring[0]
-        scored = experiment.usable_test
-        reader = reader_for(experiment.perception.up_to("detect"), scored)
+        scores = run.evaluate()
+        truth = run.scored.truth
+        scored = run.predicted
+        reader = reader_for(run.perception.up_to("detect"), scored)
         proposals = []
         for place, row in enumerate(scored.rows):
             selection = reader.read("selection", place)
@@ -61,7 +60,7 @@ class Findings:
             proposals.append(
                 CategorisedBoxes(np.full(len(category), row), category, selection["box"])
             )
-        return cls(truth, experiment.predictions(), scores, CategorisedBoxes.concatenate(proposals))
+        return cls(truth, run.predictions(), scores, CategorisedBoxes.concatenate(proposals))
 
     @cached_property
     def diagnosis(self) -> Diagnosis:

@@ -1,6 +1,7 @@
-"""An experiment: one configuration of the pipeline on one dataset."""
+"""A run on a dataset: what is the same whether it trains its model or is given one."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,31 +10,28 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hoipipe.cache.artifact import StoredFile
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
-from hoipipe.data.translation import translate
 from hoipipe.errors import HoipipeError
-from hoipipe.metrics.protocols import protocol_for
-from hoipipe.models.regrouping import check_prior
-from hoipipe.pipeline.caveats import Caveats
+from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.input_checks import check_inputs
-from hoipipe.pipeline.stage_graph import PERCEPTION_STAGES, Perception, StageGraph
+from hoipipe.pipeline.runs.caveats import Caveats
+from hoipipe.pipeline.runs.input_checks import check_inputs
+from hoipipe.pipeline.runs.stage_graph import PERCEPTION_STAGES, Perception, StageGraph
+from hoipipe.pipeline.scored_split import ScoredSplit
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.node import Node
 from hoipipe.stages.graph.planning import Step
-from hoipipe.stages.train.training_set import TrainingSet
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Experiment:
+class Run(ABC):
     """The stage graph of these settings on these splits, and the means to build it.
 
     `job` (i, n) limits the stages that work image by image to the i-th of n slices. Without
@@ -46,9 +44,30 @@ class Experiment:
     skip_bad: bool = False
     job: tuple[int, int] = (0, 1)
     download: bool = True
-    _checked: set[ImageSet] = field(default_factory=set, init=False)
-    _training_checked: bool = field(default=False, init=False)
+    _checked: set[object] = field(default_factory=set, init=False)
     _built: set[str] = field(default_factory=set, init=False)  # stages
+
+    @property
+    @abstractmethod
+    def objects(self) -> Sequence[str]:
+        """The categories that its head knows."""
+
+    @abstractmethod
+    def image_sets(self, stage: str) -> list[ImageSet]:
+        """The splits whose images a stage reads."""
+
+    @property
+    @abstractmethod
+    def caveats(self) -> Caveats:
+        """What a reader of its scores must know of its data."""
+
+    @abstractmethod
+    def _graph(self) -> StageGraph:
+        """Its graph up to the predictions."""
+
+    @abstractmethod
+    def _check_model(self) -> None:
+        """Refuse a model that cannot be made or used, or that would know the test images."""
 
     @property
     def cache(self) -> Path:
@@ -58,10 +77,8 @@ class Experiment:
     @cached_property
     def perception(self) -> Perception:
         """Its graph up to the head's inputs."""
-        objects = self.data.training.vocabulary.objects
-        return Perception.of(
-            self.cache, self.settings, objects, self.data.split_names, self.download
-        )
+        splits = self.data.split_names
+        return Perception.of(self.cache, self.settings, self.objects, splits, self.download)
 
     def _image_set(self, labels: Split, training: bool) -> ImageSet:
         return ImageSet(
@@ -69,43 +86,36 @@ class Experiment:
         )
 
     @cached_property
-    def training(self) -> ImageSet:
-        """The training split's images. Their vocabulary is the head's."""
-        labels = self.data.training
-        if not labels.benchmark.published and not self.settings.train.compatibility:
-            labels = translate(labels, labels.vocabulary.with_every_combination())
-        return self._image_set(labels, training=True)
-
-    @cached_property
     def test(self) -> ImageSet:
         """The test split's images. Raises if there is no such split."""
         return self._image_set(self.data.test, training=False)
 
     @property
-    def image_sets(self) -> list[ImageSet]:
-        """The training images, and the test images if there are any."""
-        return [self.training, self.test] if self.data.has_test else [self.training]
-
-    @cached_property
-    def training_set(self) -> TrainingSet:
-        """The training images as the head may use them."""
-        test = self.test if self.data.has_test else None
-        return TrainingSet(
-            self.training, test, self.settings.train, self.perception.head_inputs.needs_pixels
-        )
+    def scored_images(self) -> ImageSet:
+        """The images that are scored."""
+        return self.test
 
     @property
-    def usable_test(self) -> Subset:
-        """The test images that get predictions."""
-        return self.test.usable(self.perception.head_inputs.needs_pixels)
+    def scored(self) -> ScoredSplit:
+        """Their labels, in the same order."""
+        return self.data.scored_test
+
+    @property
+    def protocol(self) -> Protocol:
+        """The rules by which they are scored."""
+        return self.scored.protocol(self.settings.train.zero_shot)
+
+    @property
+    def predicted(self) -> Subset:
+        """Those of them that get predictions."""
+        return self.scored_images.usable(self.perception.head_inputs.needs_pixels)
 
     @cached_property
     def graph(self) -> StageGraph:
         """Every node of it."""
-        protocol = None
-        if self.data.has_test:
-            protocol = protocol_for(*self.data.for_scoring, self.settings.train.zero_shot)
-        return StageGraph.for_training(self.perception, self.training_set, protocol)
+        if self.data.has_test or self.data.scores_holdout:
+            return self._graph().scoring(self.scored_images, self.protocol)
+        return self._graph()
 
     def _slice(self, rows: np.ndarray) -> np.ndarray:
         index, count = self.job
@@ -126,17 +136,18 @@ class Experiment:
         """The nodes that a stage ends in, with the images that they must hold."""
         if stage in PERCEPTION_STAGES:
             nodes = self.perception.up_to(stage)
-            subsets = self._own_images(self.image_sets, any(node.needs_pixels for node in nodes))
-            return dict.fromkeys(nodes, subsets)
+            needs_pixels = any(node.needs_pixels for node in nodes)
+            return dict.fromkeys(nodes, self._own_images(self.image_sets(stage), needs_pixels))
         graph = self.graph
         if stage == "train":
             return {graph.model: []}
-        test = self._own_images([self.test], graph.scores.needs_pixels)
+        scored = self._own_images([self.scored_images], graph.scores.needs_pixels)
         if stage == "score":
-            held_out = Subset(self.training, self._slice(self.training_set.held_out.rows))
-            return {graph.scores: [held_out, *test]}
+            for_fitting = graph.regrouping.demands().get(graph.scores, [])
+            held_out = [Subset(subset.images, self._slice(subset.rows)) for subset in for_fitting]
+            return {graph.scores: [*held_out, *scored]}
         if stage == "regroup":
-            return {graph.predictions: test}
+            return {graph.predictions: scored}
         assert graph.metrics
         return {graph.metrics: []}
 
@@ -144,23 +155,15 @@ class Experiment:
         """All that a stage and those before it need in the cache. Nothing is computed."""
         return self.graph.plan(self._wanted(stage))
 
-    def _check_training(self) -> None:
-        if self._training_checked:
-            return
-        settings = self.settings
-        if settings.score.pairs == "annotated" and settings.detect.boxes != "annotations":
-            raise HoipipeError("score.pairs=annotated needs detect.boxes=annotations")
-        check_prior(settings.regroup, self.training.labels.vocabulary)
-        self.training_set.check()
-        self._training_checked = True
-
     def check(self, stage: str) -> None:
         """Refuse inputs and settings with which a stage would fail or mislead. Each is checked once."""
-        if stage in PERCEPTION_STAGES:
-            sets = self.image_sets
-        else:
-            sets = [self.training] if stage == "train" else [self.training, self.test]
-            self._check_training()
+        sets = self.image_sets(stage)
+        settings = self.settings
+        if stage not in PERCEPTION_STAGES and "model" not in self._checked:
+            if settings.score.pairs == "annotated" and settings.detect.boxes != "annotations":
+                raise HoipipeError("score.pairs=annotated needs detect.boxes=annotations")
+            self._check_model()
+            self._checked.add("model")
         for images in sets:
             if images not in self._checked:
                 check_inputs(self.perception, images)
@@ -198,21 +201,11 @@ class Experiment:
         """Do `work`, which builds and reads; and again, if it met a damaged file."""
         return repairing(work, self._forget)
 
-    def train(self) -> StoredFile:
-        """The trained model's file."""
-        self.build("train")
-        return self.graph.model.stored_file()
-
     def predictions(self) -> ScoredTriplets:
-        """The test images' predictions, numbered as the labels of `data.for_scoring` are."""
+        """The predictions on the scored images, numbered as their labels are."""
         if "evaluate" not in self._built:
             self.build("regroup")
-        return self.graph.predictions.read(self.usable_test, self.data.for_scoring[0].vocabulary)
-
-    @property
-    def caveats(self) -> Caveats:
-        """What a reader of its scores must know of its data."""
-        return Caveats(self.perception, self.training_set, self.usable_test, self.data)
+        return self.graph.predictions.read(self.predicted, self.scored.truth.vocabulary)
 
     def evaluate(self) -> dict[str, Any]:
         """What `evaluate --json` prints: the scores, their caveats, and the settings as fitted."""

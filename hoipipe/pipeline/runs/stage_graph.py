@@ -8,7 +8,7 @@ Runs, `status`, `gc`, `ablate` and `predict` all walk it, through `StageGraph.pl
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +22,7 @@ from hoipipe.stages.detect.selection import AllBoxesNode, SelectionNode
 from hoipipe.stages.detect.source_choice import choose_source
 from hoipipe.stages.evaluate import MetricsNode
 from hoipipe.stages.extract import FeatureSet, FeaturesNode
-from hoipipe.stages.graph.image_set import Subset
+from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.node import ImageNode, Node
 from hoipipe.stages.graph.planning import Step, plan_steps
 from hoipipe.stages.graph.sourced_node import SourcedNode
@@ -30,6 +30,7 @@ from hoipipe.stages.graph.sources import NetworkSource, Source
 from hoipipe.stages.input_nodes import InputNodes
 from hoipipe.stages.parts import BodyPartsNode, ObjectPartsNode
 from hoipipe.stages.regroup.fitting import FittedRegrouping
+from hoipipe.stages.regroup.held_out_map import held_out_map
 from hoipipe.stages.regroup.predictions_node import PredictionsNode
 from hoipipe.stages.regroup.regrouping_node import (
     FittedRegroupingNode,
@@ -132,19 +133,13 @@ class StageGraph:
     metrics: MetricsNode | None = None
 
     @classmethod
-    def for_training(
-        cls, perception: Perception, training_set: TrainingSet, protocol: Protocol | None
-    ) -> Self:
-        """The graph of a run that trains a model, and scores it by `protocol` on its test images."""
+    def for_training(cls, perception: Perception, training_set: TrainingSet) -> Self:
+        """The graph of a run that trains a model."""
         settings = perception.settings
-        model = TrainedModelNode(settings, perception.head_inputs, training_set)
+        model = TrainedModelNode(settings, perception.head_inputs, training_set, held_out_map)
         scores = ScoresNode(settings, perception.head_inputs, model)
         regrouping = FittedRegroupingNode(settings.regroup, scores, training_set)
-        predictions = PredictionsNode(scores, regrouping)
-        metrics = None
-        if training_set.test and protocol:
-            metrics = MetricsNode(predictions, training_set.test, protocol)
-        return cls(perception, model, scores, regrouping, predictions, metrics)
+        return cls(perception, model, scores, regrouping, PredictionsNode(scores, regrouping))
 
     @classmethod
     def for_model(cls, perception: Perception, file: ModelFile, fitted: FittedRegrouping) -> Self:
@@ -154,6 +149,10 @@ class StageGraph:
         scores = ScoresNode(perception.settings, perception.head_inputs, model)
         regrouping = GivenRegroupingNode(cache, fitted)
         return cls(perception, model, scores, regrouping, PredictionsNode(scores, regrouping))
+
+    def scoring(self, images: ImageSet, protocol: Protocol) -> Self:
+        """The same graph, with the metrics of these labelled images."""
+        return replace(self, metrics=MetricsNode(self.predictions, images, protocol))
 
     @property
     def nodes(self) -> list[Node]:

@@ -15,7 +15,7 @@ from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.perception.from_annotations import annotated_values
 from hoipipe.models.perception.from_results import SPLIT
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage
-from hoipipe.pipeline.stage_graph import Perception
+from hoipipe.pipeline.runs.stage_graph import Perception
 from hoipipe.settings.stage_settings import DetectSettings
 from hoipipe.stages.detect.raw_boxes import best_first
 from hoipipe.stages.graph.image_set import ImageSet
@@ -42,13 +42,19 @@ def objects_never_named(perception: Perception, images: ImageSet) -> list[str]:
     return unnamed_objects(images.labels, names, complete=False)
 
 
-def _check_names(perception: Perception, images: ImageSet, unnamed: Sequence[str]) -> None:
+def check_finds_people(perception: Perception) -> None:
+    """Refuse a detector that has no name for a person."""
     source = perception.boxes.source
-    settings = perception.settings.detect
     if isinstance(source, NetworkSource):
         offered = source.category_names(perception.splits)
         if offered and join_objects([PERSON], offered)[0] < 0:
             raise HoipipeError(f"the detector has no category {PERSON!r}; change detect.boxes")
+
+
+def _check_names(perception: Perception, images: ImageSet, unnamed: Sequence[str]) -> None:
+    source = perception.boxes.source
+    settings = perception.settings.detect
+    check_finds_people(perception)
     if unnamed and settings.unknown_objects == "refuse":
         renumber = ""
         if isinstance(source, ResultsSource):

@@ -1,0 +1,71 @@
+"""Whose process this is. hoipipe tunes its own, and leaves a caller's as it found it."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+T = TypeVar("T")
+_IN_USE: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_LOADING = threading.RLock()
+
+
+class Shelf:
+    """The last few networks or heads that were asked for, which stay loaded while it lives."""
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+        self._kept: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, load: Callable[[], T]) -> T:
+        """What `key` stands for. It is loaded unless it is here, or in use anywhere in the process."""
+        with _LOADING:
+            loaded: T | None = _IN_USE.get(key)
+            self._kept.pop(key, None)
+            while len(self._kept) >= self.room:
+                del self._kept[next(iter(self._kept))]
+            if loaded is None:
+                loaded = _IN_USE[key] = load()
+            self._kept[key] = loaded
+            return loaded
+
+
+_OWN_SHELF = Shelf(room=1)
+_SHELF: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
+_OWNED = ContextVar("owned", default=False)
+_UNDO: ContextVar[ExitStack | None] = ContextVar("undo", default=None)
+
+
+def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
+    """A network or a head, from the shelf that is in use."""
+    return (_SHELF.get() or _OWN_SHELF).get(key, load)
+
+
+@contextmanager
+def as_owner() -> Iterator[None]:
+    """Run a block as a command: within it, `as_guest` does nothing."""
+    token = _OWNED.set(True)
+    try:
+        yield
+    finally:
+        _OWNED.reset(token)
+
+
+@contextmanager
+def as_guest(shelf: Shelf | None = None) -> Iterator[None]:
+    """Run a block inside another program. What it changes in the process is undone after it.
+
+    What it loads is freed too, unless that is on a `shelf` that the caller keeps.
+    """
+    with ExitStack() as undo:
+        if not _OWNED.get():
+            undo.callback(_UNDO.reset, _UNDO.set(undo))
+            undo.callback(_SHELF.reset, _SHELF.set(shelf or _SHELF.get() or Shelf(room=1)))
+        yield
+
+
+def undo_stack() -> ExitStack | None:
+    """Within `as_guest`, where to register the undoing of a change. In hoipipe's own process, None."""
+    return _UNDO.get()

@@ -1,0 +1,122 @@
+"""A user's own detector, segmenter, pose estimator or backbone, with a check of all that it gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from hoipipe.data.checks.units import check_image_boxes
+from hoipipe.data.skeleton import KEYPOINTS
+from hoipipe.errors import HoipipeError
+from hoipipe.models.perception.interfaces import DetectedBoxes, FeatureMap, InputImage
+from hoipipe.models.perception.network import Implementation, Network, NetworkConfig, Weights
+from hoipipe.settings.own_parts import OwnPart
+
+
+class CheckedNetwork:
+    """Calls a user's network without gradients, and refuses results of the wrong type or shape."""
+
+    def __init__(self, network: Any) -> None:
+        self.network = network
+        self.name = type(network).__name__
+        self._feature_sizes: set[tuple[int, int]] = set()
+
+    def _call(self, method: str, count: int, *arguments: Any) -> Any:
+        """The method's result, which must have `count` items."""
+        import torch
+
+        with torch.no_grad():
+            results = getattr(self.network, method)(*arguments)
+        is_sequence = isinstance(results, list | tuple | np.ndarray | torch.Tensor)
+        if not is_sequence or len(results) != count:
+            given = f"{len(results)} of them" if is_sequence else f"a {type(results).__name__}"
+            raise HoipipeError(
+                f"{self.name}.{method} must give a list of {count} results, not {given}"
+            )
+        return results
+
+    def _require(self, method: str, result: Any, kind: type) -> None:
+        if not isinstance(result, kind):
+            raise HoipipeError(
+                f"{self.name}.{method} must give a hoipipe.{kind.__name__} for each image, "
+                f"not a {type(result).__name__}"
+            )
+
+    def _array(self, method: str, result: Any, shape: tuple[int, ...]) -> np.ndarray:
+        values = np.asarray(result.cpu() if hasattr(result, "cpu") else result)
+        if (
+            values.shape != shape
+            or values.dtype.kind not in "biuf"
+            or not np.isfinite(values).all()
+        ):
+            raise HoipipeError(
+                f"{self.name}.{method} must give finite numbers of the shape {shape} for each box, "
+                f"not {values.dtype} of the shape {values.shape}"
+            )
+        return values
+
+    def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
+        """As a `Detector`."""
+        detections = []
+        for image, result in zip(images, self._call("detect", len(images), images), strict=True):
+            self._require("detect", result, DetectedBoxes)
+            boxes = DetectedBoxes.of(result.box, result.score, result.category)
+            check_image_boxes(f"{self.name}, on {image.name}", boxes.box, boxes.score, image.size)
+            detections.append(boxes)
+        return detections
+
+    def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
+        """As a `Segmenter`."""
+        from hoipipe.models.perception.implementations.inference import encode_mask
+
+        width, height = image.size
+        masks = self._call("segment", len(instances), image, instances)
+        return [encode_mask(self._array("segment", mask, (height, width)) > 0.5) for mask in masks]
+
+    def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
+        """As a `PoseEstimator`."""
+        poses = self._call("estimate_poses", len(people), image, people)
+        return np.stack([self._array("estimate_poses", pose, (KEYPOINTS, 3)) for pose in poses])
+
+    def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
+        """As a `Backbone`."""
+        import torch
+
+        maps = []
+        for result in self._call("feature_maps", len(images), images):
+            self._require("feature_maps", result, FeatureMap)
+            values = torch.as_tensor(result.values).detach().float()
+            summary = torch.as_tensor(result.summary).detach().float()
+            if values.dim() == 3 and summary.dim() == 1:
+                self._feature_sizes.add((len(values), len(summary)))
+            if values.dim() != 3 or summary.dim() != 1 or len(self._feature_sizes) > 1:
+                raise HoipipeError(
+                    f"{self.name}.feature_maps must give values (C, H, W) and a summary (S,), with one C "
+                    f"and S for all images, not {tuple(values.shape)} and {tuple(summary.shape)}"
+                )
+            maps.append(FeatureMap(values, summary, self.network.stride))
+        return maps
+
+
+@dataclass(frozen=True)
+class OwnNetwork(Network[Any]):
+    """The network that an own `part` is. Its files are those that its settings name."""
+
+    values: str  # of its settings, by which one that is loaded is told from another
+    part: OwnPart = field(compare=False)
+
+    @classmethod
+    def of(cls, part: OwnPart) -> Self:
+        """Its class says what is known before it is loaded."""
+        weights = Weights(
+            files=tuple(part.files()),
+            categories=tuple(getattr(part.definition, "categories", ())),
+            stride=getattr(part.definition, "stride", None),
+        )
+        plugin = part.plugin
+        implementation = Implementation(f"{plugin.name} {plugin.digest}", plugin.import_path)
+        return cls(implementation, NetworkConfig(), weights, repr(part.pick()), part)
+
+    def _load(self, device: str) -> CheckedNetwork:
+        return CheckedNetwork(self.part.instance(self.part.settings, device))

@@ -1,0 +1,1 @@
+"""The Python API. The commands are built on it."""

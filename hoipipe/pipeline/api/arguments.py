@@ -1,0 +1,67 @@
+"""Checks of a caller's arguments, so that a wrong one is a `HoipipeError` that names it."""
+
+import os
+from collections.abc import Mapping
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from hoipipe.errors import HoipipeError
+from hoipipe.settings.recipe_files import flatten
+from hoipipe.settings.stage_settings import DEVICES
+
+PathLike = str | os.PathLike[str]
+
+
+def require_type(name: str, value: object, kinds: Any, expected: str) -> None:
+    """Refuse a value that is of none of these `kinds`."""
+    if not isinstance(value, kinds):
+        raise HoipipeError(f"{name} must be {expected}, not {type(value).__name__}")
+
+
+def as_path(name: str, value: Any) -> Path:
+    """A path, with `~` expanded."""
+    require_type(name, value, str | os.PathLike, "a path")
+    return Path(os.path.expanduser(value))
+
+
+def optional_path(name: str, value: Any) -> Path | None:
+    """A path, or None."""
+    return None if value is None else as_path(name, value)
+
+
+def as_count(name: str, value: Any, lowest: int = 1) -> int:
+    """A whole number from `lowest` up."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < lowest:
+        raise HoipipeError(f"{name} must be a whole number from {lowest} up, not {value!r:.80}")
+    return int(value)
+
+
+def as_min_score(value: Any) -> float:
+    """A score from 0 to 1."""
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise HoipipeError(f"min_score must be a number from 0 to 1, not {value!r:.80}")
+    return float(value)
+
+
+def as_device(value: Any) -> str:
+    """One of `DEVICES`. A `torch.device` stands for its name."""
+    if str(value) not in DEVICES:
+        raise HoipipeError(f"device must be one of {', '.join(DEVICES)}, not {value!r:.80}")
+    return str(value)
+
+
+def as_changes(settings: Any) -> dict[str, Any]:
+    """Settings by their full names, from such a dict or from nested ones."""
+    named = isinstance(settings, Mapping) and all(isinstance(name, str) for name in settings)
+    if not (settings is None or named):
+        raise HoipipeError(
+            'settings must be a dict of names and values, such as {"detect.object_score": 0.2}, '
+            f"not {settings!r:.80}"
+        )
+    return flatten(settings or {})
+
+
+def as_predictions(given: object) -> object:
+    """A `Path`, if a file is meant. Anything else is left to be read as a table."""
+    return as_path("predictions", given) if isinstance(given, str | os.PathLike) else given

@@ -1,0 +1,101 @@
+"""`hoipipe.Predictor`: a finished model that stays loaded."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from hoipipe.data.formats.coco_results import is_results_file
+from hoipipe.data.images.finding import find_photos
+from hoipipe.errors import HoipipeError
+from hoipipe.models.host_process import as_guest
+from hoipipe.pipeline.api import arguments
+from hoipipe.pipeline.api.given_boxes import NoDetector, read_given_boxes
+from hoipipe.pipeline.api.photos import PATH_TYPES, Photo, check_photo, each_photo, upright_pixels
+from hoipipe.pipeline.api.results import Result
+from hoipipe.pipeline.execution.executor import Executor
+from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.pipeline.runs.finished_model import FinishedModel
+from hoipipe.pipeline.runs.loaded_graph import LoadedGraph
+from hoipipe.pipeline.runs.photo_run import PhotoRun
+from hoipipe.settings.stage_settings import MIN_SCORE
+from hoipipe.stages.detect.raw_boxes import BoxesNode
+from hoipipe.stages.detect.source_choice import DETECT_TABLES
+
+
+def results_files_in(changes: Mapping[str, Any]) -> list[str]:
+    """The settings among these that name a results file."""
+    return [name for name in DETECT_TABLES if is_results_file(str(changes.get(name, "")))]
+
+
+class Predictor:
+    """Finds the interactions in one image at a time. It loads its networks once, and keeps no files.
+
+    `model` is `default`, or a file from `export`. `settings` may change what `predict --set` may. With
+    `detect.boxes` set to `none`, no detector is loaded, and each call brings its boxes.
+    """
+
+    def __init__(
+        self,
+        model: arguments.PathLike | None = "default",
+        verbs: None = None,
+        device: str = "auto",
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        arguments.require_type("model", model, str | os.PathLike | None, "a path")
+        if verbs is not None:
+            raise HoipipeError(
+                "verbs must be None: a model scores the verbs that it was trained on"
+            )
+        resources = Resources(workers=1, device=arguments.as_device(device))
+        changes = arguments.as_changes(settings)
+        if named := results_files_in(changes):
+            raise HoipipeError(
+                f"a Predictor reads no results file in {named[0]}; pass each image's boxes as "
+                "boxes=, or use hoipipe.predict"
+            )
+        if changes.get("detect.boxes") == "none":
+            changes["detect.boxes"] = NoDetector
+        # The cache only remembers checksums, and none is asked for once all is loaded.
+        with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, as_guest():
+            cache = Path(scratch)
+            finished = FinishedModel.open(model, changes, cache)
+            self.device = "cuda" if Executor(resources, cache).gpus else "cpu"
+            self._graph = LoadedGraph(PhotoRun.of(finished, cache), self.device)
+        self.vocabulary = finished.vocabulary
+        self._drops_unknown = finished.settings.detect.unknown_objects == "miss"
+
+    def __call__(self, image: Photo, min_score: float | None = None, boxes: Any = None) -> Result:
+        """The result for a path, a file's bytes, a PIL image or an RGB array.
+
+        `boxes` stand in for the detector's: a (box, category, score) each, in the upright image's pixels.
+        """
+        check_photo(image)
+        name = Path(image).name if isinstance(image, PATH_TYPES) else "0"
+        return self.named_result(name, image, min_score, boxes)
+
+    def named_result(
+        self, name: str, image: Photo, min_score: float | None, boxes: Any = None
+    ) -> Result:
+        """As a call, for an image that is to have this name."""
+        min_score = MIN_SCORE if min_score is None else arguments.as_min_score(min_score)
+        pixels = upright_pixels(image, name)
+        given = {}
+        if boxes is not None:
+            detected = read_given_boxes(boxes, pixels.size, self.vocabulary, self._drops_unknown)
+            given[BoxesNode.kind] = vars(detected)
+        records = self._graph.records(pixels, name, given)
+        path = Path(image) if isinstance(image, PATH_TYPES) else None
+        return Result.of(name, path, pixels, records, self.vocabulary, min_score)
+
+    def stream(
+        self, photos: Photo | Iterable[Photo], min_score: float | None = None
+    ) -> Iterator[Result]:
+        """A result per image, in order, empty ones too. A folder stands for all the photographs in it."""
+        for position, photo in enumerate(each_photo(photos)):
+            if isinstance(photo, PATH_TYPES):
+                for folder, name in find_photos([Path(photo)]):
+                    yield self.named_result(name, folder.path(name), min_score)
+            else:
+                yield self.named_result(str(position), photo, min_score)

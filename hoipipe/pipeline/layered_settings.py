@@ -1,0 +1,44 @@
+"""A run's settings, from the layers that give them. Each overrides those before it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hoipipe.errors import HoipipeError, SettingError
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.settings.recipe_files import DEFAULT_RECIPE, read_recipe, recipe_layers
+from hoipipe.settings.run_settings import Settings
+
+
+def _of_shipped_start(start: object) -> dict[str, Any]:
+    """If training starts from a shipped model: its head, its inputs and its constants."""
+    if not start:
+        return {}
+    from hoipipe.stages.train.model_file import SHIPPED, read_card
+
+    if not isinstance(start, str) or start not in SHIPPED:
+        return {}
+    values = read_card(SHIPPED[start]).applied_settings()
+    return {
+        name: value
+        for name, value in values.items()
+        if name == "train.head" or not name.startswith("train.")
+    }
+
+
+def layered_settings(
+    data: ChosenSplits, recipe: str | None, changes: Mapping[str, Any]
+) -> Settings:
+    """From a shipped starting model, the dataset's defaults, the recipe and `changes`, in that order."""
+    layers = recipe_layers(recipe) if recipe else {}
+    given = {name: value for layer in layers.values() for name, value in layer.items()}
+    given = data.less_own_settings(given | dict(changes))
+    base = _of_shipped_start(given.get("train.init"))
+    if not (base or recipe):
+        base = read_recipe(DEFAULT_RECIPE)
+    try:
+        return Settings.of(base | data.dataset.settings | given)
+    except SettingError as error:
+        files = [path for path, layer in layers.items() if error.name in layer]
+        if files and error.name not in changes:
+            raise HoipipeError(f"{files[-1]}: {error}") from None
+        raise

@@ -1,0 +1,1 @@
+"""A run: the stage graph of some settings on some images, its checks, and what it finds."""

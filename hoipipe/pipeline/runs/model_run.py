@@ -1,0 +1,86 @@
+"""A run that scores a finished model on a dataset, and trains nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hoipipe.data.benchmarks import HICODET
+from hoipipe.errors import HoipipeError, counted, listing
+from hoipipe.metrics.protocols.protocol import Protocol
+from hoipipe.pipeline.runs.caveats import Caveats
+from hoipipe.pipeline.runs.finished_model import FinishedModel
+from hoipipe.pipeline.runs.run import Run
+from hoipipe.pipeline.runs.stage_graph import StageGraph
+from hoipipe.stages.graph.image_set import ImageSet
+
+
+@dataclass
+class ModelRun(Run):
+    """Applies `model` to the test split. Its verbs and objects are joined to the labels' by name."""
+
+    model: FinishedModel = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.data.scores_holdout:
+            raise HoipipeError("--split holdout belongs to a run that trains, so not with --model")
+
+    @property
+    def objects(self) -> Sequence[str]:
+        """The model's."""
+        return self.model.vocabulary.objects
+
+    @property
+    def protocol(self) -> Protocol:
+        """On HICO-DET, with the classes that the model never saw apart."""
+        on_hicodet = self.scored.truth.benchmark == HICODET
+        return self.scored.protocol(self.settings.train.zero_shot if on_hicodet else "none")
+
+    def image_sets(self, stage: str) -> list[ImageSet]:
+        """The test images alone."""
+        return [self.test]
+
+    def _graph(self) -> StageGraph:
+        return self.model.graph(self.perception)
+
+    def _unknown_classes(self) -> list[str]:
+        """The labelled classes that the model cannot name."""
+        truth = self.scored.truth
+        ours = truth.vocabulary
+        known = self.model.vocabulary
+        action = known.join_actions(ours)[truth.triplets.action]
+        can_name = action >= 0
+        if ours.by_object:
+            has_object = truth.object_categories >= 0
+            category = known.object_positions(ours.objects)[truth.object_categories]
+            can_name &= ~has_object | (category >= 0)
+            can_name &= self.model.admitted[np.where(has_object, category, -1), action]
+        return [ours.class_names[number] for number in np.unique(truth.classes[~can_name])]
+
+    def _check_model(self) -> None:
+        path = self.model.file.path
+        labels = self.test.labels
+        unknown = self._unknown_classes()
+        if unknown and len(unknown) == len(np.unique(self.scored.truth.classes)):
+            verbs = dict.fromkeys(verb for verb, _ in self.model.vocabulary.actions)
+            raise HoipipeError(
+                f"{path}: knows no class of {labels.name} ({listing(unknown, 3)}). "
+                f"Its verbs are {listing(verbs, 30)}."
+            )
+        seen = labels.images.name[self.model.learned(self.test)]
+        if len(seen):
+            raise HoipipeError(
+                f"{path}: has learned from {counted(len(seen), 'image')} of {labels.name}, such as "
+                f"{listing(seen, 3)}, so its score would be too high. Score it on a split without them."
+            )
+        self.model.check_parts(self.perception)
+
+    @property
+    def caveats(self) -> Caveats:
+        """With the classes that the model does not know."""
+        notes = []
+        if unknown := self._unknown_classes():
+            notes.append(
+                f"The model does not know these classes, which score 0: {listing(unknown)}."
+            )
+        return Caveats(self.perception, self.predicted, notes)

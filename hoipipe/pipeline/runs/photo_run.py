@@ -1,0 +1,64 @@
+"""A run on unlabelled photographs: the same graph and cache, with a finished model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from hoipipe.data.datasets.unlabelled import PHOTOGRAPHS, photo_split
+from hoipipe.data.images.image_sources import ImageSource
+from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.errors import HoipipeError
+from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
+from hoipipe.pipeline.execution.executor import Executor
+from hoipipe.pipeline.runs.finished_model import FinishedModel
+from hoipipe.pipeline.runs.input_checks import check_inputs
+from hoipipe.pipeline.runs.stage_graph import Perception, StageGraph
+from hoipipe.stages.graph.image_set import ImageSet
+
+
+def in_order_from(min_score: float, predictions: ScoredTriplets) -> ScoredTriplets:
+    """The triplets from `min_score` up, by image, and each one's best first."""
+    predictions = predictions[predictions.score >= min_score]
+    return predictions[np.lexsort((-predictions.score, predictions.image))]
+
+
+@dataclass(frozen=True)
+class PhotoRun:
+    """A finished model, with the graph that applies it to photographs."""
+
+    model: FinishedModel
+    graph: StageGraph
+
+    @classmethod
+    def of(cls, model: FinishedModel, cache: Path) -> Self:
+        """No network is fetched yet."""
+        settings = model.settings
+        if "annotations" in dict(settings.detect).values() or settings.score.pairs == "annotated":
+            raise HoipipeError("photographs have no annotations; choose another detect.* source")
+        objects = model.vocabulary.objects
+        perception = Perception.of(cache, settings, objects, [PHOTOGRAPHS], download=True)
+        return cls(model, model.graph(perception))
+
+    def images(self, photos: Sequence[tuple[ImageSource, str]], skip_bad: bool) -> ImageSet:
+        """These photographs, each a source and a name in it, as a set to predict on."""
+        labels = photo_split(photos, self.model.vocabulary)
+        return ImageSet(self.graph.model.cache, labels, training=False, skip_bad=skip_bad)
+
+    def predict(self, images: ImageSet, executor: Executor, min_score: float) -> ScoredTriplets:
+        """The triplets from `min_score` up of the usable images, each one's best first."""
+        # Their sizes, at the least, come from their files.
+        usable = images.usable(needs_pixels=True)
+        if not len(usable):
+            settle_unusable_images([images])
+        check_inputs(self.graph.perception, images)
+        self.model.check_parts(self.graph.perception)
+        node = self.graph.predictions
+
+        def compute() -> ScoredTriplets:
+            build(executor, self.graph.plan({node: [usable]}))
+            return node.read(usable, self.model.vocabulary)
+
+        return in_order_from(min_score, repairing(compute))

@@ -1,0 +1,115 @@
+"""A run that trains its own model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from hoipipe.cache.artifact import StoredFile
+from hoipipe.data.translation import translate
+from hoipipe.data.zero_shot import seen_labels
+from hoipipe.errors import HoipipeError, listing
+from hoipipe.models.regrouping import check_prior
+from hoipipe.pipeline.chosen_splits import HOLDOUT
+from hoipipe.pipeline.runs.caveats import Caveats
+from hoipipe.pipeline.runs.run import Run
+from hoipipe.pipeline.runs.stage_graph import PERCEPTION_STAGES, StageGraph
+from hoipipe.pipeline.scored_split import ScoredSplit
+from hoipipe.settings.head_settings import HEADS
+from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.regroup.fitting import free_settings
+from hoipipe.stages.train.training_set import TrainingSet
+
+
+class TrainingRun(Run):
+    """Trains on the training splits, and scores the test split or the held-out images."""
+
+    @property
+    def objects(self) -> Sequence[str]:
+        """The training labels'."""
+        return self.data.training.vocabulary.objects
+
+    @cached_property
+    def training(self) -> ImageSet:
+        """The training split's images. Their vocabulary is the head's."""
+        labels = self.data.training
+        if not labels.benchmark.published and not self.settings.train.compatibility:
+            labels = translate(labels, labels.vocabulary.with_every_combination())
+        return self._image_set(labels, training=True)
+
+    @cached_property
+    def training_set(self) -> TrainingSet:
+        """The training images as the head may use them."""
+        test = self.test if self.data.has_test else None
+        return TrainingSet(
+            self.training, test, self.settings.train, self.perception.head_inputs.needs_pixels
+        )
+
+    @cached_property
+    def held_out(self) -> ImageSet:
+        """The held-out images as a set of their own. Each has the keys that it has among the others."""
+        rows = self.training_set.held_out.rows
+        if not len(rows):
+            raise HoipipeError(
+                f"no image of {self.training.labels.name} is held out. That needs train.holdout above "
+                "0, and images that the model of train.init has not learned from."
+            )
+        return replace(self.training, labels=replace(self.training.labels.take(rows), name=HOLDOUT))
+
+    @property
+    def scored_images(self) -> ImageSet:
+        """The test images, or with `--split holdout` the held-out ones."""
+        return self.held_out if self.data.scores_holdout else self.test
+
+    @cached_property
+    def scored(self) -> ScoredSplit:
+        """Their labels. The held-out images have none of the classes that training must never see."""
+        if not self.data.scores_holdout:
+            return self.data.scored_test
+        truth = seen_labels(self.held_out.labels, self.settings.train.zero_shot)
+        training = None if truth.benchmark.published else self.training.labels
+        advice = "Which images are held out depends on train.holdout and train.init."
+        return ScoredSplit(truth, training, advice)
+
+    def image_sets(self, stage: str) -> list[ImageSet]:
+        """The training images, and the test images if they are to be scored."""
+        lacks_test = stage in PERCEPTION_STAGES and not self.data.has_test
+        if stage == "train" or lacks_test or self.data.scores_holdout:
+            return [self.training]
+        return [self.training, self.test]
+
+    def _graph(self) -> StageGraph:
+        return StageGraph.for_training(self.perception, self.training_set)
+
+    def _check_model(self) -> None:
+        check_prior(self.settings.regroup, self.training.labels.vocabulary)
+        start = self.training_set.start
+        head = self.settings.head.prefix
+        theirs = start.card.head_prefix if start else head
+        if theirs != head and {theirs, head} <= HEADS.keys():
+            raise HoipipeError(
+                f"train.init={self.settings.train.init} has the {theirs} head, of which nothing fits "
+                f"the {head} head; pass --recipe {theirs}"
+            )
+        self.training_set.check()
+
+    def train(self) -> StoredFile:
+        """The trained model's file."""
+        self.build("train")
+        return self.graph.model.stored_file()
+
+    @property
+    def caveats(self) -> Caveats:
+        """With the copies that were left out, and the classes that had no training label."""
+        training_set = self.training_set
+        notes = [training_set.copies_note] if training_set.copies else []
+        truth = self.scored.truth
+        if training := self.scored.training:
+            untrained = np.setdiff1d(truth.classes, training.classes)
+            if names := listing(truth.vocabulary.class_names[number] for number in untrained):
+                notes.append(f"These classes have no label in {training.name}: {names}.")
+        fitted = [f"regroup.{name}" for name in free_settings(self.settings.regroup)]
+        if fitted and self.data.scores_holdout:
+            notes.append(f"These were fitted on the same held-out images: {listing(fitted)}.")
+        return Caveats(self.perception, self.predicted, notes, len(training_set.copies))

@@ -1,0 +1,1 @@
+"""Users' own code: finding it by name, hashing it for keys, and importing it."""

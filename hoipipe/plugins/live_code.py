@@ -1,0 +1,108 @@
+"""Hashing a class as it is in memory, such as one from a notebook, which has no file to hash."""
+
+import hashlib
+import io
+import pickle
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from hoipipe.plugins.source_files import is_library
+
+CACHES = ("_abc_impl",)  # attributes that Python gives a class, besides those in double underscores
+
+
+def _is_own(module_name: str) -> bool:
+    if module_name in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    if module_name == "__main__" or not file:
+        return module_name == "__main__" or module_name not in sys.modules
+    return not is_library(module_name, Path(file))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _members(owner: type | ModuleType) -> list[tuple[str, Any]]:
+    """The attributes that its author wrote."""
+    return [
+        (name, value)
+        for name, value in sorted(vars(owner).items())
+        if isinstance(value, FunctionType) or not (name.startswith("__") or name in CACHES)
+    ]
+
+
+class CodePickler(pickle.Pickler):
+    """Writes the user's classes and functions by their content, with all that they refer to.
+
+    Where they stand in a file or a notebook is left out. What it writes is only for hashing.
+    """
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, protocol=5)
+        self.fast = (
+            True  # so that equal values are written alike, whether or not they are one object
+        )
+        self.files: set[str] = set()  # in which the functions were defined
+        self._written: dict[int, Any] = {}
+
+    def _function(self, function: FunctionType) -> list[Any]:
+        code = function.__code__
+        self.files.add(code.co_filename)
+        used = sorted(set(_names_in(code)) & function.__globals__.keys())
+        return [
+            code,
+            function.__defaults__,
+            function.__kwdefaults__,
+            [cell.cell_contents for cell in function.__closure__ or ()],
+            [(name, function.__globals__[name]) for name in used if not name.startswith("__")],
+        ]
+
+    def _definition(self, value: type | FunctionType | ModuleType) -> Any:
+        if isinstance(value, ModuleType):
+            name = home = value.__name__
+        else:
+            name = value.__qualname__
+            home = value.__module__ or "builtins"
+        if not _is_own(home) or id(value) in self._written:
+            return [name]
+        self._written[id(value)] = value
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        return [name, getattr(value, "__bases__", ()), _members(value)]
+
+    def persistent_id(self, value: Any) -> Any:
+        """What is written in place of a value that pickle would name, refuse, or write unrepeatably."""
+        if isinstance(value, type | FunctionType | ModuleType):
+            return self._definition(value)
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+        if isinstance(value, staticmethod | classmethod):
+            return [value.__func__]
+        if isinstance(value, property):
+            return [value.fget]
+        if isinstance(value, cached_property):
+            return [value.func]
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if hasattr(type(value), "untyped_storage"):  # a tensor's pickle holds its address
+            return [str(value.dtype), value.tolist()]
+        if hasattr(type(value), "cache_info"):
+            return [value.__wrapped__]
+        return None
+
+
+def hash_live_code(definition: type) -> tuple[str, set[str]]:
+    """A hash of all that a class's behaviour depends on, and the files of its functions."""
+    written = io.BytesIO()
+    pickler = CodePickler(written)
+    pickler.dump(definition)
+    return hashlib.sha256(written.getvalue()).hexdigest(), pickler.files

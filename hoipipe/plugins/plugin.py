@@ -1,0 +1,157 @@
+"""A plug-in: a class of the user's, with the hash of its code."""
+
+import hashlib
+import os
+import pickle
+import re
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from hoipipe.errors import HoipipeError, suggest
+from hoipipe.plugins.live_code import hash_live_code
+from hoipipe.plugins.own_tracebacks import OWN_FILES
+from hoipipe.plugins.private_import import PrivateImporter
+from hoipipe.plugins.source_files import SourceFile, find_sources, module_at
+
+CLASS_NAME = re.compile(r"(?P<where>.+\.py|\w+(\.\w+)*):(?P<name>\w+)")
+FORMS = "FILE.py:Class or package.module:Class"
+DIGEST_LENGTH = 20
+
+
+def _hash_sources(sources: Mapping[str, SourceFile], module: str) -> str:
+    """Of the files' content, and the names by which `module` imports the others."""
+    digest = hashlib.sha256()
+    for name, source in sources.items():
+        label = "" if name == module else name
+        digest.update(f"{label} {len(source.content)} ".encode() + source.content)
+    return digest.hexdigest()[:DIGEST_LENGTH]
+
+
+@dataclass(frozen=True)
+class Plugin(ABC):
+    """A class by its `module` and `name`. It pickles, and a worker that loads it runs the same code."""
+
+    module: str
+    name: str
+    digest: str  # of its code
+
+    @property
+    def import_path(self) -> str:
+        """`package.module:Class`."""
+        return f"{self.module}:{self.name}"
+
+    @property
+    def digests(self) -> list[str]:
+        """Each hash by which this code may be known."""
+        return [self.digest]
+
+    @abstractmethod
+    def load(self) -> Any:
+        """The class."""
+
+
+@dataclass(frozen=True)
+class SourcePlugin(Plugin):
+    """A class in a file, with the text that its modules had when it was named."""
+
+    sources: Mapping[str, SourceFile] = field(compare=False, repr=False)
+
+    @classmethod
+    def _read(cls, module: str, name: str, path: Path | None) -> Self:
+        sources = find_sources(module, path)
+        if module not in sources:
+            raise HoipipeError(f"there is no module {module}; name it by its file, or install it")
+        return cls(module, name, _hash_sources(sources, module), sources)
+
+    @classmethod
+    def named(cls, text: str) -> Self:
+        """The class that `text` names, in one of the `FORMS`. Its module is imported."""
+        parts = CLASS_NAME.fullmatch(text)
+        if not parts:
+            raise HoipipeError(f"it is not of the form {FORMS}")
+        module = parts["where"]
+        path = None
+        if module.endswith(".py"):
+            path = Path(os.path.abspath(os.path.expanduser(module)))
+            if not path.is_file():
+                raise HoipipeError(f"there is no file {path}")
+            module, _ = module_at(path)
+        cls._read(module, parts["name"], path).load()
+        # Again, since a module that adds to `sys.path` has only now shown where its imports lie.
+        return cls._read(module, parts["name"], path)
+
+    def load(self) -> Any:
+        """The class, from the text that was hashed."""
+        OWN_FILES.update(str(source.path) for source in self.sources.values())
+        place = hashlib.sha256(bytes(self.sources[self.module].path)).hexdigest()[:4]
+        module = PrivateImporter(self.sources, self.digest + place).load(self.module)
+        if not hasattr(module, self.name):
+            classes = [name for name, value in vars(module).items() if isinstance(value, type)]
+            advice = suggest(self.name, classes) if classes else "it has none at all."
+            raise HoipipeError(f"{module.__file__} has no class {self.name}; {advice}")
+        return getattr(module, self.name)
+
+
+@dataclass(frozen=True)
+class LivePlugin(Plugin):
+    """A class that the caller passed. On its way to a worker, `definition` is its pickle."""
+
+    definition: type | bytes = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, definition: type) -> Self:
+        """The class as it is now."""
+        try:
+            digest, files = hash_live_code(definition)
+        except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
+            raise HoipipeError(
+                f"{definition.__name__} refers to something that cannot be hashed ({error}); put it "
+                "in a file, and name it as FILE.py:Class"
+            ) from error
+        OWN_FILES.update(files)
+        return cls(definition.__module__, definition.__name__, digest[:DIGEST_LENGTH], definition)
+
+    @cached_property
+    def digests(self) -> list[str]:
+        """Also that of its files, if it has any, so that it may later be named by them."""
+        file = getattr(sys.modules.get(self.module), "__file__", None)
+        if not (file and file.endswith(".py") and os.path.isfile(file)):
+            return [self.digest]
+        path = Path(os.path.abspath(file))
+        module, _ = module_at(path)
+        return [self.digest, _hash_sources(find_sources(module, path), module)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        sent = self
+        if isinstance(self.definition, type):
+            sent = replace(self, definition=cloudpickle.dumps(self.definition))
+        return LivePlugin, (sent.module, sent.name, sent.digest, sent.definition)
+
+    def load(self) -> Any:
+        """The class. A worker imports the modules that it refers to, which may have been edited."""
+        if isinstance(self.definition, type):
+            return self.definition
+        definition = pickle.loads(self.definition)
+        if self.of(definition).digest != self.digest:
+            raise HoipipeError(
+                f"{self.name} is not the same on a worker as in this process. If a file of it was "
+                "edited, import it anew, or name it as FILE.py:Class; or pass workers=1."
+            )
+        return definition
+
+
+def installed_plugins(group: str) -> dict[str, str]:
+    """The entry points in the group `hoipipe.<group>`, each with its `package.module:Class`."""
+    from importlib.metadata import entry_points
+
+    return {
+        entry.name: f"{entry.module}:{entry.attr}"
+        for entry in entry_points(group=f"hoipipe.{group}")
+    }

@@ -1,0 +1,132 @@
+"""Finished models as inputs: scoring one, and starting from one."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.data.translation import vocabulary_of
+from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.head import build_head
+from hoipipe.models.heads.inputs import InputSizes
+from hoipipe.models.training.warm_start import load_fitting
+from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.layered_settings import layered_settings
+from hoipipe.settings.head_settings import HEADS
+from references.random_inputs import SMALL, random_example
+from tests.helpers.heads import head_for, perturbed
+from tests.helpers.own import Own
+from tests.helpers.project import hoipipe, sets
+
+
+def scores_of(project, model, *arguments):
+    return json.loads(project.finished_model("evaluate", model, "--json", *arguments).stdout)
+
+
+def test_a_finished_model_scores_as_its_run_did_and_trains_nothing(built, fresh):
+    model = built.experiment().export(built.folder / "model.safetensors", "model")
+    (fresh.root / "data/vcoco/vcoco_train.json").unlink()
+    result, expected = scores_of(fresh, model), built.scores()
+    assert (result["summary"], result["notes"]) == (expected["summary"], expected["notes"])
+    assert not (fresh.cache / "models").exists()
+    for command in ("diagnose", "status"):
+        assert fresh.finished_model(command, model).stdout
+    fresh.finished_model("report", model, "--out", fresh.folder / "report.html")
+    for arguments, message in (
+        (["--split", "holdout"], "belongs to a run that trains"),
+        (["--recipe", "idn"], "--model or --recipe"),
+        (["--predictions", "a.csv"], "--model or --predictions"),
+        (sets("extract.side=64"), "this model was trained with 96"),
+        (["--split", "train"], "has learned from 24 images of train"),
+    ):
+        assert message in built.finished_model("evaluate", model, *arguments, fails=True).stderr
+
+
+def test_a_model_is_joined_to_other_labels_by_name(own, tmp_path):
+    model = own.model()
+    other = Own.create(tmp_path / "other", seed=1)
+    verbs = {"bicycle": "push", "horse": "RIDE", "tennis racket": "hold"}
+    for split in ("train", "test"):
+        rows = other.rows(split)
+        other.write(split, [row | {"verb": verbs[row["object"]], "role": "instr"} for row in rows])
+    boxes = sets(f"detect.boxes={other.results}")
+    result = scores_of(other, model, *boxes)
+    assert result["recall"]["default"] == {
+        "RIDE-instr horse": 100,
+        "hold-instr tennis racket": 100,
+        "push-instr bicycle": 0,
+    }
+    assert "which score 0: push-instr bicycle." in " ".join(result["notes"])
+    other.write("test", [row | {"verb": "wash"} for row in other.rows("test")])
+    refused = other.finished_model("evaluate", model, *boxes, fails=True)
+    assert "knows no class of test" in refused.stderr
+
+
+def test_actions_are_joined_by_verb_where_roles_tell_nothing_apart():
+    vcoco = vcoco_vocabulary()
+    expected = {
+        ("Ride", "obj"): ("ride", "instr"),
+        ("cut", "obj"): ("cut", "obj"),
+        ("cut", "instr"): ("cut", "instr"),
+        ("smile", "obj"): ("smile", "agent"),
+        ("hold", "agent"): ("hold", "agent"),
+        ("wash", "obj"): None,
+    }
+    rows = vcoco.join_actions(replace(vcoco, actions=tuple(expected)))
+    assert [vcoco.actions[row] if row >= 0 else None for row in rows] == list(expected.values())
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_a_head_with_other_names_starts_with_the_scores_of_the_shared_verbs(name):
+    known = perturbed(head_for(HEADS[name](), 4))
+    actions = (*SMALL.actions[:0:-1], ("juggle", "obj"), ("polish", "obj"))
+    objects = ("anvil", *SMALL.objects[::-1])
+    other = replace(vocabulary_of([("juggle", "obj", "anvil")]), actions=actions, objects=objects)
+    head = build_head(HEADS[name](), other, InputSizes(4, 4, True, 3)).eval()
+    load_fitting(head, {key: values.numpy() for key, values in known.state_dict().items()}, SMALL)
+
+    batch = collate([random_example(np.random.default_rng(0), SMALL, 2, 3, 4)])
+    batch = replace(batch, allowed=torch.ones_like(batch.allowed))
+    renumbered = replace(
+        batch,
+        category=len(SMALL.objects) - batch.category,
+        allowed=torch.ones(len(batch.human), len(actions), dtype=torch.bool),
+    )
+    expected = known.score(batch)
+    for stream, scores in head.score(renumbered).items():
+        if scores.dim() == 2:
+            torch.testing.assert_close(scores[:, :-2].flip(1), expected[stream][:, 1:])
+        else:
+            torch.testing.assert_close(scores, expected[stream])
+
+
+def test_starting_from_the_shipped_model_brings_its_head_and_its_inputs():
+    settings = layered_settings(ChosenSplits("custom"), None, {"train.init": "default"})
+    assert (settings.train.head, settings.needs.keypoints) == ("context", False)
+    changed = {"train.init": "default", "regroup.method": "none"}
+    assert layered_settings(ChosenSplits("custom"), "context", changed).regroup.method == "none"
+
+
+def test_starting_from_another_head_is_refused_before_any_work(own):
+    message = own("train", *sets("train.init=default", "train.head=idn"), fails=True).stderr
+    assert "has the context head" in message
+    assert own.files() == {}
+
+
+@pytest.mark.slow
+def test_fine_tuning_on_30_photographs_beats_the_shipped_model_and_a_new_one(shared, tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.csv").symlink_to(shared / f"cases/own/table/{split}.csv")
+    (tmp_path / "images").symlink_to(shared / "datasets/vcoco-mini/coco/images/val2014")
+
+    def score(*arguments):
+        where = "--dataset", "custom", "--root", tmp_path, "--cache", tmp_path / "cache"
+        result = json.loads(hoipipe("evaluate", "--json", *where, *arguments).stdout)
+        return result["summary"]["default_full"]
+
+    tuned = score(*sets("train.init=default"))
+    assert tuned >= score("--model", "default")
+    assert tuned >= score("--recipe", "context", *sets("detect.keypoints=none"))

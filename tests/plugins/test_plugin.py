@@ -1,0 +1,120 @@
+"""A plug-in's hash covers all of its code, and what runs is what was hashed."""
+
+import pickle
+import sys
+
+import pytest
+import torch
+
+from hoipipe.errors import HoipipeError
+from hoipipe.plugins.plugin import LivePlugin, SourcePlugin
+from tests.helpers.own_code import edit
+
+HELPER = "VALUE = 1\n"
+IMPORTS = {
+    "beside it": {"main.py": "from helper import VALUE\nclass A:\n  def f(): return VALUE"},
+    "in a function": {
+        "main.py": "class A:\n  def f():\n    import helper\n    return helper.VALUE"
+    },
+    "through another": {
+        "main.py": "from middle import *\nclass A:\n  def f(): return VALUE",
+        "middle.py": "from helper import VALUE",
+    },
+    "relative": {
+        "__init__.py": "",
+        "main.py": "from . import helper\nclass A:\n  def f(): return helper.VALUE",
+    },
+    "by its package's name": {
+        "__init__.py": "",
+        "main.py": "import mine.helper\nclass A:\n  def f(): return mine.helper.VALUE",
+    },
+}
+
+
+def write(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.mark.parametrize("how", IMPORTS)
+def test_an_edit_to_an_imported_module_changes_the_hash_and_the_class(tmp_path, how):
+    folder = write(tmp_path / "mine", IMPORTS[how] | {"helper.py": HELPER, "unused.py": HELPER})
+    path_before = list(sys.path)
+    first = SourcePlugin.named(f"{folder}/main.py:A")
+    edit(folder / "unused.py", "1", "2")
+    assert SourcePlugin.named(f"{folder}/main.py:A").digest == first.digest
+    edit(folder / "helper.py", "1", "2")
+    second = SourcePlugin.named(f"{folder}/main.py:A")
+    assert first.digest != second.digest
+    assert (pickle.loads(pickle.dumps(first)).load().f(), second.load().f()) == (1, 2)
+    assert sys.path == path_before
+    assert {"main", "helper", "mine"}.isdisjoint(sys.modules)
+
+
+def test_the_hash_is_the_same_in_any_folder_and_by_either_name(tmp_path, monkeypatch):
+    files = IMPORTS["relative"] | {"helper.py": HELPER}
+    one, other = (write(tmp_path / place / "mine", files) for place in "ab")
+    monkeypatch.chdir(one.parent)
+    names = f"{one}/main.py:A", f"{other}/main.py:A", "mine.main:A"
+    assert len({SourcePlugin.named(name).digest for name in names}) == 1
+
+
+def test_a_module_found_through_sys_path_is_hashed_and_never_used_stale(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    library = write(tmp_path / "library", {"far_helper.py": HELPER})
+    text = f"import sys\nsys.path.append({str(library)!r})\nimport far_helper\nclass A: pass"
+    name = f"{write(tmp_path / 'mine', {'main.py': text})}/main.py:A"
+    plugin = SourcePlugin.named(name)
+    plugin.load()
+    assert "far_helper" in plugin.sources
+    edit(library / "far_helper.py", "1", "2")
+    with pytest.raises(HoipipeError, match=r"far_helper.py has changed since"):
+        SourcePlugin.named(name)
+    del sys.modules["far_helper"]
+
+
+def test_a_file_that_names_itself_when_imported_is_refused(tmp_path):
+    text = (
+        "from hoipipe.plugins.plugin import *\nclass A: pass\nSourcePlugin.named(__file__ + ':A')"
+    )
+    with pytest.raises(HoipipeError, match="starts a run when it is imported"):
+        SourcePlugin.named(f"{write(tmp_path, {'main.py': text})}/main.py:A")
+
+
+CELL = """
+SCALE = 2
+WEIGHTS = torch.zeros(2000)
+def helper(x, by=3): return x * SCALE * by
+class Base:
+    def g(self): return {"a", "b"}
+class A(Base):
+    size = 5
+    @property
+    def p(self): return 7
+    def f(self): return helper(1) + WEIGHTS.sum()
+"""
+
+
+def live_digest(cell, file="cell"):
+    namespace = {"__name__": "__main__", "torch": torch}
+    exec(compile(cell, file, "exec"), namespace)
+    return LivePlugin.of(namespace["A"]).digest
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("SCALE = 2", "SCALE = 4"),
+        ("x * SCALE", "x + SCALE"),
+        ("by=3", "by=4"),
+        ('"b"', '"c"'),
+        ("size = 5", "size = 6"),
+        ("return 7", "return 8"),
+        ("zeros(2000)", "zeros(2000); WEIGHTS[1000] = 1"),
+    ],
+)
+def test_a_class_in_memory_is_hashed_with_all_that_it_refers_to(old, new):
+    assert live_digest(CELL) == live_digest(f"\n\n{CELL}unused = 1", "another cell")
+    assert live_digest(CELL) != live_digest(CELL.replace(old, new))
