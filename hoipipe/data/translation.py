@@ -38,11 +38,7 @@ def vocabulary_of(classes: Iterable[Triple]) -> Vocabulary:
 
 def shared_vocabulary(vocabularies: Iterable[Vocabulary]) -> Vocabulary:
     """The vocabulary with every combination that any of these has."""
-    return vocabulary_of(
-        (*known.actions[action], known.objects[category] if category >= 0 else "")
-        for known in vocabularies
-        for action, category in known.combinations
-    )
+    return vocabulary_of(triple for known in vocabularies for triple in known.triples)
 
 
 def translate(split: Split, vocabulary: Vocabulary) -> Split:

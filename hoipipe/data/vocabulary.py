@@ -96,6 +96,14 @@ class Vocabulary:
         """Whether broadcast categories count as the same object. All do where a class is an action."""
         return np.asarray((categories == others) | (not self.by_object))
 
+    @property
+    def triples(self) -> list[tuple[str, str, str]]:
+        """Each combination by name: its verb, its role, and its object or the empty string."""
+        return [
+            (*self.actions[action], self.objects[category] if category >= 0 else "")
+            for action, category in self.combinations
+        ]
+
     @cached_property
     def transitive_verbs(self) -> frozenset[str]:
         """The verbs that are also scored alone, and say nothing without their object: V-COCO's "hold"."""

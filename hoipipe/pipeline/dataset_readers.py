@@ -1,7 +1,7 @@
 """A user's own reader of a dataset."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -62,7 +62,10 @@ class OwnDataset(Dataset):
     def _read(self, root: Path, split: str, _path: Path) -> Split:
         reader = self._reader(root)
         name = f"{self.part.plugin.name}.labels({split!r})"
-        table = read_table(reader.labels(split), scored=False, name=name)
+        rows = reader.labels(split)
+        table = read_table(
+            list(rows) if isinstance(rows, Iterator) else rows, scored=False, name=name
+        )
         return custom_split(split, table, Path(reader.images(split)).absolute())
 
     def labels(self, root: Path) -> list[tuple[str, Layout, Path]]:

@@ -70,7 +70,7 @@ class CodePickler(pickle.Pickler):
         if isinstance(value, ModuleType):
             name = home = value.__name__
         else:
-            name = value.__qualname__
+            name = value.__name__
             home = value.__module__ or "builtins"
         if not _is_own(home) or id(value) in self._written:
             return [name]

@@ -4,6 +4,13 @@ import shutil
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+CENTRED = """
+import hoipipe
+
+class Centred(hoipipe.PoseEstimator):
+    def estimate_poses(self, image, people):
+        return [[[(x1 + x2) / 2, (y1 + y2) / 2, 1]] * 17 for x1, y1, x2, y2 in people.box]
+"""
 
 
 def example_head(folder):

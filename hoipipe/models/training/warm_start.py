@@ -32,6 +32,7 @@ class Renumbering:
 
     head: Head
     known: Vocabulary
+    by_name: bool  # if not, weights that have such an axis are unfit
 
     def _shapes_with_one_more(self, field: str) -> dict[str, torch.Size]:
         head = self.head
@@ -45,6 +46,8 @@ class Renumbering:
     @cached_property
     def _axes(self) -> dict[tuple[int, int, int], tuple[np.ndarray, int]]:
         """By an axis's length and growth: each row's place in the other head, and the length there."""
+        if not self.by_name:
+            return {}
         ours = self.head.vocabulary
         actions = self.known.join_actions(ours)
         objects = self.known.object_positions(ours.objects)
@@ -91,12 +94,15 @@ def load_fitting(
     known: Vocabulary,
     same_backbone: bool = True,
     same_more_backbones: bool = True,
+    by_name: bool = True,
 ) -> list[str]:
     """Load each of the head's sub-modules whose weights `tensors` all has, and return their names.
 
     `known` is the vocabulary of those weights. An action or a category that it lacks starts anew.
     """
-    renumbering = None if known.has_same_names(head.vocabulary) else Renumbering(head, known)
+    renumbering = (
+        None if known.has_same_names(head.vocabulary) else Renumbering(head, known, by_name)
+    )
     unfit = _unfit_modules(head, same_backbone, same_more_backbones)
     weights_by_module: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, fresh in head.state_dict().items():

@@ -19,7 +19,7 @@ from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.data.translation import translate_known
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.data.zero_shot import hidden_combinations, seen_labels
+from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.heads.appearance import CALIBRATION_IMAGES, Appearance, Standardiser
 from hoipipe.models.heads.batch import Batch
@@ -79,7 +79,7 @@ class Samples(Dataset[NamedExample]):
             places=locations(nodes, learned),
             needs=run.settings.needs,
             admitted=admitted(seen.vocabulary, seen.observed, settings),
-            hidden=hidden_combinations(seen, settings.zero_shot),
+            hidden=run.training_set.hidden,
             settings=settings,
             training=None,
         )

@@ -39,6 +39,7 @@ CONFIG: dict[str, object] = {
     "distributed.admin.tick.limit": "1h",
     "distributed.admin.large-graph-warning-threshold": "1GB",
 }
+SET_BY_DASK = ("PYTHONHASHSEED", "__DASK_PARENT_PID")  # besides those that its config lists
 CONNECT_SECONDS = 20
 # A terminal sends Ctrl-C to the workers too, but it is the command that stops them.
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
@@ -53,7 +54,7 @@ def _spawning() -> Iterator[None]:
     """
     main = sys.modules["__main__"]
     spec = main.__spec__
-    names = ("PYTHONHASHSEED", *dask.config.get("distributed.nanny.pre-spawn-environ"))
+    names = (*SET_BY_DASK, *dask.config.get("distributed.nanny.pre-spawn-environ"))
     environment = {name: os.environ.get(name) for name in names}
     main.__spec__ = ModuleSpec("__main__", None)
     try:

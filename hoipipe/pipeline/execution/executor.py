@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -85,6 +86,7 @@ class Executor(ExitStack):
             self.close()  # it was started for work that did not ask about GPUs
             self._client = None
         if not self._client:
+            self.callback(random.setstate, random.getstate())  # Dask draws from the caller's
             from hoipipe.pipeline.execution import cluster
 
             if self.resources.scheduler:

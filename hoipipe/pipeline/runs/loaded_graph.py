@@ -6,6 +6,7 @@ It runs the very computations that fill the cache, and keeps their records inste
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from importlib import import_module
 from itertools import groupby
 from typing import Any
 
@@ -20,6 +21,7 @@ from hoipipe.pipeline.runs.photo_run import PhotoRun
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.task import Computation, Openable, ShardInputs
 
+IMPORTED_ON_FIRST_USE = ("hoipipe.stages.score.scoring", "PIL.ImageFile")
 # By kind of node, as predictors may share a network. Threads are in different stages at one time.
 _LOCKS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -62,6 +64,8 @@ class LoadedGraph:
         self.device = device
         sources: list[Openable[Any]] = [graph.scores.head, *networks]
         self.opened = {source: source.open(device) for source in sources}
+        for module in IMPORTED_ON_FIRST_USE:
+            import_module(module)
         self.steps = []
         stored = [node for node in graph.nodes if isinstance(node, ImageNode) and node.stored]
         for _, members in groupby(stored, lambda node: node.group):

@@ -8,6 +8,7 @@ import numpy as np
 
 from hoipipe.cache.artifact import StoredFile
 from hoipipe.data.translation import translate
+from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.regrouping import check_prior
@@ -19,31 +20,57 @@ from hoipipe.pipeline.scored_split import ScoredSplit
 from hoipipe.settings.head_settings import HEADS
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.regroup.fitting import free_settings
+from hoipipe.stages.train.inherited_classes import with_inherited_classes
+from hoipipe.stages.train.model_file import ModelFile
 from hoipipe.stages.train.training_set import TrainingSet
 
 
 class TrainingRun(Run):
     """Trains on the training splits, and scores the test split or the held-out images."""
 
+    @cached_property
+    def _start(self) -> ModelFile | None:
+        init = self.settings.train.init
+        return ModelFile.open(init, self.cache, "train.init") if init else None
+
+    @cached_property
+    def _labelled(self) -> Vocabulary:
+        """The classes that are learned from the training labels."""
+        labels = self.data.training
+        if labels.benchmark.published or self.settings.train.compatibility:
+            return labels.vocabulary
+        return labels.vocabulary.with_every_combination()
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        """The head's. A benchmark's classes are fixed."""
+        if self._start and not self.data.training.benchmark.published:
+            return with_inherited_classes(self._labelled, self._start)
+        return self._labelled
+
     @property
     def objects(self) -> Sequence[str]:
-        """The training labels'."""
-        return self.data.training.vocabulary.objects
+        """The training labels', and those that it inherits."""
+        return self._vocabulary.objects
 
     @cached_property
     def training(self) -> ImageSet:
         """The training split's images. Their vocabulary is the head's."""
         labels = self.data.training
-        if not labels.benchmark.published and not self.settings.train.compatibility:
-            labels = translate(labels, labels.vocabulary.with_every_combination())
+        if self._vocabulary is not labels.vocabulary:
+            labels = translate(labels, self._vocabulary)
         return self._image_set(labels, training=True)
 
     @cached_property
     def training_set(self) -> TrainingSet:
         """The training images as the head may use them."""
-        test = self.test if self.data.has_test else None
         return TrainingSet(
-            self.training, test, self.settings.train, self.perception.head_inputs.needs_pixels
+            images=self.training,
+            test=self.test if self.data.has_test else None,
+            settings=self.settings.train,
+            needs_pixels=self.perception.head_inputs.needs_pixels,
+            start=self._start,
+            labelled=self._labelled,
         )
 
     @cached_property
@@ -67,8 +94,9 @@ class TrainingRun(Run):
         """Their labels. The held-out images have none of the classes that training must never see."""
         if not self.data.scores_holdout:
             return self.data.scored_test
-        truth = seen_labels(self.held_out.labels, self.settings.train.zero_shot)
-        training = None if truth.benchmark.published else self.training.labels
+        truth = translate(self.held_out.labels, self.data.training.vocabulary)
+        truth = seen_labels(truth, self.settings.train.zero_shot)
+        training = None if truth.benchmark.published else self.data.training
         advice = "Which images are held out depends on train.holdout and train.init."
         return ScoredSplit(truth, training, advice)
 
@@ -84,7 +112,7 @@ class TrainingRun(Run):
 
     def _check_model(self) -> None:
         check_prior(self.settings.regroup, self.training.labels.vocabulary)
-        start = self.training_set.start
+        start = self._start
         head = self.settings.head.prefix
         theirs = start.card.head_prefix if start else head
         if theirs != head and {theirs, head} <= HEADS.keys():

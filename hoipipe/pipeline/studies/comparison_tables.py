@@ -96,12 +96,19 @@ def as_csv(result: dict[str, Any]) -> str:
     shared = {name: result[name] for name in ("classes",) if name in result}
     keys = dict.fromkeys(key for row in result["rows"] for key in row.get("means", ()))
     means = [(key, field) for key in keys for field in ("mean", "spread")]
-    header = ["variant", "runs", *FIELDS, *shared, *(f"{key}_{field}" for key, field in means)]
+    header = ["variant", "runs", *FIELDS, *(f"{key}_{field}" for key, field in means), *shared]
     writer.writerow(header)
     for row in result["rows"]:
-        headline = [*map(row.get, FIELDS), *shared.values()]
         others = [row["means"].get(key, {}).get(field) for key, field in means]
-        writer.writerow([as_text(row["name"]), len(row["scores"]), *headline, *others])
+        writer.writerow(
+            [
+                as_text(row["name"]),
+                len(row["scores"]),
+                *map(row.get, FIELDS),
+                *others,
+                *shared.values(),
+            ]
+        )
     for name in result.get("failed", ()):
         writer.writerow([as_text(name), 0, *[None] * (len(header) - 2)])
     return text.getvalue()

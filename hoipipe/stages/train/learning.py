@@ -12,7 +12,6 @@ import torch
 from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.cache.tensor_file import TensorFile, serialise
-from hoipipe.data.zero_shot import hidden_combinations
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.heads.appearance import CALIBRATION_IMAGES
 from hoipipe.models.heads.head import Head, build_head
@@ -55,14 +54,19 @@ def _new_head(spec: ModelSpec, corpus: CachedCorpus) -> Head:
 def _start_from(start: StartingModel, head: Head) -> None:
     known = start.file.card.vocabulary
     loaded = load_fitting(
-        head, start.file.tensors(), known, start.same_backbone, start.same_more_backbones
+        head,
+        start.file.tensors(),
+        known,
+        start.same_backbone,
+        start.same_more_backbones,
+        start.by_name,
     )
     if set(loaded) <= set(STANDARDISERS):
         raise HoipipeError(f"{start.file.path}: no part of it fits this head; change train.init")
     log.info("loaded from %s: %s", start.file.path, ", ".join(loaded))
     joined = known.join_actions(head.vocabulary)
     new = [verb for (verb, _), row in zip(head.vocabulary.actions, joined, strict=True) if row < 0]
-    if new:
+    if new and start.by_name:
         log.info("these verbs are new to it: %s", listing(dict.fromkeys(new), 20))
 
 
@@ -91,7 +95,7 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     settings = spec.settings.train
     corpus = _corpus(spec, held_out=False)
     head = _new_head(spec, corpus)
-    hidden = hidden_combinations(spec.split, settings.zero_shot)
+    hidden = spec.hidden
     loader = BatchLoader(head, corpus, settings, hidden, head.curriculum(corpus))
     held_out = _corpus(spec, held_out=True)
     checkpoint = spec.checkpoints.single()

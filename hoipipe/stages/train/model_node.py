@@ -107,7 +107,9 @@ class TrainedModelNode(ModelNode):
         sizes = start.card.inputs.more_features  # in the order of the layers that read them
         more_backbones = [start.card.more_backbones[features.name] for features in sizes]
         same_more_backbones = more_backbones == list(self.head_inputs.more_backbones.values())
-        return StartingModel(start, self._has_same_backbone(start), same_more_backbones)
+        # Another dataset's verbs and objects may be the very ones that must stay unseen.
+        by_name = self.run.train.zero_shot == "none"
+        return StartingModel(start, self._has_same_backbone(start), same_more_backbones, by_name)
 
     def settings(self) -> dict[str, Any]:
         """`train.*` and the head's own. `train.init` and a user's head count by content, not by path."""
@@ -129,7 +131,7 @@ class TrainedModelNode(ModelNode):
         }
         if start := self._starting_model():
             inputs["train.init"] = digest(start.file.checksum, start.same_backbone)
-            if not start.file.card.vocabulary.has_same_names(self.vocabulary):
+            if start.by_name and not start.file.card.vocabulary.has_same_names(self.vocabulary):
                 inputs["renumbering"] = str(version_of("renumbering"))
         if self.run.train.epochs is None and not self.run.train.steps:
             inputs["schedule"] = str(version_of("schedule"))
@@ -166,6 +168,7 @@ class TrainedModelNode(ModelNode):
             split=seen_labels(training_set.kept.sized, self.run.train.zero_shot),
             inputs=locations(self.head_inputs.nodes, training_set.kept),
             is_held_out=training_set.is_held_out,
+            hidden=training_set.hidden,
             start=self._starting_model(),
             measure=self.measure,
             files=own_checksums(self.cache, own) if own else {},

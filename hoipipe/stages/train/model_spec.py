@@ -31,6 +31,7 @@ class StartingModel:
     file: ModelFile
     same_backbone: bool
     same_more_backbones: bool
+    by_name: bool  # whether the weights of another vocabulary's verbs and objects carry over
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class ModelSpec:
     split: Split  # without the labels that `train.zero_shot` hides
     inputs: dict[str, ShardLocations]
     is_held_out: np.ndarray  # per image
+    hidden: np.ndarray  # (objects + 1, actions): the combinations about which nothing is learned
     start: StartingModel | None
     measure: Measure
     files: dict[Path, str]  # that a user's own head reads, with the checksums that the key holds

@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from hoipipe.data.zero_shot import seen_labels
+from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.data.zero_shot import hidden_combinations, seen_labels
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.settings.stage_settings import TrainSettings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.train import leaks
+from hoipipe.stages.train.inherited_classes import inherited_combinations
 from hoipipe.stages.train.leaks import LearnedImages
 from hoipipe.stages.train.model_file import ModelFile
 
@@ -28,19 +30,25 @@ def hold_out(names: np.ndarray, share: float, learned: np.ndarray | None = None)
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The training `images`, held against the `test` ones, for a head that may need their pixels."""
+    """The training `images`, held against the `test` ones, for a head that may need their pixels.
+
+    `start` is the model that `train.init` names. `labelled` is the images' vocabulary without the classes
+    that they inherit from it.
+    """
 
     images: ImageSet
     test: ImageSet | None
     settings: TrainSettings
     needs_pixels: bool
+    start: ModelFile | None
+    labelled: Vocabulary
 
-    @cached_property
-    def start(self) -> ModelFile | None:
-        """The model that `train.init` names."""
-        if not self.settings.init:
-            return None
-        return ModelFile.open(self.settings.init, self.images.cache, "train.init")
+    @property
+    def hidden(self) -> np.ndarray:
+        """A mask (objects + 1, actions) of the combinations about which nothing is learned."""
+        labels = self.images.labels
+        unseen = hidden_combinations(labels, self.settings.zero_shot)
+        return np.asarray(unseen | inherited_combinations(labels.vocabulary, self.labelled))
 
     @cached_property
     def copies(self) -> list[int]:

@@ -29,7 +29,7 @@ def state():
         torch_random=torch.get_rng_state().tolist(),
         random=(random.getstate(), np.random.get_state()[1].tolist()),
         modes=(torch.is_grad_enabled(), torch.get_default_dtype()),
-        environment=dict(os.environ),
+        **os.environ,
         signals=[signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
         logging=[(log.level, log.handlers[:]) for log in map(logging.getLogger, (None, "hoipipe"))],
         verbosity=transformers.logging.get_verbosity(),
@@ -49,7 +49,7 @@ model = run.export("model.safetensors", "model")
 image = np.zeros((40, 60, 3), np.uint8)
 hoipipe.Predictor(model, settings={"detect.boxes": "detector"})(image)
 hoipipe.predict(image, model, cache="cache", settings={"detect.boxes": "detector"})
-print([name for name, value in state().items() if value != before[name]])
+print([name for name, value in state().items() if value != before.get(name)])
 """
 # The last cell runs within an event loop, as every cell of Jupyter's does.
 NOTEBOOK = """

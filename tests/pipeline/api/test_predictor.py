@@ -15,8 +15,9 @@ from PIL import Image
 
 import hoipipe as api
 from hoipipe.models.perception.network import Network
+from tests.helpers.own_code import CENTRED
 from tests.helpers.project import hoipipe, sets
-from tests.helpers.tiny_networks import save_backbone, save_detector, save_vitpose
+from tests.helpers.tiny_networks import save_backbone, save_detector
 
 PERSON = ([20, 30, 120, 220], "person", 0.9)
 CUP = ([100, 90, 140, 130], "cup", 0.8)
@@ -38,8 +39,10 @@ def exported(finished, tmp_path_factory):
     project = finished.copy(tmp_path_factory.mktemp("exported") / "project")
     folder = project.folder
     project.settings = {"detect.boxes": str(save_detector(folder / "detector")), "detect.nms": 0.9}
+    (folder / "poses.py").write_text(CENTRED)
+    project.posed = project.settings | {"detect.keypoints": f"{folder}/poses.py:Centred"}
     inputs = {
-        "spatial": f"detect.keypoints={save_vitpose(folder / 'vitpose')}",
+        "spatial": "detect.keypoints=annotations",
         "idn": "extract.backbone=none",
         "context": f"extract.backbone={save_backbone(folder / 'backbone')}",
     }
@@ -70,10 +73,11 @@ def assert_as_the_command(results, out, printed):
 @pytest.mark.parametrize("head", ["spatial", "idn", "context"])
 def test_it_gives_the_commands_triplets(exported, tmp_path, head):
     path, photos = exported.folder / f"{head}.safetensors", exported.photos[:2]
-    changes = sets(*(f"{name}={value}" for name, value in exported.settings.items()))
+    settings = exported.posed if head == "spatial" else exported.settings
+    changes = sets(*(f"{name}={value}" for name, value in settings.items()))
     options = "--model", path, "--min-score", 0, "--cache", tmp_path / "cache", "--workers", 1
     printed = hoipipe("predict", *photos, "--out", tmp_path, *options, *changes).stdout
-    results = list(api.Predictor(path, settings=exported.settings).stream(photos, min_score=0))
+    results = list(api.Predictor(path, settings=settings).stream(photos, min_score=0))
     assert_as_the_command(results, tmp_path, printed)
 
 
@@ -139,14 +143,14 @@ def test_threads_get_what_one_thread_does(model, exported):
 def test_a_call_touches_no_file(exported, tmp_path):
     shutil.copytree(exported.folder / "detector", tmp_path / "gone/detector")
     shutil.copy(exported.folder / "context.safetensors", tmp_path / "gone/model.safetensors")
-    command = [sys.executable, "-c", WATCHED]
+    command = [sys.executable, "-P", "-c", WATCHED]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "[]\n"
 
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_predict_loads_its_networks_once(exported, tmp_path, monkeypatch, cached):
     cache = tmp_path / "cache" if cached else None
-    arguments = exported.folder / "spatial.safetensors", 0, cache, "cpu", exported.settings
+    arguments = exported.folder / "spatial.safetensors", 0, cache, "cpu", exported.posed
     assert api.predict(exported.photos[0], *arguments)
     monkeypatch.setattr(Network, "_load", pytest.fail)
     assert api.predict(exported.photos[1], *arguments)

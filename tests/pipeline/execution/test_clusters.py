@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.helpers.own_code import edit, example_head
 from tests.helpers.project import sets
 
 SCRIPTS, BIN = Path(__file__).parents[3] / "scripts", Path(sys.executable).parent
@@ -113,7 +114,15 @@ def test_an_existing_scheduler(finished, fresh):
             in fresh("detect", "--scheduler", file, "--device", "cuda", fails=True).stderr
         )
         fresh("evaluate", "--scheduler", file)
-    complete(fresh, finished)
+        complete(fresh, finished)
+
+        # A worker that outlives a run gets a user's head as it is at each run.
+        path, head = example_head(fresh.folder)
+        here = fresh.copy(fresh.folder.with_name("here"))
+        assert fresh.scores("--scheduler", file, *sets(head)) == here.scores(*sets(head))
+        edit(path, "return self.actions(hidden)", "return 1 / 0")
+        printed = fresh("train", "--scheduler", file, *sets(head), fails=True).stderr
+        assert "in forward\n    return 1 / 0" in printed
 
 
 def test_ctrl_c_leaves_no_process(finished, fresh):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import hoipipe as api
 from hoipipe.data.published_lists import vcoco_vocabulary
 from hoipipe.data.translation import vocabulary_of
 from hoipipe.models.heads.collation import collate
@@ -101,6 +102,38 @@ def test_a_head_with_other_names_starts_with_the_scores_of_the_shared_verbs(name
             torch.testing.assert_close(scores[:, :-2].flip(1), expected[stream][:, 1:])
         else:
             torch.testing.assert_close(scores, expected[stream])
+
+
+def test_a_shared_verb_keeps_the_objects_that_the_new_labels_lack(own, tmp_path):
+    start = own.model(*sets("train.head=context", "train.epochs=30"), name="start.safetensors")
+    other = Own.create(tmp_path / "other", seed=1)
+    for split in ("train", "test"):  # their bicycles are still ridden, and no longer labelled
+        rows = other.rows(split)
+        unlabelled = [{"image": row["image"]} for row in rows if row["object"] == "bicycle"]
+        horses = [row for row in rows if row["object"] == "horse"]
+        other.write(split, horses + unlabelled)
+    changes = sets("train.head=context", "train.epochs=30", f"train.init={start}")
+    assert other.scores(*changes)["per_class"]["default"] == {"ride horse": 100}
+    assert (
+        other.scores(*changes, *sets("train.holdout=0.5"), "--split", "holdout")["left_out"] == []
+    )
+
+    def ride_bicycle(model):
+        settings = {"detect.boxes": other.results, "detect.masks": "box"}
+        (triplet,) = api.predict(other.image("test0.jpg"), model, 0, settings=settings)
+        assert (triplet.verb, triplet.object) == ("ride", "bicycle")
+        return triplet.score
+
+    assert ride_bicycle(other.model(*changes)) >= 0.9 * ride_bicycle(start) > 0.4
+
+
+def test_in_zero_shot_training_no_verb_of_another_vocabulary_carries_over():
+    tensors = head_for(HEADS["context"](), 0).state_dict()
+    other = replace(SMALL, actions=SMALL.actions[::-1])
+    head = build_head(HEADS["context"](), other, InputSizes(0, 0, True, 3))
+    arguments = head, {key: values.numpy() for key, values in tensors.items()}, SMALL
+    by_name = set(load_fitting(*arguments))
+    assert by_name - set(load_fitting(*arguments, by_name=False)) == {"actions", "categories"}
 
 
 def test_starting_from_the_shipped_model_brings_its_head_and_its_inputs():

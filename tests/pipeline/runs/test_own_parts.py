@@ -8,7 +8,7 @@ import hoipipe as api
 from hoipipe.models.perception import catalogue
 from hoipipe.settings.own_parts import ROLES
 from tests.helpers.own import COLOURS
-from tests.helpers.own_code import edit, install
+from tests.helpers.own_code import CENTRED, edit, install
 from tests.helpers.project import FEATURES, TRAINED, hoipipe, sets
 
 DETECTOR = f"""
@@ -38,11 +38,7 @@ class ByColour(hoipipe.Detector):
 class Filled(hoipipe.Segmenter):
     def segment(self, image, instances):
         return np.ones((len(instances), *image.size[::-1]), bool)
-
-class Centred(hoipipe.PoseEstimator):
-    def estimate_poses(self, image, people):
-        return [[[(x1 + x2) / 2, (y1 + y2) / 2, 1]] * 17 for x1, y1, x2, y2 in people.box]
-"""
+{CENTRED}"""
 BACKBONE = """
 from pathlib import Path
 import numpy as np, torch
