@@ -1,5 +1,6 @@
 """Hashing a class as it is in memory, such as one from a notebook, which has no file to hash."""
 
+import dis
 import hashlib
 import io
 import pickle
@@ -10,7 +11,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from hoipipe.plugins.source_files import is_library
+from hoipipe.plugins.source_files import find_sources, is_library, is_users_module
 
 CACHES = ("_abc_impl",)  # attributes that Python gives a class, besides those in double underscores
 
@@ -24,11 +25,20 @@ def _is_own(module_name: str) -> bool:
     return not is_library(module_name, Path(file))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _names_in(code: CodeType, *operations: str) -> Iterator[str]:
+    """The names that these operations take, in the code and in the functions that it defines."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in operations:
+            yield instruction.argval
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _names_in(constant, *operations)
+
+
+def _imported_sources(code: CodeType) -> list[bytes]:
+    """The text of the user's modules that a function imports only when it runs."""
+    modules = [name for name in _names_in(code, "IMPORT_NAME") if is_users_module(name)]
+    return [source.content for name in modules for source in find_sources(name).values()]
 
 
 def _members(owner: type | ModuleType) -> list[tuple[str, Any]]:
@@ -57,9 +67,12 @@ class CodePickler(pickle.Pickler):
     def _function(self, function: FunctionType) -> list[Any]:
         code = function.__code__
         self.files.add(code.co_filename)
-        used = sorted(set(_names_in(code)) & function.__globals__.keys())
+        used = sorted(
+            set(_names_in(code, "LOAD_GLOBAL", "LOAD_NAME")) & function.__globals__.keys()
+        )
         return [
             code,
+            _imported_sources(code),
             function.__defaults__,
             function.__kwdefaults__,
             [cell.cell_contents for cell in function.__closure__ or ()],

@@ -73,6 +73,13 @@ def _top_level_file(name: str, beside: Sequence[Path]) -> Path | None:
     return next((path for path in choices if path and path.suffix == ".py"), None)
 
 
+def is_users_module(module: str) -> bool:
+    """Whether a module that may not be imported yet is there, and is no library's."""
+    top = module.partition(".")[0]
+    file = _top_level_file(top, beside=()) if top else None
+    return file is not None and not is_library(top, file)
+
+
 @lru_cache(maxsize=4096)
 def _imports(content: bytes, package: str) -> list[str]:
     """Every name that an import statement in this text may stand for, within functions too."""

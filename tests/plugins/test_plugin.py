@@ -93,7 +93,7 @@ class A(Base):
     size = 5
     @property
     def p(self): return 7
-    def f(self): return helper(1) + WEIGHTS.sum()
+    def f(self): return helper(self.size) + WEIGHTS.sum()
 """
 
 
@@ -116,5 +116,13 @@ def live_digest(cell, file="cell"):
     ],
 )
 def test_a_class_in_memory_is_hashed_with_all_that_it_refers_to(old, new):
-    assert live_digest(CELL) == live_digest(f"\n\n{CELL}unused = 1", "another cell")
+    assert live_digest(CELL) == live_digest(f"\n\n{CELL}unused = size = 1", "another cell")
     assert live_digest(CELL) != live_digest(CELL.replace(old, new))
+
+
+def test_a_class_in_memory_is_hashed_with_what_its_methods_import(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"late_helper.py": HELPER}))
+    cell = "class A:\n  def f(self):\n    import numpy, late_helper"
+    before = live_digest(cell)
+    edit(tmp_path / "late_helper.py", "1", "2")
+    assert live_digest(cell) != before

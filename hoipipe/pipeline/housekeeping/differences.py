@@ -6,6 +6,7 @@ from typing import Any
 from hoipipe.cache.inventory import any_manifest, artifact_folders
 from hoipipe.errors import listing
 from hoipipe.pipeline.runs.stage_graph import StageGraph
+from hoipipe.settings.own_parts import HEAD
 from hoipipe.settings.section import show
 from hoipipe.stages.graph.node import Node
 from hoipipe.stages.graph.sourced_node import SourcedNode
@@ -41,6 +42,8 @@ def _other_inputs(node: Node, manifest: Manifest, to_the_roots: bool) -> list[st
             earlier = any_manifest(node.cache / parent.kind / before[name])
         if parent and earlier:
             changes += _differences(parent, earlier, to_the_roots)
+        elif name == HEAD:
+            changes.append(f"other code in {HEAD}")
         else:
             changes.append(f"other weights in {name}" if "." in name else f"other {name}")
     return changes

@@ -9,7 +9,7 @@ import pytest
 import hoipipe as api
 from hoipipe.cache.tensor_file import TensorFile, serialise
 from tests.helpers.own_code import edit, example_head, install
-from tests.helpers.project import TRAINED, ablate, description, hoipipe, sets
+from tests.helpers.project import TRAINED, ablate, description, hoipipe, sets, status
 
 LOSS_ONLY = """
 import hoipipe
@@ -36,6 +36,7 @@ def test_an_edit_or_a_setting_trains_again_and_a_move_does_not(built, tmp_path, 
     for name in (f"{installed}/own_head.py:MyHead", "own_head:MyHead", "mine"):
         assert built.rebuilt(*sets(f"train.head={name}")) == set()
     edit(path, "0.3 *", "0.4 *")
+    assert status(built, *sets(head))["models"]["why"] == "other code in train.head"
     assert built.rebuilt(*sets(head)) == TRAINED
 
 

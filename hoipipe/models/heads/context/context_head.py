@@ -53,7 +53,7 @@ class ContextHead(Head):
     """
 
     Settings = ContextSettings
-    schedule = AutomaticEpochs(on_few=20, on_some=9, on_many=12)
+    schedule = AutomaticEpochs(on_few=19, on_some=9, on_many=18)
     sees_rivals = True
     by_backbone = ("looks", "image", "probe")
     by_more_backbones = ("more_looks", "more_probes")

@@ -138,7 +138,7 @@ class SpatialHead(Head):
     """
 
     Settings = SpatialSettings
-    schedule = AutomaticEpochs(on_few=11, on_some=12, on_many=12)
+    schedule = AutomaticEpochs(on_few=10, on_some=12, on_many=12)
     by_more_backbones = ()
     by_backbone = ("reduce", "human", "object", "union", "human_object", "probe")
     settings: SpatialSettings
