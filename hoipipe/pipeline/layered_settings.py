@@ -8,6 +8,8 @@ from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings.recipe_files import DEFAULT_RECIPE, read_recipe, recipe_layers
 from hoipipe.settings.run_settings import Settings
 
+SHIPPED_ANCHOR = 30  # images; on that many, fine-tuning alone loses a little of what the model knew
+
 
 def _of_shipped_start(start: object) -> dict[str, Any]:
     """If training starts from a shipped model: its head, its inputs and its constants."""
@@ -18,11 +20,8 @@ def _of_shipped_start(start: object) -> dict[str, Any]:
     if not isinstance(start, str) or start not in SHIPPED:
         return {}
     values = read_card(SHIPPED[start]).applied_settings()
-    return {
-        name: value
-        for name, value in values.items()
-        if name == "train.head" or not name.startswith("train.")
-    }
+    applied = {name: value for name, value in values.items() if not name.startswith("train.")}
+    return applied | {"train.head": values["train.head"], "train.anchor": SHIPPED_ANCHOR}
 
 
 def layered_settings(

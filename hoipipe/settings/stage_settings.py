@@ -85,6 +85,7 @@ class TrainSettings(Section):
     """Which head is trained, on what pairs, and for how long."""
 
     prefix = "train"
+    added: ClassVar = {"anchor": 0}
 
     head: str = setting("spatial", "`spatial`, `idn`, `context`, or your own: FILE.py:Class")
     seed: int = setting(0, "seeds the weights, the order and the sampling", low=0, high=2**32 - 1)
@@ -98,6 +99,7 @@ class TrainSettings(Section):
     drops: tuple[Count, ...] = setting((), "steps at which SGD's rate falls to a tenth")
     weight_decay: float = setting(0.05, "weight decay, on all but biases and norms", low=0)
     init: str = setting("", "`default` or a model file to start from")
+    anchor: int = setting(0, "images that `init` counts for in a last average of weights", low=0)
     holdout: float = setting(0.1, "share of images held out, 2,000 at most", low=0, high=0.5)
     positives: int = setting(32, "most positive pairs per image and step; 0 takes all", low=0)
     negatives: int = setting(3, "negative pairs per positive one; 0 takes all", low=0)

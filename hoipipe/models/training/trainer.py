@@ -46,6 +46,7 @@ class Trainer:
 
     `save` stores a checkpoint. Setting `stop` makes the trainer save one and raise `StoppedError`.
     `measure` gives the head's held-out mAP, and `report` is told the history whenever it has grown.
+    `finish` is called after the last step, before that is measured.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Trainer:
         stop: Event,
         measure: Callable[[], float | None] = lambda: None,
         report: Callable[[list[dict[str, Any]]], None] = lambda _: None,
+        finish: Callable[[], None] = lambda: None,
     ) -> None:
         self.loader = loader
         self.held_out = held_out
@@ -65,6 +67,7 @@ class Trainer:
         self.stop = stop
         self.measure = measure
         self.report = report
+        self.finish = finish
         self.head = loader.head.to(device)
         self.optimizer = optimizer_for(self.head, loader.settings)
         self.position = TrainingState()
@@ -198,6 +201,8 @@ class Trainer:
                     if batch:
                         self._add_to_epoch(self.learn(batch, schedule))
                     position.step += 1
+                    if position.step == total_steps:
+                        self.finish()
                     done = position.step - schedule.first
                     if done % schedule.steps_per_epoch == 0 or done == schedule.steps:
                         self._end_epoch(schedule)

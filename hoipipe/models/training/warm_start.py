@@ -1,6 +1,7 @@
 """Starting a head from another model's weights. Actions and categories are joined by name."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -120,3 +121,11 @@ def load_fitting(
     for module in loaded:
         head.load_state_dict(weights_by_module[module], strict=False)
     return loaded
+
+
+@torch.no_grad()
+def move_towards(head: Head, start: Head, modules: Collection[str], share: float) -> None:
+    """Make the weights of these sub-modules a mean of their own and, with this `share`, `start`'s."""
+    for (name, weights), first in zip(head.named_parameters(), start.parameters(), strict=True):
+        if name.partition(".")[0] in modules:
+            weights.lerp_(first.to(weights.device), share)

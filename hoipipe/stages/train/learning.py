@@ -18,7 +18,7 @@ from hoipipe.models.heads.head import Head, build_head
 from hoipipe.models.training.loader import BatchLoader
 from hoipipe.models.training.sampling import admitted
 from hoipipe.models.training.trainer import Tensors, Trainer, TrainingState
-from hoipipe.models.training.warm_start import STANDARDISERS, load_fitting
+from hoipipe.models.training.warm_start import STANDARDISERS, load_fitting, move_towards
 from hoipipe.settings.own_parts import HEAD
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.train.model_card import Epoch, ModelCard
@@ -51,20 +51,23 @@ def _new_head(spec: ModelSpec, corpus: CachedCorpus) -> Head:
     return head
 
 
-def _start_from(start: StartingModel, head: Head) -> None:
-    known = start.file.card.vocabulary
-    loaded = load_fitting(
+def _load_start(start: StartingModel, head: Head) -> list[str]:
+    return load_fitting(
         head,
-        start.file.tensors(),
-        known,
-        start.same_backbone,
-        start.same_more_backbones,
-        start.by_name,
+        tensors=start.file.tensors(),
+        known=start.file.card.vocabulary,
+        same_backbone=start.same_backbone,
+        same_more_backbones=start.same_more_backbones,
+        by_name=start.by_name,
     )
+
+
+def _start_from(start: StartingModel, head: Head) -> None:
+    loaded = _load_start(start, head)
     if set(loaded) <= set(STANDARDISERS):
         raise HoipipeError(f"{start.file.path}: no part of it fits this head; change train.init")
     log.info("loaded from %s: %s", start.file.path, ", ".join(loaded))
-    joined = known.join_actions(head.vocabulary)
+    joined = start.file.card.vocabulary.join_actions(head.vocabulary)
     new = [verb for (verb, _), row in zip(head.vocabulary.actions, joined, strict=True) if row < 0]
     if new and start.by_name:
         log.info("these verbs are new to it: %s", listing(dict.fromkeys(new), 20))
@@ -82,6 +85,14 @@ def _initialise(spec: ModelSpec, loader: BatchLoader) -> None:
         standardiser.calibrate(loader.plain(CALIBRATION_BATCH, CALIBRATION_IMAGES))
     if spec.start:
         _start_from(spec.start, loader.head)
+
+
+def _anchor(spec: ModelSpec, head: Head, corpus: CachedCorpus) -> None:
+    """Average the trained weights with the first ones, which count for `train.anchor` images."""
+    anchor = spec.settings.train.anchor
+    if spec.start and anchor:
+        first = _new_head(spec, corpus)
+        move_towards(head, first, _load_start(spec.start, first), anchor / (anchor + len(corpus)))
 
 
 def _save(checkpoints: Artifact, tensors: Tensors, state: TrainingState) -> None:
@@ -110,6 +121,7 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
             stop=stop,
             measure=spec.measure(head, spec.split, held_out, device),
             report=training_log.update,
+            finish=partial(_anchor, spec, head, corpus),
         )
         if checkpoint:
             saved = TensorFile.open(checkpoint.verified())

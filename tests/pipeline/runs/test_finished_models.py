@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 import hoipipe as api
 from hoipipe.data.published_lists import vcoco_vocabulary
@@ -125,6 +126,19 @@ def test_a_shared_verb_keeps_the_objects_that_the_new_labels_lack(own, tmp_path)
         return triplet.score
 
     assert ride_bicycle(other.model(*changes)) >= 0.9 * ride_bicycle(start) > 0.4
+
+
+def test_an_anchor_averages_the_trained_weights_with_the_starting_ones(built):
+    start = built("train").stdout.strip()
+    free, anchored = (
+        built("train", *sets(f"train.init={start}", f"train.anchor={images}")).stdout.strip()
+        for images in (0, 63)  # beside the 21 that it trains on
+    )
+    first, free, anchored = (
+        load_file(path)["actions.2.weight"] for path in (start, free, anchored)
+    )
+    assert np.abs(free - first).max() > 1e-4
+    np.testing.assert_allclose(anchored, 0.75 * first + 0.25 * free, atol=1e-6)
 
 
 def test_in_zero_shot_training_no_verb_of_another_vocabulary_carries_over():

@@ -84,7 +84,7 @@ class IdnNetwork(Head):
     """
 
     Settings = IdnSettings
-    schedule = AutomaticEpochs(on_few=15, on_some=12, on_many=10)
+    schedule = AutomaticEpochs(on_few=30, on_some=20, on_many=10)
     by_more_backbones = ()
     by_backbone = ("encoder", "decoder")
     settings: IdnSettings
