@@ -19,6 +19,7 @@ SOURCES = {
 # The inputs of a model that no setting shows, by what a user calls them.
 HASHED = {HEAD: "head's code", "train.init": "train.init", "labels": "labels"}
 SHORT_HASH = 8
+PERCEPTION = ("detect.", "parts.", "extract.", "features.")
 
 
 def _upstream_settings(cache: Path, manifest: dict[str, Any]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def _upstream_settings(cache: Path, manifest: dict[str, Any]) -> dict[str, Any]:
             continue
         own = dict(parent["settings"])
         if "source" in parent:
-            own[SOURCES[kind]] = parent["source"]
+            own.setdefault(SOURCES[kind], parent["source"])
         if feature_set:
             own = {name.replace("extract.", f"features.{feature_set}."): own[name] for name in own}
         settings |= _upstream_settings(cache, parent) | own
@@ -41,6 +42,9 @@ def _described(cache: Path, path: Path, manifest: dict[str, Any]) -> dict[str, A
     history = read_card(path).history
     inputs = manifest["inputs"]
     settings = _upstream_settings(cache, manifest) | manifest["settings"]
+    settings |= {
+        name: path for name, path in manifest.get("results_files", {}).items() if name in settings
+    }
     for name, label in HASHED.items():
         settings[label] = inputs.get(name, "none")[:SHORT_HASH]
     return {
@@ -55,20 +59,22 @@ def _described(cache: Path, path: Path, manifest: dict[str, Any]) -> dict[str, A
     }
 
 
+def _tells_apart(name: str, model: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether a setting of one model does. One that only follows from its head or a source does not."""
+    if name in other["settings"] and name not in (HEAD, HASHED[HEAD]):
+        return bool(model["settings"][name] != other["settings"][name])
+    follows = name.startswith(PERCEPTION) and not name.endswith((*SOURCES.values(), ".backbone"))
+    if follows or model["head"] != other["head"]:
+        return False
+    return bool(model["settings"][name] != other["settings"].get(name))
+
+
 def _differing(model: dict[str, Any], models: list[dict[str, Any]]) -> dict[str, Any]:
-    """Its settings of which another model has another value. Of two heads, their own are not compared."""
-    differing = {}
-    for name, value in model["settings"].items():
-        for other in models:
-            if other["head"] == model["head"]:
-                theirs = other["settings"].get(name)
-            elif name in (HEAD, HASHED[HEAD]):
-                continue
-            else:
-                theirs = other["settings"].get(name, value)
-            if theirs != value:
-                differing[name] = value
-    return differing
+    return {
+        name: value
+        for name, value in model["settings"].items()
+        if any(_tells_apart(name, model, other) for other in models)
+    }
 
 
 def list_models(cache: Path) -> list[dict[str, Any]]:

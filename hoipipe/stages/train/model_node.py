@@ -9,6 +9,7 @@ from typing import Any
 from hoipipe.cache.artifact import StoredFile, manifest_of
 from hoipipe.cache.checked_json import read_checked_json
 from hoipipe.cache.keys import digest
+from hoipipe.data.formats.coco_results import is_results_file
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
 from hoipipe.settings.own_parts import HEAD
@@ -144,8 +145,10 @@ class TrainedModelNode(ModelNode):
         return self.run.head.prefix
 
     def notes(self) -> dict[str, Any]:
-        """The split, by which `gc` describes it."""
-        return {"trained_on": self.training_set.images.labels.name}
+        """The split and the results files, by which it is described. No key has their names."""
+        sources = self.run.detect.pick("boxes", "masks", "keypoints")
+        files = {setting: value for setting, value in sources.items() if is_results_file(value)}
+        return {"trained_on": self.training_set.images.labels.name, "results_files": files}
 
     def demands(self) -> dict[Node, list[Subset]]:
         """The head's inputs, for every usable training image."""

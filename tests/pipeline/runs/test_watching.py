@@ -1,6 +1,7 @@
 """Held-out scores, the training log, and the list of models."""
 
 import json
+import shutil
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -96,6 +97,19 @@ def test_the_list_of_models_says_what_tells_them_apart(built):
     last_epoch = description(models[0]["path"])["history"][-1]
     assert models[0]["held_out_map"] == last_epoch["held_out_map"]
     assert "extract.side=64" in hoipipe("models", "--cache", built.cache).stdout
+
+
+def test_the_list_names_each_models_own_results_file(own):
+    other = shutil.copy(own.results, own.folder / "other.json")
+    own("train")
+    own.write_results(own.entries()[1:])
+    own("train", *sets("extract.backbone=none"))
+    own("train", *sets(f"detect.boxes={other}", "train.anchor=5"))
+    assert [model["differs"] for model in own.experiment().models()] == [
+        {"detect.boxes": str(own.results), "extract.backbone": "colours"},
+        {"detect.boxes": str(own.results)},
+        {"detect.boxes": str(other), "extract.backbone": "colours", "train.anchor": 5},
+    ]
 
 
 def test_an_automatic_schedule_passes_through_its_points():
