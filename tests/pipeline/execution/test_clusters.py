@@ -215,10 +215,14 @@ def test_slurm_through_dask_jobqueue(finished, fresh, slurm):
     with evaluating(fresh, "--slurm", config) as process:
         wait_for(fresh.files)
         assert {address.ip for address in listening(process)} == {"127.0.0.1"}
-        assert any("tls://127.0.0.1" in log.read_text() for log in (fresh.cache / "logs").iterdir())
+        assert any("tls://127.0.0.1" in log.read_text() for log in fresh.cache.glob("logs/*.err"))
         succeeds(process)
     wait_for(lambda: not queued(), 60)
     complete(fresh, finished)
+
+    _, head = example_head(fresh.folder)
+    here = fresh.copy(fresh.folder.with_name("here"))
+    assert fresh.scores("--slurm", config, *sets(head)) == here.scores(*sets(head))
 
 
 @pytest.mark.slow
