@@ -1,4 +1,4 @@
-"""Any text as LaTeX that pdfLaTeX, XeLaTeX and LuaLaTeX all set, with no package and no special font."""
+"""Any text as LaTeX that pdfLaTeX sets with no package and no special font."""
 
 import unicodedata
 
