@@ -58,9 +58,8 @@ class CodePickler(pickle.Pickler):
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=5)
-        self.fast = (
-            True  # so that equal values are written alike, whether or not they are one object
-        )
+        # So that equal values are written alike, whether or not they are one object.
+        self.fast = True
         self.files: set[str] = set()  # in which the functions were defined
         self._written: dict[int, Any] = {}
 

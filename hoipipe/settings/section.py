@@ -157,6 +157,5 @@ class OwnSettings(Section):
     setting names is in the cache's keys by its content, and so is a folder that a `Path` names.
     """
 
-    prefix: ClassVar[str] = (
-        ""  # that of the class's role, such as `head`, unless a subclass sets it
-    )
+    # That of the class's role, such as `head`, unless a subclass sets it.
+    prefix: ClassVar[str] = ""

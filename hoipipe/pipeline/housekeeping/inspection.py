@@ -28,7 +28,7 @@ class Inspection:
     notes: dict[str, list[str]] = field(default_factory=dict)
 
     def attempt(self, check: Callable[[], object]) -> None:
-        """TrainingRun one of a run's own checks, and list its refusal."""
+        """Run one of a run's own checks, and list its refusal."""
         try:
             check()
         except HoipipeError as error:
