@@ -13,6 +13,8 @@ OUT = report.html
 VENV = .venv
 PYTHON = python3
 CONDA = micromamba
+# Of detectron2: `cuda` or `cpu`. Set it on a login node that has no GPU itself.
+BUILD = $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo cuda || echo cpu)
 
 BIN = $(VENV)/bin
 READY = $(VENV)/.ready
@@ -25,11 +27,11 @@ OPTIONS = $(strip --dataset $(call quote,$(DATASET)) $(call option,--root,$(ROOT
 STAGES = detect parts extract train score regroup
 
 .PHONY: help setup setup-detectron2 $(STAGES) eval ablate report status lint test test-slow \
-	test-detectron2 bench model
+	test-gpu test-detectron2 bench model
 .NOTPARALLEL:
 
 help:
-	@echo "make setup | $(STAGES) eval | ablate | report | status | test | test-slow | bench"
+	@echo "make setup | $(STAGES) eval | ablate | report | status | test | test-slow | test-gpu | bench"
 	@echo "     DATASET= ROOT= RECIPE= SET=\"a=b c=d\" CACHE= WORKERS= ARGS= STUDY= OUT="
 
 setup: $(READY)
@@ -45,13 +47,21 @@ setup: $(READY)
 
 setup-detectron2: .venv-detectron2/.ready
 
-.venv-detectron2/.ready: environment-detectron2.yml setup.cfg
-	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.venv-detectron2" --file $< >&2
+# detectron2 is on conda-forge, not PyPI. Conda installs a CUDA build only if it believes in a driver.
+.venv-detectron2/.ready: setup.cfg
+	$(if $(filter cuda,$(BUILD)),nvidia-smi >/dev/null 2>&1 || export CONDA_OVERRIDE_CUDA=12.9;) \
+	$(CONDA) create --yes --quiet --prefix "$(CURDIR)/.venv-detectron2" --override-channels \
+		--channel conda-forge python=3.12 pip 'detectron2=*=$(BUILD)*' 'pytorch=*=$(BUILD)*' >&2
 	.venv-detectron2/bin/python -m pip install --quiet --editable . pytest hypothesis >&2
 	@touch $@
 
+# Before a later stage, `detect` and `parts` go on to `extract`. So every network is tried, and the disk
+# is checked, before the first one runs.
+LATER = $(filter extract train score regroup eval,$(MAKECMDGOALS))
+command = $(if $(and $(LATER),$(filter detect parts,$(1))),extract,$(1))
+
 $(STAGES) status: $(READY)
-	@$(BIN)/hoipipe $@ $(OPTIONS)
+	@$(BIN)/hoipipe $(call command,$@) $(OPTIONS)
 
 eval: $(READY)
 	@$(BIN)/hoipipe evaluate $(OPTIONS)
@@ -73,6 +83,10 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-gpu: $(READY)
+	$(BIN)/python -m pytest -m gpu $(ARGS)
+	$(BIN)/python -m benchmarks.gpu
 
 test-detectron2: .venv-detectron2/.ready
 	.venv-detectron2/bin/python -m pytest -m detectron2 tests/models/perception/implementations/test_detectron2.py $(ARGS)

@@ -22,9 +22,13 @@ VERSIONS = {
     "metrics": 2,
     "studies": 2,
     "checks": 1,  # of the inputs, whose passing is remembered
-    # Parts of training, which are in the keys of only the models that use them
+    # Pieces that are in the keys of only the artifacts that use them
     "schedule": 1,  # the automatic number of epochs
     "renumbering": 1,  # of a starting model that has another vocabulary
+    "int8": 1,  # how a network is quantised, and the ranges that ship for that
+    # What is kept, and is in no artifact's key
+    "conversion": 1,  # the graphs for OpenVINO
+    "parsed": 1,  # the lists from anno_bbox.mat
     # The heads, by `train.head`
     "spatial": 1,
     "idn": 1,

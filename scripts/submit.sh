@@ -5,7 +5,7 @@
 #
 # SHARDS       slices of the images, one array task each (default 8)
 # OPTIONS      sbatch options for every job, such as a partition, account or time
-# GPU_OPTIONS  further sbatch options for the jobs that run networks
+# GPU_OPTIONS  further sbatch options for the jobs that run networks; with any, those get 8 cores and 32 GB
 # HOIPIPE      the command (default: this checkout's .venv, else the one on PATH)
 # LOGS         a folder for the jobs' output (default logs); the scores are in evaluate-<id>.log
 #
@@ -17,6 +17,8 @@ own="$(cd "$(dirname "$0")/.." && pwd)/.venv/bin/hoipipe"
 hoipipe=${HOIPIPE:-$own} shards=${SHARDS:-8} logs=${LOGS:-logs}
 read -ra options <<<"${OPTIONS:-}"
 read -ra gpu_options <<<"${GPU_OPTIONS:-}"
+# The cores decode images for the GPU. Later options override these.
+[ ${#gpu_options[@]} = 0 ] || gpu_options=(--cpus-per-task=8 --mem=32G "${options[@]}" "${gpu_options[@]}")
 
 "$hoipipe" status "$@" >&2 # a mistake shows now, not after the wait in the queue
 mkdir -p "$logs"

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,10 @@ from hypothesis import settings
 from hoipipe.data.datasets.demo import generate
 from tests.helpers.own import Own
 from tests.helpers.project import Project
+
+# Converted networks go here, and not among the user's own. The hub's client reads it on import.
+ASSETS = tempfile.TemporaryDirectory(prefix="hoipipe-assets-")
+os.environ["HF_ASSETS_CACHE"] = ASSETS.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,3 +60,16 @@ def fresh(finished, tmp_path):
 @pytest.fixture
 def own(tmp_path):
     return Own.create(tmp_path / "own")
+
+
+@pytest.fixture(scope="session", params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    """`HOIPIPE_SIMULATE_GPU=1 make test-gpu` tries the real one's tests on a machine that has none."""
+    from hoipipe.models.devices import count_gpus
+    from tests.helpers.gpus import RealGpu, SimulatedGpu
+
+    if request.param == "simulated" or os.environ.get("HOIPIPE_SIMULATE_GPU"):
+        return SimulatedGpu(full_size=request.param == "real")
+    if not count_gpus():
+        pytest.exit("these tests need a GPU, and this machine has none", returncode=1)
+    return RealGpu()

@@ -26,7 +26,7 @@ from hoipipe.versions import VERSIONS
 from references.random_inputs import SMALL, losses_by_phase, random_example
 from tests.helpers.golden import BOXES, RECORD, decoded, hold_to_record, scene, seed_weights, sums
 from tests.helpers.images import as_input, as_instances, load_network
-from tests.helpers.project import KINDS, Project, description, results_file, sets
+from tests.helpers.project import FEATURES, KINDS, Project, description, results_file, sets
 from tests.helpers.tiny_networks import save_vitpose
 
 
@@ -98,15 +98,21 @@ def as_dense(file):
     return {name: np.concatenate([own[name] for own in images]) for name in images[0]}
 
 
+def features_by_split(path):
+    """A shard of features holds both splits. Each one's first image, and its arrays."""
+    with h5py.File(path) as file:
+        for split in (b"train", b"val"):
+            rows = [row for row, name in enumerate(file["image"]) if split in name]
+            edges = {name: file["edges"][name][:] for name in sorted(file["edges"])}
+            arrays = [file[name][own[rows[0]] : own[rows[-1] + 1]] for name, own in edges.items()]
+            yield file["image"][rows[0]], arrays
+
+
 def arrays_in(path):
     """A file's first image, and its arrays."""
     if path.suffix == ".h5":
         with h5py.File(path) as file:
-            fields = (
-                as_dense(file)
-                if "pair" in file
-                else {name: file[name][:] for name in file["edges"]}
-            )
+            fields = as_dense(file)
             return file["image"][0], [fields[name] for name in sorted(fields)]
     if path.suffix == ".parquet":
         columns = pq.read_table(path).to_pydict()
@@ -122,7 +128,8 @@ def arrays_in(path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_stages(run, kind):
     paths = [path for path in run.cache.glob(f"{kind}/*/*.*") if "manifest" not in path.name]
-    files = sorted(map(arrays_in, paths), key=lambda file: file[0])
+    files = features_by_split(*paths) if kind in FEATURES else map(arrays_in, paths)
+    files = sorted(files, key=lambda file: file[0])
     hold_to_record(kind, sums(*(array for _, arrays in files for array in arrays)), 5e-3)
 
 

@@ -27,6 +27,9 @@ from hoipipe.data.files import checksum, scratch_file, stamp
 from hoipipe.errors import HoipipeError
 
 MANIFEST = ".manifest.json"
+# A write changes a file's stamp. Only decay of the disk does not, so a hash is trusted for this long.
+TRUSTED_NS = 24 * 3600 * 10**9
+_HASHED_AT: dict[tuple[object, ...], int] = {}  # by this process, by a shard's path and stamp
 log = logging.getLogger(__name__)
 
 
@@ -51,6 +54,7 @@ class StoredFile:
     path: Path
     checksum: str
     tally: dict[str, int] = field(default_factory=dict, compare=False)  # what its stage counted
+    stamp: Sequence[int] = field(default=(), compare=False)  # as it was written
 
     def withdraw(self) -> None:
         """Delete the file's manifest, so that it counts as unfinished."""
@@ -65,6 +69,20 @@ class StoredFile:
         if not intact:
             self.withdraw()
             raise DamagedError(f"{self.path} is damaged")
+        return self.path
+
+    def trusted(self) -> Path:
+        """As `verified`, for a shard: one that is untouched since a recent hash is not hashed again."""
+        try:
+            current = stamp(self.path)
+        except FileNotFoundError:
+            return self.verified()
+        _size, _modified_ns, changed_ns = current
+        hashed_on_writing = changed_ns if current == self.stamp else 0
+        key = (self.path, *current)
+        if time.time_ns() - _HASHED_AT.get(key, hashed_on_writing) >= TRUSTED_NS:
+            self.verified()
+            _HASHED_AT[key] = time.time_ns()
         return self.path
 
     def read_json(self) -> Any:
@@ -85,6 +103,22 @@ class ShardLocations:
         if len(used) and used[0] < 0:
             raise DamagedError("a shard has gone from the cache")
         return ShardLocations([self.shards[number] for number in used], shard, self.position[rows])
+
+    @staticmethod
+    def concatenate(parts: Sequence["ShardLocations"]) -> "ShardLocations":
+        """Those of several lists of images that are all stored, one list after the other."""
+        shards: list[StoredFile] = []
+        numbers = []
+        for part in parts:
+            numbers.append(part.shard + len(shards))
+            shards += part.shards
+        positions = np.concatenate([part.position for part in parts])
+        return ShardLocations(shards, np.concatenate(numbers), positions)
+
+    def reading_order(self) -> np.ndarray:
+        """The images in the order that reads each shard once. Shards come as they are first needed."""
+        _, first_need, shard = np.unique(self.shard, return_index=True, return_inverse=True)
+        return np.lexsort((self.position, first_need[shard]))
 
 
 @dataclass(frozen=True)
@@ -139,7 +173,8 @@ class Artifact:
             data = path.with_name(path.name.removesuffix(MANIFEST))
             manifest = read_checked_json(path)
             if manifest and manifest["key"] == self.key and data.exists():
-                stored = StoredFile(data, manifest["checksum"], manifest.get("tally", {}))
+                tally = manifest.get("tally", {})
+                stored = StoredFile(data, manifest["checksum"], tally, manifest["stamp"])
                 files[data.name] = (stored, manifest)
                 if stamp(data) != manifest["stamp"]:
                     changed.append(data.name)

@@ -1,9 +1,11 @@
 """Shards on disk. A record is one image's arrays, each with any number of rows."""
 
 import json
+import math
 from collections.abc import Sequence
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,18 +28,10 @@ def _edges(counts: Sequence[int]) -> list[int]:
     return [0, *np.cumsum(counts).tolist()]
 
 
-def _record_at(
-    position: int, fields: dict[str, Any], edges: dict[str, Any], rows: dict[str, int]
-) -> Record:
-    """One image's rows of each field, or for a field named in `rows`, only that one of them."""
-    record = {}
-    for name, values in fields.items():
-        start, stop = edges[name][position : position + 2]
-        if name in rows:
-            start = start + rows[name]
-            stop = start + 1
-        record[name] = values[start:stop]
-    return record
+def _rows_at(position: int, edges: np.ndarray, only: int | None) -> slice:
+    """One image's rows of a field, or `only` this one of them."""
+    start, stop = edges[position : position + 2].tolist()
+    return slice(start, stop) if only is None else slice(start + only, start + only + 1)
 
 
 class Parquet:
@@ -82,21 +76,39 @@ class Parquet:
             for _ in shape:
                 column = column.flatten()
             self.fields[name] = column.to_numpy(zero_copy_only=False).reshape(-1, *shape)
-        self.edges = dict.fromkeys(self.fields, np.array(layout["edges"]))
+        self.edges = np.array(layout["edges"])
         self.weight = 2 * table.nbytes
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
         """The record of the image at `position`. Of a field named in `rows`, only that row."""
-        return _record_at(position, self.fields, self.edges, rows)
+        return {
+            name: values[_rows_at(position, self.edges, rows.get(name))]
+            for name, values in self.fields.items()
+        }
+
+
+class StoredRows(NamedTuple):
+    """An array that lies in a file from `offset` on. Each of its rows has this `shape`."""
+
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def read(self, file: BufferedReader, rows: slice) -> np.ndarray:
+        """A range of its rows. Raises `EOFError` if the file ends before them."""
+        values = np.empty((rows.stop - rows.start, *self.shape), self.dtype)
+        file.seek(self.offset + rows.start * math.prod(self.shape) * values.itemsize)
+        if values.size and file.readinto(values.data) < values.nbytes:
+            raise EOFError
+        return values
 
 
 class Hdf5:
     """A shard as an HDF5 file, with a contiguous dataset per field. It is read an image at a time.
 
-    `edges/<field>` says where each image's rows begin.
+    `edges/<field>` says where each image's rows begin. Opening it only notes where the datasets lie.
+    So it holds no file open, takes none of h5py's locks, and survives a fork.
     """
-
-    weight = 2**20
 
     @staticmethod
     def write(path: Path, names: Sequence[str], records: Sequence[Record], about: Any) -> None:
@@ -116,13 +128,23 @@ class Hdf5:
     def __init__(self, path: Path) -> None:
         import h5py
 
-        self.file = h5py.File(path, "r", locking=False)
-        self.edges = {name: edges[:] for name, edges in self.file["edges"].items()}
-        self.fields = {name: self.file[name] for name in self.edges}
+        self.path = path
+        self.fields = {}
+        with h5py.File(path, "r", locking=False) as file:
+            self.edges = {name: edges[:] for name, edges in file["edges"].items()}
+            for name in self.edges:
+                dataset = file[name]
+                offset = dataset.id.get_offset() or 0  # an empty dataset lies nowhere
+                self.fields[name] = StoredRows(offset, dataset.dtype, dataset.shape[1:])
+        self.weight = sum(edges.nbytes for edges in self.edges.values())
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
         """The record of the image at `position`. Of a field named in `rows`, only that row."""
-        return _record_at(position, self.fields, self.edges, rows)
+        with self.path.open("rb") as file:
+            return {
+                name: stored.read(file, _rows_at(position, self.edges[name], rows.get(name)))
+                for name, stored in self.fields.items()
+            }
 
 
 FORMATS: dict[str, type[Parquet] | type[Hdf5]] = {".parquet": Parquet, ".h5": Hdf5}

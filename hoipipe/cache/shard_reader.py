@@ -4,12 +4,14 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Protocol
 
-from hoipipe.cache.artifact import ShardLocations, StoredFile
+from hoipipe.cache.artifact import DamagedError, ShardLocations, StoredFile
 from hoipipe.cache.shard_formats import FORMATS, OpenShard
 from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError, listing
 
-BUDGET = 256 * 2**20  # bytes for the open shards; this also caps the open HDF5 files, at 256
+BUDGET = (
+    256 * 2**20
+)  # bytes for the open shards of a reader that takes images in their stored order
 
 
 class RecordReader(Protocol):
@@ -24,28 +26,35 @@ class RecordReader(Protocol):
 class ShardReader:
     """Reads images' records from several artifacts, given each one's locations by its name.
 
-    Make it in the process that reads. Each shard is verified when it is first opened.
+    It keeps `budget` bytes of shards in memory, and no file open.
     """
 
-    def __init__(self, places: Mapping[str, ShardLocations]) -> None:
+    def __init__(self, places: Mapping[str, ShardLocations], budget: int = BUDGET) -> None:
         self.places = places
+        self._room = budget
         self._open: OrderedDict[str, OpenShard] = OrderedDict()
-        self._verified: set[str] = set()
 
     def _shard(self, stored: StoredFile) -> OpenShard:
-        """The file as an open shard. Opening one closes the least recently used, to stay in `BUDGET`."""
+        """The file as an open shard. Opening one closes the least recently used, to make room."""
         checksum = stored.checksum
         if checksum not in self._open:
-            path = stored.path if checksum in self._verified else stored.verified()
-            self._verified.add(checksum)
-            self._open[checksum] = FORMATS[path.suffix](path)
-            while len(self._open) > 1 and self._open_bytes() > BUDGET:
-                self._open.popitem(last=False)
+            try:
+                self._open[checksum] = FORMATS[stored.path.suffix](stored.trusted())
+            except (OSError, ValueError):
+                stored.verified()  # a damaged file is withdrawn, and any other error stands
+                raise
+            self._room -= self._open[checksum].weight
+            while len(self._open) > 1 and self._room < 0:
+                _, closed = self._open.popitem(last=False)
+                self._room += closed.weight
         self._open.move_to_end(checksum)
         return self._open[checksum]
 
-    def _open_bytes(self) -> int:
-        return sum(shard.weight for shard in self._open.values())
+    def open_all(self) -> None:
+        """Open every shard, so that processes which are forked afterwards share them."""
+        for locations in self.places.values():
+            for stored in locations.shards:
+                self._shard(stored)
 
     def __contains__(self, name: str) -> bool:
         return name in self.places
@@ -56,4 +65,8 @@ class ShardReader:
             raise HoipipeError(f"there are no {name} to read here, only {listing(self.places)}")
         locations = self.places[name]
         stored = locations.shards[locations.shard[image]]
-        return self._shard(stored).read(locations.position[image], rows)
+        try:
+            return self._shard(stored).read(locations.position[image], rows)
+        except (FileNotFoundError, EOFError):
+            stored.withdraw()
+            raise DamagedError(f"{stored.path} is damaged") from None

@@ -1,6 +1,6 @@
 """Making sure that work read the very files that its key was made from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,28 +8,49 @@ from hoipipe.data.files import current_checksum, stamp
 from hoipipe.errors import HoipipeError
 
 
-def _check(path: Path, expected: str, earlier_stamp: list[int] | None = None) -> list[int]:
-    """Raise unless the file has this checksum, and this stamp if one is given. Returns its stamp."""
+def _stamp_if_there(path: Path) -> list[int] | None:
     try:
-        current = stamp(path)
-        untouched = earlier_stamp is None or earlier_stamp == current
-        if untouched and current_checksum(path) == expected:
-            return current
+        return stamp(path)
     except FileNotFoundError:
-        pass
-    raise HoipipeError(
-        f"{path} changed during the run, so what was computed from it is not kept. Other finished "
-        "work is; run the same command again."
-    )
+        return None
+
+
+class WatchedFiles:
+    """Files with the checksums that they should have, watched from now on. `hash_file` gives one.
+
+    Their stamps catch a file that is changed and put back.
+    """
+
+    def __init__(
+        self, checksums: Mapping[Path, str], hash_file: Callable[[Path], str] = current_checksum
+    ) -> None:
+        self.checksums = checksums
+        self.hash_file = hash_file
+        self.stamps = {path: _stamp_if_there(path) for path in checksums}
+
+    def _is_unchanged(self, path: Path) -> bool:
+        try:
+            return self.hash_file(path) == self.checksums[path] and stamp(path) == self.stamps[path]
+        except FileNotFoundError:
+            return False
+
+    def confirm(self, paths: Iterable[Path] | None = None) -> None:
+        """Raise unless these files, or else all, have had their checksums all along."""
+        for path in self.checksums if paths is None else paths:
+            if not self._is_unchanged(path):
+                raise HoipipeError(
+                    f"{path} changed during the run, so what was computed from it is not kept. Other "
+                    "finished work is; run the same command again."
+                )
 
 
 @contextmanager
 def unchanged(checksums: Mapping[Path, str]) -> Iterator[None]:
     """Raise unless each file has its checksum from the start of the block to its end.
 
-    The stamps catch a file that was changed and put back meanwhile. Store results after the block.
+    Store results after the block.
     """
-    stamps = {path: _check(path, expected) for path, expected in checksums.items()}
+    files = WatchedFiles(checksums)
+    files.confirm()
     yield
-    for path, expected in checksums.items():
-        _check(path, expected, stamps[path])
+    files.confirm()

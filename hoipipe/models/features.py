@@ -18,47 +18,64 @@ from torch.nn.functional import adaptive_avg_pool2d
 from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError
 from hoipipe.models.roi_align import crop
+from hoipipe.models.transfers import Device, Download, upload
 
 INSTANCE_CELLS = 7  # a side of an instance's crop
 PART_CELLS = 5  # and of a body part's
 TOP_LEVEL = 255
-Device = str | torch.device
 
 
 class FeatureEncoder:
-    """Makes the records of one image, from its backbone's map (C, H, W) and summary (S,)."""
+    """Makes the records of one image, from its backbone's map (C, H, W) and summary (S,).
+
+    Their fields are tensors on the map's device, which is never waited for.
+    """
 
     def __init__(self, values: Tensor, summary: Tensor, storage: str) -> None:
-        if not values.isfinite().all():
-            raise HoipipeError("the backbone's features are not finite; raise extract.precision")
         self.cells = values.permute(1, 2, 0).contiguous()
         self.summary = summary
         self.storage = storage
         self.offset, top = self.cells.flatten(0, 1).aminmax(dim=0)
         self.scale = (top - self.offset).clamp(min=1e-6) / TOP_LEVEL
 
-    def _record(self, features: Tensor) -> Record:
+    def _record(self, features: Tensor) -> dict[str, Tensor]:
         levels = (features - self.offset) / self.scale
         if self.storage == "uint8":
             levels = levels.round().clamp(0, TOP_LEVEL).byte()
         else:
             levels = levels.half()
-        fields = {"values": levels, "scale": self.scale[None], "offset": self.offset[None]}
-        return {name: field.cpu().numpy() for name, field in fields.items()}
+        return {"values": levels, "scale": self.scale[None], "offset": self.offset[None]}
 
-    def map_record(self, shrink: int) -> Record:
+    def map_record(self, shrink: int) -> dict[str, Tensor]:
         """The map with `shrink` times fewer cells a side, a row per cell; its shape; the summary."""
         height, width = (math.ceil(length / shrink) for length in self.cells.shape[:2])
         coarse = adaptive_avg_pool2d(self.cells.permute(2, 0, 1), (height, width))
         record = self._record(coarse.flatten(1).T)
-        return record | {
-            "shape": np.array([[height, width]]),
-            "summary": self.summary[None].cpu().numpy(),
-        }
+        return record | {"shape": torch.tensor([[height, width]]), "summary": self.summary[None]}
 
-    def crops_record(self, boxes: np.ndarray, cells: int) -> Record:
+    def crops_record(self, boxes: np.ndarray, cells: int) -> dict[str, Tensor]:
         """Crops of `cells` a side from the full map, for boxes (N, 4) in shares of the image."""
-        return self._record(crop(self.cells, self.cells.new_tensor(boxes), cells, cells))
+        shares = upload(boxes, self.cells.device, self.cells.dtype)
+        return self._record(crop(self.cells, shares, cells, cells))
+
+
+class ArrivingRecords:
+    """One image's encoded records by their kinds, on their way to the host."""
+
+    def __init__(self, records: dict[str, dict[str, Tensor]]) -> None:
+        self.names = {kind: list(fields) for kind, fields in records.items()}
+        self.fields = Download(field for fields in records.values() for field in fields.values())
+
+    def wait(self) -> dict[str, Record]:
+        """The records as the cache takes them."""
+        arrays = (field.numpy() for field in self.fields.wait())
+        records = {
+            kind: {name: next(arrays) for name in names} for kind, names in self.names.items()
+        }
+        # A channel's scale comes from its extremes, so it is finite only if all its values are.
+        if not all(np.isfinite(record["scale"]).all() for record in records.values()):
+            raise HoipipeError("the backbone's features are not finite; raise extract.precision")
+        return records
 
 
 @dataclass(frozen=True)

@@ -5,50 +5,95 @@ torchvision's `roi_align`, which works one channel at a time. Boxes are x1, y1, 
 the map, from 0 to 1.
 """
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
-STRIP_VALUES = 2**21  # between the two products, few enough to stay in the processor's cache
+from hoipipe.models.transfers import upload
+
+# The values between the two products. On a CPU they are few enough to stay in its cache.
+STRIP_VALUES = {"cpu": 2**21, "cuda": 2**27}
 CROP_SAMPLES = 2  # points per cell and axis, as in Mask R-CNN
 POOLING_SAMPLES = 14  # for large cells, whose mean two points would miss
 
 
-def _axis_weights(start: Tensor, stop: Tensor, length: int, cells: int, samples: int) -> Tensor:
-    """(N, cells, length): each cell's weights along one axis, between edges (N,) in shares of it."""
-    start = start * length
-    stop = stop * length
+def map_sides(maps: Sequence[Tensor], counts: Sequence[int]) -> tuple[Tensor, int]:
+    """The height and width (N, 2) of each box's map, with `counts` boxes per map; and the longest."""
+    sides = np.array([values.shape[:2] for values in maps], np.float32)
+    return upload(np.repeat(sides, counts, 0), maps[0].device), int(sides.max())
+
+
+def _axis_weights(
+    start: Tensor, stop: Tensor, lengths: Tensor, longest: int, cells: int, samples: int
+) -> Tensor:
+    """(N, cells, longest): each cell's weights along an axis of `lengths` (N,), between edges (N,)."""
+    start = start * lengths
+    stop = stop * lengths
     steps = (torch.arange(cells * samples, device=start.device) + 0.5) / (cells * samples)
-    points = (start[:, None] + steps * (stop - start)[:, None] - 0.5).clamp(0, length - 1)
-    distances = (points[..., None] - torch.arange(length, device=start.device)).abs()
+    points = start[:, None] + steps * (stop - start)[:, None] - 0.5
+    points = points.clamp(min=0).minimum(lengths[:, None] - 1)
+    distances = (points[..., None] - torch.arange(longest, device=start.device)).abs()
     return (1 - distances).relu().unflatten(1, (cells, samples)).mean(2)
 
 
-def _weighted(values: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """From a map (H, W, C) and weights (N, rows, H) and (N, columns, W), to (N, rows, columns, C)."""
-    height, width, channels = values.shape
+def _box_weights(
+    maps: Sequence[Tensor],
+    boxes: Tensor,
+    counts: Sequence[int],
+    cells: tuple[int, int],
+    samples: int,
+) -> tuple[Tensor, Tensor]:
+    """The weights down (N, rows, longest) and across (N, columns, longest), for all maps at once."""
+    sides, longest = map_sides(maps, counts)
+    down = _axis_weights(boxes[:, 1], boxes[:, 3], sides[:, 0], longest, cells[0], samples)
+    across = _axis_weights(boxes[:, 0], boxes[:, 2], sides[:, 1], longest, cells[1], samples)
+    return down, across
+
+
+def _weighted(
+    maps: Sequence[Tensor], counts: Sequence[int], down: Tensor, across: Tensor
+) -> Tensor:
+    """From maps (H, W, C) and the weights of their `counts` boxes each, to (N, rows, columns, C)."""
     rows = down.shape[1]
-    at_once = max(STRIP_VALUES // (rows * width * channels), 1)
+    budget = STRIP_VALUES["cuda" if down.is_cuda else "cpu"]
     crops = []
-    for some_down, some_across in zip(down.split(at_once), across.split(at_once), strict=True):
-        strips = some_down.flatten(0, 1) @ values.reshape(height, -1)
-        crops.append(some_across[:, None] @ strips.view(len(some_down), rows, width, channels))
+    by_map = zip(maps, down.split(list(counts)), across.split(list(counts)), strict=True)
+    for values, own_down, own_across in by_map:
+        height, width, channels = values.shape
+        at_once = max(budget // (rows * width * channels), 1)
+        downs = own_down[..., :height].split(at_once)
+        acrosses = own_across[..., :width].split(at_once)
+        for some_down, some_across in zip(downs, acrosses, strict=True):
+            strips = some_down.flatten(0, 1) @ values.reshape(height, -1)
+            crops.append(some_across[:, None] @ strips.view(len(some_down), rows, width, channels))
     return torch.cat(crops)
+
+
+def crop_each(
+    maps: Sequence[Tensor],
+    boxes: Tensor,
+    counts: Sequence[int],
+    rows: int,
+    columns: int,
+    samples: int = CROP_SAMPLES,
+) -> Tensor:
+    """From maps (H, W, C) and boxes (N, 4), of which each map has `counts`, to (N, rows, columns, C)."""
+    return _weighted(maps, counts, *_box_weights(maps, boxes, counts, (rows, columns), samples))
 
 
 def crop(
     values: Tensor, boxes: Tensor, rows: int, columns: int, samples: int = CROP_SAMPLES
 ) -> Tensor:
-    """From a map (H, W, C) and boxes (N, 4), to (N, rows, columns, C)."""
-    height, width, _ = values.shape
-    down = _axis_weights(boxes[:, 1], boxes[:, 3], height, rows, samples)
-    across = _axis_weights(boxes[:, 0], boxes[:, 2], width, columns, samples)
-    return _weighted(values, down, across)
+    """The same from one map."""
+    return crop_each([values], boxes, [len(boxes)], rows, columns, samples)
 
 
 def _pooling_weights(side: int, cells: int, device: torch.device) -> Tensor:
     """(cells, side): averages an axis of `side` cells down to `cells`."""
     start = torch.zeros(1, device=device)
-    return _axis_weights(start, start + 1, side, cells, POOLING_SAMPLES)[0]
+    return _axis_weights(start, start + 1, start + side, side, cells, POOLING_SAMPLES)[0]
 
 
 def pool(crops: Tensor, cells: int) -> Tensor:
@@ -57,10 +102,10 @@ def pool(crops: Tensor, cells: int) -> Tensor:
     return torch.kron(weights, weights) @ crops.flatten(1, 2)
 
 
-def pooled_crop(values: Tensor, boxes: Tensor, side: int, cells: int) -> Tensor:
-    """(N, cells², C): `pool` of the crops of `side` cells, without ever making those."""
-    height, width, _ = values.shape
-    pooling = _pooling_weights(side, cells, values.device)
-    down = pooling @ _axis_weights(boxes[:, 1], boxes[:, 3], height, side, CROP_SAMPLES)
-    across = pooling @ _axis_weights(boxes[:, 0], boxes[:, 2], width, side, CROP_SAMPLES)
-    return _weighted(values, down, across).flatten(1, 2)
+def pooled_crops(
+    maps: Sequence[Tensor], boxes: Tensor, counts: Sequence[int], side: int, cells: int
+) -> Tensor:
+    """(N, cells², C): `pool` of `crop_each`'s crops of `side` cells, without ever making those."""
+    pooling = _pooling_weights(side, cells, boxes.device)
+    down, across = _box_weights(maps, boxes, counts, (side, side), CROP_SAMPLES)
+    return _weighted(maps, counts, pooling @ down, pooling @ across).flatten(1, 2)

@@ -1,11 +1,14 @@
 """The dataset options of a command, and the splits that they name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from hoipipe.cache.keys import digest
+from hoipipe.cache.remembered import file_checksum, remember_by_key
+from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.datasets.registry import DATASETS, Dataset
 from hoipipe.data.split import Split
 from hoipipe.data.translation import shared_vocabulary, translate
@@ -13,6 +16,7 @@ from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.dataset_readers import OwnDataset
 from hoipipe.pipeline.scored_split import OTHER_SPLIT, ScoredSplit
 from hoipipe.settings.own_parts import DATASET, ROLES, OwnPart, unknown_word
+from hoipipe.versions import version_of
 
 DEFAULT_SPLIT = "test"
 HOLDOUT = "holdout"
@@ -27,6 +31,7 @@ class ChosenSplits:
     train_split: str | None = None
     split: str | None = None
     reader: OwnPart | None = None  # if it is the user's own
+    cache: Path | None = None  # that keeps what is slow to parse
 
     @classmethod
     def named(
@@ -85,15 +90,27 @@ class ChosenSplits:
         """Whether the training split is there, or was asked for by name."""
         return bool(self.train_split) or self.dataset.train_split in self.dataset.splits(self.home)
 
+    def _parse(self, parse: Callable[[Path, str], Any], path: Path, split: str) -> Any:
+        if not self.cache:
+            return parse(path, split)
+        checksum = file_checksum(self.cache, path, "--root")
+
+        def watched() -> Any:
+            with unchanged({path: checksum}):
+                return parse(path, split)
+
+        key = digest(parse.__name__, version_of("parsed"), checksum, split)
+        return remember_by_key(self.cache, key, watched)
+
     @cached_property
     def training(self) -> Split:
         """The training splits' labels, as one."""
-        return self.dataset.load(self.home, self.train_splits)
+        return self.dataset.load(self.home, self.train_splits, self._parse)
 
     @cached_property
     def test(self) -> Split:
         """The test split's labels."""
-        return self.dataset.load(self.home, [self.test_name])
+        return self.dataset.load(self.home, [self.test_name], self._parse)
 
     @cached_property
     def scored_test(self) -> ScoredSplit:

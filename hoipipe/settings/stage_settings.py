@@ -7,7 +7,7 @@ from pydantic import field_validator
 from hoipipe.settings.head_settings import IDN_STREAMS, IdnStream
 from hoipipe.settings.section import Count, Section, setting
 
-Precision = Literal["float32", "float16", "bfloat16"]
+Precision = Literal["float32", "tf32", "float16", "bfloat16", "int8"]
 DEVICES = ("auto", "cpu", "cuda")
 MIN_SCORE = 0.4  # below which `predict` shows nothing
 
@@ -16,7 +16,7 @@ class DetectSettings(Section):
     """Where boxes, masks and keypoints come from, and which boxes a head gets."""
 
     prefix = "detect"
-    added: ClassVar = {"categories": "", "unknown_objects": "refuse"}
+    added: ClassVar = {"categories": "", "unknown_objects": "refuse", "side": None}
 
     boxes: str = setting(
         "detr", "`detr`, `detectron2`, `annotations`, a COCO results file, a hub name or a folder"
@@ -35,6 +35,9 @@ class DetectSettings(Section):
         "refuse", "labelled objects that the boxes' source has no name for"
     )
     precision: Precision = setting("float32", "arithmetic of the three models")
+    side: int | None = setting(
+        None, "the image's shorter side for the detector; `auto` is its own", low=64, high=2048
+    )
     human_score: float = setting(0.5, "lowest score of a selected person", low=0, high=1)
     object_score: float = setting(0.4, "lowest score of a selected object", low=0, high=1)
     nms: float = setting(0.5, "IoU at which a box gives way to a better one", low=0.01, high=1)
@@ -85,7 +88,7 @@ class TrainSettings(Section):
     """Which head is trained, on what pairs, and for how long."""
 
     prefix = "train"
-    added: ClassVar = {"anchor": 0}
+    added: ClassVar = {"anchor": 0, "precision": "float32"}
 
     head: str = setting("spatial", "`spatial`, `idn`, `context`, or your own: FILE.py:Class")
     seed: int = setting(0, "seeds the weights, the order and the sampling", low=0, high=2**32 - 1)
@@ -111,6 +114,9 @@ class TrainSettings(Section):
     compatibility: bool = setting(True, "score only the verbs that an object admits")
     zero_shot: Literal["none", "RF-UC", "NF-UC", "UO", "UV"] = setting(
         "none", "HICO-DET classes kept out of training"
+    )
+    precision: Literal["float32", "tf32", "bfloat16"] = setting(
+        "float32", "arithmetic of the training steps"
     )
     threads: int = setting(1, "CPU threads; their number changes the rounding", low=1, high=256)
 

@@ -6,11 +6,11 @@ crops are cut during its pass, and stored.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,10 +21,14 @@ from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImag
 from hoipipe.models.perception.network import BackboneConfig
 from hoipipe.settings.run_settings import Settings, feature_prefix
 from hoipipe.stages.graph.feature_names import FeatureNames
+from hoipipe.stages.graph.feeding import feed
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.sourced_node import SourcedNode
 from hoipipe.stages.graph.sources import NetworkSource, network_source
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
+
+if TYPE_CHECKING:
+    from hoipipe.models.features import ArrivingRecords
 
 MAP_STRIDE = 14
 
@@ -58,10 +62,24 @@ class FeatureSet:
         stride = self.source.network.weights.stride
         return stride is not None and stride < MAP_STRIDE
 
-    def _records(
-        self, shard: ShardInputs, image: InputImage, features: FeatureMap
-    ) -> dict[str, Record]:
-        from hoipipe.models.features import INSTANCE_CELLS, PART_CELLS, FeatureEncoder
+    @staticmethod
+    def _boxes(shard: ShardInputs, image: InputImage) -> dict[str, np.ndarray]:
+        """By the kind of their crops, whichever boxes the shard is given, in shares of the image."""
+        boxes = {}
+        if "selection" in shard.reader:
+            boxes["crops"] = shard.reader.read("selection", image.row)["box"]
+        if "body_parts" in shard.reader:
+            parts = shard.reader.read("body_parts", image.row)
+            boxes["part_crops"] = parts["box"][parts["valid"]]
+        return {kind: corners / np.tile(image.size, 2) for kind, corners in boxes.items()}
+
+    def _encode(self, features: FeatureMap, boxes: dict[str, np.ndarray]) -> "ArrivingRecords":
+        from hoipipe.models.features import (
+            INSTANCE_CELLS,
+            PART_CELLS,
+            ArrivingRecords,
+            FeatureEncoder,
+        )
 
         if features.stride < MAP_STRIDE and not self.stores_crops:
             raise HoipipeError(
@@ -70,23 +88,25 @@ class FeatureSet:
             )
         encoder = FeatureEncoder(features.values, features.summary, self.storage)
         records = {"maps": encoder.map_record(shrink=math.ceil(MAP_STRIDE / features.stride))}
-        size = np.tile(image.size, 2)
-        if "selection" in shard.reader:
-            boxes = shard.reader.read("selection", image.row)["box"]
-            records["crops"] = encoder.crops_record(boxes / size, INSTANCE_CELLS)
-        if "body_parts" in shard.reader:
-            parts = shard.reader.read("body_parts", image.row)
-            records["part_crops"] = encoder.crops_record(
-                parts["box"][parts["valid"]] / size, PART_CELLS
-            )
-        return records
+        cells = {"crops": INSTANCE_CELLS, "part_crops": PART_CELLS}
+        for kind, shares in boxes.items():
+            records[kind] = encoder.crops_record(shares, cells[kind])
+        return ArrivingRecords(records)
 
     def __call__(self, shard: ShardInputs) -> Results:
         """The maps, and the crops of whichever boxes the shard is given."""
         backbone = shard.open(self.source)
-        for images in shard.batches(range(len(shard)), decoded=True):
-            for image, features in zip(images, backbone.feature_maps(images), strict=True):
-                yield image.row, self._records(shard, image, features)
+
+        def start(images: list[InputImage]) -> Iterable[dict[str, Record]]:
+            boxes = [self._boxes(shard, image) for image in images]
+            encoded: Iterable[ArrivingRecords] = map(
+                self._encode, backbone.feature_maps(images), boxes
+            )
+            if shard.device == "cuda":  # queue the encoding now; on a CPU, another thread does it
+                encoded = list(encoded)
+            return (records.wait() for records in encoded)
+
+        return feed(shard, backbone, range(len(shard)), start)
 
 
 class FeaturesNode(SourcedNode[Backbone]):
@@ -97,6 +117,7 @@ class FeaturesNode(SourcedNode[Backbone]):
 
     stage = "extract"
     suffix = ".h5"
+    batched_by_shape = True
 
     def __init__(self, feature_set: FeatureSet, kind: str, boxes: ImageNode | None = None) -> None:
         super().__init__(feature_set.source, [boxes] if boxes else [])

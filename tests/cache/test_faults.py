@@ -1,15 +1,13 @@
 import errno
 import json
 import os
-import signal
-from collections import namedtuple
+from collections import Counter, namedtuple
 from pathlib import Path
 
 import pytest
 
 from hoipipe.cache import artifact
-from hoipipe.models.training import trainer
-from tests.helpers.project import KINDS, sets
+from tests.helpers.project import KINDS, sets, stop_at
 
 
 def flip(path):
@@ -42,13 +40,14 @@ def test_damage_that_leaves_no_time_stamp_is_caught_on_reading(finished, built, 
     for kind in ("selection", "crops"):
         for path in data_files(built, kind):
             flip(path)
+    monkeypatch.setattr(artifact, "TRUSTED_NS", 0)  # as a day later
     monkeypatch.setattr(
         artifact,
         "stamp",
         lambda path: (
             json.loads(artifact.manifest_of(path).read_text())["stamp"]
             if artifact.manifest_of(path).exists()
-            else []
+            else [0, 0, 0]
         ),
     )
     assert built.predictions(*sets("train.seed=1")) == expected
@@ -78,23 +77,32 @@ def test_a_full_disk_is_one_message_and_the_run_resumes(finished, fresh, monkeyp
     assert fresh.predictions() == finished.expected
 
 
-def test_a_stage_that_cannot_fit_stops_after_its_first_shard(built, monkeypatch):
+def test_a_shard_is_hashed_once_however_many_read_it(fresh, monkeypatch):
+    hashed, checksum = Counter(), artifact.checksum
+
+    def counted(path):
+        hashed.update([digest := checksum(path)])
+        return digest
+
+    monkeypatch.setattr(artifact, "checksum", counted)
+    for command in ("extract", "train", "evaluate"):
+        fresh(command)
+    shards = [*data_files(fresh, "crops"), *data_files(fresh, "selection")]
+    assert {hashed[checksum(path)] for path in shards} == {1}
+
+
+def test_features_that_cannot_fit_are_refused_before_any_work(fresh, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    assert "the features need about" in fresh("extract", fails=True).stderr
+    assert not fresh.files()
+
+
+def test_a_stage_that_outgrows_its_forecast_stops_after_its_first_shard(built, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: namedtuple("Usage", "free")(10_000))
     assert (
         "the other 28 images need about"
         in built("extract", *sets("extract.side=64"), "--shard-size", 4, fails=True).stderr
     )
-
-
-def stop_at(patch, step):
-    learn = trainer.Trainer.learn
-
-    def learn_then_signal(self, *arguments):
-        if self.position.step == step:
-            signal.raise_signal(signal.SIGTERM)
-        return learn(self, *arguments)
-
-    patch.setattr(trainer.Trainer, "learn", learn_then_signal)
 
 
 @pytest.mark.parametrize("head", ["spatial", "idn", "context"])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pyarrow.parquet as pq
 import pytest
 
-from hoipipe.stages.graph.task import ShardTask
+from hoipipe.pipeline.execution.shard_task import ShardTask
 from hoipipe.versions import VERSIONS
 from tests.helpers.own import entry
 from tests.helpers.project import FEATURES, TRAINED, as_released, description, sets
@@ -51,7 +51,8 @@ def test_a_shard_whose_input_changed_meanwhile_is_not_kept(own, tmp_path, which,
     call = ShardTask.__call__
 
     def disturbed(shard):
-        if path not in shard.files:
+        files = [*shard.files, *shard._image_files(range(len(shard.split)))]
+        if path not in files:
             return call(shard)
         if not within_the_task:
             with swapped(path, content):

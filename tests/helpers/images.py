@@ -8,7 +8,7 @@ from hoipipe.data.images.image_sources import ImageInMemory
 from hoipipe.data.published_lists import vcoco_vocabulary
 from hoipipe.models.perception.catalogue import BACKBONES
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage
-from hoipipe.models.perception.network import BackboneConfig, NetworkConfig
+from hoipipe.models.perception.network import BackboneConfig, DetectorConfig, NetworkConfig
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.detect.source_choice import DETECT_TABLES
 
@@ -45,11 +45,14 @@ def find_network(setting, value, changes=None, download=True):
     """The network that `setting=value` names, among these other settings."""
     settings = Settings.of({setting: value, **(changes or {})})
     if setting == "extract.backbone":
-        family, config = BACKBONES, BackboneConfig(side=settings.extract.side)
+        family = BACKBONES
+        config = BackboneConfig(settings.extract.precision, side=settings.extract.side)
     else:
         family, config = DETECT_TABLES[setting].family, NetworkConfig(settings.detect.precision)
+        if settings.detect.side:
+            config = DetectorConfig(settings.detect.precision, side=settings.detect.side)
     return family.find(setting, str(value), config, settings.detectron2, download)
 
 
-def load_network(setting, value, changes=None):
-    return find_network(setting, value, changes).load("cpu")
+def load_network(setting, value, changes=None, device="cpu"):
+    return find_network(setting, value, changes).load(device)

@@ -2,9 +2,13 @@
 
 import json
 import shutil
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
+import h5py
+import numpy as np
+import pyarrow.parquet as pq
 from click.testing import CliRunner
 
 from hoipipe import Experiment
@@ -141,3 +145,36 @@ def as_released(model):
     del older["regroup"]["prior"]["unshared"]
     model.write_bytes(serialise(file.tensors(), older))
     return model
+
+
+def stop_at(patch, step):
+    """Have SIGTERM arrive during this step of training."""
+    from hoipipe.models.training.trainer import Trainer
+
+    learn = Trainer.learn
+
+    def learn_then_signal(self, *arguments):
+        if self.position.step == step:
+            signal.raise_signal(signal.SIGTERM)
+        return learn(self, *arguments)
+
+    patch.setattr(Trainer, "learn", learn_then_signal)
+
+
+def stored_records(cache, kind="*"):
+    """Every numeric field of every image in a cache, by its kind, its image and its name."""
+    arrays = {}
+    for path in cache.glob(f"{kind}/*/*.h5"):
+        with h5py.File(path) as file:
+            for name, edges in file["edges"].items():
+                by_image = np.split(file[name][:], edges[1:-1])
+                for image, values in zip(file["image"], by_image, strict=True):
+                    arrays[path.parts[-3], image.decode(), name] = values.astype(float)
+    for path in cache.glob(f"{kind}/*/*.parquet"):
+        columns = pq.read_table(path).to_pydict()
+        images = np.array(columns.pop("image"))
+        for name, column in columns.items():
+            values = np.array(column)
+            for image in set(images.tolist()) if values.dtype.kind in "biuf" else ():
+                arrays[path.parts[-3], image, name] = values[images == image].astype(float)
+    return arrays

@@ -40,6 +40,8 @@ def save_backbone(folder, family="dinov2", seed=0):
         "siglip": transformers.SiglipConfig(**towers),
         "fine": transformers.Dinov2Config(**sizes, patch_size=8),
         "dinov2": transformers.Dinov2Config(**sizes),
+        "registers": transformers.Dinov2WithRegistersConfig(**sizes),
+        "convnext": transformers.ConvNextConfig(hidden_sizes=[4, 8, 8, 16], depths=[1] * 4),
         "vit": transformers.ViTConfig(**sizes, intermediate_size=16),
         "resnet": transformers.ResNetConfig(
             embedding_size=4, hidden_sizes=[4, 8, 8, 16], depths=[1] * 4
@@ -69,3 +71,38 @@ def save_detector(folder):
     size = {"shortest_edge": 128, "longest_edge": 192}
     transformers.DetrImageProcessor(size=size).save_pretrained(folder)
     return folder
+
+
+def save_sam(folder):
+    torch.manual_seed(0)
+    sizes = {"image_size": 128, "patch_size": 16}
+    vision = transformers.SamVisionConfig(
+        hidden_size=16,
+        output_channels=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        global_attn_indexes=[1],
+        window_size=3,
+        num_pos_feats=16,
+        initializer_range=0.2,
+        **sizes,
+    )
+    config = transformers.SamConfig(
+        vision_config=vision,
+        prompt_encoder_config=transformers.SamPromptEncoderConfig(hidden_size=32, **sizes),
+        mask_decoder_config=transformers.SamMaskDecoderConfig(hidden_size=32, mlp_dim=32),
+        initializer_range=0.2,
+    )
+    transformers.SamModel(config).save_pretrained(folder)
+    square = {"height": 128, "width": 128}
+    processor = transformers.SamImageProcessor(size={"longest_edge": 128}, pad_size=square)
+    processor.save_pretrained(folder)
+    return folder
+
+
+SAVERS = {
+    "detect.boxes": save_detector,
+    "detect.masks": save_sam,
+    "detect.keypoints": save_vitpose,
+    "extract.backbone": save_backbone,
+}

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import roi_align
 
-from hoipipe.models.roi_align import crop, pool, pooled_crop
+from hoipipe.models.roi_align import crop, crop_each, pool, pooled_crops
 from tests.helpers.strategies import seeds
 
 sides = st.integers(1, 9) | st.integers(30, 50)
@@ -30,5 +30,17 @@ def test_a_pooled_crop_equals_the_crop_pooled(seed, height, width, cells):
     torch.manual_seed(seed)
     values, boxes = torch.randn(height, width, 3), torch.rand(6, 2, 2).sort(1).values.flatten(1)
     crops = crop(values, boxes, 7, 7)
-    torch.testing.assert_close(pooled_crop(values, boxes, 7, cells), pool(crops, cells))
+    torch.testing.assert_close(pooled_crops([values], boxes, [6], 7, cells), pool(crops, cells))
     torch.testing.assert_close(pool(crops, 1)[:, 0], crops.mean((1, 2)))
+
+
+@given(seeds, st.lists(st.tuples(sides, sides, st.integers(0, 3)), min_size=1, max_size=4))
+def test_maps_of_several_sizes_give_each_ones_own_crops(seed, layouts):
+    torch.manual_seed(seed)
+    maps = [torch.randn(height, width, 3) for height, width, _ in layouts]
+    counts = [count for _, _, count in layouts]
+    boxes = torch.rand(sum(counts), 2, 2).sort(1).values.flatten(1)
+    singly = [
+        crop(values, own, 3, 5) for values, own in zip(maps, boxes.split(counts), strict=True)
+    ]
+    torch.testing.assert_close(crop_each(maps, boxes, counts, 3, 5), torch.cat(singly))

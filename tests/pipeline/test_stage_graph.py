@@ -33,6 +33,7 @@ REBUILT = {  # by a setting's name, or else by its prefix
     "detect.masks": {"masks"} | OBJECTS,
     "detect.keypoints": POSES,
     "detect.precision": POSES,
+    "detect.side": set(),  # see test_conversion.py for a run that reads it
     "detect.unknown_objects": set(),  # it only decides what is refused
     "detectron2": set(),  # see test_detectron2.py for a run that reads these
     "parts": OBJECTS,
@@ -52,7 +53,9 @@ VALUES = {
     "detect.keypoints": "annotations",
     "detect.precision": "bfloat16",
     "extract.backbone": "{folder}/backbone",
+    "detect.side": "96",
     "train.head": "context",
+    "train.precision": "bfloat16",
     "train.init": "{folder}/start.safetensors",
     "train.drops": "2",
     "context.width": "24",

@@ -120,8 +120,8 @@ def _visible_pairs(entry: Any, name: str) -> Iterator[tuple[int, list[float], li
             yield int(hoi["id"].item()) - 1, people[human - 1], objects[target - 1]
 
 
-def read_official_hicodet(root: Path, split: str, path: Path) -> Split:
-    """Read a split from the official `anno_bbox.mat`."""
+def parse_official_hicodet(path: Path, split: str) -> dict[str, list[Any]]:
+    """A split of the official `anno_bbox.mat`, as plain lists. Its nested structs take seconds."""
     stored = load_mat(path, f"bbox_{split}")
     names, sizes = [], []  # per image
     image, classes, humans, targets = [], [], [], []  # per pair
@@ -136,8 +136,14 @@ def read_official_hicodet(root: Path, split: str, path: Path) -> Split:
                 classes.append(number)
                 humans.append(human)
                 targets.append(target)
-        instances, triplets = _labels_of_pairs(image, classes, humans, targets)
-        return _split(root, split, names, sizes, instances, triplets)
+    return {"names": names, "sizes": sizes, "pairs": [image, classes, humans, targets]}
+
+
+def read_official_hicodet(root: Path, split: str, path: Path, parsed: dict[str, Any]) -> Split:
+    """Read a split from what was parsed of `anno_bbox.mat`."""
+    with reading(path, "HICO-DET's boxes"):
+        instances, triplets = _labels_of_pairs(*parsed["pairs"])
+        return _split(root, split, parsed["names"], parsed["sizes"], instances, triplets)
 
 
 def _check_lists(path: Path, stored: dict[str, Any]) -> None:
@@ -214,8 +220,10 @@ def read_qpic_hicodet(root: Path, split: str, path: Path) -> Split:
 
 
 LAYOUTS = (
-    Layout(f"{RELEASE}/anno_bbox.mat", read_official_hicodet, ("train", "test")),
-    Layout("anno_bbox.mat", read_official_hicodet, ("train", "test")),
+    Layout(
+        f"{RELEASE}/anno_bbox.mat", read_official_hicodet, ("train", "test"), parse_official_hicodet
+    ),
+    Layout("anno_bbox.mat", read_official_hicodet, ("train", "test"), parse_official_hicodet),
     Layout("instances_*2015.json", read_instances),
     Layout("annotations/trainval_hico.json", read_qpic_hicodet, ("train",)),
     Layout("annotations/test_hico.json", read_qpic_hicodet, ("test",)),

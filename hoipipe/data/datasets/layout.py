@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from hoipipe.data.split import Split
 
@@ -14,12 +15,14 @@ class Layout:
     """One way to arrange a dataset's label files, with their reader.
 
     The files match `pattern`, whose `*` is the split's name unless `splits` lists it.
-    `read(root, split, path)` reads one split.
+    `read(root, split, path)` reads one split. If a file is slow to parse, `parse(path, split)` turns it
+    into JSON values that a cache can keep, and `read` also gets those.
     """
 
     pattern: str
-    read: Callable[[Path, str, Path], Split]
+    read: Callable[..., Split]
     splits: tuple[str, ...] = ()
+    parse: Callable[[Path, str], Any] | None = None
 
     def splits_of(self, path: Path) -> tuple[str, ...]:
         """The splits that a file with a matching name labels."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from hoipipe.data.datasets import custom, hicodet, vcoco
 from hoipipe.data.datasets.layout import Layout
@@ -13,6 +14,13 @@ from hoipipe.data.formats.table_files import refuse_workbooks
 from hoipipe.data.split import Split, concatenate
 from hoipipe.data.translation import merge_splits
 from hoipipe.errors import HoipipeError, listing
+
+Parse = Callable[[Callable[[Path, str], Any], Path, str], Any]
+
+
+def parse_afresh(parse: Callable[[Path, str], Any], path: Path, split: str) -> Any:
+    """What a layout's `parse` gives."""
+    return parse(path, split)
 
 
 def _generate_demo(root: Path) -> None:
@@ -79,8 +87,8 @@ class Dataset:
         inside_root = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root))
         return inside_root and any(path.name == Path(name).name for name in self.companions)
 
-    def load(self, root: Path, names: Sequence[str]) -> Split:
-        """Read the named splits as one."""
+    def load(self, root: Path, names: Sequence[str], parse: Parse = parse_afresh) -> Split:
+        """Read the named splits as one. `parse` may remember what a layout's own gave."""
         available = self.splits(root)
         parts = []
         for name in names:
@@ -91,7 +99,8 @@ class Dataset:
                     "Name the splits with --train-split and --split."
                 )
             layout, path = available[name]
-            part = layout.read(root.absolute(), name, path)
+            parsed = [parse(layout.parse, path, name)] if layout.parse else []
+            part = layout.read(root.absolute(), name, path, *parsed)
             parts.append(replace(part, files={name: path}))
         split = self.merge(parts)
         if len(set(split.images.name)) < len(split):

@@ -11,7 +11,8 @@ from torch.nn import functional
 from hoipipe.models.features import INSTANCE_CELLS, PART_CELLS
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.inputs import FeatureSizes
-from hoipipe.models.roi_align import POOLING_SAMPLES, crop, pool, pooled_crop
+from hoipipe.models.heads.layers import rows_where
+from hoipipe.models.roi_align import POOLING_SAMPLES, crop_each, pool, pooled_crops
 
 CALIBRATION_IMAGES = 256  # from which a standardiser takes its means and spreads
 
@@ -39,26 +40,23 @@ class Appearance:
             _part_crops=None if self._part_crops is None else layer(self._part_crops),
         )
 
-    def _per_instance(
-        self, cut: Callable[[Tensor, Tensor], Tensor], given: Tensor | None
-    ) -> Tensor:
-        """A row per instance (N, ...): from `given` (K, ...) if it has one, else by `cut(map, boxes)`."""
+    def _per_instance(self, cut: Callable[..., Tensor], given: Tensor | None) -> Tensor:
+        """A row per instance (N, ...): from `given` (K, ...) if it has one, else `cut` from the maps."""
         if given is not None and len(given) == len(self.batch.view):
             return given[self._cropped.argsort()]
-        by_image = zip(self.maps, self.batch.view.split(self.batch.instance_counts), strict=True)
-        from_maps = torch.cat([cut(values, boxes) for values, boxes in by_image])
+        from_maps = cut(self.maps, self.batch.view, self.batch.instance_counts)
         if given is None:
             return from_maps
-        return from_maps.index_copy(0, self._cropped, given)
+        return from_maps.index_copy(0, self._cropped, given.to(from_maps.dtype))
 
     def instance_crops(self) -> Tensor:
         """Each instance's crop (N, 7, 7, C)."""
-        cut = partial(crop, rows=INSTANCE_CELLS, columns=INSTANCE_CELLS)
+        cut = partial(crop_each, rows=INSTANCE_CELLS, columns=INSTANCE_CELLS)
         return self._per_instance(cut, self._crops)
 
     def pooled(self, cells: int = 1) -> Tensor:
         """Each instance's crop, averaged down to `cells` a side, and flattened: (N, cells² · C)."""
-        cut = partial(pooled_crop, side=INSTANCE_CELLS, cells=cells)
+        cut = partial(pooled_crops, side=INSTANCE_CELLS, cells=cells)
         given = None if self._crops is None else pool(self._crops, cells)
         return self._per_instance(cut, given).flatten(1)
 
@@ -69,11 +67,9 @@ class Appearance:
         batch = self.batch
         assert batch.body_box is not None and batch.body_valid is not None
         relative = batch.body_box / batch.size.repeat(1, 2)[:, None]
-        valid_boxes = relative[batch.body_valid].split(batch.body_part_counts)
-        by_image = zip(self.maps, valid_boxes, strict=True)
-        return torch.cat(
-            [crop(values, boxes, PART_CELLS, PART_CELLS) for values, boxes in by_image]
-        )
+        valid = rows_where(batch.body_valid.flatten(), sum(batch.body_part_counts))
+        boxes = relative.flatten(0, 1)[valid]
+        return crop_each(self.maps, boxes, batch.body_part_counts, PART_CELLS, PART_CELLS)
 
 
 class Standardiser(nn.Module):
@@ -125,10 +121,7 @@ def union_crops(
     batch: Batch, maps: list[Tensor], rows: int, columns: int, samples: int = POOLING_SAMPLES
 ) -> Tensor:
     """The flattened crop (P, rows · columns · C) of each pair's union box, from `maps` (H, W, C)."""
-    by_image = zip(maps, batch.union_views, strict=True)
-    return torch.cat(
-        [crop(values, boxes, rows, columns, samples=samples) for values, boxes in by_image]
-    ).flatten(1)
+    return crop_each(maps, batch.union_view, batch.pair_counts, rows, columns, samples).flatten(1)
 
 
 def drop_channels(values: Tensor, share: float, training: bool) -> Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hoipipe.models.features import Device, QuantisedFeatures
+from hoipipe.models.features import QuantisedFeatures
+from hoipipe.models.transfers import Device
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,19 @@ class EncodedFeatures:
 
 
 @dataclass(frozen=True)
+class Census:
+    """Counts of a whole batch that are known on the host. Asking a GPU for one would wait for it."""
+
+    allowed: int  # candidate triplets
+    people: int
+    posed: int  # people with any valid body part
+    # Of the groups of pairs that share a person, or an object: their number, and the largest's size.
+    # The "no object" candidates of an image form one group.
+    by_person: tuple[int, int]
+    by_object: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class Batch:
     """A head's input: the N instances and P person-object pairs of B images, both in image order.
 
@@ -53,6 +67,7 @@ class Batch:
     allowed: Tensor  # (P, A) whether the action is scored for the pair, or in training, learned
     instance_counts: list[int]  # (B,) instances per image
     pair_counts: list[int]  # (B,) pairs per image
+    census: Census
     labels: Tensor | None = None  # (P, A) whether the pair has the action; None in scoring
     keypoints: Tensor | None = None  # (N, 17, 3) x, y, and a value above 0 if seen; 0 for objects
     body_box: Tensor | None = None  # (N, 17, 4) body parts: a square around each keypoint
@@ -92,9 +107,9 @@ class Batch:
         return union_of(self.box[self.human], self.box[self.target])
 
     @cached_property
-    def union_views(self) -> tuple[Tensor, ...]:
-        """Per image, where its pairs' union boxes lie on its map: (its pairs, 4), from 0 to 1."""
-        return union_of(self.view[self.human], self.view[self.target]).split(self.pair_counts)
+    def union_view(self) -> Tensor:
+        """Where each pair's union box (P, 4) lies on its image's map, from 0 to 1."""
+        return union_of(self.view[self.human], self.view[self.target])
 
 
 def union_of(boxes: Tensor, others: Tensor) -> Tensor:

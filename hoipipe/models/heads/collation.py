@@ -9,7 +9,7 @@ import torch
 
 from hoipipe.data.skeleton import OTHER_SIDE
 from hoipipe.models.features import QuantisedFeatures
-from hoipipe.models.heads.batch import Batch, EncodedFeatures
+from hoipipe.models.heads.batch import Batch, Census, EncodedFeatures
 from hoipipe.models.heads.inputs import Example, Pairs, SelectedInstances
 from hoipipe.settings.head_settings import MAIN_FEATURES
 
@@ -91,6 +91,12 @@ def _optional_tensor(values: np.ndarray | None) -> torch.Tensor | None:
     return None if values is None else torch.tensor(values)
 
 
+def _groups(keys: np.ndarray) -> tuple[int, int]:
+    """The number of distinct keys, and how often the commonest occurs."""
+    _, counts = np.unique(keys, return_counts=True)
+    return len(counts), int(counts.max(initial=0))
+
+
 def collate(
     examples: Sequence[Example], flips: Sequence[bool] = (), jitter: np.ndarray | None = None
 ) -> Batch:
@@ -118,6 +124,14 @@ def collate(
     # A pair counts instances within its image, and the batch counts them across the images.
     first_row = np.repeat(np.cumsum(instance_counts) - instance_counts, pair_counts)
 
+    census = Census(
+        allowed=int(np.count_nonzero(pairs.allowed)),
+        people=int(instances.person.sum()),
+        posed=0 if body_valid is None else int(body_valid.any(1).sum()),
+        by_person=_groups(pairs.human + first_row),
+        by_object=_groups(np.where(alone, -1 - first_row, pairs.object + first_row)),
+    )
+
     feature_sets = examples[0].sample.features
     return Batch(
         size=torch.tensor(size),
@@ -132,6 +146,7 @@ def collate(
         allowed=torch.tensor(pairs.allowed),
         instance_counts=instance_counts,
         pair_counts=pair_counts,
+        census=census,
         labels=_optional_tensor(pairs.labels),
         keypoints=_optional_tensor(instances.keypoints),
         body_box=_optional_tensor(instances.body_box),

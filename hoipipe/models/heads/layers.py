@@ -12,6 +12,13 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
+def rows_where(mask: Tensor, count: int) -> Tensor:
+    """The positions of the `count` true values of a mask (N,). On a GPU, `nonzero` would wait."""
+    if not mask.is_cuda:
+        return mask.nonzero()[:, 0]
+    return (~mask).byte().argsort(stable=True)[:count]
+
+
 def mlp(*sizes: int, last_relu: bool = True) -> nn.Sequential:
     """Linear layers from each size to the next, each with a ReLU; the last only if `last_relu`."""
     stack: list[nn.Module] = []

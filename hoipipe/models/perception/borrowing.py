@@ -58,6 +58,8 @@ def _parse_pose(value: Any, _image: InputImage) -> tuple[np.ndarray, Extent]:
 class Borrower(Segmenter, PoseEstimator):
     """Computes no mask or pose, and borrows them. A subclass implements `offers` and `origin`."""
 
+    reads_pixels = False
+
     @abstractmethod
     def offers(self, image: InputImage, field: str) -> list[Offer]:
         """All that there is for an image under COCO's `field`: `segmentation` or `keypoints`."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from hoipipe.data.published_lists import coco_categories
+from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.interfaces import Backbone, Detector, PoseEstimator, Segmenter
 from hoipipe.models.perception.network import (
     Implementation,
@@ -19,8 +20,8 @@ from hoipipe.settings.stage_settings import Detectron2Settings
 
 T = TypeVar("T", covariant=True)
 PACKAGE = "hoipipe.models.perception.implementations"
-RCNN = Implementation("rcnn:Rcnn", f"{PACKAGE}.rcnn:Rcnn")
-COLOURS = Implementation("backbones:Colours", f"{PACKAGE}.backbones:ColourBackbone")
+RCNN = Implementation("rcnn:Rcnn", f"{PACKAGE}.rcnn:Rcnn", has_int8=False)
+COLOURS = Implementation("backbones:Colours", f"{PACKAGE}.backbones:ColourBackbone", has_int8=False)
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,15 @@ class NetworkFamily(Generic[T]):
     ) -> Network[T]:
         """The network that `setting=value` names. Without `download`, one that is not here is absent."""
         name = self.full_name(value)
-        if name in self.built_in:
-            implementation, weights = self.built_in[name]
-            return Network(implementation, config, weights)
         implementation = RCNN if name == "detectron2" else self.transformers
+        implementation, weights = self.built_in.get(name, (implementation, None))
+        if config.precision == "int8" and not implementation.has_int8:
+            raise HoipipeError(
+                f"{setting}={value} cannot run in int8, which is for transformers' models; "
+                f"change {setting.rpartition('.')[0]}.precision"
+            )
+        if weights:
+            return Network(implementation, config, weights)
         try:
             if implementation is RCNN:
                 weights = find_detectron2_weights(detectron2, self.detectron2_model, download)
@@ -92,5 +98,5 @@ BACKBONES: NetworkFamily[Backbone] = NetworkFamily(
     architecture="",
     aliases={},
     other_values=("none",),
-    built_in={"colours": (COLOURS, Weights(stride=4))},
+    built_in={"colours": (COLOURS, Weights(stride=4, channels=9))},
 )

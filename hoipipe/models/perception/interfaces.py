@@ -2,11 +2,14 @@
 
 Networks implement these, and so do results files and annotations. Boxes are x1, y1, x2, y2 in pixels
 of the image at its full size.
+
+A method that takes several images may give an iterator. The call then only starts the network, and
+whoever iterates waits for it and finishes the results, while the next batch runs.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -36,11 +39,15 @@ def _as_floats(values: Any, what: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class InputImage:
-    """The image at `row` of a split. `decoded` holds its pixels, if they were read ahead."""
+    """The image at `row` of a split.
+
+    If it was read ahead, `decoded` holds its pixels, or `staged` what its network made of them.
+    """
 
     split: Split
     row: int
     decoded: "Image | None" = None
+    staged: Any = None
 
     @property
     def pixels(self) -> "Image":
@@ -105,10 +112,21 @@ class Perceiver:
     """What the four interfaces share. A user's own class is made once per process, with these two."""
 
     Settings: ClassVar[type[OwnSettings]] = OwnSettings
+    reads_pixels: ClassVar[bool] = True
+    gpu_batch: ClassVar[int] = 16  # the images that a GPU gets at once, unless the user says
+    remark = ""  # what the user should know of how it runs
 
     def __init__(self, settings: Any = None, device: Any = "cpu") -> None:
         self.settings = settings
         self.device = device
+
+    def batch_shape(self, size: tuple[int, int]) -> Hashable:
+        """Of an image of this width and height. Only images that have the same share a batch."""
+        return None
+
+    def read_ahead(self, image: InputImage) -> InputImage:
+        """The image, with all done that needs no device. Several threads call it at once."""
+        return replace(image, decoded=image.pixels)
 
 
 class Detector(Perceiver, ABC):
@@ -118,7 +136,7 @@ class Detector(Perceiver, ABC):
     categories: ClassVar[Sequence[str]] = ()  # with them, labels that it cannot find are refused
 
     @abstractmethod
-    def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
+    def detect(self, images: Sequence[InputImage]) -> Iterable[DetectedBoxes]:
         """Per image, every box that it proposes, however low its score."""
 
 
@@ -134,6 +152,12 @@ class Segmenter(Perceiver, ABC):
         A user's own class gives an array (height, width) of booleans instead.
         """
 
+    def segment_batch(
+        self, images: Sequence[InputImage], instances: Sequence[DetectedBoxes]
+    ) -> Iterable[Sequence[str]]:
+        """The same for several images."""
+        return [self.segment(*given) for given in zip(images, instances, strict=True)]
+
 
 class PoseEstimator(Perceiver, ABC):
     """Gives the keypoints of people."""
@@ -144,6 +168,12 @@ class PoseEstimator(Perceiver, ABC):
     def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
         """(people, 17, 3): x, y and a confidence, which is 0 for a joint that was not found."""
 
+    def estimate_batch(
+        self, images: Sequence[InputImage], people: Sequence[DetectedBoxes]
+    ) -> Iterable[np.ndarray]:
+        """The same for several images."""
+        return [self.estimate_poses(*given) for given in zip(images, people, strict=True)]
+
 
 class Backbone(Perceiver, ABC):
     """Gives feature maps of whole images. A subclass implements `feature_maps`, and sets `stride`."""
@@ -152,5 +182,5 @@ class Backbone(Perceiver, ABC):
     stride = USUAL_STRIDE  # of its maps. Under 14, crops are cut before the map is made coarser
 
     @abstractmethod
-    def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
+    def feature_maps(self, images: Sequence[InputImage]) -> Iterable[FeatureMap]:
         """A map per image. No image's map depends on the others."""

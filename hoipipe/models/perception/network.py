@@ -26,6 +26,13 @@ class NetworkConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DetectorConfig(NetworkConfig):
+    """The options of a detector that does not keep its own input size."""
+
+    side: int  # the image's shorter side, as the network sees it
+
+
+@dataclass(frozen=True, kw_only=True)
 class BackboneConfig(NetworkConfig):
     """A backbone's options."""
 
@@ -41,6 +48,7 @@ class Weights:
     packages: tuple[str, ...] = ()  # that loading it imports
     categories: tuple[str, ...] = ()  # a detector's names, if they are known
     stride: int | None = None  # of a backbone's map, if it is known
+    channels: int | None = None  # likewise
     hub_name: str = ""  # `name@commit`, if it came from the hub
     absent: str = ""  # why it has no files yet, for commands that download nothing
 
@@ -51,6 +59,7 @@ class Implementation:
 
     name: str  # in keys and in `versions.py`, so it never changes
     path: str  # as `package.module:Class`
+    has_int8: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,8 @@ class Network(Generic[T]):
             raise NotDownloadedError(self.weights.absent)
         for package in self.weights.packages:
             require(package)
+        if self.config.precision == "int8":
+            require("openvino")
 
     def load(self, device: str) -> T:
         """The network, which a process loads once for as long as its files stay the same."""

@@ -9,15 +9,24 @@ import numpy as np
 from hoipipe.data.checks.units import check_image_boxes
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.interfaces import DetectedBoxes, FeatureMap, InputImage
+from hoipipe.models.perception.interfaces import (
+    Backbone,
+    DetectedBoxes,
+    Detector,
+    FeatureMap,
+    InputImage,
+    PoseEstimator,
+    Segmenter,
+)
 from hoipipe.models.perception.network import Implementation, Network, NetworkConfig, Weights
 from hoipipe.settings.own_parts import OwnPart
 
 
-class CheckedNetwork:
+class CheckedNetwork(Detector, Segmenter, PoseEstimator, Backbone):
     """Calls a user's network without gradients, and refuses results of the wrong type or shape."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, device: str) -> None:
+        super().__init__(device=device)
         self.network = network
         self.name = type(network).__name__
         self._feature_sizes: set[tuple[int, int]] = set()
@@ -26,7 +35,9 @@ class CheckedNetwork:
         """The method's result, which must have `count` items."""
         import torch
 
-        with torch.no_grad():
+        from hoipipe.models.arithmetic import float32_products
+
+        with torch.no_grad(), float32_products(self.device):
             results = getattr(self.network, method)(*arguments)
         is_sequence = isinstance(results, list | tuple | np.ndarray | torch.Tensor)
         if not is_sequence or len(results) != count:
@@ -86,8 +97,9 @@ class CheckedNetwork:
         maps = []
         for result in self._call("feature_maps", len(images), images):
             self._require("feature_maps", result, FeatureMap)
-            values = torch.as_tensor(result.values).detach().float()
-            summary = torch.as_tensor(result.summary).detach().float()
+            # Copies, as they are encoded during the next call, which may reuse its buffers.
+            values = torch.as_tensor(result.values).detach().to(torch.float32, copy=True)
+            summary = torch.as_tensor(result.summary).detach().to(torch.float32, copy=True)
             if values.dim() == 3 and summary.dim() == 1:
                 self._feature_sizes.add((len(values), len(summary)))
             if values.dim() != 3 or summary.dim() != 1 or len(self._feature_sizes) > 1:
@@ -119,4 +131,4 @@ class OwnNetwork(Network[Any]):
         return cls(implementation, NetworkConfig(), weights, repr(part.pick()), part)
 
     def _load(self, device: str) -> CheckedNetwork:
-        return CheckedNetwork(self.part.instance(self.part.settings, device))
+        return CheckedNetwork(self.part.instance(self.part.settings, device), device)

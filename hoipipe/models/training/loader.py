@@ -1,12 +1,9 @@
 """Training batches. Each is a function of the seed and its step alone, so a resumed run is the same."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -20,7 +17,6 @@ from hoipipe.settings.stage_settings import TrainSettings
 
 BLOCK = 16  # neighbouring images that stay together in the first shuffle
 WINDOW = 1024  # images that the second shuffle mixes
-AHEAD = 2  # batches that are read ahead
 # Of a batch of whole images. Half go to whichever images come first, and half are shared equally.
 MOST_PAIRS = 32_768
 
@@ -105,22 +101,4 @@ class BatchLoader:
         for start in range(0, len(images), size):
             batch = self.batch(images[start : start + size], seed=[start], augment=False)
             if batch:
-                yield batch
-
-    def ahead(
-        self, requests: Iterable[tuple[Sequence[int], Sequence[int]]]
-    ) -> Iterator[Batch | None]:
-        """The batch of each (images, seed), read by a thread while earlier ones are in use."""
-        pending: deque[Future[Batch | None]] = deque()
-        waiting = iter(requests)
-        with ThreadPoolExecutor(1) as pool:
-
-            def submit(count: int) -> None:
-                for images, seed in islice(waiting, count):
-                    pending.append(pool.submit(self.batch, images, seed))
-
-            submit(AHEAD)
-            while pending:
-                batch = pending.popleft().result()
-                submit(1)
                 yield batch

@@ -4,16 +4,21 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import islice
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from hoipipe.errors import HoipipeError, StoppedError
+from hoipipe.models.arithmetic import autocast, check_precision, float32_products
 from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.packed_batch import sent_to
 from hoipipe.models.training.loader import BatchLoader
+from hoipipe.models.training.prefetching import loader_workers, prefetched
 from hoipipe.models.training.schedule import PhaseSchedule, optimizer_for, plan_phases
 from hoipipe.progress import progress
 
@@ -21,6 +26,8 @@ Tensors = dict[str, np.ndarray]
 LARGEST_GRADIENT = 5.0  # a gradient of a larger norm is clipped to this
 CHECKPOINT_SECONDS = 2.0  # checkpoints are at least this far apart
 CHECKPOINT_SHARE = 0.01  # and take at most this share of the time
+# The steps between looks at the losses. Each look waits for a GPU to finish all that is queued.
+STEPS_UNSEEN = {"cpu": 1, "cuda": 50}
 HELD_OUT_IMAGES = 256  # the most on which the loss is measured after each epoch
 
 
@@ -32,6 +39,14 @@ class TrainingState:
     history: list[dict[str, Any]] = field(default_factory=list)  # the losses of each finished epoch
     # Of the epoch under way: the sum of each loss, and the number of `batches`.
     sums: dict[str, float] = field(default_factory=dict)
+
+
+class UnseenStep(NamedTuple):
+    """A step whose losses are still on the device."""
+
+    step: int
+    names: list[str]
+    values: torch.Tensor  # each named loss, and then the gradient's norm
 
 
 def _postfix(epoch: dict[str, Any]) -> str:
@@ -72,6 +87,8 @@ class Trainer:
         self.optimizer = optimizer_for(self.head, loader.settings)
         self.position = TrainingState()
         self.checkpoint_due = 0.0  # on the monotonic clock
+        self.unseen: list[UnseenStep] = []
+        check_precision(loader.settings.precision, device)
 
     def restore(self, tensors: Tensors, position: TrainingState) -> None:
         """Go back to a checkpoint: the head's weights, the optimizer's state, and the step."""
@@ -91,6 +108,7 @@ class Trainer:
 
     def _checkpoint(self) -> None:
         """Save the weights as `head/<name>`, and the optimizer's state as `<parameter number>/<name>`."""
+        self._look_at_losses()
         began = time.monotonic()
         states = {"head": self.head.state_dict(), **self.optimizer.state_dict()["state"]}
         tensors = {
@@ -112,60 +130,79 @@ class Trainer:
 
     def _losses(self, batch: Batch) -> dict[str, torch.Tensor]:
         """The head's losses by name. It may also give a single one with no name."""
-        terms: Any = self.head.losses(batch.to(self.device))
+        terms: Any = self.head.losses(batch)
         if not (isinstance(terms, dict) and terms):
             terms = {"loss": terms}
         for name, term in terms.items():
             self.head.require_shape("losses", repr(name), term, shape=())
         return dict(terms)
 
-    def learn(self, batch: Batch, schedule: PhaseSchedule) -> dict[str, float]:
-        """Take one step of the optimizer on a batch. Returns its losses by name."""
+    def _backpropagate(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """Give each weight its gradient. Returns the losses by name."""
+        precision = self.loader.settings.precision
+        with float32_products(self.device, precision):
+            with autocast(self.device, precision):
+                terms = {name: term.float() for name, term in self._losses(batch).items()}
+            total = torch.stack(list(terms.values())).sum()
+            if not total.requires_grad:
+                raise HoipipeError(
+                    f"{type(self.head).__name__}'s loss does not depend on any of its weights"
+                )
+            self.optimizer.zero_grad()
+            torch.autograd.backward(total)
+        return terms
+
+    def learn(self, batch: Batch, schedule: PhaseSchedule) -> None:
+        """Take one step of the optimizer on a batch that is on the device."""
         step = self.position.step
         self._seed_step()
         self.head.train()
-        terms = self._losses(batch)
-        losses = torch.stack(list(terms.values()))
-        if not losses.requires_grad:
-            raise HoipipeError(
-                f"{type(self.head).__name__}'s loss does not depend on any of its weights"
-            )
-        self.optimizer.zero_grad()
-        losses.sum().backward()
+        terms = self._backpropagate(batch)
         gradients = [weight.grad for weight in self.head.parameters() if weight.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
-        # One transfer from the device for all of them.
-        *loss_values, norm_value = torch.cat([losses.detach(), norm[None]]).tolist()
-        if not math.isfinite(sum(loss_values) + norm_value):
-            rate = self.loader.settings.rate
-            raise HoipipeError(
-                f"the loss or its gradient is not finite at step {step}, so training has stopped. "
-                f"The last good checkpoint is kept. Try a train.rate below {rate:g}."
-            )
-        if norm_value > LARGEST_GRADIENT:
+        values = torch.stack([*terms.values(), norm]).detach()
+        self.unseen.append(UnseenStep(step, list(terms), values))
+        if len(self.unseen) >= STEPS_UNSEEN[self.device]:
+            self._look_at_losses()
+        # Clipping leaves a small gradient as it is, and on a GPU costs less than asking.
+        if self.device == "cuda" or norm > LARGEST_GRADIENT:
             torch.nn.utils.clip_grads_with_norm_(self.head.parameters(), LARGEST_GRADIENT, norm)
         for group in self.optimizer.param_groups:
             group["lr"] = schedule.rate_at(step)
         self.optimizer.step()
-        return dict(zip(terms, loss_values, strict=True))
 
-    def _add_to_epoch(self, losses: dict[str, float]) -> None:
+    def _look_at_losses(self) -> None:
+        """Add the unseen steps' losses to the epoch's. Raises if one is not finite."""
+        if not self.unseen:
+            return
+        fetched = iter(torch.cat([unseen.values for unseen in self.unseen]).tolist())
         sums = Counter(self.position.sums)
-        sums.update(losses | {"batches": 1})
+        for step, names, values in self.unseen:
+            *losses, norm = islice(fetched, len(values))
+            if not math.isfinite(sum(losses) + norm):
+                rate = self.loader.settings.rate
+                raise HoipipeError(
+                    f"the loss or its gradient is not finite at step {step}, so training has stopped. "
+                    f"The last good checkpoint is kept. Try a train.rate below {rate:g}."
+                )
+            sums.update(dict(zip(names, losses, strict=True)) | {"batches": 1})
         self.position.sums = dict(sums)
+        self.unseen.clear()
 
     @torch.no_grad()
     def _end_epoch(self, schedule: PhaseSchedule) -> None:
         """Add the epoch's mean losses, and the loss and mAP on held-out images, to the history."""
+        self._look_at_losses()
         sums = self.position.sums
         self.position.sums = {}
         batches = sums.pop("batches", 1)
         terms = {name: total / batches for name, total in sums.items()}
         self.head.eval()
-        held_out_losses = [
-            float(sum(self._losses(batch).values()))
-            for batch in self.held_out.plain(schedule.batch, limit=HELD_OUT_IMAGES)
-        ]
+        with float32_products(self.device):
+            held_out_losses = [
+                float(sum(self._losses(sent_to(batch, self.device)).values()))
+                for batch in self.held_out.plain(schedule.batch, limit=HELD_OUT_IMAGES)
+            ]
         self.position.history.append(
             {
                 "phase": schedule.name,
@@ -186,27 +223,33 @@ class Trainer:
         if stopping:
             raise StoppedError(f"training is saved at step {self.position.step} of {total_steps}")
 
+    def _run_phase(self, schedule: PhaseSchedule, total_steps: int, bar: Any) -> None:
+        position = self.position
+        self.loader.curriculum.begin(schedule.name)
+        images = (schedule.end - position.step) * schedule.batch
+        workers = loader_workers(self.device, self.loader.settings.threads, images)
+        batches = prefetched(self.loader, schedule.requests(position.step), self.device, workers)
+        with closing(batches):
+            for batch in batches:
+                self._save_or_stop(total_steps)
+                if batch:
+                    self.learn(batch, schedule)
+                position.step += 1
+                if position.step == total_steps:
+                    self.finish()
+                done = position.step - schedule.first
+                if done % schedule.steps_per_epoch == 0 or done == schedule.steps:
+                    self._end_epoch(schedule)
+                    bar.set_postfix_str(_postfix(position.history[-1]), refresh=False)
+                bar.update()
+
     def run(self) -> list[dict[str, Any]]:
         """Train to the end. Returns the losses, by epoch."""
         schedules = plan_phases(self.loader)
         total_steps = sum(schedule.steps for schedule in schedules)
-        position = self.position
-        with progress("train", total_steps, "step", position.step) as bar:
+        with progress("train", total_steps, "step", self.position.step) as bar:
             for schedule in schedules:
-                if position.step >= schedule.end:
-                    continue
-                self.loader.curriculum.begin(schedule.name)
-                for batch in self.loader.ahead(schedule.requests(position.step)):
-                    self._save_or_stop(total_steps)
-                    if batch:
-                        self._add_to_epoch(self.learn(batch, schedule))
-                    position.step += 1
-                    if position.step == total_steps:
-                        self.finish()
-                    done = position.step - schedule.first
-                    if done % schedule.steps_per_epoch == 0 or done == schedule.steps:
-                        self._end_epoch(schedule)
-                        bar.set_postfix_str(_postfix(position.history[-1]), refresh=False)
-                    bar.update()
+                if self.position.step < schedule.end:
+                    self._run_phase(schedule, total_steps, bar)
         self.head.eval()
-        return position.history
+        return self.position.history

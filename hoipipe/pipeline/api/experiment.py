@@ -59,6 +59,7 @@ class Experiment:
         scheduler: str | None = None,
         slurm: PathLike | None = None,
         shard_size: int | None = None,
+        batch_size: int | None = None,
         skip_bad_images: bool = False,
         progress: bool = True,
     ) -> None:
@@ -77,6 +78,7 @@ class Experiment:
             scheduler=scheduler,
             slurm=arguments.optional_path("slurm", slurm),
             shard_size=None if shard_size is None else arguments.as_count("shard_size", shard_size),
+            batch_size=None if batch_size is None else arguments.as_count("batch_size", batch_size),
         )
         self.progress = bool(progress)
         self.options = RunOptions(
@@ -329,9 +331,13 @@ class Experiment:
         """Each artifact of the run: whether it is built, partial or missing, and why."""
         from hoipipe.pipeline.housekeeping.status import survey
 
-        fields = ("stage", "kind", "key", "state", "done", "total", "size", "why")
-        artifacts = survey(self.options.run(download=False))
-        return [{name: getattr(artifact, name) for name in fields} for artifact in artifacts]
+        return [artifact.shown() for artifact in survey(self.options.run(download=False))]
+
+    def forecast(self) -> dict[str, Any]:
+        """The device, and roughly the seconds and bytes that the rest of the run will need there."""
+        from hoipipe.pipeline.housekeeping.status import forecast_run
+
+        return vars(forecast_run(self.options.run(download=False)))
 
     def models(self) -> list[dict[str, Any]]:
         """Every trained model in the cache, oldest first, with what tells it from the others."""

@@ -9,6 +9,7 @@ from typing import Any
 from hoipipe.data.formats.coco_results import is_results_file
 from hoipipe.data.images.finding import find_photos
 from hoipipe.errors import HoipipeError
+from hoipipe.models.gpus import explaining_full_gpu
 from hoipipe.models.host_process import as_guest
 from hoipipe.pipeline.api import arguments
 from hoipipe.pipeline.api.given_boxes import NoDetector, read_given_boxes
@@ -85,7 +86,8 @@ class Predictor:
         if boxes is not None:
             detected = read_given_boxes(boxes, pixels.size, self.vocabulary, self._drops_unknown)
             given[BoxesNode.kind] = vars(detected)
-        records = self._graph.records(pixels, name, given)
+        with explaining_full_gpu("Free it, or set a half precision."):
+            records = self._graph.records(pixels, name, given)
         path = Path(image) if isinstance(image, PATH_TYPES) else None
         return Result.of(name, path, pixels, records, self.vocabulary, min_score)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -74,7 +74,8 @@ class RunOptions:
             )
         executor = Executor(self.resources, self.cache)
         settings = settings or self.settings()
-        return TrainingRun(self.data(), settings, executor, self.skip_bad, download=download)
+        data = replace(self.data(), cache=self.cache)
+        return TrainingRun(data, settings, executor, self.skip_bad, download=download)
 
     def run(self, download: bool = True) -> "Run":
         """The run that scores the model: the one that is given, or else one that it trains."""
@@ -84,7 +85,7 @@ class RunOptions:
         from hoipipe.pipeline.runs.finished_model import FinishedModel
         from hoipipe.pipeline.runs.model_run import ModelRun
 
-        data = self.data()
+        data = replace(self.data(), cache=self.cache)
         defaults = data.dataset.settings.items()
         sources = {name: value for name, value in defaults if name.startswith("detect.")}
         model = FinishedModel.open(

@@ -1,6 +1,5 @@
 """A split's cached features as a torch `Dataset`, for a training loop of the caller's own."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +12,6 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from hoipipe.cache.artifact import ShardLocations
-from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.data.formats.joining import to_table
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
@@ -29,7 +27,7 @@ from hoipipe.models.training.sampling import admitted, labelled_pairs, training_
 from hoipipe.pipeline.runs.training_run import TrainingRun
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadNeeds
 from hoipipe.settings.stage_settings import TrainSettings
-from hoipipe.stages.graph.cached_corpus import CachedCorpus
+from hoipipe.stages.graph.cached_corpus import CachedCorpus, shuffling_reader
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import locations
 
@@ -53,7 +51,7 @@ class NamedBatch(Batch):
 class Samples(Dataset[NamedExample]):
     """A split's images, each with all its candidate pairs and their labels. Nothing is augmented.
 
-    Give `collate` to a `DataLoader` as its `collate_fn`. Each of its workers opens the cache by itself.
+    Give `collate` to a `DataLoader` as its `collate_fn`.
     """
 
     split: Split = field(repr=False)  # numbered by the training labels' vocabulary
@@ -63,7 +61,6 @@ class Samples(Dataset[NamedExample]):
     hidden: np.ndarray = field(repr=False)  # those about which nothing may be learned
     settings: TrainSettings = field(repr=False)
     training: "Samples | None" = field(repr=False)  # the training images, unless these are they
-    _corpora: dict[int, CachedCorpus] = field(default_factory=dict, repr=False)  # by process
 
     @classmethod
     def of(cls, run: TrainingRun, training: bool) -> "Samples":
@@ -92,26 +89,21 @@ class Samples(Dataset[NamedExample]):
             places=locations(nodes, run.predicted),
             hidden=np.zeros_like(samples.hidden),
             training=samples,
-            _corpora={},
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_corpora": {}}
+        return {name: value for name, value in vars(self).items() if name != "_corpus"}
 
-    @property
+    @cached_property
     def _corpus(self) -> CachedCorpus:
-        """This process's own: an HDF5 file must not be read through a fork."""
-        process = os.getpid()
-        if process not in self._corpora:
-            self._corpora[process] = CachedCorpus(
-                reader=ShardReader(self.places),
-                needs=self.needs,
-                split=self.split,
-                vocabulary=self.vocabulary,
-                rows=np.arange(len(self)),
-                annotated=self.training is None,
-            )
-        return self._corpora[process]
+        return CachedCorpus(
+            reader=shuffling_reader(self.places),
+            needs=self.needs,
+            split=self.split,
+            vocabulary=self.vocabulary,
+            rows=np.arange(len(self)),
+            annotated=self.training is None,
+        )
 
     @property
     def vocabulary(self) -> Vocabulary:

@@ -84,10 +84,14 @@ def check(as_json: bool, **given: Any) -> None:
 @options.model
 @options.as_json
 def status(as_json: bool, **given: Any) -> None:
-    """Show what is built, partial or missing for these options, and why."""
-    artifacts = options.experiment_of(given).status()
+    """Show what is built, partial or missing, why, and what the rest will need."""
+    from hoipipe.pipeline.housekeeping.status import forecast_run, survey
+
+    run = options.run_options_of(given).run(download=False)
+    artifacts = [artifact.shown() for artifact in survey(run)]
+    forecast = forecast_run(run)
     if as_json:
-        click.echo(json.dumps({"artifacts": artifacts}, indent=1))
+        click.echo(json.dumps({"artifacts": artifacts, "forecast": vars(forecast)}, indent=1))
         return
     rows = [("stage", "artifact", "key", "state", "images", "size", "why")]
     for artifact in artifacts:
@@ -95,6 +99,8 @@ def status(as_json: bool, **given: Any) -> None:
         named = artifact["stage"], artifact["kind"], artifact["key"], artifact["state"]
         rows.append((*named, images, _size(artifact["size"]), artifact["why"]))
     click.echo(align_columns(rows, left=len(rows[0])))
+    if forecast.seconds:
+        click.echo(f"\n{forecast}")
 
 
 @click.command()

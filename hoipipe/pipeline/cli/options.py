@@ -77,6 +77,11 @@ resources = _together(
         "--slurm", type=PATH, metavar="FILE.toml", help="Start the workers as SLURM jobs."
     ),
     click.option("--shard-size", type=COUNT, help="Images per shard.  [default: suits the stage]"),
+    click.option(
+        "--batch-size",
+        type=COUNT,
+        help="Images per call of a network.  [default: suits the device]",
+    ),
 )
 share = click.option(
     "--shard", metavar="I/N", callback=_share, help="Do the I-th of N slices, counted from 0."
@@ -98,7 +103,7 @@ def cache_of(options: Options) -> Path:
 
 def resources_of(options: Options) -> Resources:
     """The resources that the options give, if the command has such options."""
-    names = ("workers", "device", "scheduler", "slurm", "shard_size")
+    names = ("workers", "device", "scheduler", "slurm", "shard_size", "batch_size")
     return Resources(**{name: options[name] for name in names if name in options})
 
 

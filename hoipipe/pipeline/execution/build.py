@@ -1,121 +1,33 @@
 """Carrying out a plan: computing what each of its steps lacks, shard by shard."""
 
 import logging
-import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from hoipipe.cache.artifact import DamagedError
-from hoipipe.cache.keys import combine, is_among
 from hoipipe.errors import HoipipeError, counted, listing
+from hoipipe.pipeline.execution.computing import compute, is_worth_a_cluster
 from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.execution.sharding import cut
-from hoipipe.progress import progress
+from hoipipe.pipeline.execution.forecast import forecast, require_room
+from hoipipe.pipeline.execution.loading_task import LoadingTask
+from hoipipe.pipeline.execution.pending_images import find_pending
 from hoipipe.stages.graph.image_set import ImageSet, Subset
-from hoipipe.stages.graph.node import FileNode, ImageNode, locations
+from hoipipe.stages.graph.node import FileNode, ImageNode, Node
 from hoipipe.stages.graph.planning import Step
-from hoipipe.stages.graph.task import ShardOutput, ShardTask
 
 T = TypeVar("T")
 MOST_REPAIRS = 50
+NO_IMAGES = np.zeros((0, 2), int)
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class PendingImages:
-    """The images of one set that a group of nodes still has to compute, and which node lacks which."""
-
-    subset: Subset
-    lacking: dict[ImageNode, np.ndarray]  # a mask over the subset
-
-    def tasks(self, shards: Sequence[np.ndarray]) -> Iterator[ShardTask]:
-        """A task for each shard, which is given as positions in the subset."""
-        images = self.subset.images
-        nodes = [node for node, lacks in self.lacking.items() if lacks.any()]
-        inputs = locations({parent for node in nodes for parent in node.image_parents}, self.subset)
-        compute = nodes[0].computation()
-        for places in shards:
-            shard = Subset(images, self.subset.rows[places])
-            outputs = [
-                ShardOutput(
-                    node.artifact, node.image_keys(images)[shard.rows], self.lacking[node][places]
-                )
-                for node in nodes
-            ]
-            yield ShardTask(
-                compute=compute,
-                split=shard.sized,
-                training=images.training,
-                inputs={name: stored[places] for name, stored in inputs.items()},
-                outputs=outputs,
-                files=nodes[0].files(shard),
-            )
-
-
-def _pending(nodes: Sequence[ImageNode], subsets: Sequence[Subset]) -> list[PendingImages]:
-    """What a group lacks. Of images with equal keys, such as copies of a photograph, only the first."""
-    pending = []
-    claimed = np.zeros(0, np.uint64)
-    for subset in subsets:
-        lacking = {node: node.locate(subset).shard < 0 for node in nodes}
-        places = np.flatnonzero(np.any(list(lacking.values()), axis=0))
-        keys = combine(*(node.image_keys(subset.images)[subset.rows[places]] for node in nodes))
-        keys, first = np.unique(keys, return_index=True)
-        places = np.sort(places[first[~is_among(keys, claimed)]])
-        claimed = np.concatenate([claimed, keys])
-        if len(places):
-            masks = {node: lacks[places] for node, lacks in lacking.items()}
-            pending.append(PendingImages(Subset(subset.images, subset.rows[places]), masks))
-    return pending
-
-
-def _check_space(cache: Path, bytes_per_image: float, images_left: int) -> None:
-    """Stop if the rest of a stage cannot fit."""
-    needed = bytes_per_image * images_left
-    free = shutil.disk_usage(cache).free
-    if needed > 2**30:
-        log.info("this will take about %.1f GB more; %.1f GB are free", needed / 1e9, free / 1e9)
-    if needed > free:
-        raise HoipipeError(
-            f"the other {images_left:,} images need about {needed / 1e9:.1f} GB in "
-            f"{cache}, which has {free / 1e9:.1f} GB free. Finished work is "
-            "kept. Make room (see `hoipipe gc`), or move the cache and pass --cache."
-        )
-
-
-def _compute(
-    executor: Executor, nodes: Sequence[ImageNode], pending: Sequence[PendingImages]
-) -> None:
-    """Run a group's tasks. The first full shard's worth of images shows how much room it will take."""
-    fewest, most = nodes[0].shard_sizes
-    if executor.resources.shard_size:
-        fewest = most = executor.resources.shard_size
-    shards = cut(
-        [np.arange(len(images.subset)) for images in pending], executor.workers, fewest, most
-    )
-    tasks = (
-        task for images, own in zip(pending, shards, strict=True) for task in images.tasks(own)
-    )
-    sizes = [len(shard) for own in shards for shard in own]
-    total = sum(sizes)
-    largest = max(sizes)
-    worth_a_cluster = total > fewest and len(sizes) > 1
-    done = written = 0
-    with progress(", ".join(node.name for node in nodes), total, "image") as bar:
-        for number, result in executor.map(tasks, worth_a_cluster, nodes[0].accelerated):
-            if isinstance(result, HoipipeError):
-                raise result
-            bar.update(sizes[number])
-            if done < largest:
-                done += sizes[number]
-                written += result
-                if done >= largest:
-                    _check_space(nodes[0].cache, written / done, total - done)
+def _sizes(subset: Subset) -> np.ndarray:
+    return np.asarray(subset.images.sized.images.size[subset.rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,15 +37,26 @@ class NodeGroup:
     nodes: list[ImageNode]
     subsets: list[Subset]
 
-    def is_finished(self) -> bool:
-        """Whether their keys are known, and the cache holds every image."""
-        return not self.nodes[0].waits_for() and not _pending(self.nodes, self.subsets)
+    @cached_property
+    def lacking(self) -> dict[Node, np.ndarray]:
+        """The sizes of the images that each node lacked when first asked: all, if its key waits."""
+        if self.nodes[0].waits_for():
+            return dict.fromkeys(
+                self.nodes, np.concatenate([NO_IMAGES, *map(_sizes, self.subsets)])
+            )
+        pending = find_pending(self.nodes, self.subsets)
+        lacking: dict[Node, np.ndarray] = {}
+        for node in self.nodes:
+            sizes = [_sizes(images.subset)[images.lacking[node]] for images in pending]
+            if sum(map(len, sizes)):
+                lacking[node] = np.concatenate(sizes)
+        return lacking
 
-    def build(self, executor: Executor, known_finished: bool) -> None:
+    def build(self, executor: Executor) -> None:
         """Compute what is lacking, and check the whole."""
-        pending = [] if known_finished else _pending(self.nodes, self.subsets)
+        pending = find_pending(self.nodes, self.subsets) if self.lacking else []
         if pending:
-            _compute(executor, self.nodes, pending)
+            compute(executor, self.nodes, pending)
         remark = self.nodes[0].check_after(self.subsets)
         if remark and pending:
             log.info(remark)
@@ -152,20 +75,79 @@ def _grouped(steps: Sequence[Step]) -> Iterator[NodeGroup | FileNode]:
             yield NodeGroup(nodes, first.subsets)
 
 
-def build(executor: Executor, steps: Sequence[Step]) -> None:
-    """Compute what the steps lack. Whatever can be checked beforehand is checked before any work."""
-    parts = list(_grouped(steps))
-    groups = [part for part in parts if isinstance(part, NodeGroup)]
-    unfinished = [group for group in groups if not group.is_finished()]
-    for group in unfinished:
-        group.nodes[0].check_before()
-    if executor.resources.device == "cuda" and unfinished:
-        log.info("using %d GPUs", executor.gpus)
-    for part in parts:
+class Build:
+    """The carrying out of a plan's steps. Making it computes nothing."""
+
+    def __init__(self, executor: Executor, steps: Sequence[Step]) -> None:
+        self.executor = executor
+        self.parts = list(_grouped(steps))
+
+    def lacking(self) -> dict[Node, np.ndarray]:
+        """Each unfinished node, with the sizes (N, 2) of the images that it lacks."""
+        lacking: dict[Node, np.ndarray] = {}
+        for part in self.parts:
+            if isinstance(part, NodeGroup):
+                lacking |= part.lacking
+            elif part.waits_for() or not part.is_built():
+                lacking[part] = NO_IMAGES
+        return lacking
+
+    def _load_networks(self, lacking: dict[Node, np.ndarray]) -> list[LoadingTask]:
+        """Load each network that has work, where that work will be done."""
+        nodes = {
+            node.network_source: node
+            for node in lacking
+            if node.network_source and isinstance(node, ImageNode)
+        }
+        tasks = []
+        for source, node in reversed(nodes.items()):  # a worker keeps the last, and needs it first
+            tasks.append(LoadingTask(source))
+            side_by_side = is_worth_a_cluster(self.executor, node, len(lacking[node]))
+            if remark := self.executor.run(tasks[-1], node.accelerated, side_by_side):
+                log.warning(remark)
+        return tasks
+
+    def _prepare(self) -> list[LoadingTask]:
+        """Say what the work will need, and check whatever can be checked before it."""
+        lacking = self.lacking()
+        for node in lacking:
+            if isinstance(node, ImageNode):
+                node.check_before()
+        insists = self.executor.resources.device == "cuda"
+        if any(node.accelerated or insists for node in lacking):
+            self.executor.gpus  # noqa: B018 (one that cannot be used is refused here)
+        if any(node.accelerated or node.network_source for node in lacking):
+            log.info("%s", forecast(self.executor, lacking))
+        require_room(self.executor.cache, lacking)
+        return self._load_networks(lacking)
+
+    def begin(self, stages: Collection[str]) -> None:
+        """Check the whole plan, and then compute what the first `stages` lack."""
+        loaded = self._prepare()
+        while self.parts and _stage_of(self.parts[0]) in stages:
+            self._build_next()
+        loaded.clear()  # until now, this process kept the networks that it had loaded
+
+    def _build_next(self) -> None:
+        part = self.parts.pop(0)
         if isinstance(part, NodeGroup):
-            part.build(executor, known_finished=part not in unfinished)
+            part.build(self.executor)
         elif not part.is_built():
-            executor.run(part.task(), part.accelerated)
+            self.executor.run(part.task(), part.accelerated)
+
+    def finish(self) -> None:
+        """Compute what the other stages lack."""
+        while self.parts:
+            self._build_next()
+
+
+def _stage_of(part: NodeGroup | FileNode) -> str:
+    return part.nodes[0].stage if isinstance(part, NodeGroup) else part.stage
+
+
+def build(executor: Executor, steps: Sequence[Step]) -> None:
+    """Compute all that the steps lack."""
+    Build(executor, steps).begin({step.node.stage for step in steps})
 
 
 def repairing(work: Callable[[], T], forget: Callable[[], None] = lambda: None) -> T:

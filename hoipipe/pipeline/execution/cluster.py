@@ -1,24 +1,20 @@
-"""The three kinds of Dask cluster: local, existing and SLURM.
+"""A local Dask cluster, or one that exists.
 
-Those that hoipipe starts use TLS, with keys made for the run.
+A cluster that hoipipe starts uses TLS, with keys made for the run.
 """
 
 import logging
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 
 import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
-from hoipipe.errors import HoipipeError, reading
+from hoipipe.errors import HoipipeError
 
 GPU = "GPU"  # the name of the Dask resource that a worker with a GPU has
 LOOPBACK = "127.0.0.1"
@@ -68,7 +64,7 @@ def _spawning() -> Iterator[None]:
 
 
 @contextmanager
-def _client(cluster: SpecCluster) -> Iterator[Client]:
+def closing_client(cluster: SpecCluster) -> Iterator[Client]:
     """A client of the cluster. Both are closed after the block."""
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
@@ -105,7 +101,7 @@ def local(workers: int, gpus: int) -> Iterator[Client]:
             security=security,
             silence_logs=logging.CRITICAL,
         )
-        with _client(cluster) as client:
+        with closing_client(cluster) as client:
             client.wait_for_workers(workers)
             yield client
 
@@ -127,58 +123,3 @@ def existing(scheduler: str) -> Iterator[Client]:
         raise HoipipeError(f"--scheduler {scheduler} cannot be reached: {error}") from None
     with client:
         yield client
-
-
-def _slurm_has_gpus(queue: str | None) -> bool:
-    """Whether a node of the queue has a GPU; with no queue, any node."""
-    command = ["sinfo", "--noheader", "--format=%G"]
-    if queue:
-        command.append(f"--partition={queue}")
-    resources = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    return "gpu" in resources
-
-
-@contextmanager
-def slurm(config: Path, workers: int, gpu: bool, cache: Path) -> Iterator[Client]:
-    """A client of a new cluster with a SLURM job per worker.
-
-    `config` is a TOML file of arguments for dask-jobqueue's `SLURMCluster`.
-    """
-    from hoipipe.models.perception.network import require
-
-    require("dask_jobqueue")
-    from dask_jobqueue import SLURMCluster
-
-    with reading(config, "SLURM options in TOML"):
-        options = tomllib.loads(config.read_text("utf-8-sig"))
-    if not shutil.which("sbatch"):
-        raise HoipipeError("--slurm needs SLURM's sbatch, which is not on this machine's PATH")
-    if gpu and not _slurm_has_gpus(options.get("queue")):
-        raise HoipipeError(f"--device cuda, but the queue of {config} has no node with a GPU")
-    directives = options.pop("job_extra_directives", [])
-    if gpu and not any("gpu" in directive for directive in directives):
-        directives.append("--gres=gpu:1")
-    arguments = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0", "--memory-limit=0"]
-    if gpu:
-        arguments.append(f"--resources={GPU}=1")
-    arguments = arguments + options.pop("worker_extra_args", [])
-    cache.mkdir(parents=True, exist_ok=True)
-    with dask.config.set(CONFIG):
-        defaults = {"memory": "8GB", "walltime": "04:00:00", "log_directory": str(cache / "logs")}
-        fixed = {
-            "cores": 1,
-            "processes": 1,
-            "nanny": False,
-            "security": True,
-            "shared_temp_directory": str(cache),  # for the keys, which only their owner can read
-            "silence_logs": logging.CRITICAL,
-            "job_extra_directives": directives,
-            "worker_extra_args": arguments,
-            "scheduler_options": options.pop("scheduler_options", {}) | NO_DASHBOARD,
-        }
-        with reading(config, "options of dask-jobqueue's SLURMCluster"):
-            cluster = SLURMCluster(**(defaults | options | fixed))
-        with _client(cluster) as client:
-            # Adapting replaces the jobs that reach their time limit.
-            cluster.adapt(minimum=workers, maximum=workers)
-            yield client

@@ -1,29 +1,48 @@
 """Running tasks: in this process, or on a cluster that is started when first needed."""
 
 import logging
-import os
 import random
+import time
 import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
-from hoipipe.errors import HoipipeError
-from hoipipe.models.devices import count_gpus
+from hoipipe.errors import HoipipeError, counted
+from hoipipe.models.devices import count_gpus, machine_memory, usable_cores
+from hoipipe.models.gpus import explaining_full_gpu, listed_gpus
 from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.pipeline.execution.slurm_options import asks_for_gpu, read_slurm_options
 from hoipipe.stages.graph.task import LocalTask, Task
 
 WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
+WATCH_SECONDS = 10  # between looks at a cluster that gives no result
+# Dask gives a task up at the fourth death of its worker. When workers reach their time limit together,
+# it passes a task from one to the next, and may count four at once. So it is sent again after a pause.
+RESUBMISSIONS = 2
+PAUSE_SECONDS = 5
 log = logging.getLogger(__name__)
+
+
+class Machines(NamedTuple):
+    """What work will run on, as far as that is known before anything is started."""
+
+    workers: int
+    gpus: int
+    cpu_name: str
+    gpu_name: str
 
 
 def attempt(task: Task) -> Any:
     """A user's mistake comes back as a value, so that no worker prints a traceback for it."""
     try:
-        return task()
+        with explaining_full_gpu("Free it, or set a half precision or a smaller --batch-size."):
+            return task()
     except HoipipeError as error:
         # A traceback does not survive the way back from a worker, but a note does.
         error.add_note(f"In its task:\n{traceback.format_exc()}")
@@ -36,10 +55,17 @@ def _on_device(tasks: Iterable[Task], device: str) -> Iterator[tuple[int, Task]]
         yield number, task
 
 
+def _why_killed(remote: bool) -> str:
+    cause = "for lack of memory or at their time limit" if remote else "for lack of memory"
+    remedy = "larger or longer jobs" if remote else "fewer --workers"
+    return (
+        f"workers died again and again on one task, most likely {cause}. "
+        f"Finished work is kept; try {remedy}, or a smaller --shard-size."
+    )
+
+
 def _local_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max(min(cores or 1, memory // WORKER_BYTES), 1)
+    return max(min(usable_cores(), machine_memory() // WORKER_BYTES), 1)
 
 
 class Executor(ExitStack):
@@ -52,6 +78,7 @@ class Executor(ExitStack):
         self.remote = bool(resources.scheduler or resources.slurm)
         self._client: Any = None
         self._client_gpus = 0
+        self._watch: Callable[[], None] = lambda: None  # raises if no worker can come any more
         self.has_worked = False
 
     def _scheduler_workers(self) -> list[dict[str, Any]]:
@@ -68,8 +95,12 @@ class Executor(ExitStack):
     def gpus(self) -> int:
         """How many workers have a GPU that may be used."""
         device = self.resources.device
-        if device == "cpu" or self.resources.slurm:
-            return self.workers if device == "cuda" else 0
+        if device == "cpu":
+            return 0
+        if config := self.resources.slurm:
+            return (
+                self.workers if device == "cuda" or asks_for_gpu(read_slurm_options(config)) else 0
+            )
         if self.resources.scheduler:
             count = sum("GPU" in worker["resources"] for worker in self._scheduler_workers())
             lack = "no worker of the scheduler was started with --resources GPU=1"
@@ -81,36 +112,61 @@ class Executor(ExitStack):
             raise HoipipeError(f"--device cuda, but {lack}")
         return count
 
+    def machines(self) -> Machines:
+        """Where work would run. It imports no torch, and connects to no scheduler."""
+        resources = self.resources
+        if resources.scheduler and not self._client:
+            workers = resources.workers or 1
+            name = f"{counted(workers, 'worker')} of {resources.scheduler}"
+            return Machines(workers, workers if resources.device == "cuda" else 0, name, name)
+        if self.remote:
+            home = resources.scheduler or "SLURM"
+            cpu_name = f"{counted(self.workers, 'CPU worker')} of {home}"
+            return Machines(
+                self.workers, self.gpus, cpu_name, f"{counted(self.gpus, 'GPU')} of {home}"
+            )
+        names = () if resources.device == "cpu" else listed_gpus()[: resources.workers]
+        gpu_name = ", ".join(f"{count} × {name}" for name, count in Counter(names).items())
+        cpu_name = f"the CPU ({counted(self.workers, 'worker')})"
+        return Machines(self.workers, len(names), cpu_name, gpu_name)
+
     def _connect(self, gpus: int) -> Any:
         if self._client and gpus > self._client_gpus and not self.remote:
             self.close()  # it was started for work that did not ask about GPUs
             self._client = None
         if not self._client:
             self.callback(random.setstate, random.getstate())  # Dask draws from the caller's
-            from hoipipe.pipeline.execution import cluster
+            from hoipipe.pipeline.execution import cluster, slurm_cluster
 
             if self.resources.scheduler:
-                started = cluster.existing(self.resources.scheduler)
+                self._client = self.enter_context(cluster.existing(self.resources.scheduler))
             elif self.resources.slurm:
                 log.info("submitting %d SLURM jobs, and waiting for the first", self.workers)
-                started = cluster.slurm(
+                jobs = slurm_cluster.slurm(
                     self.resources.slurm, self.workers, self.gpus > 0, self.cache
                 )
+                self._client, self._watch = self.enter_context(jobs)
             else:
-                started = cluster.local(max(self.workers, gpus), gpus)
-            self._client = self.enter_context(started)
+                self._client = self.enter_context(cluster.local(max(self.workers, gpus), gpus))
             self._client_gpus = gpus
         return self._client
 
-    def run(self, task: Task, accelerated: bool) -> None:
-        """Run one task, and raise its error."""
+    def stays_here(self, side_by_side: bool, accelerated: bool) -> bool:
+        """Whether such tasks run in this process."""
+        if self.remote:
+            return False
+        gpus = self.gpus if accelerated else 0
+        return not side_by_side or (gpus or self.workers) == 1
+
+    def run(self, task: Task, accelerated: bool, side_by_side: bool = False) -> Any:
+        """Run one task where `map` would. Gives its result, and raises its error."""
         if isinstance(task, LocalTask):
             self.has_worked = True
-            task()
-            return
-        for _, result in self.map([task], side_by_side=False, accelerated=accelerated):
-            if isinstance(result, HoipipeError):
-                raise result
+            return task()
+        ((_, result),) = self.map([task], side_by_side, accelerated)
+        if isinstance(result, HoipipeError):
+            raise result
+        return result
 
     def map(
         self, tasks: Iterable[Task], side_by_side: bool, accelerated: bool
@@ -123,40 +179,51 @@ class Executor(ExitStack):
         self.has_worked = True
         gpus = self.gpus if accelerated else 0
         numbered = _on_device(tasks, "cuda" if gpus else "cpu")
-        if self.remote or (side_by_side and (gpus or self.workers) > 1):
-            yield from self._map_on_cluster(numbered, gpus)
-        else:
+        if self.stays_here(side_by_side, accelerated):
             for number, task in numbered:
                 yield number, attempt(task)
+        else:
+            yield from self._map_on_cluster(numbered, gpus)
 
     def _map_on_cluster(
         self, numbered: Iterator[tuple[int, Task]], gpus: int
     ) -> Iterator[tuple[int, Any]]:
         client = self._connect(gpus)
-        from distributed import KilledWorker, as_completed
+        from distributed import KilledWorker
 
         if self.resources.scheduler and not self._scheduler_workers():
             log.info("waiting for a worker to join %s", self.resources.scheduler)
-        running = as_completed(loop=client.loop)
-        numbers = {}
+        running: dict[Any, tuple[int, Task]] = {}
+        done: SimpleQueue[Any] = SimpleQueue()
+        losses: Counter[int] = Counter()
 
-        def submit(count: int) -> None:
-            for number, task in islice(numbered, count):
+        def submit(tasks: Iterable[tuple[int, Task]]) -> None:
+            for number, task in tasks:
                 future = client.submit(
                     attempt, task, pure=False, resources={"GPU": 1} if gpus else None
                 )
-                numbers[future.key] = number
-                running.add(future)
+                running[future] = number, task
+                future.add_done_callback(done.put)
+
+        def next_done() -> Any:
+            while True:
+                with suppress(Empty):
+                    return done.get(timeout=WATCH_SECONDS)
+                self._watch()
 
         tasks_per_worker = 2 if self.remote else 1  # a distant worker has its next one waiting
-        submit(tasks_per_worker * (gpus or self.workers))
-        for future in running:
+        submit(islice(numbered, tasks_per_worker * (gpus or self.workers)))
+        while running:
+            future = next_done()
+            number, task = running.pop(future)
             try:
                 result = future.result()
             except KilledWorker:
-                result = HoipipeError(
-                    "workers died again and again on one task, most likely for lack of memory. "
-                    "Finished work is kept; try fewer --workers or a smaller --shard-size."
-                )
-            submit(1)
-            yield numbers.pop(future.key), result
+                losses[number] += 1
+                if self.remote and losses[number] <= RESUBMISSIONS:
+                    time.sleep(PAUSE_SECONDS)
+                    submit([(number, task)])
+                    continue
+                result = HoipipeError(_why_killed(self.remote))
+            submit(islice(numbered, 1))
+            yield number, result

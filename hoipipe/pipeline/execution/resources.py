@@ -15,6 +15,7 @@ class Resources:
     scheduler: str | None = None
     slurm: Path | None = None
     shard_size: int | None = None
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         if self.scheduler and self.slurm:

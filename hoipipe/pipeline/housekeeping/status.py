@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from hoipipe.cache.inventory import any_manifest, size_of
+from hoipipe.pipeline.execution.build import Build
+from hoipipe.pipeline.execution.forecast import Forecast, forecast
 from hoipipe.pipeline.housekeeping.differences import why_new
 from hoipipe.pipeline.runs.run import Run
 from hoipipe.stages.evaluate import MetricsNode
@@ -39,6 +42,11 @@ class ArtifactStatus:
     def size(self) -> int:
         """Of its files, in bytes."""
         return size_of(self.files)
+
+    def shown(self) -> dict[str, Any]:
+        """What users get of it."""
+        names = ("stage", "kind", "key", "state", "done", "total", "size", "why")
+        return {name: getattr(self, name) for name in names}
 
 
 def _why_images_are_lacking(node: ImageNode, count: int) -> str:
@@ -85,12 +93,23 @@ def _of_step(step: Step) -> ArtifactStatus:
     return _of_file(status, node)
 
 
+def _steps(run: Run) -> list[Step]:
+    """All that the run can build."""
+    graph = run.graph
+    return run.plan("evaluate") if graph.metrics else graph.plan({graph.regrouping: []})
+
+
+def forecast_run(run: Run) -> Forecast:
+    """What the rest of the run will need."""
+    return forecast(run.executor, Build(run.executor, _steps(run)).lacking())
+
+
 def survey(run: Run) -> list[ArtifactStatus]:
     """The status of each artifact that the run stores, parents first."""
     graph = run.graph
+    possible = [_of_step(step) for step in _steps(run)]
     if graph.metrics:
-        return [_of_step(step) for step in run.plan("evaluate")]
-    possible = [_of_step(step) for step in graph.plan({graph.regrouping: []})]
+        return possible
     return possible + [
         ArtifactStatus(node.stage, node.kind, why="there is no test split")
         for node in (graph.predictions, MetricsNode)

@@ -3,6 +3,7 @@
 It runs the very computations that fill the cache, and keeps their records instead of storing them.
 """
 
+import logging
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from hoipipe.stages.graph.task import Computation, Openable, ShardInputs
 IMPORTED_ON_FIRST_USE = ("hoipipe.stages.score.scoring", "PIL.ImageFile")
 # By kind of node, as predictors may share a network. Threads are in different stages at one time.
 _LOCKS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ class LoadedGraph:
         self.device = device
         sources: list[Openable[Any]] = [graph.scores.head, *networks]
         self.opened = {source: source.open(device) for source in sources}
+        for source in networks:
+            if remark := self.opened[source].remark:
+                log.warning(remark)
         for module in IMPORTED_ON_FIRST_USE:
             import_module(module)
         self.steps = []

@@ -15,7 +15,7 @@ from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
+from hoipipe.pipeline.execution.build import Build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.runs.caveats import Caveats
 from hoipipe.pipeline.runs.input_checks import check_inputs
@@ -169,8 +169,8 @@ class Run(ABC):
                 check_inputs(self.perception, images)
                 self._checked.add(images)
 
-    def build_inputs(self, stage: str) -> list[Step]:
-        """Build a stage's plan up to the head's inputs, and give the steps that are left.
+    def build_inputs(self, stage: str) -> Build:
+        """Build a stage's plan up to the head's inputs, and give what is left of it.
 
         Unusable images fail it only then, so that the work on the others is kept.
         """
@@ -181,15 +181,16 @@ class Run(ABC):
         needs_pixels = any(step.node.needs_pixels for step in first)
         if not needs_pixels:
             _mention_unknown_sizes(sets)
-        build(self.executor, first)
+        build = Build(self.executor, steps)
+        build.begin(PERCEPTION_STAGES)
         if needs_pixels:
             settle_unusable_images(sets)
-        return steps[len(first) :]
+        return build
 
     def build(self, stage: str) -> None:
         """Compute whatever a stage, and those before it, lack."""
         if stage not in self._built:
-            self.repairing(lambda: build(self.executor, self.build_inputs(stage)))
+            self.repairing(lambda: self.build_inputs(stage).finish())
             self._built.add(stage)
 
     def _forget(self) -> None:

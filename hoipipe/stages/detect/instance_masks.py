@@ -1,11 +1,13 @@
 """The masks of the selected instances."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 
 from hoipipe.data.arrays import object_array
-from hoipipe.models.perception.interfaces import Segmenter
+from hoipipe.models.perception.interfaces import InputImage, Segmenter
 from hoipipe.stages.detect.selection import SelectionNode, lacking_remark, selected_boxes
+from hoipipe.stages.graph.feeding import feed
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.sourced_node import SourcedNode
 from hoipipe.stages.graph.sources import Source
@@ -15,12 +17,14 @@ from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 def _segment(source: Source[Segmenter], shard: ShardInputs) -> Results:
     rows = range(len(shard))
     instances = [selected_boxes(shard.reader.read(SelectionNode.kind, row)) for row in rows]
-    masks: list[list[str]] = [[] for _ in rows]
     segmenter = shard.open(source)
-    for images in shard.batches([row for row in rows if len(instances[row])], source.reads_pixels):
-        for image in images:
-            masks[image.row] = list(segmenter.segment(image, instances[image.row]))
-    for row, counts in enumerate(masks):
+
+    def start(images: list[InputImage]) -> Iterable[Sequence[str]]:
+        return segmenter.segment_batch(images, [instances[image.row] for image in images])
+
+    empty: list[tuple[int, Sequence[str]]] = [(row, []) for row in rows if not len(instances[row])]
+    segmented = feed(shard, segmenter, [row for row in rows if len(instances[row])], start)
+    for row, counts in chain(empty, segmented):
         shard.tally.update(instances=len(counts), lacking=counts.count(""))
         yield row, {MasksNode.kind: {"counts": object_array(counts)}}
 

@@ -1,16 +1,18 @@
 """The keypoints of the selected people."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import PERSON
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.interfaces import PoseEstimator
+from hoipipe.models.perception.interfaces import InputImage, PoseEstimator
 from hoipipe.stages.detect.selection import SelectionNode, lacking_remark, selected_boxes
+from hoipipe.stages.graph.feeding import feed
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.sourced_node import SourcedNode
 from hoipipe.stages.graph.sources import Source
@@ -39,12 +41,15 @@ def _estimate_poses(source: Source[PoseEstimator], shard: ShardInputs) -> Result
     rows = range(len(shard))
     selections = (selected_boxes(shard.reader.read(SelectionNode.kind, row)) for row in rows)
     people = [instances[instances.category == PERSON] for instances in selections]
-    poses = [np.zeros((0, KEYPOINTS, 3), np.float32) for _ in rows]
     estimator = shard.open(source)
-    for images in shard.batches([row for row in rows if len(people[row])], source.reads_pixels):
-        for image in images:
-            poses[image.row] = estimator.estimate_poses(image, people[image.row]).astype(np.float32)
-    for row, joints in enumerate(poses):
+
+    def start(images: list[InputImage]) -> Iterable[np.ndarray]:
+        return estimator.estimate_batch(images, [people[image.row] for image in images])
+
+    empty = [(row, np.zeros((0, KEYPOINTS, 3))) for row in rows if not len(people[row])]
+    posed = feed(shard, estimator, [row for row in rows if len(people[row])], start)
+    for row, poses in chain(empty, posed):
+        joints = poses.astype(np.float32)
         shard.tally.update(_counts(joints, people[row].box))
         seen = joints[..., 2:] > 0
         yield row, {KeypointsNode.kind: {"keypoints": joints * seen}}

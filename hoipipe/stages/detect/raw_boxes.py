@@ -10,6 +10,7 @@ from hoipipe.cache.remembered import remember_by_key
 from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_images
 from hoipipe.errors import listing
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector
+from hoipipe.stages.graph.feeding import feed
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import reader_for
 from hoipipe.stages.graph.sourced_node import SourcedNode
@@ -20,9 +21,8 @@ from hoipipe.versions import version_of
 
 def _detect(source: Source[Detector], shard: ShardInputs) -> Results:
     detector = shard.open(source)
-    for images in shard.batches(range(len(shard)), decoded=source.reads_pixels):
-        for image, boxes in zip(images, detector.detect(images), strict=True):
-            yield image.row, {BoxesNode.kind: vars(boxes)}
+    for row, boxes in feed(shard, detector, range(len(shard)), detector.detect):
+        yield row, {BoxesNode.kind: vars(boxes)}
 
 
 def best_first(rows: np.ndarray, detections: Sequence[DetectedBoxes]) -> PlacedBoxes:
@@ -38,6 +38,7 @@ class BoxesNode(SourcedNode[Detector]):
     stage = "detect"
     kind = "boxes"
     suffix = ".parquet"
+    batched_by_shape = True
 
     def computation(self) -> Computation:
         """Runs the detector."""

@@ -13,7 +13,7 @@ from hoipipe.models.perception.catalogue import (
     NetworkFamily,
 )
 from hoipipe.models.perception.from_results import ResultsConfig
-from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.models.perception.network import DetectorConfig, NetworkConfig
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.sources import (
     AnnotationSource,
@@ -49,4 +49,6 @@ def choose_source(cache: Path, setting: str, settings: Settings, download: bool)
         path = os.path.abspath(os.path.expanduser(value))
         return ResultsSource(cache, setting, ResultsConfig(path, field, numbering))
     config = NetworkConfig(settings.detect.precision)
+    if family is DETECTORS and settings.detect.side:
+        config = DetectorConfig(settings.detect.precision, side=settings.detect.side)
     return network_source(cache, setting, family, config, settings, download, keyed_as=setting)

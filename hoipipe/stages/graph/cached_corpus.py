@@ -1,13 +1,16 @@
 """From cached records and labels to what a head reads. Importing it imports torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from hoipipe.cache.shard_reader import RecordReader
+from hoipipe.cache.artifact import ShardLocations
+from hoipipe.cache.shard_reader import RecordReader, ShardReader
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
+from hoipipe.models.devices import machine_memory
 from hoipipe.models.features import ImageFeatures, QuantisedFeatures
 from hoipipe.models.heads.inputs import (
     FeatureSizes,
@@ -18,6 +21,11 @@ from hoipipe.models.heads.inputs import (
 )
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadNeeds
 from hoipipe.stages.graph.feature_names import FeatureNames
+
+
+def shuffling_reader(places: Mapping[str, ShardLocations]) -> ShardReader:
+    """A reader for images in any order. It keeps the tables, a few kB an image, in memory."""
+    return ShardReader(places, budget=machine_memory() // 4)
 
 
 def _padded(values: np.ndarray, count: int, fill: int = 0) -> np.ndarray:

@@ -14,6 +14,7 @@ from hoipipe.cache.checked_json import FORMAT
 from hoipipe.cache.keys import combine, digest
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.stages.graph.image_set import ImageSet, Subset
+from hoipipe.stages.graph.sources import NetworkSource
 from hoipipe.stages.graph.task import Computation, Task
 from hoipipe.versions import version_of
 
@@ -72,9 +73,16 @@ class Node:
         return [parent for parent in self.parents if isinstance(parent, ImageNode)]
 
     @property
+    def network_source(self) -> NetworkSource[Any] | None:
+        """The network that it runs on the images' pixels, if any."""
+        return None
+
+    @property
     def needs_pixels(self) -> bool:
         """Whether it, or a node that it is made from image by image, reads the images' pixels."""
-        return any(parent.needs_pixels for parent in self.image_parents)
+        return bool(self.network_source) or any(
+            parent.needs_pixels for parent in self.image_parents
+        )
 
     def waits_for(self) -> str:
         """Why its key cannot be known yet, or the empty string."""
@@ -113,6 +121,10 @@ class ImageNode(Node, ABC):
     An image's key hashes its `fingerprints` and its keys in the parents.
     """
 
+    batched_by_shape: ClassVar[bool] = (
+        False  # whether its network's input follows the image's shape
+    )
+
     def __init__(self, cache: Path, parents: Iterable[Node] = ()) -> None:
         super().__init__(cache, parents)
         self._image_keys: dict[ImageSet, np.ndarray] = {}
@@ -136,7 +148,7 @@ class ImageNode(Node, ABC):
         return []
 
     def files(self, subset: Subset) -> dict[Path, str]:
-        """The files that it reads for these images, with the checksums that its keys hold."""
+        """The files that it reads for these images, but for their own, with their checksums."""
         return {}
 
     def check_before(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.node import ImageNode, Node
-from hoipipe.stages.graph.sources import Source
+from hoipipe.stages.graph.sources import NetworkSource, Source
 
 T = TypeVar("T", covariant=True)
 NETWORK_SHARD_SIZES = (1, 64)
@@ -23,14 +23,14 @@ class SourcedNode(ImageNode, ABC, Generic[T]):
         self.source = source
 
     @property
-    def accelerated(self) -> bool:
-        """Whether the source is a network."""
-        return self.source.reads_pixels
+    def network_source(self) -> NetworkSource[Any] | None:
+        """The source, if it is one."""
+        return self.source if isinstance(self.source, NetworkSource) else None
 
     @property
-    def needs_pixels(self) -> bool:
-        """Whether the source, or a parent's, is a network."""
-        return self.source.reads_pixels or super().needs_pixels
+    def accelerated(self) -> bool:
+        """Whether the source is a network that a GPU can run."""
+        return self.network_source is not None and not self.network_source.cpu_only
 
     @property
     def shard_sizes(self) -> tuple[int, int]:

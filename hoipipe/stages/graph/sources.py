@@ -25,6 +25,7 @@ from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import Detectron2Settings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.own_code import own_checksums
+from hoipipe.versions import version_of
 
 T = TypeVar("T", covariant=True)
 
@@ -116,9 +117,14 @@ class NetworkSource(Source[T]):
             total for path, total in self.checksums.items() if path.suffix not in (".json", ".yaml")
         ]
 
+    @property
+    def cpu_only(self) -> bool:
+        """Whether it runs in int8, which is for CPUs."""
+        return self.config.precision == "int8"
+
     def open(self, device: str) -> T:
         """The network, loaded once per process."""
-        return self.network.load(prepare_process(device))
+        return self.network.load(prepare_process("cpu" if self.cpu_only else device))
 
     def settings(self) -> dict[str, Any]:
         """The whole of its config."""
@@ -127,7 +133,8 @@ class NetworkSource(Source[T]):
 
     def inputs(self) -> dict[str, str]:
         """Its code and its files' content, which are the same wherever those files lie."""
-        return {self.keyed_as: digest(self.code(), list(self.checksums.values()))}
+        inputs = {self.keyed_as: digest(self.code(), list(self.checksums.values()))}
+        return inputs | {"int8": str(version_of("int8"))} if self.cpu_only else inputs
 
     def code(self) -> str:
         """Its implementation's name."""
@@ -142,8 +149,8 @@ class NetworkSource(Source[T]):
         return [images.pixel_fingerprints]
 
     def files(self, subset: Subset) -> dict[Path, str]:
-        """The network's, and the images'."""
-        return self.checksums | subset.images.file_checksums(subset.rows)
+        """The network's."""
+        return self.checksums
 
     def not_downloaded(self) -> str:
         """Says so if its weights are not here, and may not be fetched."""
@@ -180,6 +187,11 @@ class OwnSource(NetworkSource[Any]):
         files = self.part.files().values()
         values = [value for name, value in self.part.pick().items() if name not in files]
         return [self.part.plugin.name, digest(values), *self.checksums.values()]
+
+    @property
+    def cpu_only(self) -> bool:
+        """Never: the precision is not its own setting."""
+        return False
 
     def settings(self) -> dict[str, Any]:
         """Its own."""

@@ -28,6 +28,7 @@ def held_out_map(
     head: "Head", training: Split, held_out: "CachedCorpus", device: str
 ) -> Callable[[], float | None]:
     """A function that gives the headline score of the head as it then is; None with no label to find."""
+    from hoipipe.models.heads.inputs import Example, candidate_pairs
     from hoipipe.stages.score.scoring import score_together
 
     protocol = protocol_for(training.take(held_out.rows))
@@ -38,10 +39,13 @@ def held_out_map(
     def measure() -> float | None:
         if not len(protocol.split.triplets):
             return None
+        admitted = head.admitted.cpu().numpy()
         parts = []
         for start in range(0, len(held_out), IMAGES_AT_ONCE):
             images = range(start, min(start + IMAGES_AT_ONCE, len(held_out)))
-            records = score_together(head, [held_out.sample(image) for image in images], device)
+            samples = (held_out.sample(image) for image in images)
+            examples = [Example(own, candidate_pairs(own.instances, admitted)) for own in samples]
+            records = score_together(head, examples, device)
             triplets = final_triplets(regrouping, records)
             parts.append(replace(triplets, image=triplets.image + start))
         predictions = ScoredTriplets.concatenate(parts)

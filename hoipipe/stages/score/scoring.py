@@ -11,10 +11,12 @@ from hoipipe.data.arrays import Record
 from hoipipe.data.translation import translate_known
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
+from hoipipe.models.arithmetic import float32_products
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import Example, GroundTruth, Pairs, Sample, candidate_pairs
 from hoipipe.models.heads.labelling import label_pairs
+from hoipipe.models.heads.packed_batch import sent_to
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.graph.task import Results, ShardInputs
@@ -22,12 +24,14 @@ from hoipipe.stages.score.score_records import SCORES, scores_record
 
 SMALLEST = 1e-30  # keeps a candidate's score above 0, which stands for a deleted one
 PAIRS_AT_ONCE = 1024
+SCORING_BATCHES = {"cpu": 1, "cuda": 32}  # on a CPU, no other image may change an image's rounding
 
 
 def _scores(head: Head, examples: Sequence[Example], device: str) -> list[Record]:
     """Per example, from one batch: `interactiveness` (P,), and each stream at the allowed actions."""
-    batch = collate(examples).to(device)
-    scores: Any = head.score(batch)
+    batch = sent_to(collate(examples), device)
+    with float32_products(device):
+        scores: Any = head.score(batch)
     shapes = {"interactiveness": batch.alone.shape}
     shapes |= dict.fromkeys(head.settings.streams, batch.allowed.shape)
     records: list[Record] = [{} for _ in examples]
@@ -59,11 +63,9 @@ def score_image(head: Head, sample: Sample, pairs: Pairs, device: str) -> Record
 
 
 @torch.no_grad()
-def score_together(head: Head, samples: Sequence[Sample], device: str) -> list[Record]:
+def score_together(head: Head, examples: Sequence[Example], device: str) -> list[Record]:
     """The records of a few images, quicker than `score_image` gives them, and equal up to rounding."""
-    admitted = head.admitted.cpu().numpy()
-    examples = [Example(sample, candidate_pairs(sample.instances, admitted)) for sample in samples]
-    most_pairs = PAIRS_AT_ONCE // 4
+    most_pairs = PAIRS_AT_ONCE // 4 if device == "cpu" else PAIRS_AT_ONCE
     small = [row for row, example in enumerate(examples) if 0 < len(example.pairs) <= most_pairs]
     batched = _scores(head, [examples[row] for row in small], device) if small else []
     scores = dict(zip(small, batched, strict=True))
@@ -95,9 +97,17 @@ def score_shard(head: Head, settings: Settings, shard: ShardInputs) -> Results:
     if sizes != head.inputs:
         raise HoipipeError(f"the model was trained on {head.inputs}, not on {sizes}")
     admitted = head.admitted.cpu().numpy()
-    for row in range(len(shard)):
+
+    def example(row: int) -> Example:
         sample = corpus.sample(row)
         pairs = candidate_pairs(sample.instances, admitted)
         if labelled_only:
             pairs = _labelled_pairs(pairs, sample, corpus.truth(row), vocabulary)
-        yield row, {SCORES: score_image(head, sample, pairs, shard.device)}
+        return Example(sample, pairs)
+
+    size = shard.batch_size or SCORING_BATCHES[shard.device]
+    for first in range(0, len(shard), size):
+        rows = range(first, min(first + size, len(shard)))
+        records = score_together(head, [example(row) for row in rows], shard.device)
+        for row, record in zip(rows, records, strict=True):
+            yield row, {SCORES: record}

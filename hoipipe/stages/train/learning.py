@@ -20,7 +20,7 @@ from hoipipe.models.training.sampling import admitted
 from hoipipe.models.training.trainer import Tensors, Trainer, TrainingState
 from hoipipe.models.training.warm_start import STANDARDISERS, load_fitting, move_towards
 from hoipipe.settings.own_parts import HEAD
-from hoipipe.stages.graph.cached_corpus import CachedCorpus
+from hoipipe.stages.graph.cached_corpus import CachedCorpus, shuffling_reader
 from hoipipe.stages.train.model_card import Epoch, ModelCard
 from hoipipe.stages.train.model_spec import ModelSpec, StartingModel
 from hoipipe.stages.train.training_log import TrainingLog, log_path
@@ -29,10 +29,10 @@ CALIBRATION_BATCH = 8
 log = logging.getLogger(__name__)
 
 
-def _corpus(spec: ModelSpec, held_out: bool) -> CachedCorpus:
+def _corpus(spec: ModelSpec, reader: ShardReader, held_out: bool) -> CachedCorpus:
     """The held-out images, as they will be scored; or the others, with their labelled boxes added."""
     return CachedCorpus(
-        reader=ShardReader(spec.inputs),
+        reader=reader,
         needs=spec.settings.needs,
         split=spec.split,
         vocabulary=spec.split.vocabulary,
@@ -104,11 +104,13 @@ def _save(checkpoints: Artifact, tensors: Tensors, state: TrainingState) -> None
 def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     """The model file's content. Setting `stop` saves a checkpoint, and raises `StoppedError`."""
     settings = spec.settings.train
-    corpus = _corpus(spec, held_out=False)
+    reader = shuffling_reader(spec.inputs)
+    reader.open_all()
+    corpus = _corpus(spec, reader, held_out=False)
     head = _new_head(spec, corpus)
     hidden = spec.hidden
     loader = BatchLoader(head, corpus, settings, hidden, head.curriculum(corpus))
-    held_out = _corpus(spec, held_out=True)
+    held_out = _corpus(spec, reader, held_out=True)
     checkpoint = spec.checkpoints.single()
     if not checkpoint:
         _initialise(spec, loader)

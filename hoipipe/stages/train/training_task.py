@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from hoipipe.cache.locks import exclusive
 from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.models.devices import prepare_process
+from hoipipe.models.gpus import explaining_full_gpu
 from hoipipe.models.host_process import undo_stack
 from hoipipe.stages.train.model_spec import ModelSpec
 
@@ -47,7 +48,11 @@ class TrainingTask:
                 # Only now, as it imports torch.
                 from hoipipe.stages.train.learning import train_model
 
-                with _stop_on_signals() as stop, unchanged(self.spec.files):
+                with (
+                    _stop_on_signals() as stop,
+                    unchanged(self.spec.files),
+                    explaining_full_gpu("Free it, or set a smaller train.batch."),
+                ):
                     content = train_model(self.spec, self.device, stop)
                 artifact.commit(lambda path: path.write_bytes(content))
             self.spec.checkpoints.clear()

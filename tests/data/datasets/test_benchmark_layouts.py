@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+from hoipipe import Experiment
+from hoipipe.data.datasets import hicodet
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.triplet_table import COLUMNS
 from hoipipe.data.published_lists import coco_categories
@@ -165,3 +167,32 @@ def test_crowd_regions_are_no_candidates(fresh):
 def test_an_empty_root_says_what_to_put_there(tmp_path, dataset, advice):
     with pytest.raises(HoipipeError, match=advice):
         DATASETS[dataset].load(tmp_path, ["test"])
+
+
+def test_a_run_parses_the_official_mat_file_once_for_each_content(tmp_path, monkeypatch):
+    parsed, load_mat = [], hicodet.load_mat
+
+    def write(edge):
+        note = {"hoi": [0], "boxes_h": [[1, 1, 30, 30]], "boxes_o": [[5, 5, edge, 40]]}
+        entry = official_entry("HICO_test2015_00000001.jpg", (64, 48), note)
+        savemat(
+            tmp_path / "anno_bbox.mat", {"bbox_test": structs(("filename", "size", "hoi"), [entry])}
+        )
+
+    def counted(path, *variables):
+        parsed.append(path)
+        return load_mat(path, *variables)
+
+    def read():
+        return rows(
+            Experiment("hicodet", tmp_path, cache=tmp_path / "cache").options.run().data.test
+        )
+
+    monkeypatch.setattr(hicodet, "load_mat", counted)
+    write(40)
+    first = read()
+    assert read() == first
+    assert len(parsed) == 1
+    assert first == rows(DATASETS["hicodet"].load(tmp_path, ["test"]))
+    write(50)
+    assert read() != first

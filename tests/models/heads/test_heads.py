@@ -73,7 +73,7 @@ def test_nothing_that_read_another_backbone_is_loaded(settings, kept):
 
 def test_a_batch_moves_after_its_derived_values_were_read():
     batch = collate([random_example(np.random.default_rng(0), SMALL, 2, 3, 4)])
-    assert len(batch.union) == len(batch.union_views[0])
+    assert len(batch.union) == len(batch.union_view)
     moved = batch.to("meta")
     assert {
         t.device.type for t in (moved.union, moved.box, moved.features["main"].maps[0].values)

@@ -1,6 +1,12 @@
 import gc
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
+import pytest
+
+from hoipipe.errors import HoipipeError
+from hoipipe.pipeline.execution import cluster, executor
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.execution.resources import Resources
 
@@ -21,3 +27,34 @@ def test_a_cluster_keeps_no_finished_task(tmp_path):
         kept = sum(type(value) is Double for value in gc.get_objects())
     assert results == {number: 2 * number for number in range(60)}
     assert kept < 20
+
+
+@dataclass
+class Dying:
+    """Its worker dies under it so many times, as when jobs reach their time limit together."""
+
+    log: Path
+    deaths: int
+    device: str = "cpu"
+
+    def __call__(self):
+        if len(self.log.read_text()) < self.deaths:
+            self.log.write_text(self.log.read_text() + "x")
+            os._exit(1)
+        return "done"
+
+
+def test_a_task_outlives_a_wave_of_dying_workers_but_not_their_endless_deaths(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(executor, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(executor, "RESUBMISSIONS", 1)
+    monkeypatch.setitem(cluster.CONFIG, "distributed.scheduler.allowed-failures", 0)
+    log = tmp_path / "deaths"
+    with Executor(Resources(workers=1), tmp_path) as runner:
+        runner.remote = True
+        log.write_text("")
+        assert runner.run(Dying(log, 1), accelerated=False) == "done"
+        with pytest.raises(HoipipeError, match="at their time limit"):
+            runner.run(Dying(log, 9), accelerated=False)
+    assert log.read_text() == "xxx"

@@ -9,6 +9,7 @@ from torch.nn import functional
 from hoipipe.models.heads.batch import Batch, union_of
 from hoipipe.models.heads.context.blocks import ROWS_AT_ONCE, in_blocks
 from hoipipe.models.heads.layers import zero_linear
+from hoipipe.models.roi_align import map_sides
 
 HEADS = 4  # of attention
 MAP_WIDTH = 64  # of the queries, keys and values in `MapAttention`, over all its heads
@@ -25,14 +26,22 @@ class Groups:
 
     group: Tensor  # (T,) each token's row in the rectangle
     slot: Tensor  # (T,) and its column
+    cells: Tensor  # (T,) and its place in the flattened rectangle
     filled: Tensor  # (groups, size of the largest): where the rectangle holds a token
 
-    def __init__(self, keys: Tensor) -> None:
-        _, self.group, counts = keys.unique(return_inverse=True, return_counts=True)
-        rank = self.group.argsort(stable=True).argsort()  # of each token, once sorted by group
-        first_rank = counts.cumsum(0) - counts
-        self.slot = rank - first_rank[self.group]
-        self.filled = torch.arange(int(counts.max()), device=keys.device) < counts[:, None]
+    def __init__(self, keys: Tensor, shape: tuple[int, int] | None = None) -> None:
+        """`shape` is the rectangle's. If it is not given, a GPU must be waited for."""
+        ordered, order = keys.sort(stable=True)
+        begins_group = ordered.diff(prepend=ordered[:1] - 1) != 0
+        rank = torch.arange(len(keys), device=keys.device)
+        first_rank = (rank * begins_group).cummax(0).values
+        back = order.argsort()
+        self.group = (begins_group.cumsum(0) - 1)[back]
+        self.slot = (rank - first_rank)[back]
+        groups, largest = shape or (int(self.group.max()) + 1, int(self.slot.max()) + 1)
+        self.cells = self.group * largest + self.slot
+        filled = torch.zeros(groups * largest, dtype=torch.bool, device=keys.device)
+        self.filled = filled.index_fill(0, self.cells, True).view(groups, largest)
 
     @property
     def fits_at_once(self) -> bool:
@@ -54,14 +63,13 @@ class Groups:
 
     def attend(self, tokens: Tensor) -> Tensor:
         """Attend within groups: from queries, keys and values (T, 3, heads, D) to (T, heads · D)."""
-        cells = self.group * self.filled.shape[1] + self.slot  # in the flattened rectangle
         padded = tokens.new_zeros(self.filled.numel(), *tokens.shape[1:])
-        padded = padded.index_copy(0, cells, tokens).unflatten(0, self.filled.shape)
+        padded = padded.index_copy(0, self.cells, tokens).unflatten(0, self.filled.shape)
         query, key, value = padded.permute(2, 0, 3, 1, 4)  # each (groups, heads, slots, D)
         attended = functional.scaled_dot_product_attention(
             query, key, value, attn_mask=self.filled[:, None, None]
         )
-        return attended.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, cells)
+        return attended.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self.cells)
 
 
 class GroupedLayer(nn.Module):
@@ -99,7 +107,9 @@ class GroupedLayer(nn.Module):
         for number, groups in enumerate(groupings):
             for rows in groups.blocks():
                 projected = self.project(tokens[rows]).unflatten(1, shape)[:, number]
-                attended[rows, number] = Groups(groups.group[rows]).attend(projected)
+                attended[rows, number] = (
+                    Groups(groups.group[rows]).attend(projected).to(tokens.dtype)
+                )
         return attended.flatten(1)
 
 
@@ -112,9 +122,12 @@ def _favoured_boxes(human: Tensor, target: Tensor) -> Tensor:
     return torch.stack([human, target, between, union_of(human, target)])
 
 
-def _gaps(start: Tensor, stop: Tensor, cells: int) -> Tensor:
-    """How far each cell along an axis lies outside each interval (...), all from 0 to 1: (..., cells)."""
-    centres = (torch.arange(cells, device=start.device) + 0.5) / cells
+def _gaps(start: Tensor, stop: Tensor, lengths: Tensor, longest: int) -> Tensor:
+    """How far each cell along an axis lies outside each interval (heads, P), all from 0 to 1.
+
+    Pair p's map has `lengths[p]` cells, and only so many of its values (heads, P, longest) count.
+    """
+    centres = (torch.arange(longest, device=start.device) + 0.5) / lengths[:, None]
     return (centres - centres.clamp(start[..., None], stop[..., None])).abs()
 
 
@@ -135,24 +148,20 @@ class MapAttention(nn.Module):
     def forward(self, pairs: Tensor, batch: Batch, maps: Sequence[Tensor]) -> Tensor:
         """The pairs' tokens (P, width), plus what each reads from its image's map (H, W, C)."""
         queries = self.query(pairs).unflatten(1, (HEADS, -1)).split(batch.pair_counts)
-        humans = batch.view[batch.human].split(batch.pair_counts)
-        targets = batch.view[batch.target].split(batch.pair_counts)
+        sides, longest = map_sides(maps, batch.pair_counts)
+        boxes = _favoured_boxes(batch.view[batch.human], batch.view[batch.target])
+        left, top, right, bottom = boxes.unbind(-1)
+        downs = _gaps(top, bottom, sides[:, 0], longest).split(batch.pair_counts, 1)
+        acrosses = _gaps(left, right, sides[:, 1], longest).split(batch.pair_counts, 1)
+        slope = -STEEPNESS * self.steepness.exp()[:, None, None]
         by_image = []
-        for query, human, target, image_map in zip(queries, humans, targets, maps, strict=True):
+        for query, down, across, image_map in zip(queries, downs, acrosses, maps, strict=True):
             height, width, _ = image_map.shape
             projected = self.cells(image_map.flatten(0, 1)).unflatten(1, (2, HEADS, -1))
             key, value = projected.permute(1, 2, 0, 3)  # each (heads, H · W, D)
-            bias = self._bias(human, target, height=height, width=width)
+            distance = (down[..., :height, None] + across[..., None, :width]).flatten(2)
             attended = functional.scaled_dot_product_attention(
-                query.transpose(0, 1), key, value, attn_mask=bias
+                query.transpose(0, 1), key, value, attn_mask=slope * distance
             )
             by_image.append(attended.transpose(0, 1).flatten(1))
         return pairs + self.merge(torch.cat(by_image))
-
-    def _bias(self, human: Tensor, target: Tensor, height: int, width: int) -> Tensor:
-        """The bias on the attention logits (heads, P, H · W), which falls away from each head's box."""
-        left, top, right, bottom = _favoured_boxes(human, target).unbind(-1)
-        across = _gaps(left, right, width)
-        down = _gaps(top, bottom, height)
-        distance = (down[..., None] + across[..., None, :]).flatten(2)
-        return -STEEPNESS * self.steepness.exp()[:, None, None] * distance

@@ -21,7 +21,7 @@ from hoipipe.models.heads.context.blocks import in_blocks
 from hoipipe.models.heads.curriculum import AutomaticEpochs
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.layers import RARE_LOGIT, mlp, zero_linear
+from hoipipe.models.heads.layers import RARE_LOGIT, mlp, rows_where, zero_linear
 from hoipipe.settings.head_settings import MAIN_FEATURES, ContextSettings
 
 INTERACTIVENESS_WEIGHT = 0.1
@@ -123,12 +123,13 @@ class ContextHead(Head):
         assert batch.labels is not None
         actions, interactiveness = self(batch)
         cross_entropy = functional.binary_cross_entropy_with_logits
-        logits = actions[batch.allowed]
-        labels = batch.labels[batch.allowed].float()
+        cells = rows_where(batch.allowed.flatten(), batch.census.allowed)
+        logits = actions.flatten()[cells].float()
+        labels = batch.labels.flatten()[cells].float()
         error = (labels - logits.sigmoid()).abs().clamp(min=1e-6)
         focal = cross_entropy(logits, labels, reduction="none") * error**self.settings.focus
         per_pair = cross_entropy(interactiveness, self.interacts(batch), reduction="none")
-        interactiveness_loss = per_pair[batch.allowed.any(1)].sum()
+        interactiveness_loss = (per_pair * batch.allowed.any(1)).sum()
         positives = labels.sum().clamp(min=len(batch.pair_counts))
         return {
             "action": focal.sum() / positives,
@@ -176,7 +177,7 @@ class ContextHead(Head):
             tokens = tokens + self.poses(geometry.pose_features(batch))
         for visual in visuals:
             tokens = tokens + visual.to_token(self._drop_and_scale(visual.means, TOKEN_GAIN))
-        same_image = Groups(batch.image)
+        same_image = Groups(batch.image, (len(batch.instance_counts), max(batch.instance_counts)))
         for layer in self.instances:
             tokens = layer(tokens, [same_image])
         return tokens
@@ -190,8 +191,8 @@ class ContextHead(Head):
         tokens = in_blocks(embed, len(batch.human))
         # An image's "no object" candidates form one group, in which its people meet.
         object_keys = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
-        same_person = Groups(batch.human)
-        same_object = Groups(object_keys)
+        same_person = Groups(batch.human, batch.census.by_person)
+        same_object = Groups(object_keys, batch.census.by_object)
         for layer in self.pairs:
             tokens = layer(tokens, [same_person, same_object])
         return tokens

@@ -36,7 +36,8 @@ LOSS_WEIGHTS = {
 }
 CATEGORY_WIDTH = 32
 PAIR_COORDINATES = 8  # the paper's location input: the corners of both boxes
-VALUES_AT_ONCE = 2**19  # of codes in the banks, few enough to stay in the processor's cache
+# Of codes in the banks. On a CPU they are few enough to stay in its cache.
+VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**25}
 
 
 @dataclass(frozen=True)
@@ -207,8 +208,8 @@ class IdnNetwork(Head):
         """
         integrated = self.integrate(f_ho)
         decomposed = self.decompose(integrated if self.settings.order == "loop" else f_u)
-        d_u = (f_u - integrated).square().mean(2).T
-        d_ho = (f_ho - decomposed).square().mean(2).T
+        d_u = (f_u - integrated).float().square().mean(2).T
+        d_ho = (f_ho - decomposed).float().square().mean(2).T
         return integrated, d_u, d_ho
 
     def distances(self, f_u: Tensor, f_ho: Tensor, allowed: Tensor) -> Tensor:
@@ -218,7 +219,7 @@ class IdnNetwork(Head):
         """
         distances = f_u.new_full((2, *allowed.shape), torch.inf)
         wanted = allowed.T.nonzero()  # rows of (verb, pair), sorted by verb
-        at_once = max(VALUES_AT_ONCE // f_u.shape[1], 1)
+        at_once = max(VALUES_AT_ONCE["cuda" if f_u.is_cuda else "cpu"] // f_u.shape[1], 1)
         for start in range(0, len(wanted), at_once):
             verbs, pairs = wanted[start : start + at_once].T
             counts = Counter(verbs.tolist())

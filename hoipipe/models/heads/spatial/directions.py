@@ -9,7 +9,9 @@ and size. Both forms have the same weights, outputs and gradients.
 import torch
 from torch import Tensor, nn
 
+from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.geometry import centre, extent
+from hoipipe.models.heads.layers import rows_where
 
 CELLS = 5  # a side of a part's crop
 
@@ -53,16 +55,18 @@ class PartAppearance(nn.Module):
         super().__init__()
         self.weight = _uniform((parts, CELLS**2 * channels, outputs), fan_in)
 
-    def forward(self, crops: Tensor, valid: Tensor, human: Tensor, weights: Tensor) -> Tensor:
+    def forward(self, crops: Tensor, batch: Batch, weights: Tensor) -> Tensor:
         """The layer's output (P, outputs) for the parts of each pair's person, times `weights` (P, K).
 
-        `crops` (V, 5, 5, C) has a row per true value of `valid` (N, K). `human` (P,) is each pair's
-        person, as a row of `valid`.
+        `crops` (V, 5, 5, C) has a row per true value of the batch's `body_valid` (N, K).
         """
-        posed = valid.any(1)  # the people who have any part
-        padded = crops.new_zeros(int(posed.sum()), *self.weight.shape[:2])  # (people, K, 5 · 5 · C)
-        padded[valid[posed]] = crops.flatten(1)
-        products = torch.bmm(padded.transpose(0, 1), self.weight)  # (K, people, outputs)
-        is_pairs_person = human[:, None] == posed.nonzero().T  # (P, people)
+        assert batch.body_valid is not None
+        posed = rows_where(batch.body_valid.any(1), batch.census.posed)
+        filled = rows_where(batch.body_valid[posed].flatten(), len(crops))
+        parts, inputs, _ = self.weight.shape
+        padded = crops.new_zeros(len(posed) * parts, inputs).index_copy(0, filled, crops.flatten(1))
+        by_part = padded.view(len(posed), parts, inputs).transpose(0, 1)
+        products = torch.bmm(by_part, self.weight)  # (K, people, outputs)
+        is_pairs_person = batch.human[:, None] == posed  # (P, people)
         mixture = weights[..., None] * is_pairs_person[:, None]  # (P, K, people)
         return mixture.flatten(1) @ products.flatten(0, 1)

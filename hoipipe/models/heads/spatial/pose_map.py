@@ -7,6 +7,7 @@ from torch.nn import functional
 from hoipipe.data.skeleton import SKELETON
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.geometry import extent
+from hoipipe.models.transfers import upload
 
 EDGE_STEP = 0.05  # the skeleton's edge j, from 1, is drawn with j times this value
 THICK_FROM = 48  # lines are 3 cells thick on maps this large, and 1 on smaller ones
@@ -18,7 +19,7 @@ def _draw_skeletons(points: Tensor, seen: Tensor, side: int) -> Tensor:
     Later edges have higher values, so drawing them over earlier ones is a maximum.
     """
     device = points.device
-    edges = torch.tensor(SKELETON, device=device)  # (E, 2)
+    edges = upload(SKELETON, device)  # (E, 2)
     both_ends_seen = seen[:, edges].all(2)
     values = EDGE_STEP * torch.arange(1, len(edges) + 1, device=device) * both_ends_seen
     starts = points[:, edges[:, 0], None]

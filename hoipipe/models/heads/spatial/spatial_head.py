@@ -14,10 +14,11 @@ from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.curriculum import AutomaticEpochs
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.layers import RARE_LOGIT, mlp, zero_linear
+from hoipipe.models.heads.layers import RARE_LOGIT, mlp, rows_where, zero_linear
 from hoipipe.models.heads.spatial.directions import CELLS, Offsets, PartAppearance
 from hoipipe.models.heads.spatial.pose_map import pose_maps
 from hoipipe.models.roi_align import crop
+from hoipipe.models.transfers import upload
 from hoipipe.settings.head_settings import SpatialSettings
 
 HOLISTIC_CELLS = 7  # a side of the person's, the object's and the union's crop
@@ -86,7 +87,7 @@ class HumanToObject(nn.Module):
 
         summed = self.bias.expand(len(target), -1)
         if self.parts:
-            summed = summed + self.parts(crops.body_parts, batch.body_valid, batch.human, attention)
+            summed = summed + self.parts(crops.body_parts, batch, attention)
         if self.object and crops.instances is not None:
             as_object = self.object(smaller(crops.instances).flatten(1))
             summed = summed + as_object[batch.target] * has_object
@@ -121,7 +122,7 @@ class ObjectToHuman(nn.Module):
 def smaller(crops: Tensor) -> Tensor:
     """Instance crops (N, 7, 7, C) resampled to (N, 5, 5, C), so that only one size need be stored."""
     as_one_map = crops.permute(1, 2, 0, 3).flatten(2)  # (7, 7, N · C)
-    whole_map = crops.new_tensor([[0, 0, 1, 1]])
+    whole_map = upload([[0, 0, 1, 1]], crops.device, torch.float32)
     resampled = crop(as_one_map, whole_map, rows=CELLS, columns=CELLS)[0]
     return resampled.unflatten(2, (len(crops), -1)).permute(2, 0, 1, 3)
 
@@ -246,7 +247,8 @@ class SpatialHead(Head):
             per_pair["box"] = geometry.pair_features(batch)
             per_pair["category"] = self.categories(self.object_categories(batch))
 
-        per_person = {name: values[batch.person] for name, values in per_instance.items()}
+        people = rows_where(batch.person, batch.census.people)
+        per_person = {name: values[people] for name, values in per_instance.items()}
         row_among_people = batch.person.cumsum(0)[batch.human] - 1
         f_h = self.human(per_person)[row_among_people]
         f_o = self.object(per_instance)[batch.target]
@@ -260,7 +262,7 @@ class SpatialHead(Head):
         if self.settings.offsets == "person":
             return geometry.extent(batch.box[batch.human]).amax(1, keepdim=True) / 2
         image_sides = batch.size[batch.human].sort(1).values
-        shrinkage = (image_sides / image_sides.new_tensor(RESIZED_SIDES)).amax(1, keepdim=True)
+        shrinkage = (image_sides / upload(RESIZED_SIDES, image_sides.device)).amax(1, keepdim=True)
         return FINEST_STRIDE * shrinkage
 
     def _probe(self, batch: Batch, appearance: Appearance) -> Tensor:

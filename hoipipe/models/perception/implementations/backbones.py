@@ -6,21 +6,54 @@ from typing import Any
 
 import torch
 from PIL import Image
+from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.transforms.functional import normalize, to_tensor
+from torchvision.transforms.functional import to_tensor
+from torchvision.transforms.v2.functional import InterpolationMode, resize
 
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.implementations.inference import TransformersNetwork, run_by_shape
+from hoipipe.models.perception.implementations.inference import run_by_shape
+from hoipipe.models.perception.implementations.transformers_network import (
+    Shapes,
+    TransformersNetwork,
+)
 from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
 from hoipipe.models.perception.network import BackboneConfig
 from hoipipe.models.perception.weights.transformers_folder import backbone_stride
 
+REDUCING_GAP = 3  # an image over twice this many times its input's size is first averaged in blocks
 
-def resized(image: Image.Image, side: int, stride: int) -> torch.Tensor:
-    """(3, H, W) from 0 to 1, with the longer side near `side` and both multiples of `stride`."""
-    scale = side / max(image.size) / stride
-    width, height = (max(round(length * scale), 1) * stride for length in image.size)
-    return to_tensor(image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
+
+def input_size(size: tuple[int, int], side: int, stride: int) -> tuple[int, int]:
+    """An image's width and height with the longer near `side`, and both multiples of `stride`."""
+    scale = side / max(size) / stride
+    width, height = (max(round(length * scale), 1) * stride for length in size)
+    return width, height
+
+
+def resized(image: Image.Image, side: int, stride: int) -> Image.Image:
+    """The image at its `input_size`."""
+    size = input_size(image.size, side, stride)
+    return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=REDUCING_GAP)
+
+
+class ImageTower(nn.Module):
+    """From images to a model's last layer, and its pooled output if it has one."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.tower = getattr(model, "vision_model", model)
+        if model.config.model_type == "vit":  # classifiers come without its weights
+            model.pooler = None
+        self.options = {}
+        if "interpolate_pos_encoding" in inspect.signature(self.tower.forward).parameters:
+            self.options["interpolate_pos_encoding"] = True
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Tokens (B, T, C) or maps (B, C, H, W), and perhaps summaries (B, S, ...)."""
+        output = self.tower(pixels, **self.options)
+        pooled = getattr(output, "pooler_output", None)
+        return (output.last_hidden_state,) if pooled is None else (output.last_hidden_state, pooled)
 
 
 class TransformersBackbone(TransformersNetwork, Backbone):
@@ -31,38 +64,48 @@ class TransformersBackbone(TransformersNetwork, Backbone):
     def __init__(self, folder: str, config: BackboneConfig, device: str) -> None:
         super().__init__(folder, config, device)
         self.side = config.side
-        self.stride = backbone_stride(self.model.config.to_dict())
-        self.options = {}
-        if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
-            self.options["interpolate_pos_encoding"] = True
+        self.stride = backbone_stride(self.config.to_dict())
+        self.start()
 
-    def prepared(self, model: Any) -> Any:
+    def core_of(self, model: Any) -> nn.Module:
         """Its image tower alone."""
-        model = getattr(model, "vision_model", model)
-        if model.config.model_type == "vit":  # classifiers come without its weights
-            model.pooler = None
-        return model.to(memory_format=torch.channels_last)
+        return ImageTower(model)
 
-    def _run(self, pixels: torch.Tensor) -> list[FeatureMap]:
-        pixels = pixels.to(self.device, memory_format=torch.channels_last)
-        pixels = normalize(pixels, self.processor.image_mean, self.processor.image_std)
-        with self.computing():
-            output = self.model(pixels, **self.options)
-        values = output.last_hidden_state.float()
+    def example_shapes(self) -> Shapes:
+        """Any whole numbers of cells."""
+        return [(5 * self.stride, 8 * self.stride), (9 * self.stride, 4 * self.stride)]
+
+    def batch_shape(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Its input's width and height."""
+        return input_size(size, self.side, self.stride)
+
+    def on_host(self, image: Image.Image) -> Image.Image:
+        """A GPU resizes an image itself, unless that is so large that sending it would cost more."""
+        if self.device == "cuda" and max(image.size) < 2 * REDUCING_GAP * self.side:
+            return image
+        return resized(image, self.side, self.stride)
+
+    def input_of(self, image: InputImage) -> Tensor:
+        """(3, H, W): resized and normalised, on the device."""
+        width, height = self.batch_shape(image.size)
+        return self.normalised(
+            resize(self.uploaded(image), [height, width], InterpolationMode.BICUBIC)
+        )
+
+    def _run(self, pixels: Tensor) -> list[FeatureMap]:
+        values, *pooled = self.run_core(pixels)
         if values.dim() == 3:  # class and register tokens come before the patches
             rows, columns = (length // self.stride for length in pixels.shape[2:])
             if values.shape[1] < rows * columns:
                 raise HoipipeError("extract.backbone: the model's tokens do not form a map")
             values = values[:, -rows * columns :].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
-        pooled = getattr(output, "pooler_output", None)
-        summaries = values.mean((2, 3)) if pooled is None else pooled.float().flatten(1)
+        summaries = pooled[0].flatten(1) if pooled else values.mean((2, 3))
         images = zip(values, summaries, strict=True)
         return [FeatureMap(cells, summary, self.stride) for cells, summary in images]
 
     def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
         """The last layer's map, with the model's pooled output, or else the map's mean, as summary."""
-        inputs = [resized(image.pixels, self.side, self.stride) for image in images]
-        return run_by_shape(inputs, self._run)
+        return run_by_shape([self.input_of(image) for image in images], self._run)
 
 
 class ColourBackbone(Backbone):
@@ -77,7 +120,7 @@ class ColourBackbone(Backbone):
         """Maps of 9 channels, with their means as summary."""
         maps = []
         for image in images:
-            pixels = resized(image.pixels, self.side, self.stride)
+            pixels = to_tensor(resized(image.pixels, self.side, self.stride))
             mean = functional.avg_pool2d(pixels, self.stride)
             contrast = functional.max_pool2d(pixels, self.stride) - mean
             values = torch.cat([mean, mean**2, contrast])

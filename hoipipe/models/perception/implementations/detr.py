@@ -1,22 +1,29 @@
 """Boxes from DETR, or any other object detector of transformers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image
-from torch import nn
+from torch import Tensor, nn
+from transformers.image_transforms import get_size_with_aspect_ratio
 
-from hoipipe.models.perception.implementations.inference import (
+from hoipipe.errors import HoipipeError
+from hoipipe.models.arithmetic import HALF_TYPES, autocast
+from hoipipe.models.perception.implementations.inference import limited_size, run_by_shape
+from hoipipe.models.perception.implementations.transformers_network import (
+    Shapes,
     TransformersNetwork,
-    limit_size,
-    run_by_shape,
 )
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
+from hoipipe.models.perception.network import DetectorConfig, NetworkConfig
+from hoipipe.models.transfers import Download
 
+SIZE_STEP = (
+    32  # a detector of one fixed size needs its sides to be multiples of its coarsest stride
+)
 FROZEN_EPSILON = 1e-5
 
 
@@ -38,48 +45,116 @@ def fold_frozen_norms(model: nn.Module) -> None:
                 setattr(parent, name, nn.Identity())
 
 
+def _without_masks(_module: nn.Module, arguments: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    """A hook that drops attention masks. No image is padded, and checking that waits for the device."""
+    masks = {name: None for name in options if name.endswith("attention_mask")}
+    return arguments, options | masks
+
+
+def _scaled_size(lengths: dict[str, int], side: int) -> dict[str, int]:
+    """A processor's `size`, scaled so that its shortest length is `side`."""
+    scale = side / min(lengths.values())
+    step = SIZE_STEP if "height" in lengths else 1
+    return {name: round(length * scale / step) * step for name, length in lengths.items()}
+
+
+class Queries(nn.Module):
+    """From images to a detector's logits (B, Q, classes) and boxes (B, Q, 4)."""
+
+    def __init__(self, detector: nn.Module) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes are as the model gives them."""
+        output = self.detector(pixels)
+        return output.logits, output.pred_boxes
+
+
 class TransformersDetector(TransformersNetwork, Detector):
     """Any object detector of transformers, with its own image processor."""
 
     model_class = "AutoModelForObjectDetection"
 
-    def prepared(self, model: Any) -> Any:
-        """DETR gets its norms folded, and a lower precision in its ResNet alone."""
-        self.is_detr = model.config.model_type == "detr"
+    def __init__(self, folder: str, config: NetworkConfig, device: str) -> None:
+        super().__init__(folder, config, device)
+        self.names = self.config.id2label
+        self.is_detr = self.config.model_type == "detr"
+        self.size = {name: length for name, length in dict(self.processor.size).items() if length}
+        if isinstance(config, DetectorConfig):
+            self.size = _scaled_size(self.size, config.side)
+        self.start()
+
+    def core_of(self, model: Any) -> nn.Module:
+        """DETR gets its norms folded, no masks, and a half precision in its ResNet alone."""
         if self.is_detr:
             fold_frozen_norms(model)
-            if self.dtype != torch.float32:
+            for half in (model.model.encoder, model.model.decoder):
+                half.register_forward_pre_hook(_without_masks, with_kwargs=True)
+            if self.precision in HALF_TYPES:
                 backbone = model.model.backbone
                 backbone.forward = partial(self._convolve, backbone.forward)
-        return model.to(memory_format=torch.channels_last)
+        return Queries(model)
 
-    def _convolve(self, forward: Callable[..., Any], *inputs: torch.Tensor) -> list[Any]:
-        """Only DETR's ResNet takes a lower precision: in bfloat16, a box's edges move by pixels."""
-        with self.computing():
+    def _convolve(self, forward: Callable[..., Any], *inputs: Tensor) -> list[Any]:
+        """Only DETR's ResNet takes a half precision: in bfloat16, a box's edges move by pixels."""
+        with autocast(self.device, self.precision):
             return [(values.float(), mask) for values, mask in forward(*inputs)]
 
-    def _run(self, pixels: torch.Tensor) -> list[dict[str, torch.Tensor]]:
-        with torch.inference_mode() if self.is_detr else self.computing():
-            output = self.model(pixels.to(self.device, memory_format=torch.channels_last))
-        output.logits = output.logits.float()
-        output.pred_boxes = output.pred_boxes.float()
-        return list(self.processor.post_process_object_detection(output, threshold=0))
+    def takes_int8(self, name: str) -> bool:
+        """Not the decoder, which places the boxes, nor the encoder's attention, which is narrow."""
+        parts = name.split(".")
+        return (
+            "backbone" in parts
+            or "vit" in parts
+            or ("encoder" in parts and "self_attn" not in parts)
+        )
 
-    def _input(self, image: Image.Image) -> torch.Tensor:
-        """(3, H, W): as the model's processor resizes and normalises it."""
-        limited, _ = limit_size(image)
-        pixels: torch.Tensor = self.processor(limited, return_tensors="pt")["pixel_values"][0]
+    def example_shapes(self) -> Shapes:
+        """Its fixed size, or else small ones."""
+        if "height" in self.size:
+            return [(self.size["height"], self.size["width"])]
+        return [(160, 227), (259, 131)]
+
+    def batch_shape(self, size: tuple[int, int]) -> tuple[int, int] | None:
+        """Its input's height and width, unless those are always the same."""
+        if not {"shortest_edge", "longest_edge"} <= self.size.keys():
+            return None
+        width, height = limited_size(size)
+        limits = self.size["shortest_edge"], self.size["longest_edge"]
+        height, width = get_size_with_aspect_ratio((height, width), *limits)
+        return height, width
+
+    def input_of(self, image: InputImage) -> Tensor:
+        """(3, H, W): as the model's processor resizes and normalises it, on the device."""
+        inputs = self.processor(
+            self.uploaded(image),
+            size=self.size,
+            input_data_format="channels_first",
+            return_tensors="pt",
+        )
+        pixels: Tensor = inputs["pixel_values"][0]
         return pixels
 
-    def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
+    def _start(self, pixels: Tensor) -> list[tuple[Download, int]]:
+        queries = Download(self.run_core(pixels, halved=not self.is_detr))
+        return [(queries, row) for row in range(len(pixels))]
+
+    def _boxes(self, image: InputImage, started: tuple[Download, int]) -> DetectedBoxes:
+        queries, row = started
+        logits, boxes = (values[row : row + 1] for values in queries.wait())
+        if not (logits.isfinite().all() and boxes.isfinite().all()):
+            raise HoipipeError("the detector's boxes are not finite; raise detect.precision")
+        output = SimpleNamespace(logits=logits, pred_boxes=boxes)
+        (found,) = self.processor.post_process_object_detection(output, threshold=0)
+        names = self.names
+        return DetectedBoxes.of(
+            box=found["boxes"].numpy() * np.tile(image.size, 2),
+            score=found["scores"].numpy(),
+            category=[names[label] for label in found["labels"].tolist()],
+        )
+
+    def detect(self, images: Sequence[InputImage]) -> Iterator[DetectedBoxes]:
         """Every box that the model proposes, however low its score."""
-        outputs = run_by_shape([self._input(image.pixels) for image in images], self._run)
-        names = self.model.config.id2label
-        return [
-            DetectedBoxes.of(
-                box=output["boxes"].cpu().numpy() * np.tile(image.size, 2),
-                score=output["scores"].cpu().numpy(),
-                category=[names[label] for label in output["labels"].tolist()],
-            )
-            for image, output in zip(images, outputs, strict=True)
-        ]
+        started = run_by_shape([self.input_of(image) for image in images], self._start)
+        return map(self._boxes, images, started)

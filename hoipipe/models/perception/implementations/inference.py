@@ -1,96 +1,71 @@
-"""What the perception networks share: loading, precision, and batches that need no padding."""
+"""What the perception networks share: precision, input sizes, and batches that need no padding."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from hoipipe.data import masks
-from hoipipe.errors import HoipipeError, listing
-from hoipipe.models.perception.implementations.onednn import pack_weights
+from hoipipe.models.arithmetic import autocast, check_precision, float32_products
+from hoipipe.models.perception.interfaces import InputImage, Perceiver
 from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.models.transfers import pinned, upload
 
 T = TypeVar("T")
 LONGEST_SIDE = 4096
 LONGEST_RATIO = 24
 
 
-@contextmanager
-def _quietly(logging: Any) -> Iterator[None]:
-    """Within it, transformers shows neither its notes nor its progress bars."""
-    verbosity = logging.get_verbosity()
-    had_bars = logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
+def limited_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The width and height to which a huge image is shrunk, or a thin one widened."""
+    longest = min(max(*size, 32), LONGEST_SIDE)
+    scale = longest / max(size)
+    shortest = max(longest // LONGEST_RATIO, 8)
+    width, height = (max(round(side * scale), shortest) for side in size)
+    return width, height
 
 
-class TorchNetwork:
-    """A network on a device. Float32 weights are autocast to a lower precision."""
+class TorchNetwork(Perceiver):
+    """A network on a device. Float32 weights are autocast to a half precision."""
 
     def __init__(self, config: NetworkConfig, device: str) -> None:
-        self.device = torch.device(device)
-        self.dtype = getattr(torch, config.precision)
+        super().__init__(device=device)
+        check_precision(config.precision, device)
+        self.precision = config.precision
 
     @contextmanager
-    def computing(self) -> Iterator[None]:
-        """Within it, the network runs at its precision and keeps no gradients."""
-        lower = self.dtype != torch.float32
-        with torch.inference_mode(), torch.autocast(self.device.type, self.dtype, enabled=lower):
+    def computing(self, halved: bool = True) -> Iterator[None]:
+        """Within it, the network keeps no gradients. A half precision applies only if `halved`."""
+        with (
+            torch.inference_mode(),
+            float32_products(self.device, self.precision),
+            autocast(self.device, self.precision if halved else "float32"),
+        ):
             yield
 
+    def on_host(self, image: Image.Image) -> Image.Image:
+        """What is done to an image before it goes to the device."""
+        return image.resize(limited_size(image.size), Image.Resampling.BILINEAR, reducing_gap=3)
 
-class TransformersNetwork(TorchNetwork):
-    """A transformers model with its image processor. `model_class` names the class that loads it."""
+    def read_ahead(self, image: InputImage) -> InputImage:
+        """The image with its bytes (H, W, 3) staged for the device."""
+        if image.staged is not None:
+            return image
+        pixels = torch.from_numpy(np.array(self.on_host(image.pixels)))
+        return replace(image, decoded=None, staged=pinned(pixels, self.device))
 
-    model_class = "AutoModel"
-    optional_weights: tuple[str, ...] = ()  # prefixes of weights that a checkpoint may lack
-
-    def __init__(self, folder: str, config: NetworkConfig, device: str) -> None:
-        import transformers
-
-        super().__init__(config, device)
-        with _quietly(transformers.logging):
-            self.processor = transformers.AutoImageProcessor.from_pretrained(folder)
-            model, report = getattr(transformers, self.model_class).from_pretrained(
-                folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
-            )
-        missing = sorted(
-            name for name in report["missing_keys"] if not name.startswith(self.optional_weights)
-        )
-        if missing:
-            raise HoipipeError(f"{folder}: lacks the weights {listing(missing, 3)}")
-        self.model: Any = self.prepared(model.eval()).to(self.device)
-        if self.dtype == torch.float32 and self.device.type == "cpu":
-            pack_weights(self.model)
-
-    def prepared(self, model: Any) -> Any:
-        """The loaded model, as it is to be run. A subclass may rearrange it."""
-        return model
+    def uploaded(self, image: InputImage) -> Tensor:
+        """The image's bytes (3, H, W) on the device."""
+        return upload(self.read_ahead(image).staged, self.device).permute(2, 0, 1)
 
 
-def limit_size(image: Image.Image) -> tuple[Image.Image, np.ndarray]:
-    """Shrink a huge image and widen a thin one. Also gives the factors (4,) that scale its boxes."""
-    longest = min(max(*image.size, 32), LONGEST_SIDE)
-    scale = longest / max(image.size)
-    shortest = max(longest // LONGEST_RATIO, 8)
-    width, height = (max(round(side * scale), shortest) for side in image.size)
-    factors = np.array([width / image.width, height / image.height] * 2)
-    return image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3), factors
-
-
-def run_by_shape(
-    tensors: Sequence[torch.Tensor], run: Callable[[torch.Tensor], Sequence[T]]
-) -> list[T]:
+def run_by_shape(tensors: Sequence[Tensor], run: Callable[[Tensor], Sequence[T]]) -> list[T]:
     """Run on stacks of tensors of one shape. Padding would let a batch change a result."""
     groups = defaultdict(list)
     for position, tensor in enumerate(tensors):

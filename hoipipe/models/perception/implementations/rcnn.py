@@ -1,7 +1,8 @@
 """detectron2's R-CNNs: boxes, the FPN's finest level, and masks or keypoints for given boxes."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from detectron2.config import get_cfg
 from detectron2.data import MetadataCatalog
 from detectron2.data.transforms import ResizeShortestEdge
 from detectron2.layers.mask_ops import paste_masks_in_image
-from detectron2.modeling import build_model
-from detectron2.structures import Boxes, Instances
+from detectron2.modeling import GeneralizedRCNN, build_model
+from detectron2.structures import Boxes, ImageList, Instances
+from PIL import Image
 from safetensors.torch import load_file
+from torch import Tensor
 
 from hoipipe.data.arrays import object_array
 from hoipipe.data.formats.safe_pickle import read_pickle
@@ -23,7 +26,8 @@ from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.perception.implementations.inference import (
     TorchNetwork,
     encode_mask,
-    limit_size,
+    limited_size,
+    run_by_shape,
 )
 from hoipipe.models.perception.interfaces import (
     Backbone,
@@ -34,7 +38,8 @@ from hoipipe.models.perception.interfaces import (
     PoseEstimator,
     Segmenter,
 )
-from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.models.perception.network import DetectorConfig, NetworkConfig
+from hoipipe.models.transfers import Download, upload
 
 
 class _Checkpointer(DetectionCheckpointer):
@@ -63,7 +68,7 @@ class _Checkpointer(DetectionCheckpointer):
 
 
 class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
-    """A Mask or Keypoint R-CNN. It takes one image at a time, as detectron2 pads a batch."""
+    """A Mask or Keypoint R-CNN. Only images of one shape share a batch, so none is padded further."""
 
     def __init__(self, config_file: str, weights: str, config: NetworkConfig, device: str) -> None:
         super().__init__(config, device)
@@ -74,8 +79,9 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
         self.cfg.MODEL.DEVICE = device
         self.model = build_model(self.cfg).eval()
         _Checkpointer(self.model).load(weights, checkpointables=[])
-        sides = self.cfg.INPUT
-        self.resize = ResizeShortestEdge([sides.MIN_SIZE_TEST] * 2, sides.MAX_SIZE_TEST)
+        self.sides = (self.cfg.INPUT.MIN_SIZE_TEST, self.cfg.INPUT.MAX_SIZE_TEST)
+        if isinstance(config, DetectorConfig):
+            self.sides = (config.side, round(config.side * self.sides[1] / self.sides[0]))
 
     @property
     def names(self) -> list[str]:
@@ -90,81 +96,128 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
             )
         return list(names)
 
-    def _input(self, image: InputImage) -> dict[str, Any]:
-        limited, _ = limit_size(image.pixels)
-        pixels = np.asarray(limited)
-        if self.cfg.INPUT.FORMAT == "BGR":
-            pixels = pixels[:, :, ::-1]
-        pixels = self.resize.get_transform(pixels).apply_image(pixels)
-        return {"image": torch.tensor(pixels.transpose(2, 0, 1), dtype=torch.float32)}
+    def batch_shape(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Its input's height and width."""
+        width, height = limited_size(size)
+        height, width = ResizeShortestEdge.get_output_shape(height, width, *self.sides)
+        return height, width
+
+    def on_host(self, image: Image.Image) -> Image.Image:
+        """It is resized by Pillow, as detectron2 does it."""
+        height, width = self.batch_shape(image.size)
+        return super().on_host(image).resize((width, height), Image.Resampling.BILINEAR)
+
+    def _input(self, image: InputImage) -> Tensor:
+        pixels = self.uploaded(image)
+        return (pixels.flip(0) if self.cfg.INPUT.FORMAT == "BGR" else pixels).float()
+
+    def _pyramid(self, pixels: Tensor) -> tuple[ImageList, dict[str, Tensor]]:
+        batch = self.model.preprocess_image([{"image": image} for image in pixels])
+        return batch, self.model.backbone(batch.tensor)
 
     def _run_on_boxes(
-        self, image: InputImage, boxes: np.ndarray, classes: np.ndarray, head: str
-    ) -> tuple[Any, np.ndarray]:
-        """The per-instance heads' output for these boxes, and the factors (2,) to its pixels."""
+        self, images: Sequence[InputImage], boxes: Sequence[DetectedBoxes], head: str
+    ) -> list[Instances]:
+        """Per image, the per-instance heads' output for its boxes, in pixels of the network's input."""
         if not self.cfg.MODEL[head]:
             raise HoipipeError(
                 f"{self.config_file}: {head} is off, so this model cannot do that job"
             )
-        inputs = self._input(image)
-        height, width = inputs["image"].shape[1:]
-        factors = np.divide((width, height), image.size)
-        scaled = Boxes(torch.tensor(boxes * np.tile(factors, 2), dtype=torch.float32))
-        given = Instances((height, width), pred_boxes=scaled, pred_classes=torch.tensor(classes))
-        with self.computing():
-            return self.model.inference([inputs], [given], do_postprocess=False)[0], factors
-
-    def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
-        """The boxes that pass the config's own threshold and NMS. The mask head is not run."""
-        detections = []
-        for image in images:
-            with self.computing():
-                batch = self.model.preprocess_image([self._input(image)])
-                features = self.model.backbone(batch.tensor)
-                proposals, _ = self.model.proposal_generator(batch, features, None)
-                (instances,) = self.model.roi_heads._forward_box(features, proposals)
-            height, width = instances.image_size
-            shares = instances.pred_boxes.tensor.float().cpu().numpy() / np.tile([width, height], 2)
-            detections.append(
-                DetectedBoxes.of(
-                    box=shares * np.tile(image.size, 2),
-                    score=instances.scores.float().cpu().numpy(),
-                    category=object_array(self.names)[instances.pred_classes.cpu().numpy()],
-                )
-            )
-        return detections
-
-    def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
-        """The mask head needs a category, so an instance of one that it does not know gets no mask."""
-        classes = join_objects(instances.category, self.names)
-        output, _ = self._run_on_boxes(image, instances.box, classes.clip(0), "MASK_ON")
-        width, height = image.size
-        masks = []
-        for mask, box, known in zip(
-            output.pred_masks.float().cpu(), instances.box, classes >= 0, strict=True
+        outputs = []
+        for (height, width), run in groupby(
+            zip(images, boxes, strict=True), lambda given: self.batch_shape(given[0].size)
         ):
+            inputs = []
+            prompts = []
+            for image, own in run:
+                scaled = own.box * np.tile(np.divide((width, height), image.size), 2)
+                classes = np.zeros(len(own), int)
+                if head == "MASK_ON":
+                    classes = join_objects(own.category, self.names).clip(0)
+                inputs.append({"image": self._input(image)})
+                prompts.append(
+                    Instances(
+                        (height, width),
+                        pred_boxes=Boxes(upload(scaled, self.device, torch.float32)),
+                        pred_classes=upload(classes, self.device),
+                    )
+                )
+            with self.computing():
+                outputs += GeneralizedRCNN.inference(
+                    self.model, inputs, prompts, do_postprocess=False
+                )
+        return outputs
+
+    def _find(self, pixels: Tensor) -> list[Instances]:
+        with self.computing():
+            batch, features = self._pyramid(pixels)
+            proposals, _ = self.model.proposal_generator(batch, features, None)
+            return list(self.model.roi_heads._forward_box(features, proposals))
+
+    def _boxes(self, image: InputImage, instances: Download) -> DetectedBoxes:
+        corners, scores, classes = instances.wait()
+        height, width = self.batch_shape(image.size)
+        shares = corners.float().numpy() / np.tile([width, height], 2)
+        return DetectedBoxes.of(
+            box=shares * np.tile(image.size, 2),
+            score=scores.float().numpy(),
+            category=object_array(self.names)[classes.numpy()],
+        )
+
+    def detect(self, images: Sequence[InputImage]) -> Iterator[DetectedBoxes]:
+        """The boxes that pass the config's own threshold and NMS. The mask head is not run."""
+        found = run_by_shape([self._input(image) for image in images], self._find)
+        fields = [Download([own.pred_boxes.tensor, own.scores, own.pred_classes]) for own in found]
+        return map(self._boxes, images, fields)
+
+    def _masks(self, image: InputImage, instances: DetectedBoxes, small: Download) -> list[str]:
+        width, height = image.size
+        is_known = join_objects(instances.category, self.names) >= 0
+        masks = []
+        for mask, box, known in zip(small.wait()[0].float(), instances.box, is_known, strict=True):
             pasted = paste_masks_in_image(mask, torch.tensor(box[None]), (height, width))
             masks.append(encode_mask(pasted[0].numpy() & known))
         return masks
 
-    def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
-        """The keypoint head's joints for these boxes."""
-        classes = np.zeros(len(people), int)
-        output, factors = self._run_on_boxes(image, people.box, classes, "KEYPOINT_ON")
-        return np.asarray(output.pred_keypoints.float().cpu().numpy() / [*factors, 1])
+    def segment_batch(
+        self, images: Sequence[InputImage], instances: Sequence[DetectedBoxes]
+    ) -> Iterator[list[str]]:
+        """The mask head needs a category, so an instance of one that it does not know gets no mask."""
+        outputs = self._run_on_boxes(images, instances, "MASK_ON")
+        return map(self._masks, images, instances, [Download([own.pred_masks]) for own in outputs])
 
-    def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
-        """The finest level, at the config's own input size and less the padding; the coarsest's mean."""
+    def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
+        """The same for one image."""
+        return next(self.segment_batch([image], [instances]))
+
+    def _poses(self, image: InputImage, joints: Download) -> np.ndarray:
+        height, width = self.batch_shape(image.size)
+        factors = np.divide((width, height), image.size)
+        return np.asarray(joints.wait()[0].float().numpy() / [*factors, 1])
+
+    def estimate_batch(
+        self, images: Sequence[InputImage], people: Sequence[DetectedBoxes]
+    ) -> Iterator[np.ndarray]:
+        """The keypoint head's joints for these boxes."""
+        outputs = self._run_on_boxes(images, people, "KEYPOINT_ON")
+        return map(self._poses, images, [Download([own.pred_keypoints]) for own in outputs])
+
+    def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
+        """The same for one image."""
+        return next(self.estimate_batch([image], [people]))
+
+    def _maps(self, pixels: Tensor) -> list[FeatureMap]:
         strides = {name: level.stride for name, level in self.model.backbone.output_shape().items()}
         finest = min(strides, key=strides.__getitem__)
         coarsest = max(strides, key=strides.__getitem__)
-        maps = []
-        for image in images:
-            with self.computing():
-                batch = self.model.preprocess_image([self._input(image)])
-                features = self.model.backbone(batch.tensor)
-            rows, columns = (max(round(side / strides[finest]), 1) for side in batch.image_sizes[0])
-            values = features[finest][0, :, :rows, :columns].float()
-            summary = features[coarsest][0].float().mean((1, 2))
-            maps.append(FeatureMap(values, summary, strides[finest]))
-        return maps
+        with self.computing():
+            _, features = self._pyramid(pixels)
+        rows, columns = (max(round(side / strides[finest]), 1) for side in pixels.shape[2:])
+        values = features[finest][:, :, :rows, :columns].float()
+        summaries = features[coarsest].float().mean((2, 3))
+        images = zip(values, summaries, strict=True)
+        return [FeatureMap(cells, summary, strides[finest]) for cells, summary in images]
+
+    def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
+        """The finest level, at the config's own input size less the padding; the coarsest's mean."""
+        return run_by_shape([self._input(image) for image in images], self._maps)

@@ -28,6 +28,13 @@ def backbone_stride(config: dict[str, Any]) -> int:
     return CONVOLUTION_STRIDE
 
 
+def _channels(config: dict[str, Any]) -> int | None:
+    """The channels of a model's last map, if its config says."""
+    config = config.get("vision_config") or config
+    widths = config.get("hidden_sizes") or [config.get("hidden_size")]
+    return widths[-1]
+
+
 def _categories(names: dict[str, str]) -> tuple[str, ...]:
     """From a config's `id2label`. DETR's also names COCO's unused ids, which it never learned."""
     coco = {str(number): name for number, name in coco_categories().items()}
@@ -35,6 +42,14 @@ def _categories(names: dict[str, str]) -> tuple[str, ...]:
     if is_coco and len(names) <= COCO_PLACES:
         return tuple(names[number] for number in coco)
     return tuple(names.values())
+
+
+def model_files(folder: Path) -> tuple[Path, ...]:
+    """The files in a model's folder that its output depends on."""
+    files = [folder / description for description in DESCRIPTIONS]
+    files += sorted(folder.glob("model*.safetensors"))
+    files += folder.glob("processor_config.json")  # overrides the preprocessor's own file
+    return tuple(files)
 
 
 def _check_hub_name(name: str, setting: str, keywords: tuple[str, ...]) -> None:
@@ -81,14 +96,12 @@ def find_transformers_weights(
     stated = " ".join(config.get("architectures") or [])
     if stated and architecture not in stated:
         raise HoipipeError(f"{setting}={name} is a {stated}, not a {architecture} model")
-    files = [folder / description for description in DESCRIPTIONS]
-    files += sorted(folder.glob("model*.safetensors"))
-    files += folder.glob("processor_config.json")  # overrides the preprocessor's own file
     return Weights(
         location=(os.path.abspath(folder),),
-        files=tuple(files),
+        files=model_files(folder),
         packages=("transformers", "timm") if config.get("use_timm_backbone") else ("transformers",),
         categories=_categories(config.get("id2label", {})),
         stride=backbone_stride(config),
+        channels=_channels(config),
         hub_name=hub_name,
     )

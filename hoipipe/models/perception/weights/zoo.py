@@ -4,8 +4,10 @@ import logging
 import os
 import pickletools
 from contextlib import suppress
+from functools import reduce
 from http.client import HTTPException
 from importlib.util import find_spec
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,9 @@ from hoipipe.models.perception.network import NotDownloadedError, Weights, requi
 from hoipipe.settings.stage_settings import Detectron2Settings
 
 FPN_STRIDE = 4  # of its finest level
+FPN_CHANNELS = 256
+ARCHITECTURES = ("GeneralizedRCNN", "PanopticFPN")
+ROI_HEADS = ("StandardROIHeads", "CascadeROIHeads")
 log = logging.getLogger(__name__)
 
 
@@ -39,6 +44,27 @@ def _categories(configs: list[dict[str, Any]]) -> tuple[str, ...]:
     datasets = [entries.get("DATASETS", {}).get("TRAIN") for entries in configs]
     first = str(next(filter(None, datasets), "")).lstrip("([\"'")
     return tuple(coco_categories().values()) if first.startswith("coco_20") else ()
+
+
+def _stated(configs: list[dict[str, Any]], *path: str) -> Any:
+    """An entry of the first config that has it, or None. Those that it extends come after each."""
+    for entries in configs:
+        with suppress(KeyError):
+            return reduce(getitem, path, entries)
+    return None
+
+
+def _require_rcnn(configs: list[dict[str, Any]], named: str) -> None:
+    """Refuse a model that lacks the parts that hoipipe calls, such as RetinaNet or a C4 R-CNN."""
+    architecture = _stated(configs, "MODEL", "META_ARCHITECTURE") or "GeneralizedRCNN"
+    heads = _stated(configs, "MODEL", "ROI_HEADS", "NAME") or "Res5ROIHeads"
+    proposals = _stated(configs, "MODEL", "PROPOSAL_GENERATOR", "NAME") or "RPN"
+    for part, known in ((architecture, ARCHITECTURES), (heads, ROI_HEADS), (proposals, ("RPN",))):
+        if part not in known:
+            raise HoipipeError(
+                f"{named} is no FPN R-CNN: it has {part}. Choose a Faster, Mask, Keypoint or "
+                "Cascade R-CNN with FPN in its name."
+            )
 
 
 def _is_whole_pickle(path: Path) -> bool:
@@ -111,16 +137,18 @@ def find_detectron2_weights(settings: Detectron2Settings, model: str, download: 
             raise HoipipeError(f"{setting}={name} is neither a file nor a name in the model zoo")
     elif not own_weights:
         raise HoipipeError(f"{setting} is a file, so {setting}_weights must name its weights")
+    configs = _with_bases(config)
+    _require_rcnn(list(configs.values()), f"{setting}={name}")
     if own_weights:
         weights = Path(own_weights).expanduser()
     else:
         weights = _zoo_weights(name, setting, download)
     if not weights.is_file():
         raise HoipipeError(f"{weights}: no such file; change {setting}_weights")
-    configs = _with_bases(config)
     return Weights(
         location=(os.path.abspath(config), os.path.abspath(weights)),
         files=(*configs, weights),
         categories=_categories(list(configs.values())),
         stride=FPN_STRIDE,
+        channels=_stated(list(configs.values()), "MODEL", "FPN", "OUT_CHANNELS") or FPN_CHANNELS,
     )

@@ -53,7 +53,7 @@ def test_scoring_admitted_verbs_equals_scoring_all(order, seed, rows_at_once, sh
     batch = collate([random_example(np.random.default_rng(seed), hico_vocabulary(), 2, 4, 4)])
     batch = replace(batch, allowed=torch.rand(batch.allowed.shape) < share)
     with torch.inference_mode(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(idn_network, "VALUES_AT_ONCE", rows_at_once * head.settings.code)
+        patch.setitem(idn_network.VALUES_AT_ONCE, "cpu", rows_at_once * head.settings.code)
         parts = head.parts(batch)
         _, *distances = head.transform(*head.encode(parts.coherent, head.isolated(parts)))
         scores = head.score(batch)

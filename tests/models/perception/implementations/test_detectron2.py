@@ -151,3 +151,41 @@ def test_each_of_its_settings_is_in_the_keys_of_what_it_gives(files, fresh, sett
         kind for kind, _ in keys(files).items() - keys(files | {setting: str(other)}).items()
     }
     assert changed == ({"keypoints"} if "poser" in setting else {"boxes", "maps", "keypoints"})
+
+
+@pytest.mark.parametrize(
+    ("name", "part"),
+    [
+        ("retinanet_R_50_FPN_1x", "RetinaNet"),
+        ("faster_rcnn_R_50_C4_1x", "Res5ROIHeads"),
+        ("rpn_R_50_FPN_1x", "ProposalNetwork"),
+        ("fast_rcnn_R_50_FPN_1x", "PrecomputedProposals"),
+    ],
+)
+def test_a_zoo_model_that_is_no_fpn_rcnn_is_refused_before_its_download(name, part):
+    changes = {"detectron2.detector": f"COCO-Detection/{name}"}
+    with pytest.raises(HoipipeError, match=f"is no FPN R-CNN: it has {part}"):
+        find_network("detect.boxes", "detectron2", changes, download=False)
+
+
+def test_a_batch_gives_what_single_images_do(files, photos):
+    pixels = load_image(photos[0], False)
+    images = [as_input(own) for own in (pixels, pixels.resize((200, 330)), pixels.rotate(180))]
+    detector, poser = load("detect.boxes", files), load("detect.keypoints", files)
+    boxes = list(detector.detect(images))
+    together = (detector.feature_maps(images), detector.segment_batch(images, boxes))
+    poses = poser.estimate_batch(images, boxes)
+    for image, found, features, masks, joints in zip(images, boxes, *together, poses, strict=True):
+        np.testing.assert_allclose(found.box, next(detector.detect([image])).box, atol=0.01)
+        np.testing.assert_allclose(
+            features.values, detector.feature_maps([image])[0].values, atol=1e-3
+        )
+        assert (
+            np.mean(
+                np.not_equal(
+                    *(decoded(own, image) for own in (masks, detector.segment(image, found)))
+                )
+            )
+            < 1e-4
+        )
+        np.testing.assert_allclose(joints, poser.estimate_poses(image, found), atol=0.01)

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given, settings
 from PIL import Image, ImageDraw
 
 from hoipipe.data import boxes, masks
 from hoipipe.data.images.decoding import load_image
 from hoipipe.errors import HoipipeError
+from hoipipe.models.perception.implementations.vitpose import person_crops
 from tests.helpers.golden import decoded
 from tests.helpers.images import as_input, as_instances, find_network, load_network, save_copies
+from tests.helpers.strategies import seeds
 from tests.helpers.tiny_networks import save_backbone, save_vitpose
 
 ODD_SIZES = [(1, 1), (3000, 2), (5, 900)]
@@ -101,9 +104,23 @@ def test_vitpose_finds_known_peaks_in_each_persons_box(tmp_path):
 
 def test_a_pose_model_with_other_joints_is_refused(tmp_path):
     with pytest.raises(HoipipeError, match="16 joints"):
-        load_network("detect.keypoints", save_vitpose(tmp_path, 16)).estimate_poses(
-            as_input(Image.new("RGB", (64, 64))), as_instances([[0, 0, 9, 9]])
-        )
+        load_network("detect.keypoints", save_vitpose(tmp_path, 16))
+
+
+@given(seeds)
+@settings(max_examples=25)
+def test_peoples_crops_equal_the_processors(seed):
+    random = np.random.default_rng(seed)
+    width, height = random.integers(40, 300, 2)
+    pixels = random.integers(0, 256, (height, width, 3), np.uint8)
+    people = random.uniform([0, 0, 1, 1], [width, height, width, height], (2, 4))
+    options = {"do_rescale": False, "do_normalize": False, "return_tensors": "pt"}
+    processor = transformers.VitPoseImageProcessor()
+    expected = processor(Image.fromarray(pixels), boxes=[people.tolist()], **options)[
+        "pixel_values"
+    ]
+    found = person_crops(torch.tensor(pixels).permute(2, 0, 1), people, 192, 256)
+    assert ((found - expected).abs() > 1).float().mean() < 0.005  # a line on the image's very edge
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,49 @@
+"""The precision at which torch computes. Importing it imports torch."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from hoipipe.errors import HoipipeError
+
+HALF_TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+_SWITCHING = threading.RLock()  # the TF32 switches belong to the process, not to a thread
+
+
+def check_precision(precision: str, device: str) -> None:
+    """Refuse a precision that a CPU would silently replace by float32."""
+    if precision == "tf32" and device != "cuda":
+        raise HoipipeError(
+            "the precision tf32 exists only on a GPU, and this work would run on a CPU. "
+            "Run it on a GPU, or set the precision to float32."
+        )
+
+
+@contextmanager
+def float32_products(device: str, precision: str = "float32") -> Iterator[None]:
+    """Within it, a GPU's float32 products are exact for `float32`, and TF32 for any lower precision.
+
+    By itself torch would run convolutions in TF32. Its switches are put back afterwards.
+    """
+    if device != "cuda":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    switches = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
+    with _SWITCHING:
+        before = [switch.fp32_precision for switch in switches]
+        for switch in switches:
+            switch.fp32_precision = "ieee" if precision == "float32" else "tf32"
+        try:
+            yield
+        finally:
+            for switch, value in zip(switches, before, strict=True):
+                switch.fp32_precision = value
+
+
+def autocast(device: str, precision: str) -> torch.autocast:
+    """A context that casts the operations which bear it to a half precision, if that is one."""
+    return torch.autocast(device, HALF_TYPES.get(precision), enabled=precision in HALF_TYPES)

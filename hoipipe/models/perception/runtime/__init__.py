@@ -1,0 +1,1 @@
+"""Pretrained networks on a CPU, through OpenVINO. Everything here imports torch."""

@@ -1,0 +1,73 @@
+"""Importing OpenVINO, and running a network that it has converted."""
+
+import sys
+import threading
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+TELEMETRY = "openvino_telemetry"
+KERNELS_KEPT = 256  # of each kind: enough for a few input sizes. The usual 5,000 take gigabytes
+
+
+@cache
+def import_openvino() -> Any:
+    """The package. Its import would report home, unless its telemetry seems not to be installed."""
+    modules: dict[str, Any] = sys.modules
+    imported = modules.get(TELEMETRY)
+    modules[TELEMETRY] = None
+    try:
+        return import_module("openvino")
+    finally:
+        del modules[TELEMETRY]
+        if imported:
+            modules[TELEMETRY] = imported
+
+
+@cache
+def openvino_core() -> Any:
+    """The process's one `Core`.
+
+    Each one gives its thread a stack for signals. If they are freed out of turn, a signal crashes it.
+    """
+    return import_openvino().Core()
+
+
+class CompiledNetwork:
+    """An OpenVINO model of one image, called like the torch module that it was made from.
+
+    It uses as many threads as torch does at the time of the call.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self._request: Any = None
+        self._threads = 0
+        self._lock = threading.Lock()
+
+    def _compile(self, threads: int) -> None:
+        properties = {
+            "INFERENCE_PRECISION_HINT": "f32",  # some processors would get a half precision
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,  # every worker would take the first core
+            "CPU_RUNTIME_CACHE_CAPACITY": KERNELS_KEPT,
+        }
+        compiled = openvino_core().compile_model(self.model, "CPU", properties)
+        self._request = compiled.create_infer_request()
+        self._threads = threads
+
+    def __call__(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """The outputs (B, ...) for images (B, 3, H, W)."""
+        with self._lock:
+            if self._threads != torch.get_num_threads():
+                self._compile(torch.get_num_threads())
+            by_image = [
+                self._request.infer(image.numpy(), share_inputs=True).to_tuple()
+                for image in pixels.contiguous().split(1)
+            ]
+        outputs = zip(*by_image, strict=True)
+        return tuple(torch.from_numpy(np.concatenate(output)) for output in outputs)

@@ -1,0 +1,109 @@
+"""Training batches from a torch `DataLoader`, whose workers make them while the head learns."""
+
+import gc
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from hoipipe.errors import HoipipeError
+from hoipipe.models.devices import usable_cores
+from hoipipe.models.heads.batch import Batch
+from hoipipe.models.heads.packed_batch import PackedBatch, sent_to
+from hoipipe.models.training.loader import BatchLoader
+
+Request = tuple[Sequence[int], Sequence[int]]  # a step's images, and its seed
+MOST_WORKERS = 8
+WORTH_A_WORKER = 5000  # images to be read, over all steps
+SHARED_MEMORY = "/dev/shm"  # through which workers send batches; a container may have very little
+SHARED_BYTES = 256 * 2**20  # that each worker may need there
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+
+
+def loader_workers(device: str, threads: int, images: int) -> int:
+    """How many processes make the batches of so many images, beside a head that has `threads`."""
+    can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    if not can_fork or images < WORTH_A_WORKER:
+        return 0
+    room = 0
+    with suppress(OSError):
+        room = shutil.disk_usage(SHARED_MEMORY).free // SHARED_BYTES
+    wanted = MOST_WORKERS if device == "cuda" else 1
+    return max(min(wanted, usable_cores() - threads, room), 0)
+
+
+def _heed_only_the_trainer() -> None:
+    """A signal to the whole job must leave the workers alive while the trainer saves its checkpoint."""
+    trainer = os.getppid()
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+    def wait() -> None:
+        while signal.sigwaitinfo(STOP_SIGNALS).si_pid != trainer:
+            continue
+        os._exit(0)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def _start_worker(_number: int) -> None:
+    gc.freeze()  # garbage from before the fork may hold a GPU's events, which only the trainer can free
+    _heed_only_the_trainer()
+
+
+class _Steps(Dataset[Any]):
+    """Each request's batch. An error comes as a value, as a `DataLoader` would rewrite its message."""
+
+    def __init__(self, loader: BatchLoader, packed: bool) -> None:
+        self.loader = loader
+        self.packed = packed
+
+    def __getitem__(self, request: Request) -> Batch | PackedBatch | HoipipeError | None:
+        try:
+            batch = self.loader.batch(*request)
+        except HoipipeError as error:
+            return error
+        return PackedBatch.of(batch) if batch and self.packed else batch
+
+
+def _as_it_is(item: Any) -> Any:
+    return item
+
+
+def prefetched(
+    loader: BatchLoader, requests: Iterable[Request], device: str, workers: int
+) -> Generator[Batch | None, None, None]:
+    """The batch of each request, on the device. The number of workers changes none of them."""
+    loader.admitted  # noqa: B018 (fetched from the GPU now, as a forked worker could not)
+    ended = threading.Event()
+    batches = DataLoader(
+        _Steps(loader, packed=bool(workers) or device == "cuda"),
+        batch_size=None,
+        sampler=takewhile(lambda _: not ended.is_set(), requests),
+        collate_fn=_as_it_is,
+        num_workers=workers,
+        pin_memory=device == "cuda",
+        multiprocessing_context="fork" if workers else None,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # or it would draw from the head's random numbers
+    )
+    arriving = iter(batches)
+    try:
+        for batch in arriving:
+            if isinstance(batch, HoipipeError):
+                raise batch
+            yield sent_to(batch, device) if batch else None
+    finally:
+        # Only at its end does a `DataLoader` surely stop its workers, which hold the model's lock too.
+        ended.set()
+        with suppress(RuntimeError):  # that of a worker which has died
+            deque(arriving, maxlen=0)

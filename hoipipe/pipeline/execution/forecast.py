@@ -1,0 +1,150 @@
+"""What unfinished work will need: a device, disk and time. The last two are rough, from a table."""
+
+import math
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hoipipe.errors import HoipipeError
+from hoipipe.pipeline.execution.executor import Executor
+from hoipipe.stages.extract import MAP_STRIDE, FeaturesNode
+from hoipipe.stages.graph.node import Node
+from hoipipe.stages.graph.sources import OwnSource
+from hoipipe.stages.score.scores_node import ScoresNode
+from hoipipe.stages.train.model_node import TrainedModelNode
+
+Lacking = Mapping[
+    Node, np.ndarray
+]  # the sizes (N, 2) of the images that each node must still compute
+# Seconds an image for the default network of each implementation, at its default size. A CPU's are
+# measured on one core of a Zen 3. A GPU's are estimates for an H100.
+PRECISION_COLUMNS = {"float32": 0, "tf32": 1, "float16": 2, "bfloat16": 2}
+GPU_SECONDS = {
+    "detr:Detector": (0.014, 0.005, 0.004),
+    "sam:Segmenter": (0.053, 0.022, 0.012),
+    "vitpose:Poser": (0.007, 0.005, 0.005),
+    "backbones:Pretrained": (0.008, 0.004, 0.002),
+    "rcnn:Rcnn": (0.025, 0.015, 0.012),
+}
+CPU_SECONDS = {  # in floating point, and in int8
+    "detr:Detector": (2.1, 1.2),
+    "sam:Segmenter": (13.0, 9.0),
+    "vitpose:Poser": (1.0, 0.6),  # an estimate, for 2.5 people
+    "backbones:Pretrained": (1.3, 0.8),
+    "rcnn:Rcnn": (5.0, 5.0),  # an estimate
+}
+HEAD_SECONDS = {"gpu": 0.0006, "cpu": 0.02, "labels": 0.0015}  # for one pass of an image
+TABLE_SECONDS = 0.0005  # of any other step, for an image
+USUAL_EPOCHS = 14
+USUAL_CHANNELS = 768
+TABLE_BYTES = 2000  # an image's record in any other table
+CROP_CELLS = {"crops": 8 * 49, "part_crops": 30 * 25}  # of a usual image's instances, or body parts
+MAKE_ROOM = "Make room (see `hoipipe gc`), or move the cache and pass --cache."
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return "under a minute"
+    if seconds < 100 * 60:
+        return f"about {math.ceil(seconds / 60)} minutes"
+    return f"about {seconds / 3600:.1f} hours"
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The rest of a run. `uncounted` names the user's own networks, whose cost is not known."""
+
+    device: str
+    seconds: float
+    disk: int  # in bytes, like the next
+    free: int
+    uncounted: list[str]
+
+    def __str__(self) -> str:
+        disk = f"{self.disk / 1e9:.1f} GB" if self.disk >= 1e8 else "under 0.1 GB"
+        besides = f", not counting {' and '.join(self.uncounted)}" if self.uncounted else ""
+        return (
+            f"On {self.device}, what is left takes {_duration(self.seconds)} and {disk} "
+            f"({self.free / 1e9:.1f} GB are free){besides}."
+        )
+
+
+def _map_bytes(node: FeaturesNode, sizes: np.ndarray) -> int:
+    """Of a backbone's stored maps or crops; 0 for the user's own."""
+    source = node.feature_set.source
+    weights = source.network.weights
+    side = getattr(source.network.config, "side", 0)
+    if not side:
+        return 0
+    stride = weights.stride or MAP_STRIDE
+    across = side / (stride * math.ceil(MAP_STRIDE / stride))
+    cells = (across**2 * sizes.min(1) / sizes.max(1)).sum()
+    if node.kind in CROP_CELLS:
+        cells = CROP_CELLS[node.kind] * len(sizes)
+    return int(
+        cells * (weights.channels or USUAL_CHANNELS) * np.dtype(node.feature_set.storage).itemsize
+    )
+
+
+def _seconds(node: Node, images: int, gpus: int, workers: int) -> float:
+    """Of one node's images, shared among the GPUs or else the CPU workers."""
+    if (source := node.network_source) and node.code() in CPU_SECONDS:
+        if gpus and node.accelerated:
+            return (
+                images * GPU_SECONDS[node.code()][PRECISION_COLUMNS[source.config.precision]] / gpus
+            )
+        return images * CPU_SECONDS[node.code()][source.cpu_only] / min(workers, images)
+    if isinstance(node, TrainedModelNode | ScoresNode):
+        on_cpu = "cpu" if node.run.needs.feature_sets else "labels"
+        one_pass = HEAD_SECONDS["gpu" if gpus else on_cpu]
+        if isinstance(node, ScoresNode):
+            return images * one_pass / (gpus or workers)
+        train = node.run.train
+        epochs = USUAL_EPOCHS if train.epochs is None else train.epochs
+        passes = train.steps * (train.batch or 16) or epochs * len(node.training_set.usable)
+        return passes * one_pass
+    return images * TABLE_SECONDS
+
+
+def free_bytes(cache: Path) -> int:
+    """On the disk where the cache is, or will be."""
+    folder = next(folder for folder in (cache, *cache.absolute().parents) if folder.exists())
+    return shutil.disk_usage(folder).free
+
+
+def forecast(executor: Executor, lacking: Lacking) -> Forecast:
+    """For what these nodes lack. Neither torch nor a cluster is started for it."""
+    machines = executor.machines()
+    seconds = {}  # by computation, which nodes may share
+    disk = 0
+    uncounted = []
+    for node, sizes in lacking.items():
+        work = node.feature_set if isinstance(node, FeaturesNode) else node
+        seconds[work] = _seconds(node, max(len(sizes), 1), machines.gpus, machines.workers)
+        disk += (
+            _map_bytes(node, sizes) if isinstance(node, FeaturesNode) else TABLE_BYTES * len(sizes)
+        )
+        if isinstance(node.network_source, OwnSource):
+            uncounted.append(node.network_source.setting)
+    accelerated = any(node.accelerated for node in lacking) or not lacking
+    device = machines.gpu_name if machines.gpus and accelerated else machines.cpu_name
+    free = free_bytes(executor.cache)
+    return Forecast(device, sum(seconds.values()), disk, free, list(dict.fromkeys(uncounted)))
+
+
+def require_room(cache: Path, lacking: Lacking) -> None:
+    """Refuse work whose maps alone, of which the size is known well, cannot fit."""
+    needed = sum(
+        _map_bytes(node, sizes)
+        for node, sizes in lacking.items()
+        if isinstance(node, FeaturesNode) and node.kind == "maps"
+    )
+    free = free_bytes(cache)
+    if needed > free:
+        raise HoipipeError(
+            f"the features need about {needed / 1e9:.1f} GB in {cache}, which has "
+            f"{free / 1e9:.1f} GB free. {MAKE_ROOM}"
+        )

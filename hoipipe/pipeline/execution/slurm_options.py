@@ -1,0 +1,22 @@
+"""The file of `--slurm`: arguments for dask-jobqueue's `SLURMCluster`, in TOML."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from hoipipe.errors import reading
+
+GPU_DIRECTIVE = re.compile(r"(^|\s)(--gres[=\s]\S*gpu|--gpus|-G)")
+
+
+def read_slurm_options(config: Path) -> dict[str, Any]:
+    """The file's entries."""
+    with reading(config, "SLURM options in TOML"):
+        return tomllib.loads(config.read_text("utf-8-sig"))
+
+
+def asks_for_gpu(options: dict[str, Any]) -> bool:
+    """Whether its jobs get a GPU by their own directives."""
+    directives = options.get("job_extra_directives", [])
+    return any(GPU_DIRECTIVE.search(str(directive)) for directive in directives)

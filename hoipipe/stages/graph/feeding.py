@@ -1,0 +1,100 @@
+"""Keeping a network busy: threads decode images before it, and finish its results after it."""
+
+import logging
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import Generic, TypeVar
+
+from hoipipe.models.devices import usable_cores
+from hoipipe.models.gpus import is_out_of_memory
+from hoipipe.models.perception.interfaces import InputImage, Perceiver
+from hoipipe.stages.graph.task import ShardInputs
+
+T = TypeVar("T")
+Start = Callable[[list[InputImage]], Iterable[T]]  # calls a network on a batch; a result per image
+MOST_THREADS = 16
+BATCHES_AHEAD = 2
+BATCHES_BEHIND = 4
+log = logging.getLogger(__name__)
+
+
+def batches_by_shape(
+    network: Perceiver, images: Iterable[InputImage], size: int
+) -> list[list[InputImage]]:
+    """The images in batches of at most `size`, within each of which the network needs no padding."""
+    buckets = defaultdict(list)
+    for image in images:
+        buckets[network.batch_shape(image.size)].append(image)
+    return [
+        bucket[first : first + size]
+        for bucket in buckets.values()
+        for first in range(0, len(bucket), size)
+    ]
+
+
+class Starter(Generic[T]):
+    """Starts batches on a network. Once one has filled the GPU, it and all later ones are cut smaller."""
+
+    def __init__(self, start: Start[T], size: int) -> None:
+        self.start: Start[T] = start
+        self.size = size
+
+    def __call__(self, images: list[InputImage]) -> Iterable[T]:
+        """A result per image."""
+        started = []
+        while images:
+            some = images[: self.size]
+            try:
+                started.append(self.start(some))
+                images = images[len(some) :]
+            except RuntimeError as error:
+                if len(some) == 1 or not is_out_of_memory(error):
+                    raise
+                self.size = len(some) // 2
+                log.info("the GPU is out of memory; going on with --batch-size %d", self.size)
+        return chain.from_iterable(started)
+
+
+def _finished(images: list[InputImage], results: Iterable[T]) -> list[tuple[int, T]]:
+    return [(image.row, result) for image, result in zip(images, results, strict=True)]
+
+
+def _overlapped(
+    network: Perceiver, batches: list[list[InputImage]], start: Start[T], threads: int
+) -> Iterator[tuple[int, T]]:
+    waiting = iter(batches)
+    reading: deque[list[Future[InputImage]]] = deque()
+    finishing: deque[Future[list[tuple[int, T]]]] = deque()
+    with ThreadPoolExecutor(threads) as readers, ThreadPoolExecutor(threads) as finishers:
+
+        def read_ahead(count: int) -> None:
+            for batch in islice(waiting, count):
+                reading.append([readers.submit(network.read_ahead, image) for image in batch])
+
+        read_ahead(BATCHES_AHEAD)
+        while reading:
+            images = [image.result() for image in reading.popleft()]
+            read_ahead(1)
+            finishing.append(finishers.submit(_finished, images, start(images)))
+            while finishing and (finishing[0].done() or len(finishing) > BATCHES_BEHIND):
+                yield from finishing.popleft().result()
+        for batch in finishing:
+            yield from batch.result()
+
+
+def feed(
+    shard: ShardInputs, network: Perceiver, rows: Sequence[int], start: Start[T]
+) -> Iterator[tuple[int, T]]:
+    """Each of these images' rows with its result. `start` is called in this thread, batch by batch."""
+    images = [shard.image(row) for row in rows]
+    if len(images) < 2 or not network.reads_pixels:
+        yield from _finished(images, start(images) if images else [])
+        return
+    on_gpu = shard.device == "cuda"
+    # A CPU gains nothing by batches, and its other cores have their own workers.
+    size = shard.batch_size or (network.gpu_batch if on_gpu else 1)
+    threads = min(usable_cores(), MOST_THREADS) if on_gpu else 1
+    batches = batches_by_shape(network, images, size)
+    yield from _overlapped(network, batches, Starter(start, size), threads)

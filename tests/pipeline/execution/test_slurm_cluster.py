@@ -1,0 +1,79 @@
+"""`--slurm` and `submit.sh` against stand-ins for SLURM's commands. The slow tests use the real ones."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hoipipe.pipeline.execution import executor
+
+SCRIPTS = Path(__file__).parents[3] / "scripts"
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """Jobs are numbered from 1, and are gone at once. `submitted` has their options and scripts."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+
+    def define(name, body):
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+
+    submitted = tmp_path / "submitted"
+    define(
+        "sbatch",
+        f'{{ echo "JOB $*"; [ ! -f "$1" ] || cat "$1"; }} >>{submitted}; grep -c ^JOB {submitted}',
+    )
+    define("squeue", "")
+    define("scancel", "")
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setattr(executor, "WATCH_SECONDS", 0.1)
+    return define
+
+
+def config(project, text=""):
+    path = project.folder / "slurm.toml"
+    path.write_text(f'interface = "lo"\n{text}')
+    return "--slurm", path
+
+
+def test_a_job_that_dies_before_it_connects_ends_the_run_with_its_last_words(fresh, commands):
+    (fresh.cache / "logs").mkdir(parents=True)
+    (fresh.cache / "logs/dask-worker-1.err").write_text("python: not found\n")
+    message = fresh("detect", *config(fresh), fails=True).stderr
+    assert "the SLURM jobs 1 ended before their workers connected" in message
+    assert "python: not found" in message
+
+
+def test_a_refused_job_is_an_error(fresh, commands):
+    commands("sbatch", "echo invalid partition >&2; exit 1")
+    assert (
+        "SLURM refuses its jobs: invalid partition"
+        in fresh("detect", *config(fresh), fails=True).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("directive", "has_gpu"),
+    [("--gres=gpu:h100:1", True), ("-G 1", True), ("--qos=gpu-free", False)],
+)
+def test_a_gpu_that_the_file_asks_for_is_used_and_gets_cores(
+    fresh, commands, tmp_path, directive, has_gpu
+):
+    options = config(fresh, f'job_extra_directives = ["{directive}"]')
+    printed = fresh("extract", *options, fails=True).stderr
+    script = (tmp_path / "submitted").read_text()
+    assert ("On 1 GPU of SLURM" in printed) == ("--resources=GPU=1" in script) == has_gpu
+    assert f"--cpus-per-task={8 if has_gpu else 1}" in script
+    assert script.count("--gres") == directive.count("--gres")
+
+
+def test_submit_asks_for_cores_beside_a_gpu(fresh, commands, tmp_path):
+    own = {"GPU_OPTIONS": "--gres=gpu:1", "HOIPIPE": str(Path(sys.executable).with_name("hoipipe"))}
+    command = [SCRIPTS / "submit.sh", *map(str, fresh.options(0))]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | own, check=True, capture_output=True)
+    jobs = (tmp_path / "submitted").read_text().splitlines()
+    assert ["--cpus-per-task=8" in job for job in jobs] == [True, True, True, False]
