@@ -38,6 +38,8 @@ def save_backbone(folder, family="dinov2", seed=0):
     config = {
         "clip": transformers.CLIPConfig(**towers, projection_dim=8),
         "siglip": transformers.SiglipConfig(**towers),
+        "clip-tower": transformers.CLIPVisionConfig(**tower),
+        "siglip-tower": transformers.SiglipVisionConfig(**tower),
         "fine": transformers.Dinov2Config(**sizes, patch_size=8),
         "dinov2": transformers.Dinov2Config(**sizes),
         "registers": transformers.Dinov2WithRegistersConfig(**sizes),

@@ -33,7 +33,8 @@ from hoipipe.versions import version_of
 Shapes = list[tuple[int, int]]
 # A trace keeps the branches that it took, so it may be wrong on an input of another size. The tests
 # show that those of these types are not. Any model converts whose input always has one size.
-TRACED_AT_ANY_SIZE = {"detr", "dinov2", "dinov2_with_registers", "vit", "clip", "siglip", "resnet"}
+TRACED_AT_ANY_SIZE = {"detr", "dinov2", "dinov2_with_registers", "vit", "resnet"}
+TRACED_AT_ANY_SIZE |= {"clip", "clip_vision_model", "siglip", "siglip_vision_model"}
 log = logging.getLogger(__name__)
 
 

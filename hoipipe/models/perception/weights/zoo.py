@@ -29,7 +29,8 @@ def _with_bases(config: Path) -> dict[Path, dict[str, Any]]:
     import yaml
 
     with reading(config, "a detectron2 config in YAML"):
-        entries = yaml.safe_load(config.read_bytes())
+        # All as text: some of the zoo's configs hold Python, which a safe loader would stop at.
+        entries = yaml.load(config.read_bytes(), yaml.BaseLoader)
         base = entries.get("_BASE_")
     if not base:
         return {config: entries}
@@ -138,7 +139,8 @@ def find_detectron2_weights(settings: Detectron2Settings, model: str, download: 
     elif not own_weights:
         raise HoipipeError(f"{setting} is a file, so {setting}_weights must name its weights")
     configs = _with_bases(config)
-    _require_rcnn(list(configs.values()), f"{setting}={name}")
+    entries = list(configs.values())
+    _require_rcnn(entries, f"{setting}={name}")
     if own_weights:
         weights = Path(own_weights).expanduser()
     else:
@@ -148,7 +150,7 @@ def find_detectron2_weights(settings: Detectron2Settings, model: str, download: 
     return Weights(
         location=(os.path.abspath(config), os.path.abspath(weights)),
         files=(*configs, weights),
-        categories=_categories(list(configs.values())),
+        categories=_categories(entries),
         stride=FPN_STRIDE,
-        channels=_stated(list(configs.values()), "MODEL", "FPN", "OUT_CHANNELS") or FPN_CHANNELS,
+        channels=int(_stated(entries, "MODEL", "FPN", "OUT_CHANNELS") or FPN_CHANNELS),
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from huggingface_hub import constants
 from PIL import Image
 
@@ -24,7 +25,7 @@ from tests.helpers.tiny_networks import SAVERS, save_backbone, save_detector
 
 BACKBONE = "extract.backbone"
 INT8 = {"detect.precision": "int8", "extract.precision": "int8"}
-FAMILIES = ["dinov2", "registers", "vit", "clip", "siglip", "resnet"]
+FAMILIES = ["dinov2", "registers", "vit", "clip", "clip-tower", "siglip", "siglip-tower", "resnet"]
 
 
 @pytest.fixture
@@ -208,3 +209,39 @@ signal.raise_signal(signal.SIGTERM)
     command = [sys.executable, "-c", script, save_backbone(tmp_path / "model")]
     assert subprocess.check_output(command, env=environment, text=True) == "survived\n"
     assert not (tmp_path / "home/intel").exists()
+
+
+def save_rt_detr(folder):
+    """A detector whose input always has one size."""
+    torch.manual_seed(0)
+    backbone = transformers.RTDetrResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 16, 16], depths=[1] * 4, out_indices=[2, 3, 4]
+    )
+    widths = dict.fromkeys(
+        ("d_model", "encoder_hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim"), 32
+    )
+    channels = {"encoder_in_channels": [16] * 3, "decoder_in_channels": [32] * 3}
+    config = transformers.RTDetrConfig(
+        backbone_config=backbone,
+        decoder_layers=1,
+        num_queries=5,
+        num_labels=2,
+        **widths,
+        **channels,
+    )
+    seed_weights(transformers.RTDetrForObjectDetection(config)).save_pretrained(folder)
+    transformers.RTDetrImageProcessor(size={"height": 128, "width": 128}).save_pretrained(folder)
+    return folder
+
+
+def test_a_detector_of_one_input_size_converts_whatever_its_type(tmp_path):
+    image = Image.effect_noise((90, 60), 60).convert("RGB")
+    network = load_network("detect.boxes", save_rt_detr(tmp_path), {"detect.side": 90})
+    inputs = network.processor(image, size={"height": 96, "width": 96}, return_tensors="pt")
+    with torch.no_grad():
+        output = network.load_model()(**inputs)
+    (expected,) = network.processor.post_process_object_detection(output, 0, [image.size[::-1]])
+    (found,) = network.detect([as_input(image)])
+    assert isinstance(network.core, CompiledNetwork)
+    np.testing.assert_allclose(found.box, expected["boxes"], atol=0.01)
+    assert len(next(load_network("detect.boxes", tmp_path, INT8).detect([as_input(image)]))) == 5
