@@ -16,6 +16,7 @@ from hoipipe.pipeline.api.arguments import PathLike
 from hoipipe.pipeline.api.run_options import RunOptions, running
 from hoipipe.pipeline.execution.resources import Resources
 from hoipipe.progress import showing_progress
+from hoipipe.settings.run_settings import Settings
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -161,14 +162,18 @@ class Experiment:
         """Settle rival pairs, and store the predictions."""
         return self._build("regroup", shard)
 
+    def _settings_for_predictions(self) -> Settings:
+        """The checked settings of a call that is given its predictions."""
+        if self.options.model:
+            raise HoipipeError("give either --model or --predictions, not both")
+        return self.options.settings()
+
     def _findings(self, predictions: object, with_images: bool = False) -> "Findings":
         """Of anyone's predictions. Labels that are kept may not know where their images now are."""
         from hoipipe.pipeline.runs.findings import Findings
 
         options = self.options
-        if options.model:
-            raise HoipipeError("give either --model or --predictions, not both")
-        zero_shot = options.settings().train.zero_shot
+        zero_shot = self._settings_for_predictions().train.zero_shot
         scored = options.read_scored() if with_images else options.kept_scored()
         return Findings.of_table(arguments.as_predictions(predictions), scored, zero_shot)
 
@@ -238,6 +243,7 @@ class Experiment:
         if predictions is not None:
             if form == "model":
                 raise HoipipeError("--format model takes no --predictions")
+            self._settings_for_predictions()
             scored = self.options.kept_scored()
             read = partial(scored.read_predictions, predictions, to_score=False)
             export_predictions(read, scored.truth, form, out, outputs)

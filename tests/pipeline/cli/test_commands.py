@@ -103,3 +103,10 @@ def test_annotated_pairs_leave_no_misgrouped_prediction(built):
 
     assert misgrouped("score.pairs=annotated") < misgrouped() / 10
     assert built.scores(*sets("score.pairs=annotated"))["boxes"] == "annotated pairs"
+
+
+def test_exporting_given_predictions_refuses_a_model_and_an_unknown_setting(built):
+    built.predictions()
+    options = "--predictions", built.folder / "out.csv", "--out", built.folder / "again.parquet"
+    assert "not both" in built.finished_model("export", "default", *options, fails=True).stderr
+    assert "unknown setting" in built("export", *options, "--set", "train.sed=1", fails=True).stderr
