@@ -9,10 +9,9 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.transforms.functional import to_tensor
-from torchvision.transforms.v2.functional import InterpolationMode, resize
 
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.implementations.inference import run_by_shape
+from hoipipe.models.perception.implementations.inference import resize_as_pillow, run_by_shape
 from hoipipe.models.perception.implementations.transformers_network import (
     Shapes,
     TransformersNetwork,
@@ -88,9 +87,7 @@ class TransformersBackbone(TransformersNetwork, Backbone):
     def input_of(self, image: InputImage) -> Tensor:
         """(3, H, W): resized and normalised, on the device."""
         width, height = self.batch_shape(image.size)
-        return self.normalised(
-            resize(self.uploaded(image), [height, width], InterpolationMode.BICUBIC)
-        )
+        return self.normalised(resize_as_pillow(self.uploaded(image), height, width, "bicubic"))
 
     def _run(self, pixels: Tensor) -> list[FeatureMap]:
         values, *pooled = self.run_core(pixels)

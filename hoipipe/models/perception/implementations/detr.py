@@ -7,12 +7,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from torch import Tensor, nn
 from transformers.image_transforms import get_size_with_aspect_ratio
 
 from hoipipe.errors import HoipipeError
 from hoipipe.models.arithmetic import HALF_TYPES, autocast
-from hoipipe.models.perception.implementations.inference import limited_size, run_by_shape
+from hoipipe.models.perception.implementations.inference import (
+    limited_size,
+    resize_as_pillow,
+    run_by_shape,
+)
 from hoipipe.models.perception.implementations.transformers_network import (
     Shapes,
     TransformersNetwork,
@@ -127,12 +132,18 @@ class TransformersDetector(TransformersNetwork, Detector):
 
     def input_of(self, image: InputImage) -> Tensor:
         """(3, H, W): as the model's processor resizes and normalises it, on the device."""
-        inputs = self.processor(
-            self.uploaded(image),
-            size=self.size,
-            input_data_format="channels_first",
-            return_tensors="pt",
-        )
+        original = self.uploaded(image)
+        options: dict[str, Any] = {
+            "size": self.size,
+            "input_data_format": "channels_first",
+            "return_tensors": "pt",
+        }
+        shape = self.batch_shape(image.size)
+        is_bilinear = self.processor.resample == Image.Resampling.BILINEAR
+        if original.is_cuda and self.is_detr and shape and is_bilinear:
+            original = resize_as_pillow(original, *shape, mode="bilinear")
+            options["do_resize"] = False
+        inputs = self.processor(original, **options)
         pixels: Tensor = inputs["pixel_values"][0]
         return pixels
 

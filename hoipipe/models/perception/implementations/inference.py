@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional
 
 from hoipipe.data import masks
 from hoipipe.models.arithmetic import autocast, check_precision, float32_products
@@ -63,6 +64,19 @@ class TorchNetwork(Perceiver):
     def uploaded(self, image: InputImage) -> Tensor:
         """The image's bytes (3, H, W) on the device."""
         return upload(self.read_ahead(image).staged, self.device).permute(2, 0, 1)
+
+
+def resize_as_pillow(pixels: Tensor, height: int, width: int, mode: str) -> Tensor:
+    """An image (3, H, W) from 0 to 255, resized across and then down, and rounded after each.
+
+    A GPU's own resizing rounds only once, and the networks notice even that difference.
+    """
+    values = pixels[None].float()
+    for size in ((pixels.shape[1], width), (height, width)):
+        if size != values.shape[2:]:
+            values = functional.interpolate(values, size, mode=mode, antialias=True)
+            values = values.add_(0.5).floor_().clamp_(0, 255)
+    return values[0]
 
 
 def run_by_shape(tensors: Sequence[Tensor], run: Callable[[Tensor], Sequence[T]]) -> list[T]:

@@ -5,11 +5,13 @@ import pytest
 import torch
 import transformers
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from hoipipe.data import boxes, masks
 from hoipipe.data.images.decoding import load_image
 from hoipipe.errors import HoipipeError
+from hoipipe.models.perception.implementations.inference import resize_as_pillow
 from hoipipe.models.perception.implementations.vitpose import person_crops
 from tests.helpers.golden import decoded
 from tests.helpers.images import as_input, as_instances, find_network, load_network, save_copies
@@ -144,3 +146,16 @@ def test_backbones_give_maps_whatever_the_batch(tmp_path, family, stride):
         torch.testing.assert_close(
             found.values, backbone.feature_maps([image])[0].values, atol=1e-4, rtol=1e-4
         )
+
+
+@given(seeds, st.sampled_from(["bilinear", "bicubic"]))
+def test_resizing_on_the_device_equals_pillows(seed, mode):
+    random = np.random.default_rng(seed)
+    old = random.integers(60, 200, 2)
+    new = (old * random.uniform(0.4, 2)).astype(int).tolist()
+    pixels = random.integers(0, 256, (*old, 3), np.uint8)
+    expected = np.array(Image.fromarray(pixels).resize(new[::-1], Image.Resampling[mode.upper()]))
+    found = resize_as_pillow(torch.tensor(pixels).permute(2, 0, 1), *new, mode).permute(1, 2, 0)
+    errors = np.abs(found.numpy() - expected)
+    assert errors.max() <= 2
+    assert errors.mean() < 0.1
