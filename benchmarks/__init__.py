@@ -22,6 +22,10 @@ BENCHMARKS = {
     "crowd": "growth:crowd",
     "detect": "perception:detect",
     "extract": "perception:extract",
+    "int8": "perception:against_the_release",
+    "batches": "feeding:batch_sizes",
+    "busy": "feeding:busy_share",
+    "training-feed": "feeding:training_feed",
     "storage": "storage:sizes",
 }
 

@@ -3,37 +3,73 @@
 `PHOTOS` sets their number, and `PRECISION` our backbone's arithmetic.
 """
 
+import io
 import json
 import os
+import subprocess
 import sys
+import tarfile
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import HOIPIPE, Row, faster, process, real_data, sets
+from benchmarks.measure import HOIPIPE, Cost, Row, faster, process, real_data, sets
 from hoipipe.data.formats.triplet_table import COLUMNS
 from hoipipe.settings.stage_settings import ExtractSettings
 
 PHOTOS = int(os.environ.get("PHOTOS", 200))
 PRECISION = os.environ.get("PRECISION", "float32")
+RELEASE = "8984a9e"
+START_UP_PHOTOS = 4
 PLAIN = sys.executable, "-m", "benchmarks.plain_loops"
 
 
-def _options(scratch: Path) -> list[object]:
-    photos = sorted((real_data() / "datasets/vcoco-mini/coco/images/val2014").glob("*.jpg"))[
-        :PHOTOS
-    ]
+def photo_dataset(folder: Path, count: int | None = PHOTOS) -> list[object]:
+    """Make the folder a dataset of photographs with no labels. Gives the options that name it."""
+    images = real_data() / "datasets/vcoco-mini/coco/images"
+    photos = sorted(images.glob("*/*.jpg"), key=lambda path: ("val" not in path.name, path))[:count]
     for photo in photos:
-        (scratch / photo.name).symlink_to(photo)
-    (scratch / "train.csv").write_text(
+        (folder / photo.name).symlink_to(photo)
+    (folder / "train.csv").write_text(
         "\n".join([",".join(COLUMNS), *(photo.name for photo in photos)])
     )
     return [
         "--dataset",
         "custom",
         "--root",
-        scratch,
-        *sets("detect.masks=box", "detect.keypoints=none", f"extract.precision={PRECISION}"),
+        folder,
+        *sets("detect.masks=box", "detect.keypoints=none"),
     ]
+
+
+def _options(scratch: Path) -> list[object]:
+    return [*photo_dataset(scratch), *sets(f"extract.precision={PRECISION}")]
+
+
+def against_the_release(scratch: Path) -> Iterator[Row]:
+    """`extract` from nothing on two workers. The time of the same on four photographs is taken off."""
+    archive = subprocess.check_output(["git", "archive", RELEASE, "hoipipe"])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(scratch / "release", filter="data")
+    options = {}
+    for count in (START_UP_PHOTOS, PHOTOS + START_UP_PHOTOS):
+        (scratch / str(count)).mkdir()
+        options[count] = photo_dataset(scratch / str(count), count)
+
+    def cost(*command: object) -> Cost:
+        costs = []
+        for count in (START_UP_PHOTOS, *options):  # the first one converts the networks
+            with tempfile.TemporaryDirectory(dir=scratch) as cache:
+                costs.append(process(*command, *options[count], "--cache", cache, "--workers", 2))
+        _, start_up, whole = costs
+        print(f"start-up takes {start_up.seconds:.1f} s of {whole.seconds:.1f} s", file=sys.stderr)
+        return Cost(whole.seconds - start_up.seconds, whole.megabytes)
+
+    released = cost("env", "-C", scratch / "release", sys.executable, "-m", "hoipipe", "extract")
+    for precision, target in (("int8", 2), ("float32", 1)):
+        changes = sets(f"detect.precision={precision}", f"extract.precision={precision}")
+        ours = cost(HOIPIPE, "extract", *changes)
+        yield faster(f"detect and extract in {precision}, to 0.1.0", ours, released, target)
 
 
 def detect(scratch: Path) -> Iterator[Row]:

@@ -25,10 +25,17 @@ def evaluation(_scratch: Path) -> Iterator[Row]:
         yield slower(f"hoipipe.evaluate again, {form}, to the command", again, command, 1 / 3)
 
 
-def _time_forward(module, seconds: Counter) -> None:
-    """Add the time of each of the module's passes to `seconds`."""
-    module.register_forward_pre_hook(lambda *_: seconds.subtract(networks=time.perf_counter()))
-    module.register_forward_hook(lambda *_: seconds.update(networks=time.perf_counter()))
+def _time_core(network, seconds: Counter) -> None:
+    """Add the time of each of the network's passes to `seconds`."""
+    core = network.core
+
+    def timed(pixels):
+        began = time.perf_counter()
+        outputs = core(pixels)
+        seconds.update(networks=time.perf_counter() - began)
+        return outputs
+
+    network.core = timed
 
 
 def predictor(_scratch: Path) -> Iterator[Row]:
@@ -39,7 +46,7 @@ def predictor(_scratch: Path) -> Iterator[Row]:
     seconds = Counter()
     for network in model._graph.opened.values():
         if hasattr(network, "processor"):
-            _time_forward(network.model, seconds)
+            _time_core(network, seconds)
     large = [Image.open(path).resize((4000, 3000)) for path in paths[:4]]
     for name, predict, photos in (
         ("Predictor on a file", model, paths),
