@@ -31,7 +31,7 @@ GPU_SECONDS = {
 }
 CPU_SECONDS = {  # in floating point, and in int8
     "detr:Detector": (2.1, 1.2),
-    "sam:Segmenter": (13.0, 9.0),
+    "sam:Segmenter": (12.5, 10.0),
     "vitpose:Poser": (1.0, 0.6),  # an estimate, for 2.5 people
     "backbones:Pretrained": (1.3, 0.8),
     "rcnn:Rcnn": (5.0, 5.0),  # an estimate
