@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Hashable
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -12,6 +13,9 @@ from torch import Tensor
 
 TELEMETRY = "openvino_telemetry"
 KERNELS_KEPT = 256  # of each kind: enough for a few input sizes. The usual 5,000 take gigabytes
+# OpenVINO reuses the attention that it made for a single token on other sizes, with wrong results.
+# So an input that may be a single token, as none over this many pixels is, is compiled by itself.
+ONE_TOKEN_SIDE = 64
 
 
 @cache
@@ -46,7 +50,7 @@ class CompiledNetwork:
     def __init__(self, model: Any) -> None:
         self.model = model
         self._request: Any = None
-        self._threads = 0
+        self._compiled_for: Hashable = None
         self._lock = threading.Lock()
 
     def _compile(self, threads: int) -> None:
@@ -58,13 +62,16 @@ class CompiledNetwork:
         }
         compiled = openvino_core().compile_model(self.model, "CPU", properties)
         self._request = compiled.create_infer_request()
-        self._threads = threads
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """The outputs (B, ...) for images (B, 3, H, W)."""
+        threads = torch.get_num_threads()
+        shape = pixels.shape[2:]
+        purpose = (threads, shape if max(shape) <= ONE_TOKEN_SIDE else None)
         with self._lock:
-            if self._threads != torch.get_num_threads():
-                self._compile(torch.get_num_threads())
+            if purpose != self._compiled_for:
+                self._compile(threads)
+                self._compiled_for = purpose
             by_image = [
                 self._request.infer(image.numpy(), share_inputs=True).to_tuple()
                 for image in pixels.contiguous().split(1)

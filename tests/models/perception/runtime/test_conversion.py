@@ -56,10 +56,12 @@ def errors_on(network, shapes):
 @pytest.mark.parametrize("family", [*FAMILIES, "detr"])
 def test_a_trace_holds_at_any_size(tmp_path, family):
     if family == "detr":
-        network, step = load_network("detect.boxes", save_detector(tmp_path)), 9
+        named = "detect.boxes", save_detector(tmp_path)
     else:
-        network = load_network(BACKBONE, save_backbone(tmp_path, family))
-        step = network.stride
+        named = BACKBONE, save_backbone(tmp_path, family)
+    fresh_network(*named)
+    network = fresh_network(*named)  # from the kept file, so that its first input is a single token
+    step = getattr(network, "stride", 9)
     cells = [
         (1, 1),
         (1, 30),
