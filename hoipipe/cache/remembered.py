@@ -10,6 +10,7 @@ from typing import Any
 
 from hoipipe.cache.checked_json import read_checked_json, write_checked_json
 from hoipipe.cache.keys import digest
+from hoipipe.cache.unchanged_files import unchanged
 from hoipipe.data.files import SETTLED_NS, current_checksum, stamp
 from hoipipe.errors import HoipipeError
 from hoipipe.progress import progress
@@ -101,6 +102,18 @@ def remember_by_key(cache: Path, key: str, compute: Callable[[], Any]) -> Any:
     with suppress(HoipipeError):  # a read-only cache is only slower
         write_checked_json(path, {"value": value})
     return value
+
+
+def remember_from_file(
+    cache: Path, key: str, path: Path, checksum: str, read: Callable[[], Any]
+) -> Any:
+    """`remember_by_key` for what `read` finds in a file, which must keep its checksum meanwhile."""
+
+    def watched() -> Any:
+        with unchanged({path: checksum}):
+            return read()
+
+    return remember_by_key(cache, key, watched)
 
 
 def file_checksum(cache: Path, path: Path, setting: str) -> str:

@@ -9,9 +9,8 @@ from hoipipe.cache.shard_formats import FORMATS, OpenShard
 from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError, listing
 
-BUDGET = (
-    256 * 2**20
-)  # bytes for the open shards of a reader that takes images in their stored order
+# Bytes for the open shards of a reader that takes images in their stored order.
+BUDGET = 256 * 2**20
 
 
 class RecordReader(Protocol):

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import file_checksum, remember_by_key
-from hoipipe.cache.unchanged_files import unchanged
+from hoipipe.cache.remembered import file_checksum, remember_from_file
 from hoipipe.data.datasets.registry import DATASETS, Dataset
 from hoipipe.data.split import Split
 from hoipipe.data.translation import shared_vocabulary, translate
@@ -94,13 +93,8 @@ class ChosenSplits:
         if not self.cache:
             return parse(path, split)
         checksum = file_checksum(self.cache, path, "--root")
-
-        def watched() -> Any:
-            with unchanged({path: checksum}):
-                return parse(path, split)
-
         key = digest(parse.__name__, version_of("parsed"), checksum, split)
-        return remember_by_key(self.cache, key, watched)
+        return remember_from_file(self.cache, key, path, checksum, partial(parse, path, split))
 
     @cached_property
     def training(self) -> Split:

@@ -1,6 +1,5 @@
 """Computing the images that a group of nodes lacks: cutting them into tasks, and watching those."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.execution.forecast import MAKE_ROOM
+from hoipipe.pipeline.execution.forecast import MAKE_ROOM, free_bytes
 from hoipipe.pipeline.execution.pending_images import PendingImages, whole_tasks
 from hoipipe.pipeline.execution.shard_task import ShardTask, StoredShard
 from hoipipe.pipeline.execution.sharding import cut
@@ -41,7 +40,7 @@ class StageProgress:
             return
         left = self.total - self.done
         needed = self.size / self.done * left
-        free = shutil.disk_usage(self.cache).free
+        free = free_bytes(self.cache)
         if needed > free:
             raise HoipipeError(
                 f"the other {left:,} images need about {needed / 1e9:.1f} GB in {self.cache}, which "

@@ -11,14 +11,13 @@ import numpy as np
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.stages.extract import MAP_STRIDE, FeaturesNode
-from hoipipe.stages.graph.node import Node
+from hoipipe.stages.graph.node import ImageNode, Node
 from hoipipe.stages.graph.sources import OwnSource
 from hoipipe.stages.score.scores_node import ScoresNode
 from hoipipe.stages.train.model_node import TrainedModelNode
 
-Lacking = Mapping[
-    Node, np.ndarray
-]  # the sizes (N, 2) of the images that each node must still compute
+# The sizes (N, 2) of the images that each node must still compute.
+Lacking = Mapping[Node, np.ndarray]
 # Seconds an image for the default network of each implementation, at its default size. A CPU's are
 # measured on one core of a Zen 3. A GPU's are estimates for an H100.
 PRECISION_COLUMNS = {"float32": 0, "tf32": 1, "float16": 2, "bfloat16": 2}
@@ -122,7 +121,7 @@ def forecast(executor: Executor, lacking: Lacking) -> Forecast:
     disk = 0
     uncounted = []
     for node, sizes in lacking.items():
-        work = node.feature_set if isinstance(node, FeaturesNode) else node
+        work = node.group if isinstance(node, ImageNode) else node
         seconds[work] = _seconds(node, max(len(sizes), 1), machines.gpus, machines.workers)
         disk += (
             _map_bytes(node, sizes) if isinstance(node, FeaturesNode) else TABLE_BYTES * len(sizes)

@@ -62,7 +62,7 @@ class BoxesNode(SourcedNode[Detector]):
         """
         for subset in subsets:
             images = subset.images
-            if images.labels.benchmark.published or not self.source.reads_pixels:
+            if images.labels.benchmark.published or not self.network_source:
                 continue
             rows = sample_images(np.intersect1d(subset.rows, images.labels.triplets.image))
             if len(rows):

@@ -121,9 +121,8 @@ class ImageNode(Node, ABC):
     An image's key hashes its `fingerprints` and its keys in the parents.
     """
 
-    batched_by_shape: ClassVar[bool] = (
-        False  # whether its network's input follows the image's shape
-    )
+    # Whether its network's input follows the image's shape.
+    batched_by_shape: ClassVar[bool] = False
 
     def __init__(self, cache: Path, parents: Iterable[Node] = ()) -> None:
         super().__init__(cache, parents)

@@ -35,7 +35,7 @@ class SourcedNode(ImageNode, ABC, Generic[T]):
     @property
     def shard_sizes(self) -> tuple[int, int]:
         """A network is slow enough for one image to be worth a task."""
-        return NETWORK_SHARD_SIZES if self.source.reads_pixels else super().shard_sizes
+        return NETWORK_SHARD_SIZES if self.network_source else super().shard_sizes
 
     def settings(self) -> dict[str, Any]:
         """The source's."""

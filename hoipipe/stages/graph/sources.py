@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from hoipipe.cache.keys import digest, item_keys
-from hoipipe.cache.remembered import file_checksum, remember_by_key
-from hoipipe.cache.unchanged_files import unchanged
+from hoipipe.cache.remembered import file_checksum, remember_from_file
 from hoipipe.data.arrays import positions
 from hoipipe.models.devices import prepare_process
 from hoipipe.models.perception.catalogue import NetworkFamily
@@ -39,7 +38,6 @@ class Source(ABC, Generic[T]):
 
     cache: Path
     setting: str
-    reads_pixels: ClassVar[bool] = False
 
     @abstractmethod
     def open(self, device: str) -> T:
@@ -95,7 +93,6 @@ class NetworkSource(Source[T]):
     detectron2: Detectron2Settings
     download: bool
     keyed_as: str  # the setting's name in keys, which every feature set's backbone shares
-    reads_pixels = True
 
     @cached_property
     def network(self) -> Network[T]:
@@ -230,18 +227,12 @@ class ResultsSource(Source[FromResults]):
             )
         return self._checksums[split]
 
-    def remembered(self, split: str, compute: Callable[[], Any], *key: Any) -> Any:
-        """What `compute` finds in a split's file. `key` is all else that it depends on."""
+    def remembered(self, split: str, compute: Callable[[], Any], *key_parts: Any) -> Any:
+        """What `compute` finds in a split's file. `key_parts` are all else that it depends on."""
         checksum = self.checksum(split)
         numbering = self.config.numbering and vars(self.config.numbering)
-
-        def watched() -> Any:
-            with unchanged({self.config.path(split): checksum}):
-                return compute()
-
-        return remember_by_key(
-            self.cache, digest(checksum, self.config.field, numbering, *key), watched
-        )
+        key = digest(checksum, self.config.field, numbering, *key_parts)
+        return remember_from_file(self.cache, key, self.config.path(split), checksum, compute)
 
     def open(self, device: str) -> FromResults:
         """A reader of the files."""

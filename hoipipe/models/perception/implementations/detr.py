@@ -26,9 +26,8 @@ from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputI
 from hoipipe.models.perception.network import DetectorConfig, NetworkConfig
 from hoipipe.models.transfers import Download
 
-SIZE_STEP = (
-    32  # a detector of one fixed size needs its sides to be multiples of its coarsest stride
-)
+# A detector of one fixed size needs its sides to be multiples of its coarsest stride.
+SIZE_STEP = 32
 FROZEN_EPSILON = 1e-5
 
 
@@ -158,11 +157,10 @@ class TransformersDetector(TransformersNetwork, Detector):
             raise HoipipeError("the detector's boxes are not finite; raise detect.precision")
         output = SimpleNamespace(logits=logits, pred_boxes=boxes)
         (found,) = self.processor.post_process_object_detection(output, threshold=0)
-        names = self.names
         return DetectedBoxes.of(
             box=found["boxes"].numpy() * np.tile(image.size, 2),
             score=found["scores"].numpy(),
-            category=[names[label] for label in found["labels"].tolist()],
+            category=[self.names[label] for label in found["labels"].tolist()],
         )
 
     def detect(self, images: Sequence[InputImage]) -> Iterator[DetectedBoxes]:
