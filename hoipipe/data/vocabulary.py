@@ -1,5 +1,6 @@
 """The names that a dataset or a model knows."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,17 +81,24 @@ class Vocabulary:
         Roles are joined only where they tell a verb's actions apart: "ride" is V-COCO's `ride-instr`.
         """
         joined = self.action_positions(other.actions)
-        for verb in {normalise_name(verb) for verb, _ in other.actions}:
-            theirs = [row for row in other._principal_actions(verb) if joined[row] < 0]
-            ours = [row for row in self._principal_actions(verb) if row not in joined]
+        taken = set(joined.tolist())
+        for verb, rows in other._principal_actions.items():
+            theirs = [row for row in rows if joined[row] < 0]
+            ours = [row for row in self._principal_actions.get(verb, []) if row not in taken]
             if len(theirs) == len(ours) == 1 and not other.agent[theirs[0]]:
                 joined[theirs[0]] = ours[0]
         return joined
 
-    def _principal_actions(self, verb: str) -> list[int]:
-        """A verb's actions that take an object; or if it has none, that of the person alone."""
-        rows = [row for row, (own, _) in enumerate(self.actions) if normalise_name(own) == verb]
-        return [row for row in rows if not self.agent[row]] or rows
+    @cached_property
+    def _principal_actions(self) -> dict[str, list[int]]:
+        """By verb, its actions that take an object; or if it has none, that of the person alone."""
+        by_verb = defaultdict(list)
+        for row, (verb, _) in enumerate(self.actions):
+            by_verb[normalise_name(verb)].append(row)
+        return {
+            verb: [row for row in rows if not self.agent[row]] or rows
+            for verb, rows in by_verb.items()
+        }
 
     def same_object(self, categories: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Whether broadcast categories count as the same object. All do where a class is an action."""
@@ -109,7 +117,8 @@ class Vocabulary:
         """The verbs that are also scored alone, and say nothing without their object: V-COCO's "hold"."""
         if self.by_object:
             return frozenset()
-        return frozenset(verb for verb, role in self.actions if role == "obj")
+        scored_alone = {verb for verb, role in self.actions if role == "agent"}
+        return frozenset(verb for verb, role in self.actions if role == "obj") & scored_alone
 
     @cached_property
     def class_actions(self) -> np.ndarray:
@@ -122,6 +131,12 @@ class Vocabulary:
     def agent(self) -> np.ndarray:
         """A mask (actions,) of the actions that score the person alone."""
         return np.array([role == "agent" for _, role in self.actions], bool)
+
+    @cached_property
+    def agent_side(self) -> np.ndarray:
+        """A mask (actions,) of those that score the person alone, of a verb that also takes an object."""
+        with_object = {verb for verb, role in self.actions if role != "agent"}
+        return self.agent & np.array([verb in with_object for verb, _ in self.actions], bool)
 
     @cached_property
     def interactive(self) -> np.ndarray:

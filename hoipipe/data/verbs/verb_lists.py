@@ -1,0 +1,107 @@
+"""The verbs that a user asks for: a benchmark's, a file of entries, or entries with commas between."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.vocabulary import Vocabulary, common_name, join_objects, normalise_name
+from hoipipe.errors import HoipipeError, reading
+
+Verbs = str | os.PathLike[str] | Iterable[str]
+BENCHMARKS = {"vcoco": vcoco_vocabulary, "hicodet": hico_vocabulary}
+NO_OBJECT = "none"  # as in `dance:none`
+MOST_VERBS = 5000
+MOST_CHARACTERS = 200  # of an entry
+MOST_BYTES = 10 * 2**20  # of a file
+FORMS = "An entry is a verb, such as `wash`, or a verb and an object, such as `feed:horse`."
+
+
+def _file_entries(path: Path) -> list[tuple[str, str]]:
+    with reading(path, "a text file in UTF-8, with a verb a line"):
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise HoipipeError(f"{path}: a list of verbs may have {MOST_BYTES >> 20} MB at most")
+        lines = content.decode("utf-8-sig").splitlines()
+    return [(f"{path}, line {number}", line) for number, line in enumerate(lines, 1)]
+
+
+def _is_path(text: str) -> bool:
+    """Whether it names a file, or is plainly meant to."""
+    is_written_as_one = text.lower().endswith((".txt", ".csv")) or text.startswith(
+        ("/", "./", "../", "~/")
+    )
+    return is_written_as_one or os.path.isfile(text)
+
+
+def _entries(verbs: Verbs) -> list[tuple[str, str]]:
+    """Each entry that is not blank, after its place for a message."""
+    if isinstance(verbs, os.PathLike) or (isinstance(verbs, str) and _is_path(verbs)):
+        origin = os.path.expanduser(verbs)
+        entries = _file_entries(Path(origin))
+    else:
+        origin = "verbs"
+        items = verbs.split(",") if isinstance(verbs, str) else verbs
+        listed = list(items) if isinstance(items, Iterable) else [items]
+        if not all(isinstance(item, str) for item in listed):
+            raise HoipipeError(f"verbs must be text, a path or a list of texts, not {verbs!r:.80}")
+        entries = [(origin, item) for item in listed]
+    entries = [(place, entry.strip()) for place, entry in entries if entry.strip()]
+    if not entries:
+        raise HoipipeError(f"{origin}: the list is empty. {FORMS}")
+    return entries
+
+
+def _parse(place: str, entry: str) -> tuple[str, str]:
+    """An entry's verb, and its object's normalised name or the empty string."""
+    if len(entry) > MOST_CHARACTERS:
+        raise HoipipeError(
+            f"{place}: {entry[:40]!r}... has {len(entry):,} characters; the limit is {MOST_CHARACTERS}"
+        )
+    if not " ".join(entry.split()).isprintable():
+        raise HoipipeError(f"{place}: {entry!r} has a character that is not text")
+    parts = [part.strip() for part in entry.split(":")]
+    if len(parts) > 2 or not all(map(normalise_name, parts)):
+        raise HoipipeError(f"{place}: {entry!r} is no entry. {FORMS}")
+    verb, *named = parts
+    return verb, normalise_name("".join(named))
+
+
+def read_verbs(verbs: Verbs, objects: Sequence[str]) -> Vocabulary:
+    """The vocabulary that a user asks of a model which knows these `objects`.
+
+    A verb alone goes with each of those, and with no object. An object that is not among them is added.
+    Of several spellings of one verb, the first stands.
+    """
+    if isinstance(verbs, str) and verbs.strip().lower() in BENCHMARKS:
+        return BENCHMARKS[verbs.strip().lower()]()
+    pairs = [_parse(*entry) for entry in _entries(verbs)]
+    spellings: dict[str, str] = {}
+    for verb, _ in pairs:
+        spellings.setdefault(normalise_name(verb), verb)
+    named = list(dict.fromkeys(name for _, name in pairs if name not in ("", NO_OBJECT)))
+    rows = join_objects(named, objects)
+    added = dict.fromkeys(
+        common_name(name) for name, row in zip(named, rows, strict=True) if row < 0
+    )
+    if len(spellings) + len(added) > MOST_VERBS:
+        raise HoipipeError(
+            f"verbs: the list has {len(spellings) + len(added):,} verbs and new objects; "
+            f"the limit is {MOST_VERBS:,}"
+        )
+    names = (*objects, *added)
+    categories = dict(zip(named, join_objects(named, names).tolist(), strict=True))
+    categories[NO_OBJECT] = -1
+    actions = {key: number for number, key in enumerate(spellings)}
+    combinations = {
+        (actions[key], category)
+        for key, name in {(normalise_name(verb), name) for verb, name in pairs}
+        for category in ([categories[name]] if name else range(-1, len(names)))
+    }
+    return Vocabulary(
+        actions=tuple((verb, "obj") for verb in spellings.values()),
+        objects=names,
+        combinations=tuple(sorted(combinations)),
+        by_object=False,
+    )

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hoipipe import HoipipeError
+from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.verbs.phrasing import action_phrase, wording_of, wordings_of
+from hoipipe.data.verbs.postures import in_one_posture
+from hoipipe.data.verbs.verb_lists import read_verbs
+
+OBJECTS = ("person", "horse", "couch")
+
+
+def entries(verbs):
+    return {(verb, name) for verb, _, name in read_verbs(verbs, OBJECTS).triples}
+
+
+def test_an_entry_is_for_any_object_or_for_one():
+    any_object = {("Sit on", name) for name in (*OBJECTS, "helmet", "")}
+    named = {("feed", "horse"), ("feed", "couch"), ("wear", "helmet"), ("dance", "")}
+    given = " Sit on ,feed: Horse,,FEED:sofa,wear:helmet,dance:None,sit_on:horse"
+    assert entries(given) == entries(given.split(",")) == any_object | named
+
+
+def test_the_benchmarks_go_by_name():
+    assert read_verbs("vcoco", OBJECTS) == vcoco_vocabulary()
+    assert read_verbs(" HicoDet", OBJECTS) == hico_vocabulary()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_file_as_people_save_it(tmp_path, encoding, ending):
+    path = tmp_path / "my verbs"
+    lines = ["préparer:horse ", "", "=1+1, then:couch"]
+    path.write_bytes(ending.join(lines).encode(encoding))
+    assert entries(path) == entries(str(path)) == {("préparer", "horse"), ("=1+1, then", "couch")}
+
+
+@pytest.mark.parametrize(
+    ("verbs", "cause"),
+    [
+        ("", "the list is empty"),
+        (" , ", "the list is empty"),
+        ([], "the list is empty"),
+        ("feed:", "'feed:' is no entry"),
+        (":horse", "is no entry"),
+        ("_", "is no entry"),
+        ("a:b:c", "is no entry"),
+        ("wash\x1b[2J", "is not text"),
+        ("caf\udce9", "is not text"),
+        ("wash " * 10_000, "the limit is 200"),
+        ([f"verb {number}" for number in range(5001)], "the limit is 5,000"),
+        ("verbs.txt", "verbs.txt: no such file"),
+        (7, "must be text"),
+        (["wash", None], "must be text"),
+    ],
+    ids=lambda value: str(value)[:12].encode("ascii", "replace").decode().replace("\x1b", ""),
+)
+def test_a_bad_list_gets_its_cause(verbs, cause):
+    with pytest.raises(HoipipeError, match=cause):
+        read_verbs(verbs, OBJECTS)
+
+
+def test_a_bad_file_is_named_with_its_line(tmp_path):
+    path = tmp_path / "verbs.txt"
+    for content, cause in (
+        (b"wash\n\nfeed:\n", "verbs.txt, line 3"),
+        ("wash".encode("utf-16"), "verbs.txt: cannot be read as a text file in UTF-8"),
+        (b"\n", "verbs.txt: the list is empty"),
+        (b"wash\n" * 3_000_000, "10 MB at most"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(HoipipeError, match=cause):
+            read_verbs(path, OBJECTS)
+
+
+@pytest.mark.parametrize(
+    ("verb", "role", "expected"),
+    [
+        ("sit", "instr", "sitting on"),
+        ("Talk_On", "obj", "talking on"),
+        ("cut", "instr", "cutting with"),
+        ("ride", "obj", "riding"),
+        ("tie", "obj", "tying"),
+        ("swing", "obj", "swinging"),
+        ("open", "obj", "opening"),
+        ("washing", "obj", "washing"),
+        ("pre\u0301parer", "obj", "préparer"),
+    ],
+)
+def test_a_verb_becomes_a_caption(verb, role, expected):
+    assert action_phrase(wording_of(verb, role)) == f"a photo of a person {expected}"
+
+
+def test_no_rewording_is_another_verb_of_the_dataset():
+    """Or a zero-shot split's unseen verb would be taught under another one's labels."""
+    wordings = wordings_of(hico_vocabulary())
+    assert {own for own, *_ in wordings}.isdisjoint(
+        other for _, *others in wordings for other in others
+    )
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 1), st.integers(0, 50)), max_size=40))
+def test_a_person_keeps_the_posture_of_their_best_triplet(rows):
+    vocabulary = vcoco_vocabulary()
+    postures = {"sit": 0, "stand": 1, "walk": 1, "run": 1, "lay": 2}
+    first, expected = {}, []
+    for number, (image, person, action) in enumerate(rows):
+        posture = postures.get(vocabulary.actions[action][0])
+        if posture is None or first.setdefault((image, person), posture) == posture:
+            expected.append(number)
+    image, person, action = np.array(rows, int).reshape(-1, 3).T
+    boxes = np.tile(person[:, None], 4).astype(float)
+    triplets = ScoredTriplets(image, action, action, np.arange(len(rows)), boxes, boxes)
+    assert in_one_posture(triplets, vocabulary).score.tolist() == expected
