@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hoipipe.models.heads.head import Head
     from hoipipe.models.heads.idn.idn_head import IdnHead
     from hoipipe.models.heads.spatial.spatial_head import SpatialHead
+    from hoipipe.models.heads.text.text_head import TextHead
     from hoipipe.models.perception.interfaces import (
         Backbone,
         DetectedBoxes,
@@ -57,6 +58,7 @@ __all__ = [
     "Samples",
     "Segmenter",
     "SpatialHead",
+    "TextHead",
     "Triplet",
     "evaluate",
     "pair_features",
@@ -68,6 +70,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "models.heads.batch": ("Batch",),
     "models.heads.context.context_head": ("ContextHead",),
+    "models.heads.text.text_head": ("TextHead",),
     "models.heads.curriculum": ("AutomaticEpochs",),
     "models.heads.geometry": ("PAIR_FEATURES", "pair_features"),
     "models.heads.head": ("Head",),

@@ -15,6 +15,7 @@ VERSIONS = {
     "maps": 1,
     "crops": 1,
     "part_crops": 1,
+    "close_ups": 1,
     "models": 1,
     "scores": 1,
     "regrouping": 2,
@@ -25,6 +26,8 @@ VERSIONS = {
     # Pieces that are in the keys of only the artifacts that use them
     "schedule": 1,  # the automatic number of epochs
     "renumbering": 1,  # of a starting model that has another vocabulary
+    "phrases": 1,  # the wordings of actions, and how they are embedded
+    "further": 1,  # how further datasets are learned from
     "int8": 1,  # how a network is quantised, and the ranges that ship for that
     # What is kept, and is in no artifact's key
     "conversion": 1,  # the graphs for OpenVINO
@@ -33,12 +36,14 @@ VERSIONS = {
     "spatial": 1,
     "idn": 1,
     "context": 1,
+    "text": 1,
     # The networks, by their implementations' names
     "detr:Detector": 1,
     "sam:Segmenter": 1,
     "vitpose:Poser": 1,
     "backbones:Pretrained": 1,
     "backbones:Colours": 1,
+    "close_ups:Encoder": 1,
     "rcnn:Rcnn": 1,
 }
 

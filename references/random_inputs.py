@@ -1,5 +1,6 @@
 """Random inputs for heads, and random labels and predictions for evaluators."""
 
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,17 @@ from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
 from hoipipe.data.translation import vocabulary_of
 from hoipipe.models.features import ImageFeatures
-from hoipipe.models.heads.inputs import Example, Sample, SelectedInstances, candidate_pairs
+from hoipipe.models.heads.collation import collate
+from hoipipe.models.heads.inputs import (
+    CloseUps,
+    Example,
+    Sample,
+    SelectedInstances,
+    candidate_pairs,
+)
 from hoipipe.models.perception.part_geometry import box_points, part_boxes
+from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
+from hoipipe.models.training.lessons import Lesson
 
 SMALL = vocabulary_of(
     [
@@ -144,3 +154,23 @@ def losses_by_phase(head, batch):
     for phase in head.curriculum(None).phases():
         head.phase = phase.name
         yield head.losses(batch)
+
+
+def as_text_batch(random, examples, width, vocabulary=SMALL):
+    """The examples as a training batch of the text head, with random phrases and two close-ups each."""
+
+    def embed(phrases):
+        seeds = (zlib.crc32(phrase.encode()) for phrase in phrases)
+        return np.stack([np.random.default_rng(seed).normal(size=width) for seed in seeds])
+
+    def with_close_ups(example):
+        own = np.random.default_rng(len(example.pairs))
+        windows = np.array([[0, 0, 400, 300], [100, 50, 500, 480]], np.float32)
+        close_ups = CloseUps(windows, own.normal(size=(2, width)) / width**0.5)
+        return replace(example, sample=replace(example.sample, close_ups=close_ups))
+
+    declared = vocabulary.declared
+    phrases = EmbeddedVocabulary.of(embed, vocabulary, declared)
+    batch = collate([with_close_ups(example) for example in examples])
+    lesson = Lesson(vocabulary, declared, np.zeros_like(declared), phrases)
+    return replace(batch, phrases=lesson.phrases_for(batch, random, augment=True))

@@ -1,4 +1,4 @@
-"""Measure the input ranges that ship for int8: python scripts/calibrate-int8.py ROOT SETTING MODEL
+"""Measure the input ranges that ship for int8: python scripts/calibrate-int8.py ROOT SETTING MODEL [SIDE]
 
 For example `vcoco-photos detect.boxes detr`, or `extract.backbone facebook/dinov2-base`. They come from
 photographs of V-COCO's `trainval`, so from no test image of either benchmark.
@@ -20,11 +20,11 @@ from hoipipe.settings.run_settings import Settings
 
 PHOTOGRAPHS = 16
 
-root, setting, model = sys.argv[1:]
+root, setting, model, *side = sys.argv[1:]
 settings = Settings.of({})
 family, config = {
     "detect.boxes": (DETECTORS, NetworkConfig()),
-    "extract.backbone": (BACKBONES, BackboneConfig(side=settings.extract.side)),
+    "extract.backbone": (BACKBONES, BackboneConfig(side=int(*side or [settings.extract.side]))),
 }[setting]
 network = family.find(setting, model, config, settings.detectron2, download=True).load("cpu")
 core = network.core_of(network.load_model())

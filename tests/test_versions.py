@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+import transformers
 from PIL import Image
 
 from hoipipe.data.datasets.demo import generate
@@ -20,14 +21,17 @@ from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.perception import catalogue
+from hoipipe.models.perception.implementations.siglip import CloseUpEncoder
+from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.models.perception.pair_windows import choose_windows
 from hoipipe.settings.head_settings import HEADS
 from hoipipe.settings.run_settings import Settings
 from hoipipe.versions import VERSIONS
-from references.random_inputs import SMALL, losses_by_phase, random_example
+from references.random_inputs import SMALL, as_text_batch, losses_by_phase, random_example
 from tests.helpers.golden import BOXES, RECORD, decoded, hold_to_record, scene, seed_weights, sums
 from tests.helpers.images import as_input, as_instances, load_network
 from tests.helpers.project import FEATURES, KINDS, Project, description, results_file, sets
-from tests.helpers.tiny_networks import save_vitpose
+from tests.helpers.tiny_networks import save_text_model, save_vitpose
 
 
 def test_every_kind_head_and_network_has_a_version():
@@ -36,6 +40,7 @@ def test_every_kind_head_and_network_has_a_version():
         catalogue.SEGMENTERS,
         catalogue.POSE_ESTIMATORS,
         catalogue.BACKBONES,
+        catalogue.TEXT_MODELS,
     )
     implementations = [family.transformers for family in families] + [
         catalogue.COLOURS,
@@ -45,7 +50,27 @@ def test_every_kind_head_and_network_has_a_version():
     assert {*KINDS, *HEADS, *loaders} == set(json.loads(RECORD.read_text())) <= set(VERSIONS)
 
 
-@pytest.mark.parametrize("name", HEADS)
+def test_the_text_head():
+    random = np.random.default_rng(0)
+    sizes = InputSizes(40, 40, text=12, close_ups=True)
+    head = seed_weights(build_head(HEADS["text"](members=2, pairs=1), SMALL, sizes)).eval()
+    examples = [random_example(random, SMALL, people, 3, 40) for people in (2, 5)]
+    batch = as_text_batch(random, examples, 12)
+    head.verb_embeddings, head.object_embeddings = batch.phrases.verbs, batch.phrases.objects
+    with torch.no_grad():
+        hold_to_record("text", sums(*head.score(batch).values(), [*head.losses(batch).values()]))
+
+
+def test_close_ups(tmp_path):
+    folder = save_text_model(tmp_path)
+    seeded = seed_weights(transformers.AutoModel.from_pretrained(folder))
+    seeded.save_pretrained(folder)
+    windows = choose_windows(as_instances(BOXES), scene().size, 3)
+    encoder = CloseUpEncoder(str(folder), NetworkConfig(), "cpu")
+    hold_to_record("close_ups:Encoder", sums(windows, *encoder.embed([scene()], [windows])))
+
+
+@pytest.mark.parametrize("name", [name for name in HEADS if name != "text"])
 def test_heads(name):
     random, found = np.random.default_rng(0), []
     for channels in (0, 40):

@@ -93,6 +93,11 @@ def remember(
     return [known[name][1] if name in stamps else None for name in names]
 
 
+def is_remembered(cache: Path, key: str) -> bool:
+    """Whether `remember_by_key` has stored a value under this key."""
+    return (cache / FOLDER / f"{key}.json").is_file()
+
+
 def remember_by_key(cache: Path, key: str, compute: Callable[[], Any]) -> Any:
     """The JSON value of `compute()`, kept in the cache. It must depend only on what `key` hashes."""
     path = cache / FOLDER / f"{key}.json"

@@ -22,6 +22,7 @@ from hoipipe.settings.run_settings import PERCEPTION_SECTIONS, feature_prefix
 from hoipipe.settings.stage_settings import DetectSettings
 from hoipipe.stages.detect.source_choice import DETECT_TABLES
 from hoipipe.stages.graph.own_code import OwnCode
+from hoipipe.stages.phrases.text_model import TEXT_MODEL
 from hoipipe.stages.train.leaks import LearnedImages
 from hoipipe.stages.train.model_file import read_card
 
@@ -78,6 +79,8 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
         values[setting] = source.network.weights.hub_name or source.value
         if setting in own:
             values |= {setting: own[setting].plugin.import_path} | own[setting].pick()
+    if text_model := perception.head_inputs.text_model:
+        values.setdefault(TEXT_MODEL, text_model.name)
     if BACKBONE in own and BACKBONE not in perception.networks:
         values[BACKBONE] = "none"
     return values

@@ -1,9 +1,12 @@
 """Results as text for a terminal."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hoipipe.errors import counted, listing
+
+if TYPE_CHECKING:
+    from hoipipe.data.vocabulary import Vocabulary
 
 TITLES = {
     "agent": "agent",
@@ -131,3 +134,13 @@ def diagnosis_rows(diagnosis: dict[str, Any]) -> list[list[tuple[Any, ...]]]:
         [("error", "count", "gain"), *errors],
         [("people", "images", "classes", "mAP"), *by_people],
     ]
+
+
+def format_verbs(vocabulary: "Vocabulary", admitted: Any) -> str:
+    """A line per action, with the objects that `admitted` (objects + 1, actions) marks for it."""
+    rows = [("verb", "role", "objects")]
+    for (verb, role), scored in zip(vocabulary.actions, admitted.T, strict=True):
+        names = [name for name, has in zip(vocabulary.objects, scored, strict=False) if has]
+        if scored.any():
+            rows.append((verb, role, "any" if scored[:-1].all() else ", ".join(names) or "-"))
+    return align_columns(rows, left=3)

@@ -1,19 +1,32 @@
 """The table of heads: each one's settings, and what it reads. Nothing here imports torch."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, get_args
+from typing import Annotated, ClassVar, Literal, get_args
 
-from pydantic import NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, field_validator
 
 from hoipipe.settings.section import Count, OwnSettings, setting
 
 MAIN_FEATURES = "main"  # the name of the feature set that `extract.*` describes
+USUAL_CLOSE_UPS = 3
 IdnStream = Literal["classifier", "integration", "decomposition"]
 IDN_STREAMS: tuple[IdnStream, ...] = get_args(IdnStream)
 IdnLoss = Literal[
     "reconstruction", "classification", "integration", "decomposition", "interactiveness"
 ]
 IDN_LOSSES: tuple[IdnLoss, ...] = get_args(IdnLoss)
+
+Precision = Literal["float32", "tf32", "float16", "bfloat16", "int8", "auto"]
+SIGLIP = "google/siglip2-base-patch16-224"
+
+
+def _fits_the_attention_heads(width: int) -> int:
+    if width % 8:
+        raise ValueError("must be a multiple of 8")
+    return width
+
+
+Width = Annotated[int, AfterValidator(_fits_the_attention_heads)]
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,11 @@ class HeadNeeds:
     body_parts: bool = False  # boxes around the keypoints
     part_crops: bool = False  # crops of those boxes, from the main feature set
     object_parts: bool = False
+    # The most windows that the text head's model looks at. None is a few, if there is a main backbone.
+    close_ups: int | None = 0
+
+
+BOXES_ONLY = HeadNeeds(feature_sets=())
 
 
 class HeadSettings(OwnSettings):
@@ -121,7 +139,7 @@ class ContextSettings(HeadSettings):
     implementation = "hoipipe.models.heads.context.context_head:ContextHead"
     added: ClassVar = {"more_features": ()}
 
-    width: int = setting(128, "size of every token; a multiple of 8", low=16, high=2048)
+    width: Width = setting(128, "size of every token; a multiple of 8", low=16, high=2048)
     instance_layers: int = setting(1, "layers in which instances attend", low=0, high=12)
     pair_layers: int = setting(2, "layers in which pairs attend to their rivals", low=0, high=12)
     image_attention: bool = setting(True, "pairs attend to the image's map")
@@ -130,13 +148,6 @@ class ContextSettings(HeadSettings):
     dropout: float = setting(0.2, "dropout on appearance", low=0, high=0.95)
     focus: float = setting(1.0, "the focal loss's γ", low=0, high=8)
     more_features: tuple[str, ...] = setting((), "further feature sets to read; see `features.*`")
-
-    @field_validator("width")
-    @classmethod
-    def _fits_the_attention_heads(cls, width: int) -> int:
-        if width % 8:
-            raise ValueError("must be a multiple of 8")
-        return width
 
     def needs(self) -> HeadNeeds:
         """Keypoints and object parts, each if its offsets are on."""
@@ -147,6 +158,33 @@ class ContextSettings(HeadSettings):
         )
 
 
+class TextSettings(HeadSettings):
+    """The sizes and inputs of the text head."""
+
+    prefix = "text"
+    implementation = "hoipipe.models.heads.text.text_head:TextHead"
+
+    model: str = setting(SIGLIP, "the hub name or folder of the model that embeds phrases")
+    close_ups: int | None = setting(
+        None,
+        "windows around likely pairs that it sees; `auto` is 3, or 0 with no backbone",
+        low=0,
+        high=16,
+    )
+    precision: Precision = setting("float32", "arithmetic of the close-ups")
+    likeness: float = setting(0.5, "weight of a close-up's likeness to the phrase", low=0, high=16)
+    width: Width = setting(128, "size of every token; a multiple of 8", low=16, high=2048)
+    instance_layers: int = setting(1, "layers in which instances attend", low=0, high=12)
+    pair_layers: int = setting(2, "layers in which pairs attend to their rivals", low=0, high=12)
+    pairs: int = setting(3, "pairs that pass the screen, per instance", low=1, high=1000)
+    members: int = setting(1, "networks whose logits are averaged", low=1, high=16)
+    dropout: float = setting(0.5, "dropout on appearance", low=0, high=0.95)
+
+    def needs(self) -> HeadNeeds:
+        """The main feature set, and the close-ups."""
+        return HeadNeeds(close_ups=self.close_ups)
+
+
 HEADS: dict[str, type[HeadSettings]] = {
-    head.prefix: head for head in (SpatialSettings, IdnSettings, ContextSettings)
+    head.prefix: head for head in (SpatialSettings, IdnSettings, ContextSettings, TextSettings)
 }

@@ -7,10 +7,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from hoipipe.errors import HoipipeError, SettingError, suggest
-from hoipipe.settings.head_settings import HEADS, MAIN_FEATURES, HeadNeeds, HeadSettings
+from hoipipe.settings.head_settings import (
+    BOXES_ONLY,
+    HEADS,
+    MAIN_FEATURES,
+    USUAL_CLOSE_UPS,
+    HeadNeeds,
+    HeadSettings,
+    TextSettings,
+)
 from hoipipe.settings.own_parts import HEAD, ROLES, OwnPart, unknown_word
 from hoipipe.settings.section import Section
 from hoipipe.settings.stage_settings import (
+    DataSettings,
     Detectron2Settings,
     DetectSettings,
     ExtractSettings,
@@ -33,6 +42,7 @@ STAGE_SECTIONS: tuple[type[Section], ...] = (
     RegroupSettings,
 )
 FEATURE_SET = re.compile(r"features\.(?P<name>[a-z][a-z0-9_]*)")
+FURTHER_DATASET = re.compile(r"data\.[a-z][a-z0-9_]*")
 SYMBOLS = {
     "parts.R": "parts.grid",
     "parts.r": "parts.min_fill",
@@ -56,6 +66,8 @@ def section_at(prefix: str) -> type[Section] | None:
     feature_set = FEATURE_SET.fullmatch(prefix)
     if feature_set and feature_set["name"] != MAIN_FEATURES:
         return ExtractSettings
+    if FURTHER_DATASET.fullmatch(prefix):
+        return DataSettings
     return sections().get(prefix)
 
 
@@ -74,6 +86,10 @@ def check_name(name: str, own_names: Collection[str] = ()) -> None:
         advice = (
             "a further feature set has settings such as features.second.backbone, under any "
             f"lower-case name but {MAIN_FEATURES!r}."
+        )
+    elif not section and name.partition(".")[0] == DataSettings.prefix:
+        advice = (
+            "a further dataset has settings such as data.hicodet.root, under any lower-case name."
         )
     else:
         nearby = {prefix: section} if section else sections()
@@ -124,7 +140,7 @@ def _own_parts(values: Mapping[str, Any]) -> dict[str, OwnPart]:
 
 @dataclass(frozen=True)
 class Settings:
-    """A section per stage, that of the chosen head, and the further feature sets with their names.
+    """A section per stage, that of the chosen head, and the named further feature sets and datasets.
 
     `own` has the classes that are the user's own, by the setting that names each.
     """
@@ -138,6 +154,7 @@ class Settings:
     regroup: RegroupSettings
     shipped_head: HeadSettings | None
     more_features: tuple[tuple[str, ExtractSettings], ...] = ()
+    more_data: tuple[tuple[str, DataSettings], ...] = ()
     own: Mapping[str, OwnPart] = field(default_factory=dict, hash=False)
 
     @classmethod
@@ -165,10 +182,22 @@ class Settings:
         more_features = tuple(
             (prefix.removeprefix("features."), ExtractSettings.of(given[prefix], prefix))
             for prefix in sorted(given)
+            if FEATURE_SET.fullmatch(prefix)
+        )
+        more_data = tuple(
+            (prefix.removeprefix("data."), DataSettings.of(given[prefix], prefix))
+            for prefix in sorted(given)
+            if FURTHER_DATASET.fullmatch(prefix)
         )
         stages = {section.prefix: built[section.prefix] for section in STAGE_SECTIONS}
         shipped_head = None if HEAD in own else built[head]
-        return cls(**stages, shipped_head=shipped_head, more_features=more_features, own=own)
+        return cls(
+            **stages,
+            shipped_head=shipped_head,
+            more_features=more_features,
+            more_data=more_data,
+            own=own,
+        )
 
     @property
     def head(self) -> HeadSettings:
@@ -198,8 +227,13 @@ class Settings:
         posed = self.detect.keypoints != "none"
         part_crops = posed and wanted.part_crops and MAIN_FEATURES in defined
         body_parts = posed and (wanted.body_parts or part_crops)
+        usual_close_ups = USUAL_CLOSE_UPS if MAIN_FEATURES in defined else 0
+        close_ups = usual_close_ups if wanted.close_ups is None else wanted.close_ups
+        if close_ups and not isinstance(self.head, TextSettings):
+            raise HoipipeError(f"{HEAD}={self.train.head}: only a text head can have close-ups")
         return replace(
             wanted,
+            close_ups=close_ups,
             feature_sets=tuple(
                 dict.fromkeys(name for name in wanted.feature_sets if name in defined)
             ),
@@ -208,12 +242,19 @@ class Settings:
             part_crops=part_crops,
         )
 
+    @property
+    def weakens_boxes(self) -> bool:
+        """Whether `train.weak_boxes` applies: the head gets labelled boxes, and nothing else."""
+        labelled_only = self.detect.boxes == "annotations" and self.needs == BOXES_ONLY
+        return self.train.weak_boxes and labelled_only
+
     def by_prefix(self) -> dict[str, Section]:
         """Every section, under the prefix by which users know it."""
         stages = {section.prefix: getattr(self, section.prefix) for section in STAGE_SECTIONS}
         features = {feature_prefix(name): section for name, section in self.more_features}
+        data = {f"data.{name}": section for name, section in self.more_data}
         own = {part.prefix: part.settings for part in self.own.values()}
-        return stages | {self.head.prefix: self.head} | features | own
+        return stages | {self.head.prefix: self.head} | features | data | own
 
     def flat(self) -> dict[str, Any]:
         """Every value, under its full name."""

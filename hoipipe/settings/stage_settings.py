@@ -4,10 +4,9 @@ from typing import ClassVar, Literal
 
 from pydantic import field_validator
 
-from hoipipe.settings.head_settings import IDN_STREAMS, IdnStream
+from hoipipe.settings.head_settings import IDN_STREAMS, IdnStream, Precision
 from hoipipe.settings.section import Count, Section, setting
 
-Precision = Literal["float32", "tf32", "float16", "bfloat16", "int8"]
 DEVICES = ("auto", "cpu", "cuda")
 MIN_SCORE = 0.4  # below which `predict` shows nothing
 
@@ -16,7 +15,12 @@ class DetectSettings(Section):
     """Where boxes, masks and keypoints come from, and which boxes a head gets."""
 
     prefix = "detect"
-    added: ClassVar = {"categories": "", "unknown_objects": "refuse", "side": None}
+    added: ClassVar = {
+        "categories": "",
+        "unknown_objects": "refuse",
+        "side": None,
+        "average": False,
+    }
 
     boxes: str = setting(
         "detr", "`detr`, `detectron2`, `annotations`, a COCO results file, a hub name or a folder"
@@ -41,6 +45,7 @@ class DetectSettings(Section):
     human_score: float = setting(0.5, "lowest score of a selected person", low=0, high=1)
     object_score: float = setting(0.4, "lowest score of a selected object", low=0, high=1)
     nms: float = setting(0.5, "IoU at which a box gives way to a better one", low=0.01, high=1)
+    average: bool = setting(False, "a kept box moves to the mean of those that give way to it")
     max_people: int = setting(10, "people kept per image", low=1, high=100)
     max_objects: int = setting(15, "other objects kept per image", low=1, high=300)
     add_annotated: bool = setting(True, "training images also get the boxes of their pairs")
@@ -88,9 +93,9 @@ class TrainSettings(Section):
     """Which head is trained, on what pairs, and for how long."""
 
     prefix = "train"
-    added: ClassVar = {"anchor": 0, "precision": "float32"}
+    added: ClassVar = {"anchor": 0, "precision": "float32", "weak_boxes": False}
 
-    head: str = setting("spatial", "`spatial`, `idn`, `context`, or your own: FILE.py:Class")
+    head: str = setting("spatial", "`spatial`, `idn`, `context`, `text`, or FILE.py:Class")
     seed: int = setting(0, "seeds the weights, the order and the sampling", low=0, high=2**32 - 1)
     epochs: int | None = setting(None, "passes over the images; `auto` suits their number", low=0)
     steps: int = setting(0, "if above 0, the schedule's length in batches instead", low=0)
@@ -101,7 +106,7 @@ class TrainSettings(Section):
     rate: float = setting(1e-3, "learning rate", low=0)
     drops: tuple[Count, ...] = setting((), "steps at which SGD's rate falls to a tenth")
     weight_decay: float = setting(0.05, "weight decay, on all but biases and norms", low=0)
-    init: str = setting("", "`default` or a model file to start from")
+    init: str = setting("", "`default`, `fast` or a model file to start from")
     anchor: int = setting(0, "images that `init` counts for in a last average of weights", low=0)
     holdout: float = setting(0.1, "share of images held out, 2,000 at most", low=0, high=0.5)
     positives: int = setting(32, "most positive pairs per image and step; 0 takes all", low=0)
@@ -109,6 +114,9 @@ class TrainSettings(Section):
     background: bool = setting(True, "boxes that match no annotation serve as negatives")
     mirror: bool = setting(True, "mirror half of the images")
     jitter: float = setting(0.05, "move and resize boxes by up to this share", low=0, high=0.5)
+    weak_boxes: bool = setting(
+        False, "give a detector's faults to labelled boxes that come with nothing else"
+    )
     no_object: bool = setting(True, 'each person also has a "no object" candidate')
     agents: bool = setting(True, "learn V-COCO's scores of the action alone")
     compatibility: bool = setting(True, "score only the verbs that an object admits")
@@ -119,6 +127,21 @@ class TrainSettings(Section):
         "float32", "arithmetic of the training steps"
     )
     threads: int = setting(1, "CPU threads; their number changes the rounding", low=1, high=256)
+
+
+class DataSettings(Section):
+    """A further dataset to train on. Each is under a name of the user's choice: `data.<name>.*`."""
+
+    prefix = "data"
+
+    dataset: str = setting("", "as `--dataset`; empty takes the name")
+    root: str = setting("", "its folder; empty is data/<dataset>")
+    split: tuple[str, ...] = setting((), "as `--train-split`")
+    pixels: bool = setting(
+        True, "treat its images as the main dataset's; false reads only its labels"
+    )
+    batch: int = setting(16, "its images per step", low=1)
+    weight: float = setting(1.0, "weight of its losses", low=0)
 
 
 class ScoreSettings(Section):
@@ -138,6 +161,7 @@ class RegroupSettings(Section):
     """How a head's factors become final scores. One that is `auto` is fitted on the held-out images."""
 
     prefix = "regroup"
+    added: ClassVar = {"calibrate": False}
 
     method: Literal["none", "max-object", "exclusive", "soft"] = setting(
         "soft", "how rivals are settled"
@@ -158,6 +182,7 @@ class RegroupSettings(Section):
     lis: bool = setting(False, "map detection scores through LIS")
     nis: float | None = setting(0.0, "NIS: drop pairs of lower interactiveness", low=0, high=1)
     streams: tuple[IdnStream, ...] = setting(IDN_STREAMS, "IDN's streams to average")
+    calibrate: bool = setting(False, "map scores to the share that is right on held-out images")
 
     @field_validator("streams")
     @classmethod

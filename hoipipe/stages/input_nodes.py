@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hoipipe.settings.head_settings import MAIN_FEATURES
 from hoipipe.stages.extract import FeatureSet
 from hoipipe.stages.graph.node import ImageNode
+from hoipipe.stages.phrases.text_model import TextModel
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class InputNodes:
 
     nodes: list[ImageNode]
     feature_sets: dict[str, FeatureSet]
+    text_model: TextModel | None = None  # of a head that reads verbs as text
 
     @property
     def needs_pixels(self) -> bool:

@@ -27,6 +27,7 @@ train.epochs = 2
 spatial = { width = 16, part_width = 16, pose_width = 16, pose_map = 8 }
 idn = { location = 16, hidden = 32, code = 16, bank = 8, phases = [1, 1, 1] }
 context = { width = 16 }
+text = { width = 16 }
 """
 
 

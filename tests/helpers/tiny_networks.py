@@ -1,5 +1,6 @@
 """Small real networks with seeded weights, saved as transformers saves any model."""
 
+import tokenizers
 import torch
 import transformers
 
@@ -108,3 +109,24 @@ SAVERS = {
     "detect.keypoints": save_vitpose,
     "extract.backbone": save_backbone,
 }
+
+
+def save_text_model(folder, seed=0):
+    """A SigLIP with both towers, whose tokenizer has a token per byte."""
+    torch.manual_seed(seed)
+    tower = {"hidden_size": 32, "intermediate_size": 32}
+    tower |= {"num_hidden_layers": 1, "num_attention_heads": 2}
+    letters = ["<pad>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
+    special = {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": None}
+    config = transformers.SiglipConfig(
+        vision_config=tower | {"image_size": 96},
+        text_config=tower | special | {"vocab_size": len(letters), "max_position_embeddings": 80},
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    transformers.SiglipImageProcessor(size={"height": 96, "width": 96}).save_pretrained(folder)
+    numbers = {letter: number for number, letter in enumerate(letters)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(numbers, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    fast = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>")
+    fast.save_pretrained(folder)
+    return folder

@@ -123,6 +123,7 @@ DATASETS = {
             "detect.masks": "annotations",
             "detect.keypoints": "annotations",
             "extract.backbone": "colours",
+            "text.close_ups": "0",
         },
         generate=_generate_demo,
         companions=vcoco.COMPANIONS,

@@ -47,6 +47,22 @@ class Census:
 
 
 @dataclass(frozen=True)
+class BatchPhrases:
+    """The vocabulary by which a training batch is numbered, as embeddings, with K of its classes."""
+
+    verbs: Tensor  # (A, D)
+    objects: Tensor  # (O, D)
+    agent_side: (
+        Tensor  # (A,) whether the action is the person's side of a verb that also takes an object
+    )
+    interactive: Tensor  # (A,) as `Head`'s, as is the next
+    admitted: Tensor  # (O + 1, A)
+    classes: Tensor  # (K, D)
+    class_action: Tensor  # (K,)
+    class_object: Tensor  # (K,)
+
+
+@dataclass(frozen=True)
 class Batch:
     """A head's input: the N instances and P person-object pairs of B images, both in image order.
 
@@ -61,6 +77,7 @@ class Batch:
     view: Tensor  # (N, 4) where the instance lies on its image's map, from 0 to 1; not jittered
     category: Tensor  # (N,) position among the vocabulary's objects
     person: Tensor  # (N,) whether the instance is a person
+    score: Tensor  # (N,) the detector's; 1 for a box from the labels
     human: Tensor  # (P,) the pair's person, as a row of the instances
     target: Tensor  # (P,) the pair's object, as a row of the instances
     alone: Tensor  # (P,) whether the pair is a "no object" candidate
@@ -76,6 +93,11 @@ class Batch:
     part_valid: Tensor | None = None  # (N, R²) whether the object part exists
     body_part_counts: list[int] = field(default_factory=list)  # (B,) valid body parts per image
     features: dict[str, EncodedFeatures] = field(default_factory=dict)  # appearance, by feature set
+    window: Tensor | None = None  # (B, K, 4) close-ups' places, as `view`; 0 past an image's last
+    close_up: Tensor | None = None  # (B, K, D) their embeddings
+    # Only training sets these two, and sends such a batch to its device packed.
+    phrases: BatchPhrases | None = None  # for a head that reads verbs as text
+    alongside: dict[str, "Batch"] = field(default_factory=dict)  # further datasets' batches
 
     def to(self, device: Device) -> Self:
         """The same batch on another device."""
@@ -91,6 +113,10 @@ class Batch:
     def pairs(self, rows: slice) -> Self:
         """The same images and instances, with only a range of the pairs."""
         image_edges = np.cumsum([0, *self.pair_counts]).clip(rows.start, rows.stop)
+        return self.with_pairs(rows, np.diff(image_edges).tolist())
+
+    def with_pairs(self, rows: slice | Tensor, pair_counts: list[int]) -> Self:
+        """The same with only these pairs, in rising order, of which each image has `pair_counts`."""
         return replace(
             self,
             human=self.human[rows],
@@ -98,7 +124,7 @@ class Batch:
             alone=self.alone[rows],
             allowed=self.allowed[rows],
             labels=None if self.labels is None else self.labels[rows],
-            pair_counts=np.diff(image_edges).tolist(),
+            pair_counts=pair_counts,
         )
 
     @cached_property

@@ -78,6 +78,23 @@ def _collate_features(
     )
 
 
+def _collate_close_ups(examples: Sequence[Example], flips: Sequence[bool]) -> dict[str, Any]:
+    """The batch's `window` and `close_up`, if it has close-ups. A mirrored one keeps its embedding."""
+    by_image = [example.sample.close_ups for example in examples if example.sample.close_ups]
+    if not by_image:
+        return {}
+    shape = len(examples), max(map(len, by_image))
+    windows = np.zeros((*shape, 4), np.float32)
+    embeddings = np.zeros((*shape, by_image[0].embedding.shape[1]), np.float32)
+    for image, (example, flip) in enumerate(zip(examples, flips, strict=True)):
+        if own := example.sample.close_ups:
+            size = example.sample.size
+            boxes = _mirror_boxes(own.window, size[0]) if flip else own.window
+            windows[image, : len(own)] = boxes / np.tile(size, 2)
+            embeddings[image, : len(own)] = own.embedding
+    return {"window": torch.tensor(windows), "close_up": torch.tensor(embeddings)}
+
+
 def _jitter_boxes(boxes: np.ndarray, jitter: np.ndarray | None) -> np.ndarray:
     """The boxes (N, 4) with their edges moved. Jittered or not, each side is at least a pixel long."""
     if jitter is not None:
@@ -140,6 +157,7 @@ def collate(
         view=torch.tensor(instances.box / np.tile(size, 2)),
         category=torch.tensor(instances.category),
         person=torch.tensor(instances.person),
+        score=torch.tensor(instances.score),
         human=torch.tensor(pairs.human + first_row),
         target=torch.tensor(np.where(alone, pairs.human, pairs.object) + first_row),
         alone=torch.tensor(alone),
@@ -157,4 +175,5 @@ def collate(
         features={
             name: _collate_features(name, examples, by_image, flips) for name in feature_sets
         },
+        **_collate_close_ups(examples, flips),
     )

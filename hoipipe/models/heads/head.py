@@ -1,6 +1,6 @@
 """What every head offers to training and scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
@@ -35,6 +35,13 @@ class Head(nn.Module):
     # further ones. None stands for all of them.
     by_backbone: ClassVar[tuple[str, ...] | None] = None
     by_more_backbones: ClassVar[tuple[str, ...] | None] = None
+    # Whether it can learn from a batch that lacks the appearance that it otherwise has.
+    learns_without_pixels: ClassVar[bool] = False
+    # A candidate that scores less is left out of the scores.
+    least_score: ClassVar[float] = 0
+    stored_in_half: ClassVar[bool] = False  # whether its file has its weights in float16
+    # The buffers that describe its vocabulary, which no starting model gives.
+    by_vocabulary: ClassVar[tuple[str, ...]] = ("admitted",)
     admitted: Tensor  # (objects + 1, A): the combinations that are scored; "no object" is last
     interactive: Tensor  # (A,): the actions that make a pair an interacting one
 
@@ -115,6 +122,9 @@ class Head(nn.Module):
             loss = cross_entropy(interactiveness, self.interacts(batch))
             losses["interactiveness"] = interactiveness_weight * loss
         return losses
+
+    def prepare(self, batches: Iterable[Batch]) -> None:
+        """Take any constants from these training batches, after a starting model has been loaded."""
 
     def curriculum(self, corpus: Corpus) -> Curriculum:
         """How this head is trained on these images."""

@@ -30,6 +30,8 @@ class InputSizes:
     keypoints: bool = False
     grid: int = 0  # R: an object has R² parts
     more_features: tuple[FeatureSizes, ...] = ()  # the feature sets besides the main one
+    text: int = 0  # D of a phrase's embedding, and of a close-up's
+    close_ups: bool = False  # whether it had any to train on
 
     @property
     def feature_sets(self) -> list[FeatureSizes]:
@@ -60,12 +62,21 @@ class SelectedInstances(AlignedArrays):
 
 
 @dataclass(frozen=True)
+class CloseUps(AlignedArrays):
+    """The K windows of an image that the text model has looked at."""
+
+    window: np.ndarray  # (K, 4) x1, y1, x2, y2 in pixels
+    embedding: np.ndarray  # (K, D) of length 1
+
+
+@dataclass(frozen=True)
 class Sample:
     """One image as a head reads it: its width and height, its instances, and its feature sets by name."""
 
     size: tuple[int, int]
     instances: SelectedInstances
     features: dict[str, "ImageFeatures"] = field(default_factory=dict)
+    close_ups: CloseUps | None = None
 
 
 @dataclass(frozen=True)

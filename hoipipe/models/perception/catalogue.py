@@ -1,7 +1,7 @@
 """Which network each value of `detect.*` and of a backbone's setting stands for."""
 
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError
@@ -16,6 +16,7 @@ from hoipipe.models.perception.network import (
 from hoipipe.models.perception.weights.hub import DETR
 from hoipipe.models.perception.weights.transformers_folder import find_transformers_weights
 from hoipipe.models.perception.weights.zoo import find_detectron2_weights
+from hoipipe.settings.head_settings import SIGLIP
 from hoipipe.settings.stage_settings import Detectron2Settings
 
 T = TypeVar("T", covariant=True)
@@ -99,4 +100,10 @@ BACKBONES: NetworkFamily[Backbone] = NetworkFamily(
     aliases={},
     other_values=("none",),
     built_in={"colours": (COLOURS, Weights(stride=4, channels=9))},
+)
+TEXT_MODELS: NetworkFamily[Any] = NetworkFamily(
+    transformers=Implementation("close_ups:Encoder", f"{PACKAGE}.siglip:CloseUpEncoder"),
+    architecture="Siglip",
+    aliases={"siglip2": SIGLIP},
+    other_values=(),
 )

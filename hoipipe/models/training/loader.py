@@ -1,9 +1,8 @@
 """Training batches. Each is a function of the seed and its step alone, so a resumed run is the same."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,8 @@ from hoipipe.models.heads.curriculum import Curriculum
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import Corpus, Example
 from hoipipe.models.training import sampling
+from hoipipe.models.training.lessons import Lesson
+from hoipipe.models.training.weak_boxes import weakened
 from hoipipe.settings.stage_settings import TrainSettings
 
 BLOCK = 16  # neighbouring images that stay together in the first shuffle
@@ -34,42 +35,49 @@ def shuffled(count: int, random: np.random.Generator) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class FurtherLoader:
+    """A further dataset, of which each step also draws `images` at random."""
+
+    loader: "BatchLoader"
+    images: int
+    weight: float  # of its losses
+
+
+@dataclass(frozen=True)
 class BatchLoader:
     """Makes labelled batches for a head from a corpus: it samples pairs, labels and augments them."""
 
     head: Head
     corpus: Corpus
     settings: TrainSettings
-    hidden: np.ndarray  # (objects + 1, A): the combinations about which nothing is learned
+    lesson: Lesson
     curriculum: Curriculum = field(default_factory=Curriculum)
-
-    @cached_property
-    def admitted(self) -> np.ndarray:
-        """The combinations (objects + 1, A) that the head scores."""
-        return self.head.admitted.cpu().numpy()
+    weak_boxes: bool = False  # whether its boxes are labelled ones, to be given a detector's faults
+    further: Mapping[str, FurtherLoader] = field(default_factory=dict)
 
     def _example(self, image: int, random: np.random.Generator) -> Example:
         """An image with labelled pairs: all for a head that sees rivals, and otherwise a sample."""
         head = self.head
+        lesson = self.lesson
         sample = self.corpus.sample(image)
         truth = self.corpus.truth(image)
         instances = sampling.training_instances(
             sample.instances, truth, self.settings, distinct=head.sees_rivals, random=random
         )
+        if self.weak_boxes:
+            instances = weakened(instances, sample.size, len(lesson.vocabulary.objects), random)
         sample = replace(sample, instances=instances)
         pairs = sampling.labelled_pairs(
-            instances, truth, self.admitted, self.hidden, head.vocabulary
+            instances, truth, lesson.learned, lesson.hidden, lesson.vocabulary
         )
         if head.sees_rivals:
             return Example(sample, pairs)
-        pairs = sampling.sample_pairs(pairs, self.settings, head.vocabulary, random)
+        pairs = sampling.sample_pairs(pairs, self.settings, lesson.vocabulary, random)
         return Example(sample, pairs).pruned()
 
-    def batch(
-        self, images: Sequence[int], seed: Sequence[int], augment: bool = True
+    def _collated(
+        self, images: Sequence[int], random: np.random.Generator, augment: bool
     ) -> Batch | None:
-        """The batch of these images, or None if they hold nothing to learn from."""
-        random = np.random.default_rng(seed)
         room_left = MOST_PAIRS // 2
         equal_share = MOST_PAIRS // 2 // len(images)
         examples = []
@@ -92,6 +100,29 @@ class BatchLoader:
         instance_count = sum(len(example.sample.instances) for example in examples)
         jitter = random.uniform(-1, 1, (instance_count, 4)) * self.settings.jitter
         return collate(examples, flips.tolist(), jitter)
+
+    def _alongside(self, seed: Sequence[int]) -> dict[str, Batch]:
+        """A batch of each further dataset."""
+        batches = {}
+        for number, (name, further) in enumerate(self.further.items(), 1):
+            count = len(further.loader.corpus)
+            random = np.random.default_rng([*seed, number, 1])
+            images = random.choice(count, min(further.images, count), replace=False)
+            if batch := further.loader.batch(images.tolist(), [*seed, number, 2]):
+                batches[name] = batch
+        return batches
+
+    def batch(
+        self, images: Sequence[int], seed: Sequence[int], augment: bool = True
+    ) -> Batch | None:
+        """The batch of these images, or None if they hold nothing to learn from."""
+        random = np.random.default_rng(seed)
+        batch = self._collated(images, random, augment)
+        if batch and self.lesson.phrases:
+            batch = replace(batch, phrases=self.lesson.phrases_for(batch, random, augment))
+        if batch and augment and self.further:
+            batch = replace(batch, alongside=self._alongside(seed))
+        return batch
 
     def plain(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         """Batches of `size` images with no augmentation: up to `limit` images, spread over the corpus."""

@@ -83,7 +83,6 @@ def prefetched(
     loader: BatchLoader, requests: Iterable[Request], device: str, workers: int
 ) -> Generator[Batch | None, None, None]:
     """The batch of each request, on the device. The number of workers changes none of them."""
-    loader.admitted  # noqa: B018 (fetched from the GPU now, as a forked worker could not)
     ended = threading.Event()
     batches = DataLoader(
         _Steps(loader, packed=bool(workers) or device == "cuda"),

@@ -129,12 +129,15 @@ class Trainer:
             torch.default_generator.manual_seed(seed)
 
     def _losses(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """The head's losses by name. It may also give a single one with no name."""
+        """The head's losses by name, and each further dataset's. A head may give one with no name."""
         terms: Any = self.head.losses(batch)
         if not (isinstance(terms, dict) and terms):
             terms = {"loss": terms}
         for name, term in terms.items():
             self.head.require_shape("losses", repr(name), term, shape=())
+        for name, further in batch.alongside.items():
+            total = torch.stack(list(self._losses(further).values())).sum()
+            terms = terms | {f"data.{name}": self.loader.further[name].weight * total}
         return dict(terms)
 
     def _backpropagate(self, batch: Batch) -> dict[str, torch.Tensor]:

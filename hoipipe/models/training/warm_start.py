@@ -107,7 +107,7 @@ def load_fitting(
     unfit = _unfit_modules(head, same_backbone, same_more_backbones)
     weights_by_module: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, fresh in head.state_dict().items():
-        if not fresh.numel() or name == "admitted":
+        if not fresh.numel() or name in head.by_vocabulary:
             continue
         module, _, _ = name.partition(".")
         values = tensors.get(name)

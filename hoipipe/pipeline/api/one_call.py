@@ -9,6 +9,7 @@ from typing import Any
 from hoipipe.cache.locks import lease
 from hoipipe.data.images.finding import find_photos
 from hoipipe.data.images.image_sources import ImageInMemory, ImageSource
+from hoipipe.data.verbs.verb_lists import Verbs
 from hoipipe.models.host_process import Shelf, as_guest
 from hoipipe.pipeline.api import arguments
 from hoipipe.pipeline.api.photos import PATH_TYPES, Photo, each_photo, upright_pixels
@@ -43,11 +44,12 @@ def predict(
     cache: arguments.PathLike | None = None,
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    verbs: Verbs | None = None,
 ) -> list[Triplet]:
     """The interactions in photographs: paths of files or folders, bytes, PIL images, or RGB arrays.
 
     An image from memory is named by its position in `photos`. Work is kept only if `cache` names
-    a folder. `model` is a file from `hoipipe export --format model`. Its networks stay loaded.
+    a folder. `model` and `verbs` are as for a `Predictor`. The networks stay loaded.
     """
     given = list(each_photo(photos))
     arguments.require_type("model", model, str | os.PathLike | None, "a path")
@@ -69,9 +71,9 @@ def predict(
             sources = [*files, *((ImageInMemory(image), name) for name, image in in_memory.items())]
             with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch:
                 home = Path(os.path.abspath(home or scratch))
-                run = PhotoRun.of(FinishedModel.open(model, changes, home), home)
+                run = PhotoRun.of(FinishedModel.open(model, changes, home).with_verbs(verbs), home)
                 return _through_the_cache(run, sources, device, min_score)
-        predictor = Predictor(model, device=device, settings=changes)
+        predictor = Predictor(model, verbs, device=device, settings=changes)
     named: dict[str, Photo] = {name: folder.path(name) for folder, name in files}
     results = (
         predictor.named_result(name, photo, min_score)

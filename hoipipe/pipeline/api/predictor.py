@@ -8,6 +8,7 @@ from typing import Any
 
 from hoipipe.data.formats.coco_results import is_results_file
 from hoipipe.data.images.finding import find_photos
+from hoipipe.data.verbs.verb_lists import Verbs
 from hoipipe.errors import HoipipeError
 from hoipipe.models.gpus import explaining_full_gpu
 from hoipipe.models.host_process import as_guest
@@ -33,22 +34,19 @@ def results_files_in(changes: Mapping[str, Any]) -> list[str]:
 class Predictor:
     """Finds the interactions in one image at a time. It loads its networks once, and keeps no files.
 
-    `model` is `default`, or a file from `export`. `settings` may change what `predict --set` may. With
-    `detect.boxes` set to `none`, no detector is loaded, and each call brings its boxes.
+    `model` is `default`, `fast`, or a file from `export`. `verbs` are those of `predict --verbs`, or a
+    list of entries. `settings` may change what `predict --set` may. With `detect.boxes` set to `none`,
+    no detector is loaded, and each call brings its boxes.
     """
 
     def __init__(
         self,
         model: arguments.PathLike | None = "default",
-        verbs: None = None,
+        verbs: Verbs | None = None,
         device: str = "auto",
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         arguments.require_type("model", model, str | os.PathLike | None, "a path")
-        if verbs is not None:
-            raise HoipipeError(
-                "verbs must be None: a model scores the verbs that it was trained on"
-            )
         resources = Resources(workers=1, device=arguments.as_device(device))
         changes = arguments.as_changes(settings)
         if named := results_files_in(changes):
@@ -61,7 +59,7 @@ class Predictor:
         # The cache only remembers checksums, and none is asked for once all is loaded.
         with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch, as_guest():
             cache = Path(scratch)
-            finished = FinishedModel.open(model, changes, cache)
+            finished = FinishedModel.open(model, changes, cache).with_verbs(verbs)
             self.device = "cuda" if Executor(resources, cache).gpus else "cpu"
             self._graph = LoadedGraph(PhotoRun.of(finished, cache), self.device)
         self.vocabulary = finished.vocabulary

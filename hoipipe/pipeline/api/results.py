@@ -64,7 +64,7 @@ class Result:
         """From an image's records of scores and predictions."""
         predictions = records["predictions"]
         scored = ScoredTriplets(np.zeros(len(predictions["score"]), int), **predictions)
-        triplets = name_triplets(in_order_from(min_score, scored), [name], vocabulary)
+        triplets = name_triplets(in_order_from(min_score, scored, vocabulary), [name], vocabulary)
         shown = worth_saying(triplets, vocabulary)
 
         scores = records["scores"]

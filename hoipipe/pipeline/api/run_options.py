@@ -93,7 +93,7 @@ class RunOptions:
         )
         executor = Executor(self.resources, self.cache)
         return ModelRun(
-            data, model.settings, executor, self.skip_bad, download=download, model=model
+            data, model.settings, executor, self.skip_bad, download=download, given=model
         )
 
     def read_scored(self) -> ScoredSplit:

@@ -44,7 +44,6 @@ class NamedBatch(Batch):
     """A `Batch` that also has what a prediction table needs."""
 
     names: list[str]  # (B,) the images'
-    score: Tensor  # (N,) the detector's; 1 for a box from the labels
 
 
 @dataclass(eq=False)
@@ -136,9 +135,8 @@ class Samples(Dataset[NamedExample]):
     @staticmethod
     def collate(items: Sequence[NamedExample]) -> NamedBatch:
         """Join items into one batch of flat tensors."""
-        scores = np.concatenate([item.sample.instances.score for item in items])
         names = [item.name for item in items]
-        return NamedBatch(**vars(collate(items)), names=names, score=torch.tensor(scores))
+        return NamedBatch(**vars(collate(items)), names=names)
 
     @cached_property
     def _standardisers(self) -> dict[str, Standardiser]:

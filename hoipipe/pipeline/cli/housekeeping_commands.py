@@ -181,16 +181,18 @@ def gc(
 @options.dataset
 @options.recipe
 @click.option(
-    "--model", metavar="default|FILE", help="Fetch what this exported model needs instead."
+    "--model", metavar="default|fast|FILE", help="Fetch what this exported model needs instead."
 )
 @click.option("--predict", "shipped", is_flag=True, help="Fetch what `predict` needs instead.")
-def download(model: str | None, shipped: bool, **given: Any) -> None:
+@click.option("--text", "with_text", is_flag=True, help="Also the model that reads new verbs.")
+def download(model: str | None, shipped: bool, with_text: bool, **given: Any) -> None:
     """Download the pretrained models that a recipe needs, for nodes that are offline."""
     import tempfile
 
     from hoipipe.pipeline.runs.finished_model import FinishedModel
     from hoipipe.pipeline.runs.photo_run import PhotoRun
     from hoipipe.pipeline.runs.stage_graph import Perception
+    from hoipipe.stages.phrases.text_model import TEXT_MODEL
 
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch)
@@ -206,6 +208,9 @@ def download(model: str | None, shipped: bool, **given: Any) -> None:
                 download=True,
             )
     locations = [source.network.weights.location for source in perception.networks.values()]
+    text_model = perception.head_inputs.text_model
+    if text_model and (with_text or TEXT_MODEL in perception.networks):
+        locations.append((str(text_model.folder()),))
     places = dict.fromkeys(location[-1] for location in locations if location)
     click.echo("\n".join(places) or "These settings need no pretrained model.")
 

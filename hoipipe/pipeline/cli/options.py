@@ -90,7 +90,7 @@ predictions = click.option(
     "--predictions", type=PATH, help="Use this file in place of the pipeline's own."
 )
 model = click.option(
-    "--model", metavar="default|FILE", help="Use this finished model, and train nothing."
+    "--model", metavar="default|fast|FILE", help="Use this finished model, and train nothing."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 pipeline = _together(dataset, recipe, cache, skip, resources)

@@ -11,38 +11,58 @@ from hoipipe.settings.stage_settings import MIN_SCORE
 
 
 @click.command("predict")
-@click.argument("inputs", metavar="PHOTO_OR_FOLDER...", type=options.PATH, nargs=-1, required=True)
+@click.argument("inputs", metavar="PHOTO_OR_FOLDER...", type=options.PATH, nargs=-1)
 @click.option(
     "--out",
     type=options.PATH,
-    required=True,
     help="A folder for predictions.parquet and pictures/.",
 )
 @click.option(
     "--model",
-    metavar="default|FILE",
+    metavar="default|fast|FILE",
     default="default",
-    help="The shipped model, or a file from `export --format model`.",
+    help="A shipped model, or a file from `export --format model`.",
 )
+@click.option(
+    "--verbs",
+    metavar="VERBS",
+    help="vcoco, hicodet, a file with an entry a line, or entries such as wash,feed:horse.  "
+    "[default: the model's own]",
+)
+@click.option("--list-verbs", is_flag=True, help="Only list the verbs, with their objects.")
 @click.option("--min-score", type=click.FloatRange(0, 1), default=MIN_SCORE, show_default=True)
 @options.changes
 @options.cache
 @options.skip
 @options.resources
 def predict_photos(
-    inputs: tuple[Path, ...], out: Path, model: str, min_score: float, **given: Any
+    inputs: tuple[Path, ...],
+    out: Path | None,
+    model: str,
+    verbs: str | None,
+    list_verbs: bool,
+    min_score: float,
+    **given: Any,
 ) -> None:
     """Find the interactions in your own photographs."""
     from hoipipe.cache.locks import lease
     from hoipipe.data.images.finding import find_photos
     from hoipipe.pipeline.execution.build import settle_unusable_images
     from hoipipe.pipeline.execution.executor import Executor
+    from hoipipe.pipeline.printing import format_verbs
     from hoipipe.pipeline.report.prediction_folder import PredictionFolder, format_triplets
     from hoipipe.pipeline.runs.finished_model import FinishedModel
     from hoipipe.pipeline.runs.photo_run import PhotoRun
 
+    if not (list_verbs or (inputs and out)):
+        missing = "option '--out'" if inputs else "argument 'PHOTO_OR_FOLDER...'"
+        raise click.UsageError(f"Missing {missing}.")
     executor = Executor(options.resources_of(given), options.cache_of(given))
     finished = FinishedModel.open(model, parse_assignments(given["changes"]), executor.cache)
+    finished = finished.with_verbs(verbs)
+    if list_verbs or not out:
+        click.echo(format_verbs(finished.vocabulary, finished.admitted))
+        return
     run = PhotoRun.of(finished, executor.cache)
     photos = find_photos(inputs)
     images = run.images(photos, given["skip_bad_images"])

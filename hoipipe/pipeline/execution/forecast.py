@@ -20,12 +20,13 @@ from hoipipe.stages.train.model_node import TrainedModelNode
 Lacking = Mapping[Node, np.ndarray]
 # Seconds an image for the default network of each implementation, at its default size. A CPU's are
 # measured on one core of a Zen 3. A GPU's are estimates for an H100.
-PRECISION_COLUMNS = {"float32": 0, "tf32": 1, "float16": 2, "bfloat16": 2}
+PRECISION_COLUMNS = {"float32": 0, "auto": 0, "tf32": 1, "float16": 2, "bfloat16": 2}
 GPU_SECONDS = {
     "detr:Detector": (0.014, 0.005, 0.004),
     "sam:Segmenter": (0.053, 0.022, 0.012),
     "vitpose:Poser": (0.007, 0.005, 0.005),
     "backbones:Pretrained": (0.008, 0.004, 0.002),
+    "close_ups:Encoder": (0.006, 0.003, 0.002),
     "rcnn:Rcnn": (0.025, 0.015, 0.012),
 }
 CPU_SECONDS = {  # in floating point, and in int8
@@ -33,6 +34,7 @@ CPU_SECONDS = {  # in floating point, and in int8
     "sam:Segmenter": (12.5, 10.0),
     "vitpose:Poser": (1.0, 0.6),  # an estimate, for 2.5 people
     "backbones:Pretrained": (1.3, 0.8),
+    "close_ups:Encoder": (1.1, 0.7),
     "rcnn:Rcnn": (5.0, 5.0),  # an estimate
 }
 HEAD_SECONDS = {"gpu": 0.0006, "cpu": 0.02, "labels": 0.0015}  # for one pass of an image
@@ -95,7 +97,7 @@ def _seconds(node: Node, images: int, gpus: int, workers: int) -> float:
             return (
                 images * GPU_SECONDS[node.code()][PRECISION_COLUMNS[source.config.precision]] / gpus
             )
-        return images * CPU_SECONDS[node.code()][source.cpu_only] / min(workers, images)
+        return images * CPU_SECONDS[node.code()][source.int8_on_cpu] / min(workers, images)
     if isinstance(node, TrainedModelNode | ScoresNode):
         on_cpu = "cpu" if node.run.needs.feature_sets else "labels"
         one_pass = HEAD_SECONDS["gpu" if gpus else on_cpu]
@@ -104,7 +106,10 @@ def _seconds(node: Node, images: int, gpus: int, workers: int) -> float:
         train = node.run.train
         epochs = USUAL_EPOCHS if train.epochs is None else train.epochs
         passes = train.steps * (train.batch or 16) or epochs * len(node.training_set.usable)
-        return passes * one_pass
+        further = sum(further.settings.batch for further in node.training_set.further) / (
+            train.batch or 16
+        )
+        return passes * (one_pass + further * HEAD_SECONDS["gpu" if gpus else "labels"])
     return images * TABLE_SECONDS
 
 

@@ -15,9 +15,15 @@ SOURCES = {
     "masks": "detect.masks",
     "keypoints": "detect.keypoints",
     "maps": "extract.backbone",
+    "close_ups": "text.model",
 }
 # The inputs of a model that no setting shows, by what a user calls them.
-HASHED = {HEAD: "head's code", "train.init": "train.init", "labels": "labels"}
+HASHED = {
+    HEAD: "head's code",
+    "train.init": "train.init",
+    "labels": "labels",
+    "data": "further datasets",
+}
 SHORT_HASH = 8
 PERCEPTION = ("detect.", "parts.", "extract.", "features.")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.data.vocabulary import NO_INTERACTION, Vocabulary, normalise_name
 
 Box = tuple[float, float, float, float]
 
@@ -52,11 +52,13 @@ def worth_saying(triplets: Sequence[Triplet], vocabulary: Vocabulary) -> list[Tr
     """One image's triplets, given best first, without those that tell a reader nothing.
 
     A person's verb with no object is kept once, and not at all if they also do it with an object.
-    A verb such as "hold" or "look" says nothing without its object.
+    A verb such as "hold" or "look" says nothing without its object, nor does HICO-DET's "no interaction".
     """
     said = {(triplet.human_box, triplet.verb) for triplet in triplets if triplet.object}
     kept = []
     for triplet in triplets:
+        if normalise_name(triplet.verb) == normalise_name(NO_INTERACTION):
+            continue
         statement = (triplet.human_box, triplet.verb)
         says_nothing_alone = triplet.verb in vocabulary.transitive_verbs or statement in said
         if triplet.object or not says_nothing_alone:

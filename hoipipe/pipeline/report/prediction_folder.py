@@ -1,6 +1,7 @@
 """What `predict` writes into its `--out`, and prints."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,14 +37,15 @@ def _shown_triplets(predictions: ScoredTriplets, photos: Subset) -> dict[str, li
 
 
 def format_triplets(name: str, triplets: Sequence[Triplet]) -> str:
-    """A photograph's name, and its triplets person by person."""
+    """A photograph's name, and person by person a line for each verb, with its objects and best score."""
     people = number_people(triplet.human_box for triplet in triplets)
-    rows = [
-        ("", f"person {number}", triplet.verb, triplet.object or "-", triplet.score)
-        for person, number in people.items()
-        for triplet in triplets
-        if triplet.human_box == person
-    ]
+    actions = defaultdict(list)
+    for triplet in sorted(triplets, key=lambda triplet: people[triplet.human_box]):
+        actions[people[triplet.human_box], triplet.verb].append(triplet)
+    rows = []
+    for (number, verb), own in actions.items():
+        objects = ", ".join(dict.fromkeys(triplet.object or "-" for triplet in own))
+        rows.append(("", f"person {number}", verb, objects, own[0].score))
     return f"{printable(name)}\n{align_columns(rows, 4) or '  nothing found'}"
 
 

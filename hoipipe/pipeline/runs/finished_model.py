@@ -9,26 +9,27 @@ from typing import Any, Self
 
 import numpy as np
 
+from hoipipe.data.verbs.verb_lists import Verbs, read_verbs
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.models.regrouping import check_prior
 from hoipipe.pipeline.runs.stage_graph import Perception, StageGraph
 from hoipipe.plugins.plugin import installed_plugins
-from hoipipe.settings.head_settings import MAIN_FEATURES
 from hoipipe.settings.own_parts import OwnPart, names_a_class, role_of
-from hoipipe.settings.run_settings import Settings, feature_prefix, full_name
+from hoipipe.settings.run_settings import Settings, full_name
 from hoipipe.settings.section import show
 from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.graph.own_code import OwnCode
+from hoipipe.stages.phrases.asked_verbs import AskedVerbs
 from hoipipe.stages.regroup.fitting import FittedRegrouping, unfitted
 from hoipipe.stages.train.leaks import LearnedImages, name_hashes
 from hoipipe.stages.train.model_card import ImageHashes
 from hoipipe.stages.train.model_file import DEFAULT_MODEL, ModelFile
 
-CHANGEABLE = ("detect.*", "detectron2.*", "score.*", "regroup.*", "*.backbone", "*.precision")
+CHANGEABLE = ["detect.*", "detectron2.*", "score.*", "regroup.*", "*.backbone", "*.precision"]
+CHANGEABLE += ["text.model", "text.close_ups", "text.likeness", "text.pairs"]
 
 
-def _is_part_of_the_model(setting: str) -> bool:
+def is_part_of_the_model(setting: str) -> bool:
     """Whether the head's weights mean nothing without the class that this setting names."""
     return not setting.startswith("detect.")
 
@@ -57,7 +58,7 @@ def _naming_own_classes(
                     f"package.module:{name}; from Python, in `settings`."
                 )
             values[setting] = installed[import_path]
-        elif own and not _is_part_of_the_model(setting):
+        elif own and not is_part_of_the_model(setting):
             part = OwnPart.named(setting, changes[setting], changes)
             if not (part and part.plugin.name == own.name):  # its settings go with it
                 values = {
@@ -74,7 +75,7 @@ def _refuse_fixed(
     """Raise for a change to a setting that the head's weights depend on."""
     changeable = [*CHANGEABLE, *(setting for setting in file.card.own if setting in settings.own)]
     for setting, part in settings.own.items():
-        changeable += part.files().values() if _is_part_of_the_model(setting) else part.pick()
+        changeable += part.files().values() if is_part_of_the_model(setting) else part.pick()
     values = settings.flat()
     for name in changes:
         in_use = name in trained or name.startswith("score.") or name in changeable
@@ -96,6 +97,7 @@ class FinishedModel:
     settings: Settings
     fitted: FittedRegrouping
     admitted: np.ndarray  # (objects + 1, actions): the combinations that it scores
+    asked: AskedVerbs | None = None  # in place of its own
 
     @classmethod
     def open(
@@ -124,6 +126,8 @@ class FinishedModel:
         for setting, source in (sources or {}).items():
             if trained[setting] not in ("none", "box"):
                 changes.setdefault(setting, source)
+        if "detect.boxes" in changes:  # the model's size was chosen for its own detector
+            changes.setdefault("detect.side", None)
         settings = Settings.of(_naming_own_classes(file, trained, changes))
         _refuse_fixed(file, settings, changes, trained)
         regroup = settings.regroup
@@ -135,50 +139,46 @@ class FinishedModel:
                 f"{file.path}: hoipipe 0.1.0 fixed its exclusive classes; export it again to change "
                 "regroup.beta or regroup.prior"
             )
+        if regroup.calibrate and not fitted.settings.calibrate:
+            raise HoipipeError(
+                f"{file.path}: has no calibration; export it with regroup.calibrate=true"
+            )
         return cls(file, settings, replace(fitted, settings=unfitted(regroup)), tensors["admitted"])
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The actions and categories that it knows."""
-        return self.file.card.vocabulary
+        """The actions and categories that it scores."""
+        return self.fitted.vocabulary
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether it can be asked for any verb."""
+        return bool(self.file.card.text_model)
+
+    def asking(self, vocabulary: Vocabulary) -> Self:
+        """The model with this vocabulary in place of its own."""
+        if vocabulary == self.vocabulary:
+            return self
+        if not self.reads_text:
+            raise HoipipeError(
+                f"{self.file.path}: has the {self.file.card.head_prefix} head, which scores only the "
+                "verbs that it was trained on. Any verb needs a shipped model, or --recipe text."
+            )
+        check_prior(self.settings.regroup, vocabulary)
+        asked = AskedVerbs.of(vocabulary, self.vocabulary, self.admitted)
+        fitted = self.fitted.for_vocabulary(vocabulary)
+        return replace(self, fitted=fitted, admitted=asked.admitted, asked=asked)
+
+    def with_verbs(self, verbs: Verbs | None) -> Self:
+        """The model with the verbs of `--verbs`, if there are any."""
+        return self if verbs is None else self.asking(read_verbs(verbs, self.vocabulary.objects))
 
     def graph(self, perception: Perception) -> StageGraph:
         """The graph that applies it, from a perception with its settings."""
-        return StageGraph.for_model(perception, self.file, self.fitted)
+        return StageGraph.for_model(perception, self.file, self.fitted, self.asked)
 
     def learned(self, images: ImageSet) -> np.ndarray:
         """Per image: whether its weights or its fitted constants came from it."""
         card = self.file.card
         fitted_on = card.fitted_on or ImageHashes(learned=name_hashes(card.held_out).tolist())
         return (LearnedImages.from_card(card) | LearnedImages.from_card(fitted_on)).among(images)
-
-    def _check_backbones(self, perception: Perception) -> None:
-        card = self.file.card
-        trained_on = {MAIN_FEATURES: card.backbone, **card.more_backbones}
-        feature_sets = perception.head_inputs.feature_sets
-        for name, expected in trained_on.items():
-            setting = f"{feature_prefix(name)}.backbone"
-            checksums = feature_sets[name].source.weight_checksums if name in feature_sets else []
-            if checksums != expected:
-                raise HoipipeError(
-                    f"{self.file.path}: was trained on other weights than those of "
-                    f"{self.settings.flat()[setting]}; set {setting} to the ones that it knows"
-                )
-
-    def _check_own_code(self, cache: Path) -> None:
-        for setting, trained in self.file.card.own.items():
-            part = self.settings.own.get(setting)
-            if not (part and _is_part_of_the_model(setting)):
-                continue
-            if not trained.is_same_as(OwnCode.of(cache, part)):
-                raise HoipipeError(
-                    f"{self.file.path}: was trained with other code or files than {part.plugin.name} "
-                    f"has now, so its scores may mean nothing. Name a copy of that {trained.name} in "
-                    f"{setting}; or, if the edit keeps its results, set score.edited_code=allow."
-                )
-
-    def check_parts(self, perception: Perception) -> None:
-        """Refuse other features, and other code of the user's, than the head learned with."""
-        self._check_backbones(perception)
-        if self.settings.score.edited_code == "refuse":
-            self._check_own_code(perception.boxes.cache)

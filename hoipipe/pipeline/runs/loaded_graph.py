@@ -18,6 +18,7 @@ from hoipipe.data.arrays import Record
 from hoipipe.data.datasets.unlabelled import photo_split
 from hoipipe.data.images.image_sources import ImageInMemory
 from hoipipe.pipeline.runs.input_checks import check_finds_people
+from hoipipe.pipeline.runs.model_checks import check_parts
 from hoipipe.pipeline.runs.photo_run import PhotoRun
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.task import Computation, Openable, ShardInputs
@@ -58,7 +59,7 @@ class LoadedGraph:
     def __init__(self, run: PhotoRun, device: str) -> None:
         graph = run.graph
         check_finds_people(graph.perception)
-        run.model.check_parts(graph.perception)
+        check_parts(run.model, graph.perception)
         networks = list(graph.perception.networks.values())
         for source in networks:
             source.check()

@@ -2,28 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from hoipipe.data.benchmarks import HICODET
+from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.pipeline.runs.caveats import Caveats
 from hoipipe.pipeline.runs.finished_model import FinishedModel
+from hoipipe.pipeline.runs.model_checks import check_parts
 from hoipipe.pipeline.runs.run import Run
 from hoipipe.pipeline.runs.stage_graph import StageGraph
 from hoipipe.stages.graph.image_set import ImageSet
 
 
+def _unknown_classes(model: FinishedModel, truth: Split) -> list[str]:
+    """The labelled classes that a model cannot name."""
+    ours = truth.vocabulary
+    known = model.vocabulary
+    action = known.join_actions(ours)[truth.triplets.action]
+    can_name = action >= 0
+    if ours.by_object:
+        has_object = truth.object_categories >= 0
+        category = known.object_positions(ours.objects)[truth.object_categories]
+        can_name &= ~has_object | (category >= 0)
+        can_name &= model.admitted[np.where(has_object, category, -1), action]
+    return [ours.class_names[number] for number in np.unique(truth.classes[~can_name])]
+
+
 @dataclass
 class ModelRun(Run):
-    """Applies `model` to the test split. Its verbs and objects are joined to the labels' by name."""
+    """Applies a `given` model to the test split. Its classes are joined to the labels' by name."""
 
-    model: FinishedModel = field(kw_only=True)
+    given: FinishedModel = field(kw_only=True)
 
     def __post_init__(self) -> None:
         if self.data.scores_holdout:
             raise HoipipeError("--split holdout belongs to a run that trains, so not with --model")
+
+    @cached_property
+    def model(self) -> FinishedModel:
+        """The one that is given. If it reads text and lacks a labelled class, it is asked for all."""
+        given = self.given
+        if given.reads_text and self.data.has_test and _unknown_classes(given, self.scored.truth):
+            return given.asking(self.scored.truth.vocabulary)
+        return given
 
     @property
     def objects(self) -> Sequence[str]:
@@ -43,24 +68,10 @@ class ModelRun(Run):
     def _graph(self) -> StageGraph:
         return self.model.graph(self.perception)
 
-    def _unknown_classes(self) -> list[str]:
-        """The labelled classes that the model cannot name."""
-        truth = self.scored.truth
-        ours = truth.vocabulary
-        known = self.model.vocabulary
-        action = known.join_actions(ours)[truth.triplets.action]
-        can_name = action >= 0
-        if ours.by_object:
-            has_object = truth.object_categories >= 0
-            category = known.object_positions(ours.objects)[truth.object_categories]
-            can_name &= ~has_object | (category >= 0)
-            can_name &= self.model.admitted[np.where(has_object, category, -1), action]
-        return [ours.class_names[number] for number in np.unique(truth.classes[~can_name])]
-
     def _check_model(self) -> None:
         path = self.model.file.path
         labels = self.test.labels
-        unknown = self._unknown_classes()
+        unknown = _unknown_classes(self.model, self.scored.truth)
         if unknown and len(unknown) == len(np.unique(self.scored.truth.classes)):
             verbs = dict.fromkeys(verb for verb, _ in self.model.vocabulary.actions)
             raise HoipipeError(
@@ -73,14 +84,16 @@ class ModelRun(Run):
                 f"{path}: has learned from {counted(len(seen), 'image')} of {labels.name}, such as "
                 f"{listing(seen, 3)}, so its score would be too high. Score it on a split without them."
             )
-        self.model.check_parts(self.perception)
+        check_parts(self.model, self.perception)
 
     @property
     def caveats(self) -> Caveats:
         """With the classes that the model does not know."""
         notes = []
-        if unknown := self._unknown_classes():
+        if unknown := _unknown_classes(self.model, self.scored.truth):
             notes.append(
                 f"The model does not know these classes, which score 0: {listing(unknown)}."
             )
+        if self.model.asked:
+            notes.append("The model was given this dataset's classes as phrases.")
         return Caveats(self.perception, self.predicted, notes)

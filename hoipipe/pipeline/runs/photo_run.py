@@ -10,19 +10,25 @@ import numpy as np
 from hoipipe.data.datasets.unlabelled import PHOTOGRAPHS, photo_split
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.verbs.postures import in_one_posture
+from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.pipeline.runs.input_checks import check_inputs
+from hoipipe.pipeline.runs.model_checks import check_asked_objects, check_parts
 from hoipipe.pipeline.runs.stage_graph import Perception, StageGraph
 from hoipipe.stages.graph.image_set import ImageSet
 
 
-def in_order_from(min_score: float, predictions: ScoredTriplets) -> ScoredTriplets:
-    """The triplets from `min_score` up, by image, and each one's best first."""
+def in_order_from(
+    min_score: float, predictions: ScoredTriplets, vocabulary: Vocabulary
+) -> ScoredTriplets:
+    """The triplets from `min_score` up, by image and each one's best first, in one posture a person."""
     predictions = predictions[predictions.score >= min_score]
-    return predictions[np.lexsort((-predictions.score, predictions.image))]
+    predictions = predictions[np.lexsort((-predictions.score, predictions.image))]
+    return in_one_posture(predictions, vocabulary)
 
 
 @dataclass(frozen=True)
@@ -34,12 +40,13 @@ class PhotoRun:
 
     @classmethod
     def of(cls, model: FinishedModel, cache: Path) -> Self:
-        """No network is fetched yet."""
+        """No network is loaded yet."""
         settings = model.settings
         if "annotations" in dict(settings.detect).values() or settings.score.pairs == "annotated":
             raise HoipipeError("photographs have no annotations; choose another detect.* source")
         objects = model.vocabulary.objects
         perception = Perception.of(cache, settings, objects, [PHOTOGRAPHS], download=True)
+        check_asked_objects(model, perception)
         return cls(model, model.graph(perception))
 
     def images(self, photos: Sequence[tuple[ImageSource, str]], skip_bad: bool) -> ImageSet:
@@ -54,11 +61,11 @@ class PhotoRun:
         if not len(usable):
             settle_unusable_images([images])
         check_inputs(self.graph.perception, images)
-        self.model.check_parts(self.graph.perception)
+        check_parts(self.model, self.graph.perception)
         node = self.graph.predictions
 
         def compute() -> ScoredTriplets:
             build(executor, self.graph.plan({node: [usable]}))
             return node.read(usable, self.model.vocabulary)
 
-        return in_order_from(min_score, repairing(compute))
+        return in_order_from(min_score, repairing(compute), self.model.vocabulary)

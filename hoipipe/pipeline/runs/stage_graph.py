@@ -2,7 +2,7 @@
 
     boxes → selection → masks → object_parts ─┐
                       → keypoints → body_parts ┼→ models → scores → regrouping → predictions → metrics
-    maps, crops, part_crops ──────────────────┘
+    maps, crops, part_crops, close_ups ───────┘
 
 Runs, `status`, `gc`, `ablate` and `predict` all walk it, through `StageGraph.plan`.
 """
@@ -15,6 +15,7 @@ from typing import Any, Self
 from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.settings.head_settings import MAIN_FEATURES
 from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.close_ups import CloseUpsNode
 from hoipipe.stages.detect.instance_masks import MasksNode
 from hoipipe.stages.detect.keypoints import KeypointsNode
 from hoipipe.stages.detect.raw_boxes import BoxesNode
@@ -29,6 +30,8 @@ from hoipipe.stages.graph.sourced_node import SourcedNode
 from hoipipe.stages.graph.sources import NetworkSource, Source
 from hoipipe.stages.input_nodes import InputNodes
 from hoipipe.stages.parts import BodyPartsNode, ObjectPartsNode
+from hoipipe.stages.phrases.asked_verbs import AskedVerbs
+from hoipipe.stages.phrases.text_model import TextModel
 from hoipipe.stages.regroup.fitting import FittedRegrouping
 from hoipipe.stages.regroup.held_out_map import held_out_map
 from hoipipe.stages.regroup.predictions_node import PredictionsNode
@@ -87,17 +90,22 @@ class Perception:
         feature_sets = {
             name: FeatureSet.named(name, cache, settings, download) for name in needs.feature_sets
         }
-        features = []
+        features: list[ImageNode] = []
         for name, feature_set in feature_sets.items():
             features.append(FeaturesNode(feature_set, "maps"))
             features.append(FeaturesNode(feature_set, "crops", selection))
             if needs.part_crops and name == MAIN_FEATURES:
                 features.append(FeaturesNode(feature_set, "part_crops", body_parts))
+        text_model = TextModel.of(cache, settings, download)
+        if text_model and needs.close_ups:
+            features.append(CloseUpsNode(text_model, selection, needs.close_ups))
 
         possible = (boxes, selection, masks, keypoints, object_parts, body_parts, *features)
         nodes: list[ImageNode] = [node for node in possible if node]
         read_by_head = [node for node in nodes if node not in (boxes, masks)]
-        return cls(settings, splits, nodes, boxes, InputNodes(read_by_head, feature_sets))
+        return cls(
+            settings, splits, nodes, boxes, InputNodes(read_by_head, feature_sets, text_model)
+        )
 
     def up_to(self, stage: str) -> list[ImageNode]:
         """The nodes of one of `PERCEPTION_STAGES`, and of those before it."""
@@ -142,10 +150,16 @@ class StageGraph:
         return cls(perception, model, scores, regrouping, PredictionsNode(scores, regrouping))
 
     @classmethod
-    def for_model(cls, perception: Perception, file: ModelFile, fitted: FittedRegrouping) -> Self:
-        """The graph of a run that applies a finished model, with its constants."""
+    def for_model(
+        cls,
+        perception: Perception,
+        file: ModelFile,
+        fitted: FittedRegrouping,
+        asked: AskedVerbs | None,
+    ) -> Self:
+        """The graph of a run that applies a finished model, with its constants, to any `asked` verbs."""
         cache = perception.boxes.cache
-        model = GivenModelNode(cache, file)
+        model = GivenModelNode(cache, file, asked)
         scores = ScoresNode(perception.settings, perception.head_inputs, model)
         regrouping = GivenRegroupingNode(cache, fitted)
         return cls(perception, model, scores, regrouping, PredictionsNode(scores, regrouping))

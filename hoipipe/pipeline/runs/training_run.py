@@ -1,8 +1,10 @@
 """A run that trains its own model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -12,14 +14,16 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.regrouping import check_prior
-from hoipipe.pipeline.chosen_splits import HOLDOUT
+from hoipipe.pipeline.chosen_splits import HOLDOUT, ChosenSplits
 from hoipipe.pipeline.runs.caveats import Caveats
 from hoipipe.pipeline.runs.run import Run
 from hoipipe.pipeline.runs.stage_graph import PERCEPTION_STAGES, StageGraph
 from hoipipe.pipeline.scored_split import ScoredSplit
 from hoipipe.settings.head_settings import HEADS
+from hoipipe.settings.stage_settings import DataSettings
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.regroup.fitting import free_settings
+from hoipipe.stages.train.further_sets import FurtherSet
 from hoipipe.stages.train.inherited_classes import with_inherited_classes
 from hoipipe.stages.train.model_file import ModelFile
 from hoipipe.stages.train.training_set import TrainingSet
@@ -61,6 +65,29 @@ class TrainingRun(Run):
             labels = translate(labels, self._vocabulary)
         return self._image_set(labels, training=True)
 
+    def _further_set(self, name: str, settings: DataSettings) -> FurtherSet:
+        root = Path(settings.root).expanduser() if settings.root else None
+        try:
+            chosen = ChosenSplits.named(
+                settings.dataset or name, root, ",".join(settings.split), None, {}
+            )
+            labels = replace(chosen, cache=self.cache).training
+        except HoipipeError as error:
+            message = re.sub(
+                r"--(root|dataset)|--train-(split) and --split", rf"data.{name}.\1\2", str(error)
+            )
+            raise HoipipeError(f"data.{name}: {message}") from None
+        images = ImageSet(self.cache, labels, training=True)
+        if settings.pixels:
+            images = self._image_set(labels, training=True)
+        test = self.test if self.data.has_test else None
+        return FurtherSet(name, settings, images, self.perception.head_inputs, self.training, test)
+
+    @cached_property
+    def further(self) -> list[FurtherSet]:
+        """The further datasets that it trains on."""
+        return [self._further_set(*named) for named in self.settings.more_data]
+
     @cached_property
     def training_set(self) -> TrainingSet:
         """The training images as the head may use them."""
@@ -71,6 +98,7 @@ class TrainingRun(Run):
             needs_pixels=self.perception.head_inputs.needs_pixels,
             start=self._start,
             labelled=self._labelled,
+            further=self.further,
         )
 
     @cached_property
@@ -103,9 +131,18 @@ class TrainingRun(Run):
     def image_sets(self, stage: str) -> list[ImageSet]:
         """The training images, and the test images if they are to be scored."""
         lacks_test = stage in PERCEPTION_STAGES and not self.data.has_test
+        further = [further.images for further in self.further if further.settings.pixels]
         if stage == "train" or lacks_test or self.data.scores_holdout:
-            return [self.training]
-        return [self.training, self.test]
+            return [self.training, *further]
+        return [self.training, *further, self.test]
+
+    def check(self, stage: str) -> None:
+        """The further datasets too, before any network is run for them."""
+        if "further" not in self._checked:
+            for further in self.further:
+                further.check()
+            self._checked.add("further")
+        super().check(stage)
 
     def _graph(self) -> StageGraph:
         return StageGraph.for_training(self.perception, self.training_set)
@@ -120,6 +157,12 @@ class TrainingRun(Run):
                 f"train.init={self.settings.train.init} has the {theirs} head, of which nothing fits "
                 f"the {head} head; pass --recipe {theirs}"
             )
+        text_model = self.perception.head_inputs.text_model
+        if start and text_model and start.card.text_model not in ([], text_model.checksums):
+            raise HoipipeError(
+                f"train.init={self.settings.train.init} read its phrases through other weights than "
+                f"those of text.model={text_model.name}; change one of the two"
+            )
         self.training_set.check()
 
     def train(self) -> StoredFile:
@@ -132,6 +175,7 @@ class TrainingRun(Run):
         """With the copies that were left out, and the classes that had no training label."""
         training_set = self.training_set
         notes = [training_set.copies_note] if training_set.copies else []
+        notes += [further.note for further in self.further if further.note]
         truth = self.scored.truth
         if training := self.scored.training:
             untrained = np.setdiff1d(truth.classes, training.classes)

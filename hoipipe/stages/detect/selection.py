@@ -13,7 +13,7 @@ import numpy as np
 
 from hoipipe.cache.keys import digest
 from hoipipe.data.arrays import Record, object_array, take_or
-from hoipipe.data.boxes import clip, group_overlaps
+from hoipipe.data.boxes import clip, group_overlaps, iou_matrix
 from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name
 from hoipipe.models.perception.from_annotations import annotated_boxes
 from hoipipe.models.perception.interfaces import DetectedBoxes
@@ -23,7 +23,15 @@ from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 
-SETTINGS = ("human_score", "object_score", "nms", "max_people", "max_objects", "add_annotated")
+SETTINGS = (
+    "human_score",
+    "object_score",
+    "nms",
+    "average",
+    "max_people",
+    "max_objects",
+    "add_annotated",
+)
 ADDED = -1  # in place of a row of the raw boxes, marks one from the labels; scoring leaves it out
 
 
@@ -39,7 +47,8 @@ def lacking_remark(tally: Counter[str], what: str) -> str:
     return f"{tally['lacking']:,} of {tally['instances']:,} instances have no {what}"
 
 
-def _record(boxes: DetectedBoxes, raw_rows: np.ndarray) -> dict[str, Record]:
+def selection_record(boxes: DetectedBoxes, raw_rows: np.ndarray) -> dict[str, Record]:
+    """These boxes with the people first, each with its row among the raw boxes."""
     order = np.argsort(boxes.category != PERSON, kind="stable")
     return {SelectionNode.kind: vars(boxes[order]) | {"raw": raw_rows[order]}}
 
@@ -59,6 +68,16 @@ def _choose(raw: DetectedBoxes, settings: DetectSettings) -> np.ndarray:
     return np.concatenate([people, objects])
 
 
+def _averaged(raw: DetectedBoxes, rows: np.ndarray, least_iou: float) -> DetectedBoxes:
+    """The boxes at `rows`, each the mean of its category's that overlap it, by their squared scores."""
+    chosen = raw[rows]
+    is_near = iou_matrix(chosen.box, raw.box) >= least_iou
+    weights = is_near * (chosen.category[:, None] == raw.category) * raw.score.astype(float) ** 2
+    weights[np.arange(len(rows)), rows] += 1e-12  # for a box of score 0
+    means = weights @ raw.box / weights.sum(1, keepdims=True)
+    return replace(chosen, box=means.astype(np.float32))
+
+
 def _select(
     settings: DetectSettings, objects: tuple[str, ...] | None, shard: ShardInputs
 ) -> Results:
@@ -71,18 +90,18 @@ def _select(
             names = take_or(object_array(objects), join_objects(raw.category, objects), absent="")
             raw = replace(raw, category=names)
         rows = _choose(raw, settings)
-        chosen = raw[rows]
+        chosen = _averaged(raw, rows, settings.nms) if settings.average else raw[rows]
         if settings.add_annotated and shard.training:
             added = annotated_boxes(image, paired_only=True)
             chosen = DetectedBoxes.concatenate([chosen, added])
             rows = np.concatenate([rows, np.full(len(added), ADDED)])
-        yield row, _record(chosen, rows)
+        yield row, selection_record(chosen, rows)
 
 
 def _keep_all(shard: ShardInputs) -> Results:
     for row in range(len(shard)):
         raw = DetectedBoxes(**shard.reader.read(BoxesNode.kind, row))
-        yield row, _record(raw, np.arange(len(raw)))
+        yield row, selection_record(raw, np.arange(len(raw)))
 
 
 class AllBoxesNode(ImageNode):
@@ -126,7 +145,7 @@ class SelectionNode(AllBoxesNode):
 
     def settings(self) -> dict[str, Any]:
         """The thresholds, NMS and the caps."""
-        return self.detect.pick(*SETTINGS)
+        return self.detect.keyed(*SETTINGS)
 
     def inputs(self) -> dict[str, str]:
         """The head's objects, if they leave any box out. Else heads of any vocabulary share it."""

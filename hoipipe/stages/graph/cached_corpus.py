@@ -13,6 +13,7 @@ from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
 from hoipipe.models.devices import machine_memory
 from hoipipe.models.features import ImageFeatures, QuantisedFeatures
 from hoipipe.models.heads.inputs import (
+    CloseUps,
     FeatureSizes,
     GroundTruth,
     InputSizes,
@@ -20,7 +21,7 @@ from hoipipe.models.heads.inputs import (
     SelectedInstances,
 )
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadNeeds
-from hoipipe.stages.graph.feature_names import FeatureNames
+from hoipipe.stages.graph.feature_names import CLOSE_UPS, FeatureNames
 
 
 def shuffling_reader(places: Mapping[str, ShardLocations]) -> ShardReader:
@@ -105,7 +106,10 @@ class CachedCorpus:
         width, height = self.split.images.size[row].tolist()
         feature_sets = self.needs.feature_sets if features else ()
         by_name = {name: self._features(name, row) for name in feature_sets}
-        return Sample((width, height), self._instances(row), by_name)
+        close_ups = None
+        if features and self.needs.close_ups:
+            close_ups = CloseUps(**self.reader.read(CLOSE_UPS, row))
+        return Sample((width, height), self._instances(row), by_name, close_ups)
 
     def truth(self, image: int) -> GroundTruth:
         """An image's labels."""

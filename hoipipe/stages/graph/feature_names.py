@@ -4,6 +4,8 @@ from typing import NamedTuple, Self
 
 from hoipipe.settings.head_settings import MAIN_FEATURES
 
+CLOSE_UPS = "close_ups"
+
 
 class FeatureNames(NamedTuple):
     """The names of one feature set's nodes. The fields are their kinds."""

@@ -119,6 +119,11 @@ class NetworkSource(Source[T]):
         """Whether it runs in int8, which is for CPUs."""
         return self.config.precision == "int8"
 
+    @property
+    def int8_on_cpu(self) -> bool:
+        """Whether a CPU runs it in int8, if it can."""
+        return self.cpu_only or self.config.precision == "auto"
+
     def open(self, device: str) -> T:
         """The network, loaded once per process."""
         return self.network.load(prepare_process("cpu" if self.cpu_only else device))
@@ -131,7 +136,7 @@ class NetworkSource(Source[T]):
     def inputs(self) -> dict[str, str]:
         """Its code and its files' content, which are the same wherever those files lie."""
         inputs = {self.keyed_as: digest(self.code(), list(self.checksums.values()))}
-        return inputs | {"int8": str(version_of("int8"))} if self.cpu_only else inputs
+        return inputs | {"int8": str(version_of("int8"))} if self.int8_on_cpu else inputs
 
     def code(self) -> str:
         """Its implementation's name."""
@@ -188,6 +193,11 @@ class OwnSource(NetworkSource[Any]):
     @property
     def cpu_only(self) -> bool:
         """Never: the precision is not its own setting."""
+        return False
+
+    @property
+    def int8_on_cpu(self) -> bool:
+        """Never, likewise."""
         return False
 
     def settings(self) -> dict[str, Any]:

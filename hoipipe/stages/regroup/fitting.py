@@ -1,19 +1,21 @@
 """The constants of regrouping: the training labels' prior, and settings fitted on held-out images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from hoipipe.data.arrays import Record
+from hoipipe.data.arrays import Record, take_or
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.metrics.protocols import protocol_for
+from hoipipe.metrics.ranking import Ranking
 from hoipipe.models.regrouping import Prior, ScoredCandidates, Shares, count_shares, fuse, regroup
 from hoipipe.settings.stage_settings import RegroupSettings
 from hoipipe.stages.regroup.candidates import join_candidates
+from hoipipe.stages.regroup.platt_scaling import Calibration
 from hoipipe.stages.train.model_card import StoredPrior, StoredRegrouping
 
 # The values tried for a setting that is `auto`. The first stands unless another is clearly better.
@@ -59,6 +61,7 @@ class FittedRegrouping:
     settings: RegroupSettings
     shares: Shares
     vocabulary: Vocabulary
+    calibration: Calibration | None = None  # which applies under `regroup.calibrate`
 
     @cached_property
     def prior(self) -> Prior:
@@ -68,7 +71,27 @@ class FittedRegrouping:
 
     def scores(self, candidates: ScoredCandidates) -> np.ndarray:
         """Each candidate's final score; 0 for one that is deleted."""
-        return regroup(candidates, fuse(candidates, self.settings), self.prior, self.settings)
+        scores = regroup(candidates, fuse(candidates, self.settings), self.prior, self.settings)
+        if self.settings.calibrate and self.calibration:
+            return self.calibration.apply(scores, self.vocabulary.agent[candidates.action])
+        return scores
+
+    def for_vocabulary(self, other: Vocabulary) -> Self:
+        """The constants for other classes. Each takes its verb's mean shares, or else those of all."""
+        ours = self.vocabulary
+        rows = ours.join_actions(other)[other.class_actions]
+        counts = np.bincount(ours.class_actions, minlength=len(ours.actions)).clip(1)
+        takes_object = ~ours.agent[ours.class_actions]
+
+        def carried(shares: np.ndarray) -> np.ndarray:
+            by_action = np.bincount(ours.class_actions, shares, len(counts)) / counts
+            return take_or(
+                by_action, rows, absent=shares @ takes_object / max(takes_object.sum(), 1)
+            )
+
+        return replace(
+            self, shares=Shares(*map(carried, vars(self.shares).values())), vocabulary=other
+        )
 
     def to_stored(self) -> StoredRegrouping:
         """As the cache and a model's card hold it."""
@@ -78,7 +101,11 @@ class FittedRegrouping:
             person_share=self.shares.person_share.tolist(),
             unshared=self.shares.unshared.tolist(),
         )
-        return StoredRegrouping(settings=settings_in_use(self.settings), prior=prior)
+        return StoredRegrouping(
+            settings=settings_in_use(self.settings),
+            prior=prior,
+            calibration=list(self.calibration.lines) if self.calibration else None,
+        )
 
     @classmethod
     def from_stored(cls, stored: StoredRegrouping, vocabulary: Vocabulary) -> Self:
@@ -89,7 +116,9 @@ class FittedRegrouping:
             object_share=np.array(prior.object_share, float),
             person_share=np.array(prior.person_share, float),
         )
-        return cls(RegroupSettings.of(RegroupSettings.added | stored.settings), shares, vocabulary)
+        settings = RegroupSettings.of(RegroupSettings.added | stored.settings)
+        calibration = Calibration(tuple(stored.calibration)) if stored.calibration else None
+        return cls(settings, shares, vocabulary, calibration)
 
 
 def _clear_gain(gains: np.ndarray) -> float:
@@ -124,21 +153,30 @@ def free_settings(settings: RegroupSettings) -> list[str]:
 def fit_regrouping(
     settings: RegroupSettings, training: Split, held_out: Split, records: Sequence[Record]
 ) -> FittedRegrouping:
-    """Count the prior on `training`, and fit the `auto` settings on the score `records` of `held_out`."""
+    """Count the prior on `training`, and fit all else on the score `records` of `held_out`."""
     shares = count_shares(training)
     vocabulary = training.vocabulary
     free = free_settings(settings)
     settings = unfitted(settings)
-    if not (free and records):
+    if not records:
         return FittedRegrouping(settings, shares, vocabulary)
     candidates, triplets = join_candidates(records, vocabulary, settings.streams)
     protocol = protocol_for(held_out)
     matches = protocol.match(triplets)
 
-    def measure(trial: RegroupSettings) -> np.ndarray:
+    def ranked(trial: RegroupSettings) -> tuple[np.ndarray, Ranking]:
         scores = FittedRegrouping(trial, shares, vocabulary).scores(candidates)
         order = matches.order(scores)
-        precision = matches.ranked(order[scores[order] > 0]).average_precision()
+        return scores, matches.ranked(order[scores[order] > 0])
+
+    def measure(trial: RegroupSettings) -> np.ndarray:
+        precision = ranked(trial)[1].average_precision()
         return np.asarray(precision[protocol.headline_classes & ~np.isnan(precision)])
 
-    return FittedRegrouping(_search(settings, free, measure), shares, vocabulary)
+    settings = _search(settings, free, measure)
+    if not settings.calibrate:
+        return FittedRegrouping(settings, shares, vocabulary)
+    scores, ranking = ranked(settings)
+    agent = vocabulary.agent[candidates.action[ranking.row]]
+    calibration = Calibration.fit(scores[ranking.row], ranking.hit, agent)
+    return FittedRegrouping(settings, shares, vocabulary, calibration)

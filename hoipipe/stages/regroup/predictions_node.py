@@ -80,8 +80,12 @@ class PredictionsNode(ImageNode):
         return self.fitted.settings.keyed(*settings_in_use(self.fitted.settings))
 
     def inputs(self) -> dict[str, str]:
-        """The prior."""
-        return {"prior": digest(vars(self.fitted.prior))}
+        """The prior, and the calibration if it applies."""
+        fitted = self.fitted
+        inputs = {"prior": digest(vars(fitted.prior))}
+        if fitted.settings.calibrate and fitted.calibration:
+            inputs["calibration"] = digest(fitted.calibration.lines)
+        return inputs
 
     def notes(self) -> dict[str, Any]:
         """The vocabulary that numbers its actions and categories."""

@@ -84,7 +84,7 @@ class FittedRegroupingNode(RegroupingNode):
         held_out = self.training_set.held_out
         zero_shot = self.training_set.settings.zero_shot
         records = []
-        if free_settings(self.regroup):
+        if free_settings(self.regroup) or self.regroup.calibrate:
             reader = reader_for([self.scores], held_out)
             records = [read_scores(reader, image) for image in range(len(held_out))]
         training = seen_labels(self.training_set.kept.sized, zero_shot)

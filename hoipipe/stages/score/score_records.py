@@ -5,7 +5,7 @@ Per pair: `human` and `object` (rows of those; -1 is "no object"), and `interact
 Per candidate: `pair` (a row of those), `action`, and a score in each of the head's streams.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -34,6 +34,14 @@ def scores_record(
     """`scores` are `interactiveness` (P,), and each stream at the true values of `pairs.allowed`."""
     described = instances.id, instances.box, instances.category, instances.score
     return dict(zip(INSTANCE_FIELDS, described, strict=True)) | _pair_fields(pairs) | dict(scores)
+
+
+def from_score_up(record: Record, streams: Sequence[str], least: float) -> Record:
+    """The record without the candidates that score below `least` in every stream."""
+    if not least:
+        return record
+    kept = np.max([record[name] for name in streams], 0) >= least
+    return record | {name: record[name][kept] for name in ("pair", "action", *streams)}
 
 
 def _from_format_1(dense: Record) -> Record:

@@ -38,6 +38,7 @@ class ScoresNode(ImageNode):
         super().__init__(model.cache, [*head_inputs.nodes, model])
         self.run = run
         self.model = model
+        self.text_model = head_inputs.text_model
 
     @property
     def accelerated(self) -> bool:
@@ -50,21 +51,40 @@ class ScoresNode(ImageNode):
         return 256, 1024
 
     @cached_property
+    def _own_code(self) -> str:
+        own = self.run.own.get(HEAD)
+        return own_key(self.cache, own) if own else ""
+
+    @cached_property
+    def _asked_buffers(self) -> dict[str, np.ndarray]:
+        asked = self.model.asked
+        return asked.buffers(self.text_model.embed) if asked and self.text_model else {}
+
+    @cached_property
     def head(self) -> StoredHead:
         """What it runs, once the model is there."""
-        own = self.run.own.get(HEAD)
+        model = self.model
         return StoredHead(
-            self.model.stored_file(), self.run, own_key(self.cache, own) if own else ""
+            model.stored_file(), self.run, self._own_code, model.asked, self._asked_buffers
         )
 
+    def check_before(self) -> None:
+        """Embed any verbs that are asked for, so that a bad one stops the run before its networks."""
+        self._asked_buffers  # noqa: B018
+
     def settings(self) -> dict[str, Any]:
-        """Which pairs are scored."""
-        return self.run.score.keyed("pairs")
+        """Which pairs are scored, and what a finished text head may be told anew."""
+        settings = self.run.score.keyed("pairs")
+        return settings | self.run.head.pick("likeness", "pairs") if self.text_model else settings
 
     def inputs(self) -> dict[str, str]:
-        """The model's file, and the code of a head that is the user's own."""
+        """The model's file, the code of a head that is the user's own, and the verbs asked for."""
         inputs = {"model": self.model.stored_file().checksum}
-        return inputs | {HEAD: self.head.code} if self.head.code else inputs
+        if self._own_code:
+            inputs[HEAD] = self._own_code
+        if self.model.asked:
+            inputs["verbs"] = self.model.asked.key
+        return inputs
 
     def code(self) -> str:
         """The shipped head that it runs, or a subclass of which."""

@@ -20,7 +20,7 @@ from hoipipe.models.heads.packed_batch import sent_to
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.graph.task import Results, ShardInputs
-from hoipipe.stages.score.score_records import SCORES, scores_record
+from hoipipe.stages.score.score_records import SCORES, from_score_up, scores_record
 
 SMALLEST = 1e-30  # keeps a candidate's score above 0, which stands for a deleted one
 PAIRS_AT_ONCE = 1024
@@ -69,12 +69,13 @@ def score_together(head: Head, examples: Sequence[Example], device: str) -> list
     small = [row for row, example in enumerate(examples) if 0 < len(example.pairs) <= most_pairs]
     batched = _scores(head, [examples[row] for row in small], device) if small else []
     scores = dict(zip(small, batched, strict=True))
-    return [
+    records = (
         scores_record(example.sample.instances, example.pairs, scores[row])
         if row in scores
         else score_image(head, example.sample, example.pairs, device)
         for row, example in enumerate(examples)
-    ]
+    )
+    return [from_score_up(record, head.settings.streams, head.least_score) for record in records]
 
 
 def _labelled_pairs(
@@ -93,7 +94,7 @@ def score_shard(head: Head, settings: Settings, shard: ShardInputs) -> Results:
     labelled_only = settings.score.pairs == "annotated"
     split = translate_known(shard.split, vocabulary) if labelled_only else shard.split
     corpus = CachedCorpus(shard.reader, settings.needs, split, vocabulary, np.arange(len(shard)))
-    sizes = corpus.input_sizes()
+    sizes = replace(corpus.input_sizes(), text=head.inputs.text, close_ups=head.inputs.close_ups)
     if sizes != head.inputs:
         raise HoipipeError(f"the model was trained on {head.inputs}, not on {sizes}")
     admitted = head.admitted.cpu().numpy()

@@ -1,8 +1,11 @@
 """A trained head before it is loaded. No torch is imported until then."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from hoipipe.cache.artifact import StoredFile
 from hoipipe.cache.tensor_file import TensorFile
@@ -11,6 +14,7 @@ from hoipipe.models.devices import prepare_process
 from hoipipe.models.host_process import loaded_once
 from hoipipe.settings.own_parts import HEAD
 from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.phrases.asked_verbs import AskedVerbs
 from hoipipe.stages.train.model_file import read_card
 
 if TYPE_CHECKING:
@@ -24,6 +28,8 @@ class StoredHead:
     file: StoredFile
     settings: Settings
     code: str
+    asked: AskedVerbs | None = None
+    buffers: Mapping[str, np.ndarray] = field(default_factory=dict)  # those of `asked`
 
     def _load(self, device: str) -> "Head":
         import torch
@@ -32,10 +38,9 @@ class StoredHead:
 
         path = self.file.verified()
         card = read_card(path)
-        head = build_head(
-            self.settings.head, card.vocabulary, card.inputs, self.settings.own.get(HEAD)
-        )
-        tensors = TensorFile.open(path).tensors()
+        vocabulary = self.asked.vocabulary if self.asked else card.vocabulary
+        head = build_head(self.settings.head, vocabulary, card.inputs, self.settings.own.get(HEAD))
+        tensors = TensorFile.open(path).tensors() | dict(self.buffers)
         try:
             head.load_state_dict({name: torch.tensor(values) for name, values in tensors.items()})
         except RuntimeError as error:
@@ -45,5 +50,5 @@ class StoredHead:
     def open(self, device: str) -> "Head":
         """The head, ready to score. A process loads it once."""
         prepare_process(device)
-        key = self.file, repr(self.settings.head), self.code, device
+        key = self.file, repr(self.settings.head), self.code, self.asked and self.asked.key, device
         return loaded_once(key, partial(self._load, device))

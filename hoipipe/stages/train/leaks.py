@@ -181,7 +181,9 @@ def check_starting_model(start: ModelFile, test: ImageSet) -> None:
 def check_zero_shot(start: ModelFile, zero_shot: str) -> None:
     """Refuse a starting model that has learned the classes that this run must never see."""
     card = start.card
-    if zero_shot not in ("none", card.zero_shot) and card.vocabulary == hico_vocabulary():
+    # What a text head has learned of a verb stays with it, whatever its vocabulary is now.
+    may_know_them = card.vocabulary == hico_vocabulary() or card.text_model
+    if zero_shot not in ("none", card.zero_shot) and may_know_them:
         raise HoipipeError(
             f"{start.path}: was trained with train.zero_shot={card.zero_shot}, so it has learned "
             f"classes that train.zero_shot={zero_shot} holds out; change train.init"

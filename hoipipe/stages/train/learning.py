@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from threading import Event
 
@@ -15,12 +15,14 @@ from hoipipe.cache.tensor_file import TensorFile, serialise
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.heads.appearance import CALIBRATION_IMAGES
 from hoipipe.models.heads.head import Head, build_head
+from hoipipe.models.training.lessons import Lesson
 from hoipipe.models.training.loader import BatchLoader
 from hoipipe.models.training.sampling import admitted
 from hoipipe.models.training.trainer import Tensors, Trainer, TrainingState
 from hoipipe.models.training.warm_start import STANDARDISERS, load_fitting, move_towards
 from hoipipe.settings.own_parts import HEAD
 from hoipipe.stages.graph.cached_corpus import CachedCorpus, shuffling_reader
+from hoipipe.stages.train.further_loaders import further_loader
 from hoipipe.stages.train.model_card import Epoch, ModelCard
 from hoipipe.stages.train.model_spec import ModelSpec, StartingModel
 from hoipipe.stages.train.training_log import TrainingLog, log_path
@@ -46,9 +48,34 @@ def _new_head(spec: ModelSpec, corpus: CachedCorpus) -> Head:
     split = spec.split
     settings = spec.settings
     torch.default_generator.manual_seed(settings.train.seed)
-    head = build_head(settings.head, split.vocabulary, corpus.input_sizes(), settings.own.get(HEAD))
-    head.admitted.copy_(torch.tensor(admitted(split.vocabulary, split.observed, settings.train)))
+    sizes = corpus.input_sizes()
+    buffers = {"admitted": admitted(split.vocabulary, split.observed, settings.train)}
+    if phrases := spec.phrases:
+        sizes = replace(
+            sizes, text=phrases.objects.shape[1], close_ups=bool(settings.needs.close_ups)
+        )
+        buffers |= {"verb_embeddings": phrases.verbs(), "object_embeddings": phrases.objects}
+    head = build_head(settings.head, split.vocabulary, sizes, settings.own.get(HEAD))
+    for name, values in buffers.items():
+        head.get_buffer(name).copy_(torch.tensor(values))
     return head
+
+
+def _training_loader(spec: ModelSpec, head: Head, corpus: CachedCorpus) -> BatchLoader:
+    settings = spec.settings
+    lesson = Lesson(head.vocabulary, head.admitted.numpy().copy(), spec.hidden, spec.phrases)
+    return BatchLoader(
+        head,
+        corpus,
+        settings.train,
+        lesson,
+        curriculum=head.curriculum(corpus),
+        weak_boxes=settings.weakens_boxes,
+        further={
+            further.name: further_loader(further, head, lesson, settings)
+            for further in spec.further
+        },
+    )
 
 
 def _load_start(start: StartingModel, head: Head) -> list[str]:
@@ -69,7 +96,7 @@ def _start_from(start: StartingModel, head: Head) -> None:
     log.info("loaded from %s: %s", start.file.path, ", ".join(loaded))
     joined = start.file.card.vocabulary.join_actions(head.vocabulary)
     new = [verb for (verb, _), row in zip(head.vocabulary.actions, joined, strict=True) if row < 0]
-    if new and start.by_name:
+    if new and start.by_name and not head.inputs.text:
         log.info("these verbs are new to it: %s", listing(dict.fromkeys(new), 20))
 
 
@@ -85,6 +112,7 @@ def _initialise(spec: ModelSpec, loader: BatchLoader) -> None:
         standardiser.calibrate(loader.plain(CALIBRATION_BATCH, CALIBRATION_IMAGES))
     if spec.start:
         _start_from(spec.start, loader.head)
+    loader.head.prepare(loader.plain(CALIBRATION_BATCH, CALIBRATION_IMAGES))
 
 
 def _anchor(spec: ModelSpec, head: Head, corpus: CachedCorpus) -> None:
@@ -108,8 +136,7 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     reader.open_all()
     corpus = _corpus(spec, reader, held_out=False)
     head = _new_head(spec, corpus)
-    hidden = spec.hidden
-    loader = BatchLoader(head, corpus, settings, hidden, head.curriculum(corpus))
+    loader = _training_loader(spec, head, corpus)
     held_out = _corpus(spec, reader, held_out=True)
     checkpoint = spec.checkpoints.single()
     if not checkpoint:
@@ -117,7 +144,7 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     with closing(TrainingLog(log_path(spec.artifact))) as training_log:
         trainer = Trainer(
             loader,
-            held_out=BatchLoader(head, held_out, settings, hidden),
+            held_out=BatchLoader(head, held_out, settings, loader.lesson),
             device=device,
             save=partial(_save, spec.checkpoints),
             stop=stop,
@@ -141,8 +168,12 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
         findings=loader.curriculum.findings(),
         backbone=spec.backbone,
         more_backbones=spec.more_backbones,
+        text_model=spec.text_model,
+        further={further.name: further.split.name for further in spec.further},
         own=spec.own,
         **dict(spec.learned),
     )
+    if head.stored_in_half:
+        head.half()
     weights = {name: values.cpu().numpy() for name, values in head.state_dict().items()}
     return serialise(weights, card.to_json())

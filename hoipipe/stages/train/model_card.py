@@ -55,6 +55,7 @@ class StoredRegrouping(CardPart):
 
     settings: dict[str, Any]
     prior: StoredPrior
+    calibration: list[tuple[float, float]] | None = None  # as `Calibration.lines`
 
 
 class ModelCard(ImageHashes):
@@ -69,6 +70,8 @@ class ModelCard(ImageHashes):
     findings: dict[str, Any]  # of the head's curriculum
     backbone: list[str] | None = None  # the checksums of the main backbone's weights
     more_backbones: dict[str, list[str]] = {}  # the same, by further feature set
+    text_model: list[str] = []  # the same, of the model that embedded a text head's phrases
+    further: dict[str, str] = {}  # the splits of the further datasets, by their names in `data.*`
     own: dict[str, OwnCode] = {}  # the user's own classes, by the setting that named each
 
     # An exported model also has these.

@@ -10,16 +10,27 @@ from hoipipe.cache.artifact import StoredFile, manifest_of
 from hoipipe.cache.checked_json import read_checked_json
 from hoipipe.cache.keys import digest
 from hoipipe.data.formats.coco_results import is_results_file
+from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
+from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
 from hoipipe.settings.own_parts import HEAD
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import FileNode, Node, locations
 from hoipipe.stages.graph.own_code import OwnCode, own_checksums, own_key
 from hoipipe.stages.input_nodes import InputNodes
+from hoipipe.stages.phrases.asked_verbs import AskedVerbs
+from hoipipe.stages.phrases.text_model import TEXT_MODEL
+from hoipipe.stages.train.further_sets import FurtherSet
 from hoipipe.stages.train.model_file import ModelFile
-from hoipipe.stages.train.model_spec import Measure, ModelSpec, StartingModel, checkpoints_of
+from hoipipe.stages.train.model_spec import (
+    FurtherSpec,
+    Measure,
+    ModelSpec,
+    StartingModel,
+    checkpoints_of,
+)
 from hoipipe.stages.train.training_log import log_path
 from hoipipe.stages.train.training_set import TrainingSet
 from hoipipe.stages.train.training_task import TrainingTask
@@ -34,6 +45,7 @@ class ModelNode(FileNode, ABC):
     stage = "train"
     kind = "models"
     suffix = ".safetensors"
+    asked: AskedVerbs | None = None
 
     @property
     @abstractmethod
@@ -46,11 +58,12 @@ class ModelNode(FileNode, ABC):
 
 
 class GivenModelNode(ModelNode):
-    """A finished model's file."""
+    """A finished model's file, and the verbs that it is `asked` for in place of its own."""
 
-    def __init__(self, cache: Path, file: ModelFile) -> None:
+    def __init__(self, cache: Path, file: ModelFile, asked: AskedVerbs | None) -> None:
         super().__init__(cache)
         self.file = file
+        self.asked = asked
 
     @property
     def stored(self) -> bool:
@@ -59,8 +72,8 @@ class GivenModelNode(ModelNode):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """Its card's."""
-        return self.file.card.vocabulary
+        """That which is asked for, or else its card's."""
+        return self.asked.vocabulary if self.asked else self.file.card.vocabulary
 
     def stored_file(self) -> StoredFile:
         """The file that was given."""
@@ -113,12 +126,16 @@ class TrainedModelNode(ModelNode):
         return StartingModel(start, self._has_same_backbone(start), same_more_backbones, by_name)
 
     def settings(self) -> dict[str, Any]:
-        """`train.*` and the head's own. `train.init` and a user's head count by content, not by path."""
+        """`train.*` and the head's own. Those that name a model or a head count by its content."""
         settings = self.run.train.keyed()
         del settings["train.init"]
         if own := self.run.own.get(HEAD):
-            return settings | {HEAD: own.plugin.name} | own.pick()
-        return settings | self.run.head.keyed()
+            settings |= {HEAD: own.plugin.name} | own.pick()
+        else:
+            settings |= self.run.head.keyed()
+        if self.head_inputs.text_model:
+            del settings[TEXT_MODEL]
+        return settings
 
     def inputs(self) -> dict[str, str]:
         """The training images with their labels, the starting model, and code that only some run."""
@@ -138,6 +155,10 @@ class TrainedModelNode(ModelNode):
             inputs["schedule"] = str(version_of("schedule"))
         if own := self.run.own.get(HEAD):
             inputs[HEAD] = own_key(self.cache, own)
+        if text_model := self.head_inputs.text_model:
+            inputs[TEXT_MODEL] = digest(version_of("phrases"), text_model.checksums)
+        if further := self.training_set.further:
+            inputs["data"] = digest(version_of("further"), [dataset.key() for dataset in further])
         return inputs
 
     def code(self) -> str:
@@ -152,11 +173,25 @@ class TrainedModelNode(ModelNode):
 
     def demands(self) -> dict[Node, list[Subset]]:
         """The head's inputs, for every usable training image."""
-        return {node: [self.training_set.usable] for node in self.head_inputs.nodes}
+        further = [dataset.kept for dataset in self.training_set.further if dataset.settings.pixels]
+        return {node: [self.training_set.usable, *further] for node in self.head_inputs.nodes}
 
     def checkpoint(self) -> StoredFile | None:
         """The last that its training saved."""
         return checkpoints_of(self.artifact).single()
+
+    def _phrases(self, split: Split) -> EmbeddedVocabulary | None:
+        if text_model := self.head_inputs.text_model:
+            return EmbeddedVocabulary.of(text_model.embed, split.vocabulary, split.observed)
+        return None
+
+    def _further_spec(self, further: FurtherSet) -> FurtherSpec:
+        if further.note:
+            log.info(further.note)
+        nodes = self.head_inputs.nodes if further.settings.pixels else []
+        split = further.kept.sized
+        inputs = locations(nodes, further.kept)
+        return FurtherSpec(further.name, further.settings, split, inputs, self._phrases(split))
 
     def task(self) -> TrainingTask:
         """Trains it, or goes on from its checkpoint."""
@@ -165,19 +200,24 @@ class TrainedModelNode(ModelNode):
             log.info(training_set.copies_note)
         log.info("each epoch's losses and held-out mAP go to %s", log_path(self.artifact))
         own = self.run.own.get(HEAD)
+        split = seen_labels(training_set.kept.sized, self.run.train.zero_shot)
+        text_model = self.head_inputs.text_model
         spec = ModelSpec(
             artifact=self.artifact,
             settings=self.run,
-            split=seen_labels(training_set.kept.sized, self.run.train.zero_shot),
+            split=split,
             inputs=locations(self.head_inputs.nodes, training_set.kept),
             is_held_out=training_set.is_held_out,
             hidden=training_set.hidden,
+            phrases=self._phrases(split),
+            further=[self._further_spec(further) for further in training_set.further],
             start=self._starting_model(),
             measure=self.measure,
             files=own_checksums(self.cache, own) if own else {},
             learned=training_set.learned().for_card(),
             backbone=self.head_inputs.backbone,
             more_backbones=self.head_inputs.more_backbones,
+            text_model=text_model.checksums if text_model else [],
             own={HEAD: OwnCode.of(self.cache, own)} if own else {},
         )
         return TrainingTask(spec)

@@ -9,7 +9,9 @@ import numpy as np
 
 from hoipipe.cache.artifact import Artifact, ShardLocations
 from hoipipe.data.split import Split
+from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
 from hoipipe.settings.run_settings import Settings
+from hoipipe.settings.stage_settings import DataSettings
 from hoipipe.stages.graph.own_code import OwnCode
 from hoipipe.stages.train.model_card import ImageHashes
 from hoipipe.stages.train.model_file import ModelFile
@@ -35,6 +37,17 @@ class StartingModel:
 
 
 @dataclass(frozen=True)
+class FurtherSpec:
+    """A further dataset's images. Their records are at `inputs`, unless only its labels are read."""
+
+    name: str
+    settings: DataSettings
+    split: Split
+    inputs: dict[str, ShardLocations]
+    phrases: EmbeddedVocabulary | None
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     """A model to be trained on the images of `split`, whose records are at `inputs`."""
 
@@ -44,6 +57,8 @@ class ModelSpec:
     inputs: dict[str, ShardLocations]
     is_held_out: np.ndarray  # per image
     hidden: np.ndarray  # (objects + 1, actions): the combinations about which nothing is learned
+    phrases: EmbeddedVocabulary | None  # for a head that reads verbs as text
+    further: list[FurtherSpec]
     start: StartingModel | None
     measure: Measure
     files: dict[Path, str]  # that a user's own head reads, with the checksums that the key holds
@@ -51,6 +66,7 @@ class ModelSpec:
     learned: ImageHashes
     backbone: list[str]
     more_backbones: dict[str, list[str]]
+    text_model: list[str]
     own: dict[str, OwnCode]
 
     @property

@@ -1,6 +1,7 @@
 """Which of a run's training images a head may learn from, and which are held out."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.settings.stage_settings import TrainSettings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.train import leaks
+from hoipipe.stages.train.further_sets import FurtherSet
 from hoipipe.stages.train.inherited_classes import inherited_combinations
 from hoipipe.stages.train.leaks import LearnedImages
 from hoipipe.stages.train.model_file import ModelFile
@@ -42,6 +44,7 @@ class TrainingSet:
     needs_pixels: bool
     start: ModelFile | None
     labelled: Vocabulary
+    further: Sequence[FurtherSet] = ()
 
     @property
     def hidden(self) -> np.ndarray:
@@ -89,8 +92,10 @@ class TrainingSet:
         return Subset(self.images, self.kept.rows[self.is_held_out])
 
     def learned(self) -> LearnedImages:
-        """All that the trained model will have learned from, its starting model's images included."""
+        """All that the trained model will have learned from, by further datasets and its start too."""
         learned = LearnedImages.of(Subset(self.images, self.kept.rows[~self.is_held_out]))
+        for further in self.further:
+            learned |= LearnedImages.of(further.kept)
         if self.start:
             learned |= LearnedImages.from_card(self.start.card)
         return learned
@@ -106,6 +111,11 @@ class TrainingSet:
         """Refuse a training that would learn from the test data."""
         if self.start:
             leaks.check_zero_shot(self.start, self.settings.zero_shot)
+        if self.further and self.settings.zero_shot != "none":
+            raise HoipipeError(
+                f"data.{self.further[0].name} may label the classes that "
+                f"train.zero_shot={self.settings.zero_shot} holds out; leave out one of the two"
+            )
         if not self.test:
             return
         leaks.refuse_shared_names(self.images.labels, self.test.labels)

@@ -41,7 +41,7 @@ def learned(demo, head, *changes):
     return result["summary"]["role_s1_24"], result["per_class"]["agent"]["smile"]
 
 
-@pytest.mark.parametrize("head", ["spatial", "idn", "context"])
+@pytest.mark.parametrize("head", ["spatial", "idn", "context", "text"])
 def test_a_head_learns_geometry_and_appearance(demo, head):
     """The backbone is seeded, and as coarse as the default one, so crops are cut from its map."""
     untrained, _ = learned(demo, head, "extract.backbone=none", "train.steps=0", "train.epochs=0")

@@ -71,6 +71,7 @@ def test_every_shipped_recipe_lowers_its_loss_and_runs_to_a_score(built, recipe)
     small = {
         "spatial": ["spatial.part_width=16", "spatial.width=16"],
         "idn": ["idn.hidden=16", "idn.code=16", "idn.bank=8"],
+        "text": ["text.width=16", "text.close_ups=0"],
     }
     sources = [f"detect.{name}=annotations" for name in ("boxes", "masks", "keypoints")]
     changes = sets(*sources, "extract.backbone=colours", "extract.side=96", *small.get(head, []))

@@ -15,7 +15,7 @@ from hoipipe.models.training import prefetching, trainer
 from tests.helpers.project import description, sets, stop_at, stored_records
 from tests.helpers.tiny_networks import SAVERS, save_backbone
 
-HEADS = ["spatial", "idn", "context"]
+HEADS = ["spatial", "idn", "context", "text"]
 ON_GPU, ON_CPU = ("--device", "cuda"), ("--device", "cpu")
 
 

@@ -6,7 +6,8 @@ from hypothesis import given
 from torchvision.ops import batched_nms
 
 from hoipipe.data.boxes import group_overlaps, merge_repeats
-from tests.helpers.project import results_file, sets
+from tests.helpers.own import entry as own_entry
+from tests.helpers.project import results_file, sets, stored_records
 from tests.helpers.strategies import generators
 
 
@@ -107,3 +108,14 @@ def test_a_missing_model_is_reported_before_the_first_shard(fresh):
         in fresh("evaluate", *sets("extract.backbone=./no/model"), fails=True).stderr
     )
     assert fresh.files() == {}
+
+
+def test_a_kept_box_moves_to_the_mean_of_those_that_give_way_to_it(own):
+    boxes = [([100, 100, 200, 200], 0.8), ([110, 100, 210, 200], 0.4), ([290, 100, 390, 200], 0.9)]
+    others = [entry for entry in own.entries() if entry["file_name"] != "test0.jpg"]
+    people = [own_entry("test0.jpg", "person", *scored) for scored in boxes]
+    own.write_results([*others, *people, own_entry("test0.jpg", "horse", [90, 100, 200, 200])])
+    own("detect", *sets("detect.average=true"))
+    assert stored_records(own.cache)["selection", "test0.jpg", "box"] == pytest.approx(
+        np.array([[290, 100, 390, 200], [102, 100, 202, 200], [90, 100, 200, 200]])
+    )

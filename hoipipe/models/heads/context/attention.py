@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hoipipe.models.heads.batch import Batch, union_of
+from hoipipe.models.heads.batch import Batch, Census, union_of
 from hoipipe.models.heads.context.blocks import ROWS_AT_ONCE, in_blocks
 from hoipipe.models.heads.layers import zero_linear
 from hoipipe.models.roi_align import map_sides
@@ -70,6 +70,21 @@ class Groups:
             query, key, value, attn_mask=self.filled[:, None, None]
         )
         return attended.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self.cells)
+
+
+def image_groups(batch: Batch) -> Groups:
+    """A batch's instances, by their image."""
+    return Groups(batch.image, (len(batch.instance_counts), max(batch.instance_counts)))
+
+
+def rival_groups(batch: Batch, census: Census | None) -> list[Groups]:
+    """A batch's pairs by their person, and by their object. The `census` may count more than it has.
+
+    An image's "no object" candidates form one group, in which its people meet.
+    """
+    object_keys = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
+    by_person, by_object = (census.by_person, census.by_object) if census else (None, None)
+    return [Groups(batch.human, by_person), Groups(object_keys, by_object)]
 
 
 class GroupedLayer(nn.Module):

@@ -16,7 +16,12 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import drop_channels, union_crops
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.heads.context.attention import GroupedLayer, Groups, MapAttention
+from hoipipe.models.heads.context.attention import (
+    GroupedLayer,
+    MapAttention,
+    image_groups,
+    rival_groups,
+)
 from hoipipe.models.heads.context.blocks import in_blocks
 from hoipipe.models.heads.curriculum import AutomaticEpochs
 from hoipipe.models.heads.head import Head
@@ -177,7 +182,7 @@ class ContextHead(Head):
             tokens = tokens + self.poses(geometry.pose_features(batch))
         for visual in visuals:
             tokens = tokens + visual.to_token(self._drop_and_scale(visual.means, TOKEN_GAIN))
-        same_image = Groups(batch.image, (len(batch.instance_counts), max(batch.instance_counts)))
+        same_image = image_groups(batch)
         for layer in self.instances:
             tokens = layer(tokens, [same_image])
         return tokens
@@ -189,12 +194,9 @@ class ContextHead(Head):
             return self._embed_pairs(batch.pairs(rows), instances)
 
         tokens = in_blocks(embed, len(batch.human))
-        # An image's "no object" candidates form one group, in which its people meet.
-        object_keys = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
-        same_person = Groups(batch.human, batch.census.by_person)
-        same_object = Groups(object_keys, batch.census.by_object)
+        rivals = rival_groups(batch, batch.census)
         for layer in self.pairs:
-            tokens = layer(tokens, [same_person, same_object])
+            tokens = layer(tokens, rivals)
         return tokens
 
     def _embed_pairs(self, batch: Batch, instances: Tensor) -> Tensor:

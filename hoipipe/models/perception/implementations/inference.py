@@ -38,7 +38,7 @@ class TorchNetwork(Perceiver):
     def __init__(self, config: NetworkConfig, device: str) -> None:
         super().__init__(device=device)
         check_precision(config.precision, device)
-        self.precision = config.precision
+        self.precision = "float32" if config.precision == "auto" else config.precision
 
     @contextmanager
     def computing(self, halved: bool = True) -> Iterator[None]:

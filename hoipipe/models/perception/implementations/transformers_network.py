@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Within it, transformers shows neither its notes nor its progress bars."""
     notes = transformers.logging
     verbosity = notes.get_verbosity()
@@ -68,7 +68,8 @@ class TransformersNetwork(TorchNetwork, ABC):
     def __init__(self, folder: str, config: NetworkConfig, device: str) -> None:
         super().__init__(config, device)
         self.folder = folder
-        with _quietly():
+        self.prefers_int8 = config.precision == "auto"
+        with quietly():
             self.processor = transformers.AutoImageProcessor.from_pretrained(folder)
             self.config = transformers.AutoConfig.from_pretrained(folder)
 
@@ -86,7 +87,7 @@ class TransformersNetwork(TorchNetwork, ABC):
 
     def load_model(self) -> Any:
         """The whole model, in float32 on the host."""
-        with _quietly():
+        with quietly():
             model, report = getattr(transformers, self.model_class).from_pretrained(
                 self.folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
             )
@@ -108,7 +109,7 @@ class TransformersNetwork(TorchNetwork, ABC):
         if self.precision == "int8":
             layers = int8_layers(module, self.takes_int8)
             quantise(module, layers, shipped_peaks(self._checksums), examples[0])
-        with _quietly():
+        with quietly():
             return convert(module, examples, exact=self.precision == "float32")
 
     def _converted(self) -> CompiledNetwork:
@@ -121,7 +122,13 @@ class TransformersNetwork(TorchNetwork, ABC):
         return converted_once([code, self._checksums, self.precision, shapes], self._convert)
 
     def start(self) -> None:
-        """Make the `core`."""
+        """Make the `core`. The precision `auto` is int8 wherever that can run, and else float32."""
+        if self.device == "cpu" and self.prefers_int8:
+            self.precision = "int8"
+            with suppress(ConversionError):
+                self.core = self._converted()
+                return
+            self.precision = "float32"
         if self.device == "cpu" and self.precision in ("float32", "int8"):
             try:
                 self.core = self._converted()

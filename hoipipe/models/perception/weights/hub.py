@@ -6,13 +6,17 @@ from pathlib import Path
 
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.perception.network import NotDownloadedError
+from hoipipe.settings.head_settings import SIGLIP
 
 DESCRIPTIONS = ("config.json", "preprocessor_config.json")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 DETR = "facebook/detr-resnet-50"
 # The commits that the default models' names stand for, wherever their `main` branches move.
 PINNED = {
     DETR: "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
     "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    SIGLIP: "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
     "facebook/sam-vit-base": "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f",
     "usyd-community/vitpose-base-simple": "a93ac0c67e0b7e2c55287d21d4c460c8f3c54d45",
 }
@@ -65,3 +69,22 @@ def snapshot(name: str, setting: str, otherwise: str, download: bool) -> Path:
             + _other_snapshots(repository)
         ) from None
     raise NotDownloadedError(f"{name} is not downloaded yet; `hoipipe download` fetches it")
+
+
+def tokenizer_beside(folder: Path, hub_name: str) -> None:
+    """Make sure that a model's folder has its tokenizer, which is fetched if the model was."""
+    from huggingface_hub import snapshot_download
+
+    if all((folder / name).is_file() for name in TOKENIZER_FILES[:2]):
+        return
+    if not hub_name:
+        raise HoipipeError(f"{folder}: lacks one of {' and '.join(TOKENIZER_FILES[:2])}")
+    repository, _, revision = with_commit(hub_name).partition("@")
+    try:
+        snapshot_download(repository, revision=revision or None, allow_patterns=[*TOKENIZER_FILES])
+    except Exception as error:  # as in `snapshot`
+        cause = str(error).strip().partition("\n")[0]
+        raise HoipipeError(
+            f"the tokenizer of {hub_name} cannot be downloaded ({cause}). Run `hoipipe download` "
+            "where the hub can be reached."
+        ) from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.data.vocabulary import common_name
-from hoipipe.errors import HoipipeError, reading
+from hoipipe.errors import HoipipeError, reading, suggest
 from hoipipe.models.perception.network import Weights
 from hoipipe.models.perception.weights.hub import DESCRIPTIONS, is_whole, snapshot
 from hoipipe.settings.own_parts import role_of, unknown_word
@@ -65,10 +65,8 @@ def _check_hub_name(name: str, setting: str, keywords: tuple[str, ...]) -> None:
         )
     if "/" not in repository:
         role = role_of(setting)
-        assert role
-        raise HoipipeError(
-            f"{setting}={name} is no folder, file or hub name; {unknown_word(name, role, keywords)}"
-        )
+        advice = unknown_word(name, role, keywords) if role else suggest(name, keywords)
+        raise HoipipeError(f"{setting}={name} is no folder, file or hub name; {advice}")
     if repository.count("/") > 1 or name.startswith((".", "/", "~")):
         raise HoipipeError(f"{path}: no such folder; change {setting}")
 

@@ -18,7 +18,7 @@ from hoipipe.models.perception.implementations import transformers_network
 from hoipipe.models.perception.runtime import conversion
 from hoipipe.models.perception.runtime.calibration import shipped_peaks
 from hoipipe.models.perception.runtime.compiled_network import CompiledNetwork
-from tests.helpers.golden import seed_weights
+from tests.helpers.golden import scene, seed_weights
 from tests.helpers.images import as_input, find_network, load_network
 from tests.helpers.project import sets, status
 from tests.helpers.tiny_networks import SAVERS, save_backbone, save_detector
@@ -247,3 +247,14 @@ def test_a_detector_of_one_input_size_converts_whatever_its_type(tmp_path):
     assert isinstance(network.core, CompiledNetwork)
     np.testing.assert_allclose(found.box, expected["boxes"], atol=0.01)
     assert len(next(load_network("detect.boxes", tmp_path, INT8).detect([as_input(image)]))) == 5
+
+
+def test_auto_is_int8_where_that_can_run_and_else_float32(tmp_path):
+    def features(family, precision):
+        folder = save_backbone(tmp_path / family, family)
+        backbone = load_network("extract.backbone", folder, {"extract.precision": precision})
+        return backbone.feature_maps([scene()])[0].values
+
+    assert torch.equal(features("dinov2", "auto"), features("dinov2", "int8"))
+    assert not torch.equal(features("dinov2", "auto"), features("dinov2", "float32"))
+    assert torch.equal(features("convnext", "auto"), features("convnext", "float32"))

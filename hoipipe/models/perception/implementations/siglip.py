@@ -1,0 +1,83 @@
+"""Embeddings of windows of an image, by the image half of SigLIP."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hoipipe.errors import HoipipeError
+from hoipipe.models.perception.implementations.transformers_network import (
+    Shapes,
+    TransformersNetwork,
+)
+from hoipipe.models.perception.interfaces import InputImage
+from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.models.transfers import Download, upload
+
+
+class PooledTower(nn.Module):
+    """From images to their embeddings (B, D), which lie in the space of the model's phrases."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.tower = model.vision_model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        """They are not normalised."""
+        return (self.tower(pixels).pooler_output,)
+
+
+class CloseUpEncoder(TransformersNetwork):
+    """Each window is stretched to the model's square input, as the images that it learned from were."""
+
+    gpu_batch = 32
+
+    def __init__(self, folder: str, config: NetworkConfig, device: str) -> None:
+        super().__init__(folder, config, device)
+        self.side = self.config.vision_config.image_size
+        self.width = self.config.vision_config.hidden_size
+        self.start()
+
+    def core_of(self, model: Any) -> nn.Module:
+        """Its image tower with the pooling head."""
+        return PooledTower(model)
+
+    def example_shapes(self) -> Shapes:
+        """Its one size."""
+        return [(self.side, self.side)]
+
+    def read_ahead(self, image: InputImage) -> InputImage:
+        """Only decoded, as the windows are cut from the full size."""
+        return replace(image, decoded=image.pixels)
+
+    def _cut(self, photo: Image.Image, window: np.ndarray) -> np.ndarray:
+        box = tuple(window.tolist())
+        size = self.side, self.side
+        return np.array(photo.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=3))
+
+    def _split(self, arriving: Download, counts: Sequence[int]) -> Iterator[np.ndarray]:
+        embeddings = torch.cat(arriving.wait()).numpy()
+        if not np.isfinite(embeddings).all():
+            raise HoipipeError("the close-ups' embeddings are not finite; raise text.precision")
+        yield from np.split(embeddings, np.cumsum(counts)[:-1])
+
+    def embed(
+        self, images: Sequence[InputImage], windows: Sequence[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """Per image, the embeddings (K, D), of length 1, of its windows (K, 4). Each has some."""
+        photos = (image.pixels for image in images)
+        cuts = [
+            self._cut(photo, window)
+            for photo, own in zip(photos, windows, strict=True)
+            for window in own
+        ]
+        pixels = self.normalised(upload(np.stack(cuts), self.device).permute(0, 3, 1, 2))
+        # On a CPU, no other window may change a window's rounding.
+        batches = [pixels] if self.device == "cuda" else pixels.split(1)
+        embeddings = [functional.normalize(self.run_core(batch)[0]) for batch in batches]
+        return self._split(Download(embeddings), [len(own) for own in windows])

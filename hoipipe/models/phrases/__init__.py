@@ -1,0 +1,1 @@
+"""From phrases to the embeddings that a head reads."""

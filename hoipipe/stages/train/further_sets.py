@@ -1,0 +1,83 @@
+"""The further datasets of `data.<name>.*`: which of their images a head may learn from."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hoipipe.cache.keys import digest
+from hoipipe.data.checks.units import check_label_boxes
+from hoipipe.errors import HoipipeError, counted
+from hoipipe.settings.stage_settings import DataSettings
+from hoipipe.stages.graph.image_set import ImageSet, Subset
+from hoipipe.stages.input_nodes import InputNodes
+from hoipipe.stages.train.leaks import LearnedImages
+
+
+@dataclass(frozen=True, eq=False)
+class FurtherSet:
+    """A further dataset's `images`, held against those of the run's own `main` and `test` splits."""
+
+    name: str
+    settings: DataSettings
+    images: ImageSet
+    head_inputs: InputNodes
+    main: ImageSet
+    test: ImageSet | None
+
+    def _among(self, others: ImageSet | None) -> np.ndarray:
+        if not others:
+            return np.zeros(len(self.images), bool)
+        return LearnedImages.of(Subset(others, np.arange(len(others)))).among(self.images)
+
+    @cached_property
+    def is_test_image(self) -> np.ndarray:
+        """A mask of its images that are in the test split, by name or by content."""
+        return self._among(self.test)
+
+    @cached_property
+    def kept(self) -> Subset:
+        """Its usable images, less the test images and the main split's, some of which are held out."""
+        usable = self.images.usable(self.settings.pixels and self.head_inputs.needs_pixels)
+        is_left_out = self.is_test_image | self._among(self.main)
+        return Subset(self.images, usable.rows[~is_left_out[usable.rows]])
+
+    @property
+    def note(self) -> str:
+        """A sentence on its test images, or the empty string."""
+        if count := int(self.is_test_image.sum()):
+            return f"Left out of data.{self.name}, as test images: {counted(count, 'image')}."
+        return ""
+
+    def key(self) -> str:
+        """A hash of all that is learned from it. Its folder's place plays no part."""
+        images = self.images
+        rows = self.kept.rows
+        nodes = self.head_inputs.nodes if self.settings.pixels else []
+        labels = images.label_fingerprints
+        fingerprints = [labels.triplets, labels.boxes, images.size_fingerprints]
+        fingerprints += [node.image_keys(images) for node in nodes]
+        return digest(
+            self.name,
+            self.settings.pick("pixels", "batch", "weight"),
+            asdict(images.labels.vocabulary),
+            [values[rows] for values in fingerprints],
+        )
+
+    def check(self) -> None:
+        """Refuse a dataset that has nothing to teach, or lacks the pixels that it is said to have."""
+        labels = self.images.labels
+        check_label_boxes(labels, self.images.known_sizes)
+        if self.settings.pixels and self.head_inputs.needs_pixels and not self.images.skip_bad:
+            missing = sum(facts is None for facts in self.images.facts)
+            if missing:
+                raise HoipipeError(
+                    f"data.{self.name}: {missing:,} of the {len(labels):,} images of {labels.name} are "
+                    f"missing. Check data.{self.name}.root, or set data.{self.name}.pixels=false to "
+                    "learn from its labels alone."
+                )
+        if not np.isin(labels.triplets.image, self.kept.rows).any():
+            raise HoipipeError(
+                f"data.{self.name}: {labels.name} has no labelled image that is in neither "
+                "--train-split nor --split, so there is nothing to learn from it"
+            )

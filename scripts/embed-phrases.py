@@ -1,0 +1,32 @@
+"""Embed the phrases that ship: python scripts/embed-phrases.py
+
+Run it after a change to `hoipipe/data/verbs/`. It takes four minutes.
+"""
+
+import numpy as np
+
+from hoipipe.data.files import checksum, write_whole
+from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.models.perception.weights.hub import snapshot, tokenizer_beside
+from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
+from hoipipe.models.phrases.text_tower import TextTower
+from hoipipe.settings.head_settings import SIGLIP
+from hoipipe.stages.phrases.shipped_phrases import PHRASES_FILE, ShippedPhrases
+
+folder = snapshot(SIGLIP, "text.model", "a folder", download=True)
+tokenizer_beside(folder, SIGLIP)
+tower = TextTower(str(folder))
+embeddings = {}
+
+
+def embed(phrases):
+    for phrase in phrases:
+        if phrase not in embeddings:
+            embeddings[phrase] = tower.embed(phrase)
+    return np.stack([embeddings[phrase] for phrase in phrases])
+
+
+for vocabulary in (vcoco_vocabulary(), hico_vocabulary()):
+    EmbeddedVocabulary.of(embed, vocabulary, vocabulary.declared)
+shipped = ShippedPhrases([checksum(folder / "model.safetensors")], embeddings)
+write_whole(PHRASES_FILE, shipped.serialised())
