@@ -123,6 +123,10 @@ class Head(nn.Module):
             losses["interactiveness"] = interactiveness_weight * loss
         return losses
 
+    def paired(self) -> Tensor:
+        """The categories (objects + 1,) whose pairs it is given in scoring. "No object" is last."""
+        return self.admitted.any(1)
+
     def prepare(self, batches: Iterable[Batch]) -> None:
         """Take any constants from these training batches, after a starting model has been loaded."""
 

@@ -143,14 +143,18 @@ class Corpus(Protocol):
         """The crop (1, 7, 7, C) of one instance, by its id, from the main feature set."""
 
 
-def candidate_pairs(instances: SelectedInstances, admitted: np.ndarray) -> Pairs:
+def candidate_pairs(
+    instances: SelectedInstances, admitted: np.ndarray, paired: np.ndarray | None = None
+) -> Pairs:
     """Pair every person with every other instance and with no object, where that admits an action.
 
     `admitted` (objects + 1, A) marks the actions of each category, with "no object" last.
+    The categories in `paired` (objects + 1,) get their pairs whatever they admit.
     """
     people = instances.person.sum()
     partners = len(instances) + 1  # the last is "no object"
     human, target = np.divmod(np.arange(people * partners), partners)
     target[target == len(instances)] = -1
-    allowed = admitted[instances.object_categories(target)]
-    return Pairs(human, target, allowed)[(human != target) & allowed.any(1)]
+    category = instances.object_categories(target)
+    paired = admitted.any(1) if paired is None else paired
+    return Pairs(human, target, admitted[category])[(human != target) & paired[category]]

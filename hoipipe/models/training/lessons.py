@@ -1,11 +1,14 @@
 """What one dataset teaches a head: its vocabulary, which combinations count, and in what words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 
+from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.data.verbs.phrasing import wordings_of
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads.batch import Batch, BatchPhrases
 from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
@@ -39,6 +42,29 @@ class Lesson:
         mask[:-1] = ~self.vocabulary.agent
         mask[-1] |= self.no_object & ~self.vocabulary.agent
         return mask
+
+    def deferring_to(self, other: Vocabulary, listed: np.ndarray) -> Self:
+        """The lesson, less the combinations that only another dataset has `listed`.
+
+        V-COCO never says that a surfboard is ridden, which is no reason to learn that none is. Actions
+        are the same if one's own wording is among the other's.
+        """
+        ours = wordings_of(self.vocabulary)
+        same_action = np.array(
+            [
+                [own[0] in theirs or theirs[0] in own for own in ours]
+                for theirs in wordings_of(other)
+            ]
+        )
+        same_action[other.agent_side] = False
+        rows = np.append(other.object_positions(self.vocabulary.objects), len(other.objects))
+        elsewhere = (listed[rows] @ same_action) & (rows >= 0)[:, None]
+        return replace(self, hidden=self.hidden | (elsewhere & ~self.admitted))
+
+    def with_common_sense(self) -> Self:
+        """The lesson, deferring to HICO-DET's classes, which are the widest list of what people do."""
+        hicodet = hico_vocabulary()
+        return self.deferring_to(hicodet, hicodet.declared)
 
     def _classes_for(self, batch: Batch, random: np.random.Generator) -> np.ndarray:
         """The rows of some classes: first those that the batch has, and then others."""

@@ -73,7 +73,7 @@ def _refuse_fixed(
     file: ModelFile, settings: Settings, changes: Mapping[str, Any], trained: Mapping[str, Any]
 ) -> None:
     """Raise for a change to a setting that the head's weights depend on."""
-    changeable = [*CHANGEABLE, *(setting for setting in file.card.own if setting in settings.own)]
+    changeable = [setting for setting in file.card.own if setting in settings.own]
     for setting, part in settings.own.items():
         changeable += part.files().values() if is_part_of_the_model(setting) else part.pick()
     values = settings.flat()
@@ -81,7 +81,7 @@ def _refuse_fixed(
         in_use = name in trained or name.startswith("score.") or name in changeable
         if not in_use:
             raise HoipipeError(f"{name} cannot be changed: it plays no part in using this model.")
-        if any(fnmatchcase(name, pattern) for pattern in changeable):
+        if any(fnmatchcase(name, pattern) for pattern in (*CHANGEABLE, *changeable)):
             continue
         if show(values.get(name)) != show(trained[name]):
             raise HoipipeError(

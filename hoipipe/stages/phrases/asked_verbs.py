@@ -28,6 +28,7 @@ class AskedVerbs:
     admitted: np.ndarray  # (objects + 1, A): the combinations that are scored
     agent_side: np.ndarray  # (A,) as `Vocabulary`'s
     known: Vocabulary  # the model's own
+    had_no_object: bool  # whether that has "no object" candidates
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, known: Vocabulary, admitted: np.ndarray) -> Self:
@@ -38,11 +39,11 @@ class AskedVerbs:
         asked = vocabulary.declared.copy()
         if not vocabulary.by_object and vocabulary.agent.any():
             asked[-1] = True  # V-COCO's roles may lack their object
-        asked[-1] &= admitted[-1].any()
+        had_no_object = bool(admitted[-1].any())
+        asked[-1] &= had_no_object
         rows = known.action_positions(vocabulary.actions)
-        return cls(
-            vocabulary, asked, vocabulary.agent_side | (known.agent_side[rows] & (rows >= 0)), known
-        )
+        agent_side = vocabulary.agent_side | (known.agent_side[rows] & (rows >= 0))
+        return cls(vocabulary, asked, agent_side, known, had_no_object)
 
     @cached_property
     def key(self) -> str:
@@ -59,6 +60,7 @@ class AskedVerbs:
         embeddings = action_embeddings(embed, phrases + familiar)
         return {
             "admitted": self.admitted,
+            "had_no_object": np.array([self.had_no_object]),
             "agent_side": self.agent_side,
             "verb_embeddings": drawn_to_familiar(*np.split(embeddings, [len(phrases)])),
             "object_embeddings": object_embeddings(embed, self.vocabulary.objects),

@@ -39,12 +39,12 @@ def held_out_map(
     def measure() -> float | None:
         if not len(protocol.split.triplets):
             return None
-        admitted = head.admitted.cpu().numpy()
+        masks = head.admitted.cpu().numpy(), head.paired().cpu().numpy()
         parts = []
         for start in range(0, len(held_out), IMAGES_AT_ONCE):
             images = range(start, min(start + IMAGES_AT_ONCE, len(held_out)))
             samples = (held_out.sample(image) for image in images)
-            examples = [Example(own, candidate_pairs(own.instances, admitted)) for own in samples]
+            examples = [Example(own, candidate_pairs(own.instances, *masks)) for own in samples]
             records = score_together(head, examples, device)
             triplets = final_triplets(regrouping, records)
             parts.append(replace(triplets, image=triplets.image + start))

@@ -98,10 +98,11 @@ def score_shard(head: Head, settings: Settings, shard: ShardInputs) -> Results:
     if sizes != head.inputs:
         raise HoipipeError(f"the model was trained on {head.inputs}, not on {sizes}")
     admitted = head.admitted.cpu().numpy()
+    paired = head.paired().cpu().numpy()
 
     def example(row: int) -> Example:
         sample = corpus.sample(row)
-        pairs = candidate_pairs(sample.instances, admitted)
+        pairs = candidate_pairs(sample.instances, admitted, paired)
         if labelled_only:
             pairs = _labelled_pairs(pairs, sample, corpus.truth(row), vocabulary)
         return Example(sample, pairs)

@@ -66,10 +66,9 @@ def _lesson(spec: FurtherSpec, main: Lesson, settings: Settings) -> Lesson:
     listed = admitted(theirs, spec.split.observed, settings.train)
     if not spec.phrases:
         return replace(main, hidden=~_labelled_by(theirs, listed, main.vocabulary))
-    # Where only the main dataset says whether a verb is done with no object, this one must not deny it.
-    hidden = np.zeros_like(listed)
-    hidden[-1] = ~listed[-1] & (main.vocabulary.join_actions(theirs) >= 0)
-    return Lesson(theirs, listed, hidden, spec.phrases, no_object=bool(main.admitted[-1].any()))
+    no_object = bool(main.admitted[-1].any())
+    lesson = Lesson(theirs, listed, np.zeros_like(listed), spec.phrases, no_object)
+    return lesson.deferring_to(main.vocabulary, main.admitted).with_common_sense()
 
 
 def further_loader(

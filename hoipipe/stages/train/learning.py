@@ -64,6 +64,8 @@ def _new_head(spec: ModelSpec, corpus: CachedCorpus) -> Head:
 def _training_loader(spec: ModelSpec, head: Head, corpus: CachedCorpus) -> BatchLoader:
     settings = spec.settings
     lesson = Lesson(head.vocabulary, head.admitted.numpy().copy(), spec.hidden, spec.phrases)
+    if spec.phrases:
+        lesson = lesson.with_common_sense()
     return BatchLoader(
         head,
         corpus,

@@ -58,11 +58,18 @@ class TextHead(Head):
     stored_in_half = True
     by_backbone = ("backbone_readers",)
     by_more_backbones = ()
-    by_vocabulary = ("admitted", "verb_embeddings", "object_embeddings", "agent_side")
+    by_vocabulary = (
+        "admitted",
+        "verb_embeddings",
+        "object_embeddings",
+        "agent_side",
+        "had_no_object",
+    )
     settings: TextSettings
     verb_embeddings: Tensor  # (A, D) of the actions that it scores
     object_embeddings: Tensor  # (O, D)
     agent_side: Tensor  # (A,)
+    had_no_object: Tensor  # (1,) set for other verbs than its own, if those had "no object"
     close_up_mean: Tensor  # (D,); 0 until it has trained on close-ups
 
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary, inputs: InputSizes) -> None:
@@ -79,7 +86,13 @@ class TextHead(Head):
         self.register_buffer("verb_embeddings", torch.zeros(len(vocabulary.actions), inputs.text))
         self.register_buffer("object_embeddings", torch.zeros(len(vocabulary.objects), inputs.text))
         self.register_buffer("agent_side", torch.tensor(vocabulary.agent_side))
+        self.register_buffer("had_no_object", torch.tensor([False]))
         self.register_buffer("close_up_mean", torch.zeros(inputs.text))
+
+    def paired(self) -> Tensor:
+        """All that it had in training, so that a pair's rivals do not depend on the verbs asked for."""
+        no_object = self.admitted[-1].any() | self.had_no_object
+        return torch.cat([torch.ones_like(self.admitted[:-1, 0]), no_object])
 
     def prepare(self, batches: Iterable[Batch]) -> None:
         """Take the close-ups' mean, unless the starting model has brought its own."""
