@@ -1,16 +1,27 @@
 #!/usr/bin/env bash
-# Rebuild the model that `hoipipe predict` uses: make model ROOT=<folder with both datasets>
+# Rebuild the two shipped models: make model ROOT=<folder with vcoco-photos, vcoco-boxes and hicodet>
 #
-# It learns geometry from the labels of vcoco-boxes, then appearance from vcoco-photos' trainval, with
-# the boxes that DETR found there. Neither holds an official test image.
-# It reads neither masks nor keypoints, so that it needs only the detector and the backbone.
+# Both start from one head that has learned geometry from the three sets' training labels, with no
+# pixels. Each then learns appearance from vcoco-photos' trainval. None of these holds an official test
+# image. A quarter of those photographs is held out from both steps, and calibrates the scores.
 set -euo pipefail
-datasets=${1:?give the folder that holds vcoco-boxes and vcoco-photos} cache=${2:-cache}
-out=${MODEL:-$(dirname "$0")/../hoipipe/models/shipped/context-vcoco.safetensors}
-common=(--dataset vcoco --recipe context --cache "$cache" --set "train.seed=${SEED:-0}"
-    --set detect.masks=box --set detect.keypoints=none)
+datasets=${1:?give the folder that holds vcoco-photos, vcoco-boxes and hicodet} cache=${2:-cache}
+out=${MODELS:-$(dirname "$0")/../hoipipe/models/shipped}
+common=(--dataset vcoco --root "$datasets/vcoco-photos" --cache "$cache" --set train.holdout=0.25
+    --set "train.seed=${SEED:-0}" "${@:3}")
 
-geometry=$(hoipipe train "${common[@]}" --root "$datasets/vcoco-boxes" --train-split train,val \
-    --set detect.boxes=annotations --set extract.backbone=none --set train.holdout=0.01)
-hoipipe export "${common[@]}" --root "$datasets/vcoco-photos" --set "train.init=$geometry" \
-    --set "detect.boxes=$datasets/vcoco-photos/detections.json" --format model --out "$out"
+# A step has one image of vcoco-photos and 16 of vcoco-boxes, so the weights make them count alike.
+geometry=$(hoipipe train "${common[@]}" --recipe text-default \
+    --set detect.boxes=annotations --set extract.backbone=none \
+    --set train.steps=6000 --set train.batch=1 --set train.rate=2e-3 --set train.jitter=0 \
+    --set "data.vcoco.root=$datasets/vcoco-boxes" --set data.vcoco.split=train,val \
+    --set data.vcoco.pixels=false --set data.vcoco.batch=16 --set data.vcoco.weight=16 \
+    --set "data.hicodet.root=$datasets/hicodet" \
+    --set data.hicodet.pixels=false --set data.hicodet.batch=16 --set data.hicodet.weight=8)
+
+# So few photographs would undo some of the geometry, so the result is an even mean of both heads.
+for model in default fast; do
+    hoipipe export "${common[@]}" --recipe "text-$model" --set "train.init=$geometry" \
+        --set train.epochs=6 --set train.rate=3e-4 --set train.anchor=321 \
+        --format model --out "$out/$model.safetensors"
+done

@@ -8,7 +8,8 @@ from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.settings.recipe_files import DEFAULT_RECIPE, read_recipe, recipe_layers
 from hoipipe.settings.run_settings import Settings
 
-SHIPPED_ANCHOR = 30  # images; on that many, fine-tuning alone loses a little of what the model knew
+# On a few dozen images, fine-tuning alone loses a little of what the model knew.
+FINE_TUNING = {"train.anchor": 30, "train.rate": 3e-4}
 
 
 def _of_shipped_start(start: object) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def _of_shipped_start(start: object) -> dict[str, Any]:
         return {}
     values = read_card(SHIPPED[start]).applied_settings()
     applied = {name: value for name, value in values.items() if not name.startswith("train.")}
-    return applied | {"train.head": values["train.head"], "train.anchor": SHIPPED_ANCHOR}
+    return applied | {"train.head": values["train.head"]} | FINE_TUNING
 
 
 def layered_settings(
@@ -32,6 +33,8 @@ def layered_settings(
     given = {name: value for layer in layers.values() for name, value in layer.items()}
     given = data.less_own_settings(given | dict(changes))
     base = _of_shipped_start(given.get("train.init"))
+    if "detect.boxes" in given:  # the model's size was chosen for its own detector
+        base.pop("detect.side", None)
     if not (base or recipe):
         base = read_recipe(DEFAULT_RECIPE)
     try:

@@ -139,12 +139,16 @@ def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
     assert "format version 3" in hoipipe(*command, fails=True).stderr
 
 
-def test_the_shipped_model_is_small_and_learned_only_from_official_training_images(shared):
-    official = DATASETS["vcoco"].load(shared / "datasets/vcoco-boxes", ["train", "val"]).images.name
-    card = description(model_path("default"))
-    assert model_path("default").stat().st_size <= 8e6
-    assert len(card["learned"]) > 5000
-    assert np.isin(card["learned"] + card["fitted_on"]["learned"], name_hashes(official)).all()
+def test_the_shipped_models_are_small_and_learned_only_from_official_training_images(shared):
+    vcoco = DATASETS["vcoco"].load(shared / "datasets/vcoco-boxes", ["train", "val"])
+    hicodet = DATASETS["hicodet"].load(shared / "datasets/hicodet", ["train"])
+    official = name_hashes([*vcoco.images.name, *hicodet.images.name])
+    assert sum(path.stat().st_size for path in model_path("default").parent.iterdir()) <= 16e6
+    for name in ("default", "fast"):
+        card = description(model_path(name))
+        assert len(card["learned"]) > 42_000
+        assert np.isin(card["learned"] + card["fitted_on"]["learned"], official).all()
+        assert not np.isin(card["fitted_on"]["learned"], card["learned"]).any()
 
 
 def test_an_image_in_memory_is_never_written_and_gives_what_its_file_does(own, monkeypatch):

@@ -14,7 +14,10 @@ from hoipipe.errors import HoipipeError, reading
 from hoipipe.stages.train.model_card import ModelCard
 
 DEFAULT_MODEL = "default"
-SHIPPED = {DEFAULT_MODEL: Path(__file__).parents[2] / "models/shipped/context-vcoco.safetensors"}
+SHIPPED = {
+    name: Path(__file__).parents[2] / f"models/shipped/{name}.safetensors"
+    for name in (DEFAULT_MODEL, "fast")
+}
 
 
 def model_path(name: str | os.PathLike[str]) -> Path:

@@ -17,6 +17,7 @@ from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.training.warm_start import load_fitting
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.layered_settings import layered_settings
+from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.settings.head_settings import HEADS
 from references.random_inputs import SMALL, random_example
 from tests.helpers.heads import head_for, perturbed
@@ -152,14 +153,14 @@ def test_in_zero_shot_training_no_verb_of_another_vocabulary_carries_over():
 
 def test_starting_from_the_shipped_model_brings_its_head_and_its_inputs():
     settings = layered_settings(ChosenSplits("custom"), None, {"train.init": "default"})
-    assert (settings.train.head, settings.needs.keypoints) == ("context", False)
+    assert (settings.train.head, settings.needs.keypoints) == ("text", False)
     changed = {"train.init": "default", "regroup.method": "none"}
-    assert layered_settings(ChosenSplits("custom"), "context", changed).regroup.method == "none"
+    assert layered_settings(ChosenSplits("custom"), "text", changed).regroup.method == "none"
 
 
 def test_starting_from_another_head_is_refused_before_any_work(own):
     message = own("train", *sets("train.init=default", "train.head=idn"), fails=True).stderr
-    assert "has the context head" in message
+    assert "has the text head" in message
     assert own.files() == {}
 
 
@@ -177,3 +178,15 @@ def test_fine_tuning_on_30_photographs_beats_the_shipped_model_and_a_new_one(sha
     tuned = score(*sets("train.init=default"))
     assert tuned >= score("--model", "default")
     assert tuned >= score("--recipe", "context", *sets("detect.keypoints=none"))
+
+
+def test_another_detector_keeps_its_own_input_size(tmp_path):
+    def side(changes):
+        tuned = layered_settings(ChosenSplits("custom"), None, changes | {"train.init": "fast"})
+        assert (
+            tuned.detect.side == FinishedModel.open("fast", changes, tmp_path).settings.detect.side
+        )
+        return tuned.detect.side
+
+    other = {"detect.boxes": "detectron2"}
+    assert [side({}), side(other), side(other | {"detect.side": 600})] == [512, None, 600]
