@@ -39,7 +39,7 @@ def _time_core(network, seconds: Counter) -> None:
 
 
 def predictor(_scratch: Path) -> Iterator[Row]:
-    """Whole calls, against the forward passes of the detector and the backbone within those calls."""
+    """Whole calls, against the forward passes of its networks within those calls."""
     folder = real_data() / "datasets/vcoco-mini/coco/images/train2014"
     first, *paths = sorted(folder.glob("*.jpg"))[: PHOTOGRAPHS + 1]
     model = hoipipe.Predictor(device="cpu")
