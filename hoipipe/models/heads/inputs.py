@@ -156,5 +156,5 @@ def candidate_pairs(
     human, target = np.divmod(np.arange(people * partners), partners)
     target[target == len(instances)] = -1
     category = instances.object_categories(target)
-    paired = admitted.any(1) if paired is None else paired
-    return Pairs(human, target, admitted[category])[(human != target) & paired[category]]
+    is_paired = np.asarray(admitted.any(1)) if paired is None else paired
+    return Pairs(human, target, admitted[category])[(human != target) & is_paired[category]]
