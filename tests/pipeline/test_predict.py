@@ -128,11 +128,7 @@ def test_an_exported_model_gives_the_runs_own_predictions(fresh, tmp_path):
         pq.read_table(tmp_path / name).to_pylist()
         for name in ("found/predictions.parquet", "run.parquet")
     )
-    dropped = set(map(str, expected)) - set(map(str, ours))
-    assert set(map(str, ours)) | dropped == set(map(str, expected)) != dropped
-    # All that `predict` leaves out is a person's other postures.
-    postures = {"sit", "stand", "walk", "run", "lay"}
-    assert {row["verb"] for row in expected if str(row) in dropped} <= postures
+    assert sorted(map(str, ours)) == sorted(map(str, expected)) != []
 
     other = sets(f"extract.backbone={save_backbone(tmp_path / 'retrained', seed=1)}")
     assert "was trained on other weights" in hoipipe(*command, *other, fails=True).stderr

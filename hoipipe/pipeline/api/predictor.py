@@ -62,6 +62,7 @@ class Predictor:
             finished = FinishedModel.open(model, changes, cache).with_verbs(verbs)
             self.device = "cuda" if Executor(resources, cache).gpus else "cpu"
             self._graph = LoadedGraph(PhotoRun.of(finished, cache), self.device)
+        self._model = finished
         self.vocabulary = finished.vocabulary
         self._drops_unknown = finished.settings.detect.unknown_objects == "miss"
 
@@ -87,7 +88,7 @@ class Predictor:
         with explaining_full_gpu("Free it, or set a half precision."):
             records = self._graph.records(pixels, name, given)
         path = Path(image) if isinstance(image, PATH_TYPES) else None
-        return Result.of(name, path, pixels, records, self.vocabulary, min_score)
+        return Result.of(name, path, pixels, records, self._model, min_score)
 
     def stream(
         self, photos: Photo | Iterable[Photo], min_score: float | None = None

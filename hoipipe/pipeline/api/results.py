@@ -9,7 +9,7 @@ from PIL import Image
 
 from hoipipe.data.arrays import Record
 from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.vocabulary import PERSON, Vocabulary
+from hoipipe.data.vocabulary import PERSON
 from hoipipe.pipeline.report.drawing import draw
 from hoipipe.pipeline.report.named_triplets import (
     Box,
@@ -18,6 +18,7 @@ from hoipipe.pipeline.report.named_triplets import (
     number_people,
     worth_saying,
 )
+from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.pipeline.runs.photo_run import in_order_from
 
 
@@ -58,13 +59,14 @@ class Result:
         path: Path | None,
         image: Image.Image,
         records: dict[str, Record],
-        vocabulary: Vocabulary,
+        model: FinishedModel,
         min_score: float,
     ) -> Self:
         """From an image's records of scores and predictions."""
+        vocabulary = model.vocabulary
         predictions = records["predictions"]
         scored = ScoredTriplets(np.zeros(len(predictions["score"]), int), **predictions)
-        triplets = name_triplets(in_order_from(min_score, scored, vocabulary), [name], vocabulary)
+        triplets = name_triplets(in_order_from(min_score, scored, model), [name], vocabulary)
         shown = worth_saying(triplets, vocabulary)
 
         scores = records["scores"]

@@ -11,7 +11,6 @@ from hoipipe.data.datasets.unlabelled import PHOTOGRAPHS, photo_split
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.verbs.postures import in_one_posture
-from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
@@ -23,12 +22,15 @@ from hoipipe.stages.graph.image_set import ImageSet
 
 
 def in_order_from(
-    min_score: float, predictions: ScoredTriplets, vocabulary: Vocabulary
+    min_score: float, predictions: ScoredTriplets, model: FinishedModel
 ) -> ScoredTriplets:
-    """The triplets from `min_score` up, by image and each one's best first, in one posture a person."""
+    """A model's triplets from `min_score` up, by image, and each one's best first.
+
+    A text head's keep one posture a person. Another head's table is that of the run that trained it.
+    """
     predictions = predictions[predictions.score >= min_score]
     predictions = predictions[np.lexsort((-predictions.score, predictions.image))]
-    return in_one_posture(predictions, vocabulary)
+    return in_one_posture(predictions, model.vocabulary) if model.reads_text else predictions
 
 
 @dataclass(frozen=True)
@@ -68,4 +70,4 @@ class PhotoRun:
             build(executor, self.graph.plan({node: [usable]}))
             return node.read(usable, self.model.vocabulary)
 
-        return in_order_from(min_score, repairing(compute), self.model.vocabulary)
+        return in_order_from(min_score, repairing(compute), self.model)
