@@ -188,7 +188,7 @@ def test_a_wrong_call_names_its_cause(model, exported, arguments, message):
     [
         ({"model": "defualt"}, "defualt: no such file"),
         ({"model": 3}, "model must be"),
-        ({"verbs": ["wash"]}, "verbs must be None"),
+        ({"verbs": []}, "the list is empty"),
         ({"device": "tpu"}, "device must be one of"),
         ({"settings": {"detect.boxes": "results.json"}}, "pass each image's boxes as boxes="),
         ({"settings": {"extract.side": 100}}, "extract.side cannot be changed"),

@@ -115,11 +115,12 @@ def converted_once(identity: Sequence[Any], make: Callable[[], CompiledNetwork])
     openvino = import_openvino()
     key = hashlib.sha256(json.dumps([openvino.__version__, *identity]).encode()).hexdigest()
     stem = Path(constants.HF_ASSETS_CACHE, "hoipipe", "openvino", key[:20])
-    if _is_kept(stem):
-        return CompiledNetwork(openvino_core().read_model(stem.with_suffix(".xml")))
-    network = make()
-    try:
-        _keep(network.model, stem)
-    except (OSError, RuntimeError, HoipipeError):
-        log.warning("%s cannot be written, so each run converts its networks anew", stem.parent)
-    return network
+    if not _is_kept(stem):
+        network = make()
+        try:
+            _keep(network.model, stem)
+        except (OSError, RuntimeError, HoipipeError):
+            log.warning("%s cannot be written, so each run converts its networks anew", stem.parent)
+            return network
+    # A new one is read back too: in int8 it would round otherwise than every later run's.
+    return CompiledNetwork(openvino_core().read_model(stem.with_suffix(".xml")))
