@@ -19,7 +19,7 @@ from tests.helpers.project import (
     sets,
     status,
 )
-from tests.helpers.tiny_networks import save_backbone, save_vitpose
+from tests.helpers.tiny_networks import save_backbone, save_text_model, save_vitpose
 
 # The run has every kind of artifact. Its keypoints come from a network, and the rest from a file.
 BODY = {"body_parts", "part_crops"} | TRAINED
@@ -44,6 +44,7 @@ REBUILT = {  # by a setting's name, or else by its prefix
     "score.edited_code": set(),  # it only decides what is refused
     "regroup": REGROUPED,
     **dict.fromkeys(HEADS, TRAINED),
+    "text.close_ups": {"close_ups"} | TRAINED,
 }
 # The values that `another_value` cannot make up. The folder is the project's.
 VALUES = {
@@ -59,6 +60,8 @@ VALUES = {
     "train.init": "{folder}/start.safetensors",
     "train.drops": "2",
     "context.width": "24",
+    "text.width": "24",
+    "text.model": "{folder}/siglip",
     "context.more_features": "second",
 }
 # What else must be set for a setting to be read.
@@ -109,6 +112,7 @@ def project(tmp_path_factory):
     generate(project.root, {"train": 6, "test": 2})
     results_file(project)
     save_vitpose(project.folder / "vitpose")
+    save_text_model(project.folder / "siglip")
     save_backbone(project.folder / "backbone", "fine")
     project("export", "--format", "model", "--out", project.folder / "start.safetensors")
     return project
