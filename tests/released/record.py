@@ -16,7 +16,7 @@ from pathlib import Path
 from hoipipe.data.datasets.demo import generate
 from tests.helpers.tiny_networks import save_backbone, save_detector
 
-HEADS = ("spatial", "idn", "context")
+HEADS = ("spatial", "idn", "context", "text")
 RECIPE = """
 detect = { boxes = "results.json", masks = "results.json", keypoints = "results.json" }
 extract = { backbone = "backbone", side = 112 }
@@ -24,6 +24,7 @@ train = { epochs = 6, holdout = 0.25, rate = 0.01 }
 spatial = { width = 8, part_width = 8, pose_width = 8, pose_map = 8, channels = 4 }
 idn = { location = 8, hidden = 8, code = 8, bank = 4, phases = [1, 1, 1] }
 context = { width = 16, pair_layers = 1 }
+text = { width = 16 }
 """
 SEEDED_DETECTOR = ("boxes=detector", "nms=0.9")
 
@@ -75,8 +76,9 @@ def record(commit, archive):
             (folder / f"{head}.json").write_bytes(hoipipe("evaluate", "--json", *options))
             hoipipe("export", *options, "--format", "model", "--out", f"{head}.safetensors")
             hoipipe("predict", *predict_options(head, "found"))
-            (folder / "found/predictions.parquet").rename(folder / f"{head}.parquet")
-        for unwanted in ("found", "cache/memo", "cache/leases"):
+            shutil.copy(folder / "found/predictions.parquet", folder / f"{head}.parquet")
+        (folder / "found").rename(folder / "earlier-out")
+        for unwanted in ("cache/memo", "cache/leases"):
             shutil.rmtree(folder / unwanted)
         with tarfile.open(archive, "w:xz") as file:
             file.add(folder, ".")
