@@ -32,6 +32,7 @@ VERSIONS = {
     # What is kept, and is in no artifact's key
     "conversion": 1,  # the graphs for OpenVINO
     "parsed": 1,  # the lists from anno_bbox.mat
+    "copies": 1,  # which images are the same picture
     "video": 1,  # the list of a video's sampled frames
     # The heads, by `train.head`
     "spatial": 1,

@@ -20,8 +20,11 @@ geometry=$(hoipipe train "${common[@]}" --recipe text-default \
     --set data.hicodet.pixels=false --set data.hicodet.batch=16 --set data.hicodet.weight=8)
 
 # So few photographs would undo some of the geometry, so the result is an even mean of both heads.
+exported=$(mktemp -d)
 for model in default fast; do
     hoipipe export "${common[@]}" --recipe "text-$model" --set "train.init=$geometry" \
         --set train.epochs=6 --set train.rate=3e-4 --set train.anchor=321 \
-        --format model --out "$out/$model.safetensors"
+        --format model --out "$exported/$model.safetensors"
+    mv "$exported/$model.safetensors" "$out/"
 done
+rm -r "$exported"

@@ -26,6 +26,7 @@ class Images(AlignedArrays):
     size: np.ndarray  # (N, 2) width and height, 0 where the labels do not say
     number: np.ndarray  # the benchmark's image id, or -1
     split: np.ndarray  # the name of the split that it came from
+    group: np.ndarray  # what must not be split, such as its clip; or the empty string
 
     @classmethod
     def listed(
@@ -48,6 +49,7 @@ class Images(AlignedArrays):
             size=np.array(sizes, int).reshape(count, 2),
             number=np.full(count, -1) if numbers is None else np.array(numbers, int),
             split=object_array([split] * count),
+            group=object_array([""] * count),
         )
 
     def path(self, row: int) -> Path | None:
@@ -90,7 +92,8 @@ class Split:
     `upright` says that boxes refer to images with their EXIF rotation applied; `repeats`, that one
     instance may have been boxed several times. `present` (images, objects) holds HICO's image-level
     labels. `lacks` names the files without which scores are not official. `files` are those that it
-    was read from, by their splits' names.
+    was read from, by their splits' names. `set_aside` has their entries that cannot be labels, by cause.
+    For a `trusted` split, the user has turned off the checks that guess.
     """
 
     name: str
@@ -104,6 +107,8 @@ class Split:
     present: np.ndarray | None = None
     lacks: str = ""
     files: dict[str, Path] = field(default_factory=dict)
+    set_aside: dict[str, list[str]] = field(default_factory=dict)
+    trusted: bool = False
 
     def __len__(self) -> int:
         return len(self.images)
@@ -214,11 +219,16 @@ def concatenate(splits: Sequence[Split]) -> Split:
         triplets.append(_moved(split.triplets, split.triplets.image + first_image, first_instance))
         first_image += len(split)
         first_instance += len(split.instances)
+    set_aside: dict[str, list[str]] = {}
+    for split in splits:
+        for cause, cases in split.set_aside.items():
+            set_aside.setdefault(cause, []).extend(cases)
     present = [split.present for split in splits if split.present is not None]
     return replace(
         splits[0],
         name=",".join(split.name for split in splits),
         files={name: path for split in splits for name, path in split.files.items()},
+        set_aside=set_aside,
         images=Images.concatenate([split.images for split in splits]),
         instances=LabelledInstances.concatenate(instances),
         triplets=LabelledTriplets.concatenate(triplets),

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from hoipipe.data.arrays import positions, take_or
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split, concatenate
@@ -66,6 +68,21 @@ def translate_known(split: Split, vocabulary: Vocabulary, across_roles: bool = F
     known_action = triplets.action >= 0
     known_object = (translated.object_categories >= 0) | (triplets.object < 0)
     return replace(translated, triplets=triplets[known_action & known_object])
+
+
+def without_labels_of(split: Split, rows: np.ndarray) -> Split:
+    """A user's split without the labels of the images at `rows`, or the classes that only they have."""
+    is_kept = ~np.isin(split.instances.image, rows)
+    if is_kept.all():
+        return split
+    new_row = np.cumsum(is_kept) - 1
+    kept = split.triplets[is_kept[split.triplets.human]]
+    triplets = replace(
+        kept, human=new_row[kept.human], object=take_or(new_row, kept.object, absent=-1)
+    )
+    split = replace(split, instances=split.instances[is_kept], triplets=triplets)
+    triples = split.vocabulary.triples
+    return translate(split, vocabulary_of(triples[number] for number in np.unique(split.classes)))
 
 
 def merge_splits(splits: Sequence[Split]) -> Split:

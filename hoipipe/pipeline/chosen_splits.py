@@ -1,24 +1,35 @@
 """The dataset options of a command, and the splits that they name."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from hoipipe.cache.keys import digest
 from hoipipe.cache.remembered import file_checksum, remember_from_file
+from hoipipe.data.datasets.custom import custom_layouts
 from hoipipe.data.datasets.registry import DATASETS, Dataset
-from hoipipe.data.split import Split
-from hoipipe.data.translation import shared_vocabulary, translate
+from hoipipe.data.translation import shared_vocabulary, translate, without_labels_of
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.dataset_readers import OwnDataset
 from hoipipe.pipeline.scored_split import OTHER_SPLIT, ScoredSplit
 from hoipipe.settings.own_parts import DATASET, ROLES, OwnPart, unknown_word
+from hoipipe.settings.stage_settings import LabelSettings
+from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.train.copies import Pictures
 from hoipipe.versions import version_of
 
 DEFAULT_SPLIT = "test"
 HOLDOUT = "holdout"
+
+
+def _label_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The `labels.*` among these settings, by their short names."""
+    names = {f"{LabelSettings.prefix}.{name}": name for name in LabelSettings.model_fields}
+    return {names[name]: value for name, value in values.items() if name in names}
 
 
 @dataclass(frozen=True)
@@ -29,8 +40,9 @@ class ChosenSplits:
     root: Path | None = None
     train_split: str | None = None
     split: str | None = None
+    cache: Path = Path("cache")  # that keeps what is slow to read
+    settings: LabelSettings = field(default_factory=LabelSettings)
     reader: OwnPart | None = None  # if it is the user's own
-    cache: Path | None = None  # that keeps what is slow to parse
 
     @classmethod
     def named(
@@ -39,21 +51,29 @@ class ChosenSplits:
         root: Path | None,
         train_split: str | None,
         split: str | None,
+        cache: Path,
         values: Mapping[str, Any],
     ) -> Self:
-        """Of a built-in dataset, or of a user's reader, whose settings are among the `values`."""
+        """Of a built-in dataset, or of a user's reader. Its settings are among the `values`."""
+        settings = LabelSettings.of(_label_settings(values))
         if isinstance(dataset, str) and dataset in DATASETS:
-            return cls(dataset, root, train_split, split)
+            return cls(dataset, root, train_split, split, cache, settings)
         reader = OwnPart.named(DATASET, dataset, values)
         if not reader:
             advice = unknown_word(str(dataset), ROLES[DATASET], DATASETS)
             raise HoipipeError(f"unknown dataset {dataset!r}; {advice}")
-        return cls(reader.plugin.name, root, train_split, split, reader)
+        return cls(reader.plugin.name, root, train_split, split, cache, settings, reader)
 
     @cached_property
     def dataset(self) -> Dataset:
         """The dataset's layouts and defaults."""
-        return OwnDataset.of(self.reader) if self.reader else DATASETS[self.name]
+        sized = self.settings.box_format == "xywh"
+        if self.reader:
+            return OwnDataset.of(self.reader, sized)
+        if sized and self.name != "custom":
+            raise HoipipeError(f"box_format=xywh is for your own labels, and not for {self.name}")
+        dataset = DATASETS[self.name]
+        return replace(dataset, layouts=custom_layouts(sized)) if sized else dataset
 
     @property
     def home(self) -> Path:
@@ -82,29 +102,44 @@ class ChosenSplits:
     @cached_property
     def has_test(self) -> bool:
         """Whether the test split is there, or was asked for by name."""
-        return self.split == self.test_name or DEFAULT_SPLIT in self.dataset.splits(self.home)
+        return self.split == self.test_name or self.dataset.has_split(self.home, DEFAULT_SPLIT)
 
-    @property
+    @cached_property
     def has_training(self) -> bool:
         """Whether the training split is there, or was asked for by name."""
-        return bool(self.train_split) or self.dataset.train_split in self.dataset.splits(self.home)
+        return bool(self.train_split) or self.dataset.has_split(self.home, self.dataset.train_split)
 
     def _parse(self, parse: Callable[[Path, str], Any], path: Path, split: str) -> Any:
-        if not self.cache:
-            return parse(path, split)
         checksum = file_checksum(self.cache, path, "--root")
         key = digest(parse.__name__, version_of("parsed"), checksum, split)
         return remember_from_file(self.cache, key, path, checksum, partial(parse, path, split))
 
-    @cached_property
-    def training(self) -> Split:
-        """The training splits' labels, as one."""
-        return self.dataset.load(self.home, self.train_splits, self._parse)
+    def read(self, names: Sequence[str], training: bool) -> ImageSet:
+        """The images of the named splits, with their labels as the files have them."""
+        labels = self.dataset.load(self.home, names, self._parse)
+        return ImageSet(self.cache, replace(labels, trusted=self.settings.trusted), training)
 
     @cached_property
-    def test(self) -> Split:
-        """The test split's labels."""
-        return self.dataset.load(self.home, [self.test_name], self._parse)
+    def test(self) -> ImageSet:
+        """The test split."""
+        return self.read([self.test_name], training=False)
+
+    @cached_property
+    def training_as_given(self) -> ImageSet:
+        """The training splits as one, with any copies of test images."""
+        return self.read(self.train_splits, training=True)
+
+    @cached_property
+    def training(self) -> ImageSet:
+        """The same, in which those copies have no labels, so that no class comes from them.
+
+        A benchmark's classes are fixed, so its images need not be read for that.
+        """
+        images = self.training_as_given
+        if images.labels.benchmark.published or not self.has_test:
+            return images
+        copies = Pictures.of(images).copies_of(Pictures.of(self.test))
+        return images.relabelled(without_labels_of(images.labels, np.array(list(copies), int)))
 
     @cached_property
     def scored_test(self) -> ScoredSplit:
@@ -112,10 +147,17 @@ class ChosenSplits:
         advice = OTHER_SPLIT
         if self.name == "demo":
             advice = "The labels are the demo's; name yours with --dataset and --root."
-        if self.test.benchmark.published or not self.has_training:
-            return ScoredSplit(self.test, advice=advice)
-        vocabulary = shared_vocabulary([self.test.vocabulary, self.training.vocabulary])
-        return ScoredSplit(translate(self.test, vocabulary), translate(self.training, vocabulary))
+        test = self.test.labels
+        if test.benchmark.published:
+            return ScoredSplit(test, advice=advice)
+        test = replace(test, images=replace(test.images, size=self.test.known_sizes))
+        if not self.has_training:
+            return ScoredSplit(test)
+        # The training split is itself scored, to see how well it was learned.
+        is_scored = self.test_name in self.train_splits
+        training = (self.training_as_given if is_scored else self.training).labels
+        vocabulary = shared_vocabulary([test.vocabulary, training.vocabulary])
+        return ScoredSplit(translate(test, vocabulary), translate(training, vocabulary))
 
     @property
     def split_names(self) -> tuple[str, ...]:
@@ -124,6 +166,8 @@ class ChosenSplits:
 
     def less_own_settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Settings by their full names, without those with which the user's reader was made."""
+        if self.settings.changed(**_label_settings(values)) != self.settings:
+            raise HoipipeError("labels.* cannot differ within a study; give it with --set")
         if not self.reader:
             return dict(values)
         own = {f"{self.reader.prefix}.{name}": value for name, value in self.reader.values.items()}

@@ -45,15 +45,16 @@ class DatasetReader(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class OwnDataset(Dataset):
-    """The dataset that the reader in `part` gives."""
+    """The dataset that the reader in `part` gives. `sized` boxes are x, y, width, height."""
 
     part: OwnPart
+    sized: bool
 
     @classmethod
-    def of(cls, part: OwnPart) -> "OwnDataset":
+    def of(cls, part: OwnPart, sized: bool) -> "OwnDataset":
         """It has no layouts, as only the reader knows its files."""
         advice = f"{part.plugin.name}.splits must give their names."
-        return cls(layouts=(), advice=advice, merge=merge_splits, part=part)
+        return cls(layouts=(), advice=advice, merge=merge_splits, part=part, sized=sized)
 
     def _reader(self, root: Path) -> DatasetReader:
         reader: DatasetReader = self.part.instance(self.part.settings, root.absolute())
@@ -64,7 +65,10 @@ class OwnDataset(Dataset):
         name = f"{self.part.plugin.name}.labels({split!r})"
         rows = reader.labels(split)
         table = read_table(
-            list(rows) if isinstance(rows, Iterator) else rows, scored=False, name=name
+            list(rows) if isinstance(rows, Iterator) else rows,
+            scored=False,
+            name=name,
+            sized=self.sized,
         )
         return custom_split(split, table, Path(reader.images(split)).absolute())
 

@@ -1,14 +1,18 @@
 """What `export` writes: predictions in a file's format, or a model file that stands alone."""
 
 import logging
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from hoipipe.cache.tensor_file import TensorFile, serialise
 from hoipipe.data.formats.detections.detection_files import is_results_file
 from hoipipe.data.formats.joining import to_table
-from hoipipe.data.formats.predictions.prediction_files import check_official, write_official
+from hoipipe.data.formats.predictions.prediction_files import (
+    GivenPredictions,
+    check_official,
+    write_official,
+)
 from hoipipe.data.formats.tables.table_writing import check_table_name, write_table
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
@@ -31,33 +35,38 @@ BACKBONE = "extract.backbone"
 log = logging.getLogger(__name__)
 
 
-def read_to_convert(given: object, scored: ScoredSplit, numbering: str) -> ScoredTriplets:
+def read_to_convert(given: object, scored: ScoredSplit, numbering: str) -> GivenPredictions:
     """Anyone's predictions. How they were read goes to the log, as there is no score to stand beside."""
     read = scored.read_predictions(given, to_score=False, numbering=numbering)
     log.info("the predictions are read as %s", read.form)
     for note in read.notes:
         log.warning("%s", note)
-    return read.triplets
+    return read
 
 
-def export_predictions(
-    predict: Callable[[], ScoredTriplets],
-    truth: Split,
-    form: Literal["table", "official"],
-    out: Path,
-    outputs: Outputs,
-) -> None:
-    """Write what `predict` gives for the images of `truth`. The file's name is checked first."""
+def check_export_name(out: Path, form: Literal["table", "official"], truth: Split) -> None:
+    """Refuse a file's name that does not suit the format, before any work."""
     if form == "table":
         check_table_name(out)
     else:
         check_official(out, truth)
-    predictions = predict()
-    with outputs.writing(out, form):
+
+
+def export_predictions(
+    predictions: ScoredTriplets,
+    truth: Split,
+    form: Literal["table", "official"],
+    outputs: Outputs,
+    name: str,
+    learned: frozenset[str] = frozenset(),
+) -> None:
+    """Write predictions on the images of `truth`. A table marks those that their model has `learned`."""
+    with outputs.locked(), outputs.replacing(name, form) as path:
         if form == "table":
-            write_table(to_table(predictions, truth.images.name, truth.vocabulary).arrow(), out)
+            table = to_table(predictions, truth.images.name, truth.vocabulary)
+            write_table(replace(table, learned=learned).arrow(), path)
         else:
-            write_official(out, predictions, truth)
+            write_official(path, predictions, truth)
 
 
 def _perception_settings(perception: Perception) -> dict[str, Any]:
@@ -74,14 +83,14 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
     }
     own = perception.settings.own
     defaults = DetectSettings()
-    values |= defaults.pick("categories", "unknown_objects")
+    values |= defaults.pick("categories")
     for setting, table in DETECT_TABLES.items():
         value = values[setting]
         unused_own = setting in own and setting not in perception.sources
         if value == "annotations" or is_results_file(value) or unused_own:
             value = defaults.pick()[setting]
             if setting == "detect.boxes":
-                values |= defaults.pick("midpoint")
+                values |= defaults.pick("midpoint", "unknown_objects")
             if setting in perception.sources:
                 log.warning(
                     "on new images its %s will come from %s", setting.removeprefix("detect."), value

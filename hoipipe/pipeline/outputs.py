@@ -1,161 +1,180 @@
 """The one rule for outputs.
 
 No command replaces or deletes a file that it reads, that belongs to the dataset, or that hoipipe did
-not write. A hidden ledger in each output's folder holds the checksums of those that it did.
+not write. A hidden ledger in each output folder lists those that it did write, by path and checksum.
 """
 
-import json
+import fcntl
+import logging
 import os
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from hoipipe.cache.keys import digest
-from hoipipe.data.files import checksum, write_whole
-from hoipipe.data.formats.predictions.hicodet_mat import HEADER as MAT_HEADER
+from hoipipe.data.files import TEMPORARY_SUFFIX, checksum, writing
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.studies.comparison_tables import TABLE_FILES, render_tables
 
+# A line is a file's checksum, its kind, a hash of its kind and path, and perhaps one of what it was made
+# from. Lines are only added, each before its file appears, so a killed command leaves no unlisted file.
 LEDGER = ".hoipipe-outputs"
+DELETED = "deleted"  # in place of a checksum, it cancels a path's earlier lines
 OutputKind = Literal[
-    "table", "official", "model", "report", "comparison", "page", "video", "labels"
+    "table", "official", "model", "report", "comparison", "page", "picture", "video", "labels"
 ]
 
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(1024)
+log = logging.getLogger(__name__)
 
 
-def _is_exported_model(path: Path) -> bool:
-    from hoipipe.stages.train.model_file import read_card
-
-    return read_card(path).perception is not None
-
-
-def _is_pipelines_table(path: Path) -> bool:
-    """Whether it is Parquet with just the columns, types and compression of a run's predictions."""
-    import pyarrow.parquet as pq
-
-    from hoipipe.data.formats.triplet_table import COLUMNS
-
-    with pq.ParquetFile(path) as file:
-        schema = file.schema_arrow
-        groups = file.metadata
-        types = list(map(str, schema.types)) == ["string"] * 4 + ["double"] + ["float"] * 8
-        packed = not groups.num_row_groups or groups.row_group(0).column(0).compression == "ZSTD"
-        return tuple(schema.names) == COLUMNS and types and packed and not schema.metadata
-
-
-def _is_comparison(path: Path) -> bool:
-    """Whether it is what the `table.json` beside it gives in this file's format."""
-    result = json.loads(path.with_name("table.json").read_bytes())
-    return render_tables(result)[path.name] == path.read_text("utf-8")
-
-
-def _shows_it_is_ours(path: Path, kind: OutputKind) -> bool:
-    """For an output that no ledger lists: one that was moved here, or that 0.1.0 wrote."""
-    tests = {
-        "model": _is_exported_model,
-        "table": _is_pipelines_table,
-        "comparison": _is_comparison,
-        "official": lambda path: _head(path).startswith(MAT_HEADER),
-        "report": lambda path: b"<title>hoipipe report: " in _head(path),
-    }
-    try:
-        return tests[kind](path)
-    except (HoipipeError, OSError, ValueError, LookupError, TypeError, StopIteration):
-        return False
-
-
-def _ledger_of(path: Path) -> bytes:
-    try:
-        return path.with_name(LEDGER).read_bytes()
-    except OSError:
-        return b""
-
-
-def _ledger_line(path: Path, kind: OutputKind) -> str:
-    return f"{checksum(path)} {kind} {digest(kind, path.name)}\n"
-
-
-def is_as_written(path: Path, kind: OutputKind) -> bool:
-    """Whether hoipipe wrote this very file, under this name."""
-    return not path.is_symlink() and _ledger_line(path, kind).encode() in _ledger_of(path)
-
-
-def _why_not_ours(path: Path, kind: OutputKind) -> str:
-    """Why an existing file is not hoipipe's own earlier output, or the empty string."""
-    if not path.is_file():
-        return "is not a plain file"
-    if not path.stat().st_size:
-        return ""  # as a program makes it to reserve the name; nothing is lost
-    ledger = _ledger_of(path)
-    listed = digest(kind, path.name).encode() in ledger
-    if f"{checksum(path)} {kind} ".encode() in ledger:
-        return ""
-    if (kind == "model" or not listed) and _shows_it_is_ours(path, kind):
-        return ""
-    if listed:
-        return "has been changed since hoipipe wrote it"
-    return f"exists, and is not known to be hoipipe's own earlier {kind} file"
-
-
-def _is_same(path: Path, other: Path) -> bool:
+def _file_identity(path: Path) -> tuple[int, int] | str:
+    """A value that every path to one file has."""
     with suppress(OSError):
-        return path.samefile(other)
-    return os.path.realpath(path) == os.path.realpath(other)
+        status = path.stat()
+        return status.st_dev, status.st_ino
+    return os.path.realpath(path)
 
 
-@dataclass(frozen=True)
 class Outputs:
-    """The files that one command writes. `inputs` are those that it reads, besides its dataset's."""
+    """The files that one command writes in a `folder`, each known by its path from there.
 
-    inputs: Sequence[Path]
-    data: ChosenSplits | None = None
+    `inputs` are the files that the command reads, besides those of its dataset, `data`. Call `claim`
+    before the work, and write within `locked`.
+    """
 
-    def _objection(self, path: Path, kind: OutputKind) -> str:
+    def __init__(
+        self, folder: Path, inputs: Sequence[Path] = (), data: ChosenSplits | None = None
+    ) -> None:
+        self.folder = folder
+        self.inputs = set(map(_file_identity, inputs))
+        self.data = data
+        self._read_ledger()
+
+    def _read_ledger(self) -> None:
+        # By the hash of a kind and a path: each checksum that was written, and what it was made from.
+        self._written: dict[str, dict[str, str]] = defaultdict(dict)
+        with suppress(OSError):
+            for line in (self.folder / LEDGER).read_text("ascii", errors="replace").splitlines():
+                self._note(line)
+
+    def _note(self, line: str) -> None:
+        content, _kind, key, made_from, *_ = [*line.split(), "", "", "", ""]
+        if content == DELETED:
+            self._written.pop(key, None)
+        else:
+            self._written[key][content] = made_from
+
+    def _record(self, content: str, name: str, kind: OutputKind, made_from: str = "") -> None:
+        key = digest(kind, name)
+        if self._written[key].get(content) != made_from:
+            line = f"{content} {kind} {key} {made_from}".rstrip()
+            self._ledger.write(f"{line}\n")
+            self._note(line)
+
+    def is_listed(self, name: str, kind: OutputKind) -> bool:
+        """Whether hoipipe has written a file of this kind at this path, whatever is there now."""
+        return bool(self._written.get(digest(kind, name)))
+
+    def made_from(self, name: str, kind: OutputKind) -> str | None:
+        """What was recorded with the file at this path, or None unless that is as hoipipe wrote it."""
+        path = self.folder / name
+        if not self.is_listed(name, kind) or path.is_symlink() or not path.is_file():
+            return None
+        return self._written[digest(kind, name)].get(checksum(path))
+
+    def _objection(self, name: str, kind: OutputKind) -> str:
         from hoipipe.cache.artifact import manifest_of
 
+        path = self.folder / name
         if path.is_dir():
             return "is a folder"
-        if any(_is_same(path, own) or _is_same(path.parent, own) for own in self.inputs):
+        if not self.inputs.isdisjoint(map(_file_identity, (path, path.parent))):
             return "is one of this command's inputs"
         data = self.data
         if data and data.dataset.would_read(data.home, path, data.split_names):
             return f"would be read as labels of the dataset in {data.home}"
         if os.path.lexists(manifest_of(path)):
             return "is part of a cache"
-        return _why_not_ours(path, kind) if os.path.lexists(path) else ""
+        if not os.path.lexists(path):
+            return ""
+        if path.is_symlink() or not path.is_file():
+            return "is not a plain file"
+        is_empty = not path.stat().st_size  # as a program makes it to reserve the name
+        if is_empty or self.made_from(name, kind) is not None:
+            return ""
+        if self.is_listed(name, kind):
+            return "has been changed since hoipipe wrote it"
+        return f"exists, and is not known to be hoipipe's own earlier {kind} file"
 
-    def claim(self, path: Path, kind: OutputKind) -> None:
-        """Raise unless the file may be written. Call it before the work."""
-        if objection := self._objection(path, kind):
-            raise HoipipeError(f"{path} {objection}, so it is left alone; choose another --out")
+    def claim(self, name: str, kind: OutputKind) -> None:
+        """Raise unless the file may be written."""
+        if not self._objection(name, kind):
+            return
+        self._read_ledger()  # another command may have just written it
+        if objection := self._objection(name, kind):
+            raise HoipipeError(
+                f"{self.folder / name} {objection}, so it is left alone; choose another --out"
+            )
 
     @contextmanager
-    def writing(self, path: Path, kind: OutputKind) -> Iterator[None]:
-        """Claim the file again, as the work may have been long; afterwards enter it in the ledger."""
-        self.claim(path, kind)
-        yield
-        with suppress(OSError), path.with_name(LEDGER).open("a", encoding="ascii") as ledger:
-            ledger.write(_ledger_line(path, kind))
+    def locked(self) -> Iterator[None]:
+        """Keep other commands from writing in the folder during a block. It waits for one that does."""
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._ledger = (self.folder / LEDGER).open("a", buffering=1, encoding="ascii")
+        with self._ledger:
+            try:
+                fcntl.flock(self._ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("another command is writing in %s; waiting for it", self.folder)
+                fcntl.flock(self._ledger, fcntl.LOCK_EX)
+            except OSError:
+                pass  # some clusters' file systems have no locks
+            self._read_ledger()
+            yield
 
-    def write(self, path: Path, kind: OutputKind, content: bytes | str) -> None:
+    @contextmanager
+    def replacing(self, name: str, kind: OutputKind, made_from: str = "") -> Iterator[Path]:
+        """Give a temporary path to write. That file then takes this one's place, if it may."""
+        path = self.folder / name
+        with writing(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(TEMPORARY_SUFFIX, ".", path.parent) as scratch:
+                written = Path(scratch, path.name)
+                yield written
+                self.claim(name, kind)
+                self._record(checksum(written), name, kind, made_from)
+                written.replace(path)
+
+    def write(self, name: str, kind: OutputKind, content: bytes | str) -> None:
         """Write a whole file, if it may be."""
-        with self.writing(path, kind):
-            write_whole(path, content)
+        with self.replacing(name, kind) as path:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
 
-    def claim_tables(self, folder: Path) -> None:
-        """`claim` a comparison's file of each format in a folder."""
+    def delete(self, name: str, kind: OutputKind) -> bool:
+        """Delete an earlier output, and folders that this empties, if it is unedited. Gives whether."""
+        if self.made_from(name, kind) is None or self._objection(name, kind):
+            return False
+        path = self.folder / name
+        with writing(path.parent):
+            path.unlink()
+            self._record(DELETED, name, kind)
+        with suppress(OSError):  # at the first that is not empty; `folder` holds the ledger
+            os.removedirs(path.parent)
+        return True
+
+    def claim_tables(self) -> None:
+        """`claim` a comparison's file of each format."""
         for name in TABLE_FILES:
-            self.claim(folder / name, "comparison")
+            self.claim(name, "comparison")
 
-    def write_tables(self, folder: Path, result: dict[str, Any]) -> None:
+    def write_tables(self, result: dict[str, Any]) -> None:
         """Write a comparison in every format, or in none if one of the files may not be written."""
-        self.claim_tables(folder)
-        for name, text in render_tables(result).items():
-            self.write(folder / name, "comparison", text)
+        with self.locked():
+            self.claim_tables()
+            for name, text in render_tables(result).items():
+                self.write(name, "comparison", text)

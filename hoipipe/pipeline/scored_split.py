@@ -3,14 +3,25 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from hoipipe.data.checks.units import check_label_boxes
 from hoipipe.data.formats.predictions.prediction_files import GivenPredictions, read_predictions
 from hoipipe.data.split import Split
-from hoipipe.errors import HoipipeError, OtherImagesError
+from hoipipe.errors import HoipipeError, OtherImagesError, counted, listing
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.protocols.protocol import Protocol
 
 OTHER_SPLIT = "Are these for another split? --split chooses it."
+
+
+def set_aside_notes(labels: Split) -> list[str]:
+    """A sentence for each kind of entry that was set aside from a split's files."""
+    return [
+        f"Set aside from {labels.name}: {counted(len(cases), 'pair')} with {kind}. "
+        "`hoipipe check` lists them."
+        for kind, cases in labels.set_aside.items()
+    ]
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,15 @@ class ScoredSplit:
     def protocol(self, zero_shot: str) -> Protocol:
         """The rules by which it is scored."""
         return protocol_for(self.truth, self.training, zero_shot)
+
+    def notes(self) -> list[str]:
+        """What a reader of any score on these labels must know of them."""
+        notes = set_aside_notes(self.truth)
+        if self.training:
+            untrained = np.setdiff1d(self.truth.classes, self.training.classes)
+            if names := listing(self.truth.vocabulary.class_names[number] for number in untrained):
+                notes.append(f"These classes have no label in {self.training.name}: {names}.")
+        return notes
 
     @cached_property
     def _checked_truth(self) -> Split:

@@ -23,6 +23,7 @@ from hoipipe.settings.stage_settings import (
     Detectron2Settings,
     DetectSettings,
     ExtractSettings,
+    LabelSettings,
     PartsSettings,
     RegroupSettings,
     ScoreSettings,
@@ -36,6 +37,7 @@ PERCEPTION_SECTIONS: tuple[type[Section], ...] = (
     ExtractSettings,
 )
 STAGE_SECTIONS: tuple[type[Section], ...] = (
+    LabelSettings,
     *PERCEPTION_SECTIONS,
     TrainSettings,
     ScoreSettings,
@@ -145,6 +147,7 @@ class Settings:
     `own` has the classes that are the user's own, by the setting that names each.
     """
 
+    labels: LabelSettings
     detect: DetectSettings
     detectron2: Detectron2Settings
     parts: PartsSettings

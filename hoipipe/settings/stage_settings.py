@@ -12,6 +12,20 @@ DEVICES = ("auto", "cpu", "cuda")
 MIN_SCORE = 0.4  # below which `predict` shows nothing
 FPS = 1.0  # the frames that `predict` takes from each second of a video
 MOST_FPS = 1000
+BoxFormat = Literal["xyxy", "xywh"]
+
+
+class LabelSettings(Section):
+    """How the labels are read and checked."""
+
+    prefix = "labels"
+
+    box_format: BoxFormat = setting(
+        "xyxy", "a box in your table or PPDM file: two corners, or x, y, width, height"
+    )
+    trusted: bool = setting(
+        False, "skip the checks that guess: of boxes' units, class numbers and a file's coverage"
+    )
 
 
 class DetectSettings(Section):
@@ -209,6 +223,7 @@ class DataSettings(Section):
     dataset: str = setting("", "as `--dataset`; empty takes the name")
     root: str = setting("", "its folder; empty is data/<dataset>")
     split: tuple[str, ...] = setting((), "as `--train-split`")
+    box_format: BoxFormat = setting("xyxy", "as `labels.box_format`")
     pixels: bool = setting(
         True, "treat its images as the main dataset's; false reads only its labels"
     )

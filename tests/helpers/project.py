@@ -68,8 +68,7 @@ class Project:
         ]
 
     def __call__(self, command, *arguments, fails=False):
-        takes_workers = command not in ("gc", "check")
-        return hoipipe(command, *self.options(int(takes_workers)), *arguments, fails=fails)
+        return hoipipe(command, *self.options(), *arguments, fails=fails)
 
     def experiment(self, settings=None, **arguments):
         """The same run from Python."""
@@ -141,7 +140,7 @@ def description(model):
 def as_released(model):
     """Strip a model file of what 0.1.0 did not record."""
     file = TensorFile.open(model)
-    newer = ("learned_content", "learned_unverified", "fitted_on")
+    newer = ("learned_content", "learned_thumbnails", "learned_unverified", "fitted_on")
     older = {key: value for key, value in file.description.items() if key not in newer}
     del older["regroup"]["prior"]["unshared"]
     model.write_bytes(serialise(file.tensors(), older))

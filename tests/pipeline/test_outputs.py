@@ -3,13 +3,16 @@
 import json
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from hoipipe.pipeline.outputs import LEDGER
+from hoipipe.pipeline import outputs
+from hoipipe.pipeline.outputs import Outputs
 from tests.helpers.project import Project, contents, hoipipe, sets
 
 
@@ -91,8 +94,10 @@ def test_only_an_untouched_earlier_output_is_replaced(built, name, command):
     assert "changed since hoipipe wrote it" in refused(built, *command, "--out", out)
 
     out.write_bytes(first)
-    (built.folder / LEDGER).unlink()  # as 0.1.0 left it; a CSV or a pickle cannot show whose it is
-    built(*command, "--out", out, fails=out.suffix in (".csv", ".pkl"))
+    (elsewhere := built.folder / "elsewhere").mkdir()
+    for copy in (elsewhere / name, out.with_stem("kept")):
+        shutil.copy(out, copy)
+        assert f"{copy} exists, and is not known" in refused(built, *command, "--out", copy)
 
 
 def test_compare_keeps_its_inputs_and_other_peoples_tables(own):
@@ -108,7 +113,6 @@ def test_compare_keeps_its_inputs_and_other_peoples_tables(own):
     b = b.rename(own.folder / "b.csv")
     hoipipe("compare", a, a, *options)
     hoipipe("compare", b, a, *options)
-    (out / LEDGER).unlink()
     hoipipe("compare", a, b, *options)
     assert json.loads((out / "table.json").read_text())["rows"][1]["difference"] < 0
 
@@ -130,7 +134,7 @@ def test_predict_keeps_a_table_that_it_did_not_write(own):
 def test_a_second_predict_leaves_one_result_and_the_users_files(own):
     model, out = own.model(), own.folder / "found"
     first = own.predict([own.image(f"test{n}.jpg") for n in range(4)], model, out, "--min-score", 0)
-    assert "replaced" not in first.stderr
+    assert "replacing" not in first.stderr
     pictures = out / "pictures"
     (pictures / "test2.jpg").rename(pictures / "favourite.jpg")
     Image.open(pictures / "test3.jpg").rotate(5).save(pictures / "test3.jpg")
@@ -139,7 +143,8 @@ def test_a_second_predict_leaves_one_result_and_the_users_files(own):
     second = own.predict(
         [own.image("test0.jpg"), own.image("test5.jpg")], model, out, "--min-score", 0
     )
-    assert f"replaced the earlier result in {out}, and removed its 1 picture" in second.stderr
+    assert "removing its 1 file" in second.stderr
+    assert "edited them: pictures/test3.jpg" in second.stderr
     assert set(pq.read_table(out / "predictions.parquet")["image"].to_pylist()) == {
         "test0.jpg",
         "test5.jpg",
@@ -148,7 +153,96 @@ def test_a_second_predict_leaves_one_result_and_the_users_files(own):
     assert {path.name for path in pictures.glob("*.jpg")} == kept
     before = contents(out)
     assert (
-        "is not as hoipipe wrote it"
+        "test3.jpg has been changed"
         in own.predict([own.image("test3.jpg")], model, out, fails=True).stderr
     )
     assert contents(out) == before
+
+
+def test_pictures_that_were_moved_or_renamed_are_the_users(own):
+    model, out = own.model(), own.folder / "found"
+    (own.root / "images/park").mkdir()
+    shutil.copy(own.image("test0.jpg"), own.image("park/test0.jpg"))
+    own.write_results([*own.entries(), own.entries()[0] | {"file_name": "park/test0.jpg"}])
+    own.predict([own.root / "images"], model, out)
+    pictures = out / "pictures"
+    (pictures / "best").mkdir()
+    (pictures / "test1.jpg").rename(pictures / "best/test1.jpg")
+    shutil.copytree(pictures / "park", pictures / "garden")
+    with Image.open(pictures / "test2.jpg") as picture:
+        picture.rotate(5).save(pictures / "edited.jpg", comment=picture.info.get("comment", b""))
+    own.predict([own.image("test0.jpg")], model, out)
+    left = {str(path.relative_to(pictures)) for path in pictures.rglob("[!.]*")}
+    assert left == {
+        "test0.jpg",
+        "best",
+        "best/test1.jpg",
+        "garden",
+        "garden/test0.jpg",
+        "edited.jpg",
+    }
+
+
+def test_a_picture_that_the_user_puts_back_is_not_deleted_again(own):
+    model, out = own.model(), own.folder / "found"
+    own.predict([own.image("test0.jpg")], model, out)
+    saved = (out / "pictures/test0.jpg").read_bytes()
+    own.predict([own.image("test1.jpg")], model, out)
+    (out / "pictures/test0.jpg").write_bytes(saved)
+    own.predict([own.image("test1.jpg")], model, out)
+    assert (out / "pictures/test0.jpg").read_bytes() == saved
+
+
+def test_a_filtered_export_is_not_taken_for_predicts_table(own):
+    out = own.folder / "found"
+    own("export", "--out", out / "all.parquet")
+    table = pq.read_table(out / "all.parquet")[:2]
+    pq.write_table(table, out / "predictions.parquet", compression="zstd")
+    refusal = own.predict([own.image("test0.jpg")], own.model(), out, fails=True).stderr
+    assert "predictions.parquet exists" in refusal
+    assert pq.read_table(out / "predictions.parquet") == table
+
+
+def test_an_earlier_results_other_files_go_unless_they_were_edited(own):
+    model, out = own.model(), own.folder / "found"
+    labels = "--labels", "table", "--labels", "label-studio"
+    own.predict([own.image("test0.jpg")], model, out, *labels)
+    own("export", "--out", out / "mine.csv")
+    (out / "label-studio.xml").write_text("<View/>")
+    second = own.predict([own.image("test1.jpg")], model, out, "--format", "csv")
+    left = {path.name for path in out.glob("[!.]*")}
+    assert left == {"predictions.csv", "index.html", "pictures", "label-studio.xml", "mine.csv"}
+    assert "edited them: label-studio.xml" in second.stderr
+
+
+def test_a_second_writer_waits_and_then_knows_the_firsts_files(tmp_path, monkeypatch):
+    first, second = Outputs(tmp_path), Outputs(tmp_path)
+    is_waiting = threading.Event()
+    monkeypatch.setattr(outputs.log, "info", lambda *_: is_waiting.set())
+
+    def write(writer, text):
+        for name in ("table", "page"):
+            writer.write(name, name, text)
+
+    def write_second():
+        with second.locked():
+            write(second, "second")
+
+    with ThreadPoolExecutor(1) as pool:
+        with first.locked():
+            later = pool.submit(write_second)
+            assert is_waiting.wait(600)
+            write(first, "first")
+        later.result()
+    assert [(tmp_path / name).read_text() for name in ("table", "page")] == ["second"] * 2
+
+
+def test_a_write_that_fails_leaves_the_earlier_output_replaceable(tmp_path):
+    folder = Outputs(tmp_path)
+    with folder.locked():
+        folder.write("a.html", "report", "whole")
+        with pytest.raises(KeyboardInterrupt), folder.replacing("a.html", "report") as path:
+            path.write_text("ha")
+            raise KeyboardInterrupt
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["a.html"]
+    assert Outputs(tmp_path).made_from("a.html", "report") == ""

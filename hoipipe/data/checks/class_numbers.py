@@ -6,7 +6,7 @@ import numpy as np
 
 from hoipipe.data.arrays import best_of_runs, join
 from hoipipe.data.boxes import MATCH_IOU, iou
-from hoipipe.data.checks.units import sample_images
+from hoipipe.data.checks.units import TRUST, sample_images
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
@@ -19,6 +19,8 @@ def check_class_numbers(path: Path, split: Split, predictions: ScoredTriplets) -
 
     They are judged by the best prediction on each labelled pair of some images.
     """
+    if split.trusted:
+        return
     images = sample_images(np.intersect1d(predictions.image, split.triplets.image))
     sample = predictions[np.isin(predictions.image, images)]
     label, row = join(split.triplets.image, sample.image)
@@ -40,5 +42,5 @@ def check_class_numbers(path: Path, split: Split, predictions: ScoredTriplets) -
             raise HoipipeError(
                 f"{path}: on {len(best)} labelled pairs, such as one in "
                 f"{split.images.name[sample.image[best[0]]]}, its class is right {as_given} times, but "
-                f"{shifted} times when taken as one {direction}. Number the classes from 0."
+                f"{shifted} times when taken as one {direction}. Number the classes from 0. {TRUST}"
             )

@@ -11,17 +11,20 @@ from pathlib import Path
 import numpy as np
 
 from hoipipe.data.arrays import AlignedArrays, first_rows, join, ranks_in_runs, starts
-from hoipipe.data.boxes import MATCH_IOU, area, iou, to_xywh
+from hoipipe.data.boxes import MATCH_IOU, area, group_overlaps, iou, to_xywh
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError
 
 PIXELS = "Give them in pixels of the upright image at its full size."
+TRUST = "If they are right as they are, set labels.trusted=true."
 LARGEST_SHARE = 1.5  # no corner of a box that is given in shares of its image passes this
 BORDER = 0.05  # of an image's side: a box that passes the border by more crosses it
 SAMPLE_IMAGES = 64  # by which a file is judged
 SAMPLE_PEOPLE = 10  # labelled people of each such image
 SAMPLE_BOXES = 100  # given boxes of each such image
 FEWEST_IMAGES = 4  # from which another reading can be told from luck
+MANY_BOXES = 8  # distinct ones, from which their places are no accident
+DISTINCT_SAMPLE = 512  # boxes among which those are counted
 GOOD_FIT = 0.7  # the mean IoU that another reading must reach
 CLEAR_GAIN = 0.2  # and that it must add
 SAME_SCALE = 0.04  # logarithms of scales this close are votes for one scale
@@ -45,6 +48,12 @@ def sample_images(rows: np.ndarray) -> np.ndarray:
     """Enough of these images to judge a file by, spread evenly over them."""
     count = min(len(rows), SAMPLE_IMAGES)
     return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
+
+
+def _count_distinct(box: np.ndarray) -> int:
+    """How many of a sample of boxes lie apart. A fixed camera's frames repeat the same few."""
+    box = box[:: len(box) // DISTINCT_SAMPLE + 1]
+    return len(np.unique(group_overlaps(box, np.zeros(len(box)), GOOD_FIT)))
 
 
 def _in_shares(boxes: PlacedBoxes) -> str:
@@ -95,7 +104,7 @@ def _beyond(boxes: PlacedBoxes, sizes: np.ndarray, exact: bool) -> str:
     centre = (box[:, :2] + box[:, 2:]) / 2
     outside = (centre > size[crossing]).any(1).sum()
     mostly_outside = outside >= 2 and outside > 0.5 * known
-    many_cross = len(box) >= 8 and len(box) > 0.4 * known
+    many_cross = len(box) > 0.4 * known and _count_distinct(box) >= MANY_BOXES
     if not (mostly_outside or (exact and many_cross)):
         return ""
     width, height = size[crossing][0]
@@ -105,8 +114,23 @@ def _beyond(boxes: PlacedBoxes, sizes: np.ndarray, exact: bool) -> str:
     )
 
 
+def _short_of_the_middle(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
+    """A message if many boxes all lie in their images' top left quarter, or else an empty string."""
+    boxes = boxes[sizes[boxes.image, 0] > 0]
+    if (boxes.box[:, 2:] > sizes[boxes.image] / 2 + 1).any():
+        return ""
+    if len(np.unique(boxes.image)) < FEWEST_IMAGES or _count_distinct(boxes.box) < MANY_BOXES:
+        return ""
+    return (
+        f"none of its {len(boxes):,} boxes passes the middle of its image, across or down. They seem "
+        f"to be for smaller copies of the images. {PIXELS}"
+    )
+
+
 def check_label_boxes(split: Split, sizes: np.ndarray) -> None:
     """Refuse labels in other units. `sizes` (images, 2) are 0 where unknown."""
+    if split.trusted:
+        return
     boxes = PlacedBoxes(split.instances.image, split.instances.box)
     for name, path in split.files.items():
         in_file = boxes
@@ -116,9 +140,10 @@ def check_label_boxes(split: Split, sizes: np.ndarray) -> None:
             _in_shares(in_file)
             or _in_percent(in_file, sizes)
             or _beyond(in_file, sizes, exact=True)
+            or _short_of_the_middle(in_file, sizes)
         )
         if fault:
-            raise HoipipeError(f"{path}: {fault}")
+            raise HoipipeError(f"{path}: {fault} {TRUST}")
 
 
 @dataclass(frozen=True)
@@ -129,7 +154,7 @@ class _Pairing:
     labelled: np.ndarray  # (K, 4) the person's box
     given: np.ndarray  # (K, 4)
     size: np.ndarray  # (K, 2) the image's
-    images: int  # how many have such a pair
+    images: int  # how many have such a pair; those whose first people lie alike count once
 
     def fit(self, boxes: np.ndarray) -> np.ndarray:
         """Each person's IoU with their best box, when `given` is read as `boxes`."""
@@ -168,7 +193,7 @@ def _pairing(split: Split, boxes: PlacedBoxes, sizes: np.ndarray) -> _Pairing:
         labelled=people.box[person_rows],
         given=boxes.box[box_rows].astype(np.float64),
         size=sizes[boxes.image[box_rows]],
-        images=len(np.unique(people.image)),
+        images=_count_distinct(people.first(1).box),
     )
 
 
@@ -249,7 +274,7 @@ def check_given_boxes(
     `boxes` are those of a `sample_images`, best first. `sized` ones were given as x, y, width, height.
     """
     boxes = boxes[(area(boxes.box) > 0) & (boxes.box[:, 2] > 0)].first(SAMPLE_BOXES)
-    if not len(boxes):
+    if split.trusted or not len(boxes):
         return
     pairing = _pairing(split, boxes, sizes)
     fault = _in_shares(boxes)
@@ -262,7 +287,7 @@ def check_given_boxes(
         if not fits_labels:
             fault = _beyond(boxes, sizes, exact=False)
     if fault:
-        raise HoipipeError(f"{source}: {fault}")
+        raise HoipipeError(f"{source}: {fault} {TRUST}")
 
 
 def check_image_boxes(

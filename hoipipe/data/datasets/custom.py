@@ -1,18 +1,20 @@
 """Users' own datasets: a folder of images, and a file of labels per split."""
 
+import glob
 import os
 import re
 import unicodedata
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from hoipipe.data.arrays import first_rows, positions
+from hoipipe.data.arrays import first_rows, object_array, positions
 from hoipipe.data.benchmarks import CUSTOM
 from hoipipe.data.datasets.layout import Layout
 from hoipipe.data.formats.labels.label_files import holds_labels, read_json_labels
-from hoipipe.data.formats.tables.table_files import read_table
+from hoipipe.data.formats.tables.table_files import WORKBOOKS, read_table, refuse_workbooks
 from hoipipe.data.formats.triplet_table import TripletTable, image_name
 from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.split import Images, Split, link_pairs
@@ -26,6 +28,10 @@ ADVICE = (
 )
 
 SUFFIXES = ("parquet", "csv", "CSV", "tsv", "jsonl")
+# Those of files that may hold labels, in any tool's layout
+LABEL_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xml", ".yaml"}
+LABEL_SUFFIXES |= {".yml", ".pkl", ".mat", ".odgt", ".zip", *WORKBOOKS}
+FOLDER_SAMPLE = 200  # images that are looked for, to choose their folder
 JSON_FILES = (
     "instances_*2015.json",
     "instances_*.json",
@@ -42,28 +48,6 @@ def _on_disk(folder: Path, name: str) -> str:
     """
     decomposed = unicodedata.normalize("NFD", name)
     return decomposed if decomposed != name and os.path.exists(folder / decomposed) else name
-
-
-def _check_labels(table: TripletTable, has_verb: np.ndarray) -> None:
-    """Refuse rows whose object is half given, or whose image cannot be in the image folder."""
-    has_object = table.object.where(bool)
-    has_box = ~np.isnan(table.object_box[:, 0])
-    table.refuse(has_box & ~has_object, lambda _: "there is an object box, but no object")
-    table.refuse(has_object & ~has_box, lambda row: f"the object {table.object[row]!r} has no box")
-    table.refuse(
-        has_object & table.role.where(lambda role: role == "agent"),
-        lambda _: "the role 'agent' takes no object",
-    )
-    table.refuse(
-        table.image.where(lambda name: name.startswith("/") or ".." in name.split("/")),
-        lambda row: f"{table.image[row]!r} must be a path inside the image folder",
-    )
-    # A row with no verb lists an image with no interaction, unless it is a note or a total.
-    has_suffix = table.image.where(lambda name: re.search(r"\.\w+$", name) is not None)
-    table.refuse(
-        ~has_verb & ~has_suffix & has_suffix[has_verb].all(),
-        lambda row: f"{table.image[row]!r} is no image's name",
-    )
 
 
 def _vocabulary(table: TripletTable, has_verb: np.ndarray) -> Vocabulary:
@@ -87,47 +71,67 @@ def _image_folders(root: Path, split: str) -> list[Path]:
 
 
 def _image_folder(root: Path, split: str, names: list[str]) -> Path:
-    """The first of those that has the first image; or if none has, the likeliest."""
-    folders = _image_folders(root, split)
-    return next(
-        (folder for folder in folders if names and (folder / names[0]).exists()), folders[0]
-    )
+    """The one of those that has most of a sample of the images; on a tie, the likeliest."""
+    sample = names[:: len(names) // FOLDER_SAMPLE + 1]
+
+    def images_in(folder: Path) -> int:
+        return sum(os.path.exists(folder / _on_disk(folder, name)) for name in sample)
+
+    return max(_image_folders(root, split), key=images_in)
+
+
+def _groups(table: TripletTable, image: np.ndarray, count: int) -> np.ndarray:
+    """The group of each of `count` images, which any of its rows may give. `image` is each row's."""
+    groups = object_array([""] * count)
+    if table.group:
+        stated = object_array(table.group.values)[table.group.codes]
+        has_group = table.group.where(bool)
+        groups[image[has_group]] = stated[has_group]
+        table.refuse(
+            has_group & (groups[image] != stated),
+            lambda row: (
+                f"{table.image[row]} is in the group {stated[row]!r}, "
+                f"and further down in {groups[image[row]]!r}"
+            ),
+        )
+    return groups
 
 
 def _refuse_rivals(root: Path, split: str, path: Path) -> None:
     """Refuse a second file that labels the same split."""
-    for name, other in (found for layout in LAYOUTS for found in layout.find(root)):
+    for name, other in (found for layout in custom_layouts() for found in layout.find(root)):
         if name == split and not other.samefile(path):
             raise HoipipeError(f"{path} and {other} both label {split}; rename or remove one")
 
 
-def read_custom(root: Path, split: str, path: Path) -> Split:
+def read_custom(root: Path, split: str, path: Path, sized: bool) -> Split:
     """Read a split from a user's table of labels."""
     _refuse_rivals(root, split, path)
-    return custom_split(split, read_table(path, scored=False), root)
+    return custom_split(split, read_table(path, scored=False, sized=sized), root)
 
 
-def read_custom_json(root: Path, split: str, path: Path) -> Split:
+def read_custom_json(root: Path, split: str, path: Path, sized: bool) -> Split:
     """Read a split from another tool's labels, which may also give the images' sizes."""
     _refuse_rivals(root, split, path)
-    labels = read_json_labels(path, root, _image_folders(root, split))
+    labels = read_json_labels(path, root, _image_folders(root, split), sized)
     table = labels.table(path)
     labelled = custom_split(split, table, root)
     if not len(labels.sizes):
         return labelled
-    rows = positions(map(image_name, labelled.images.name), table.image.values)
-    return replace(labelled, images=replace(labelled.images, size=labels.sizes[rows]))
+    # From the end, so that of two entries for one image the first counts.
+    rows = positions(map(image_name, labelled.images.name), table.image.values[::-1])
+    return replace(labelled, images=replace(labelled.images, size=labels.sizes[::-1][rows]))
 
 
 def custom_split(split: str, table: TripletTable, root: Path) -> Split:
     """The split with these labels, and the names in them. Its images are in `root` or its `images/`."""
     has_verb = table.verb.where(bool)
-    _check_labels(table, has_verb)
     names = sorted({table.image.values[code] for code in np.unique(table.image.codes)})
     vocabulary = _vocabulary(table, has_verb)
     action_codes, actions = table.actions()
+    image = positions(table.image.values, names)[table.image.codes]
     instances, triplets = link_pairs(
-        image=positions(table.image.values, names)[table.image.codes][has_verb],
+        image=image[has_verb],
         action=vocabulary.action_positions(actions)[action_codes][has_verb],
         category=vocabulary.object_positions(table.object.values)[table.object.codes][has_verb],
         humans=table.human_box[has_verb],
@@ -142,14 +146,36 @@ def custom_split(split: str, table: TripletTable, root: Path) -> Split:
         name=split,
         benchmark=CUSTOM,
         vocabulary=vocabulary,
-        images=images,
+        images=replace(images, group=_groups(table, image, len(names))),
         instances=instances,
         triplets=triplets,
         upright=True,
+        set_aside=table.set_aside,
     )
 
 
-LAYOUTS = (
-    *(Layout(f"*.{suffix}", read_custom) for suffix in SUFFIXES),
-    *(Layout(pattern, read_custom_json, holds=holds_labels) for pattern in JSON_FILES),
-)
+def custom_layouts(sized: bool = False) -> list[Layout]:
+    """The files that are read as labels. With `sized`, their boxes are x, y, width, height."""
+    read_rows = partial(read_custom, sized=sized)
+    read_json = partial(read_custom_json, sized=sized)
+    return [
+        *(Layout(f"*.{suffix}", read_rows) for suffix in SUFFIXES),
+        *(Layout(pattern, read_json, holds=holds_labels) for pattern in JSON_FILES),
+    ]
+
+
+def refuse_unread_labels(root: Path, split: str) -> None:
+    """For a split that has no labels in any layout: refuse a file that is named as if it held them."""
+    beside = [*root.glob("[!.]*"), *root.glob("annotations/[!.]*")]
+    named = [
+        path for path in beside if split.casefold() in re.split(r"[\W_]", path.stem.casefold())
+    ]
+    inside = root.glob(f"{glob.escape(split)}/[!.]*")
+    unread = sorted(path for path in (*named, *inside) if path.suffix.lower() in LABEL_SUFFIXES)
+    refuse_workbooks(unread)
+    if unread:
+        raise HoipipeError(
+            f"{unread[0]}: is named for the split {split!r}, but is in no layout that is read. Those "
+            f"are a table of triplets, as {split}.csv, .tsv, .jsonl or .parquet; Label Studio's JSON "
+            f"export, as {split}.json; and fredzzhang's and PPDM's JSON."
+        )

@@ -45,6 +45,8 @@ class Dataset:
     merge: Callable[[Sequence[Split]], Split] = concatenate
     generate: Callable[[Path], None] | None = None
     companions: tuple[str, ...] = ()  # other files that its readers look for, from the root
+    # Raises if a split that no layout has seems to have labels all the same.
+    refuse_unread: Callable[[Path, str], None] = lambda _root, _split: None
 
     def labels(self, root: Path) -> list[tuple[str, Layout, Path]]:
         """Every file of labels under `root`, with its split and the first layout that it fits."""
@@ -67,6 +69,13 @@ class Dataset:
             raise HoipipeError(self._no_labels(root))
         return splits
 
+    def has_split(self, root: Path, name: str) -> bool:
+        """Whether there are labels for a split. Raises if they are in a file that cannot be read."""
+        if name in self.splits(root):
+            return True
+        self.refuse_unread(root, name)
+        return False
+
     def version(self, root: Path) -> Hashable | None:
         """A value that changes whenever the labels under `root` may have, or None if there is none."""
         paths = [path for _, _, path in self.labels(root)]
@@ -81,6 +90,8 @@ class Dataset:
             if labels := other.labels(root):
                 _, _, path = labels[0]
                 return f"--root {root} holds {path.name}; for that, pass --dataset {name}."
+        for name in (self.train_split, "test"):
+            self.refuse_unread(root, name)
         refuse_workbooks(sorted(root.iterdir()))
         return f"--root {root} holds no labels of this dataset. {self.advice}"
 
@@ -100,7 +111,7 @@ class Dataset:
         parts = []
         for name in names:
             if name not in available:
-                refuse_workbooks(path for path in root.iterdir() if path.stem == name)
+                self.refuse_unread(root, name)
                 raise HoipipeError(
                     f"{root} has no split {name!r}, only {listing(available)}. "
                     "Name the splits with --train-split and --split."
@@ -111,8 +122,9 @@ class Dataset:
             parts.append(replace(part, files={name: path}))
         split = self.merge(parts)
         if len(set(split.images.name)) < len(split):
-            twice = [name for name, count in Counter(split.images.name).items() if count > 1]
-            raise HoipipeError(f"{root}: {split.name} lists images twice: {listing(twice, 3)}")
+            files = Counter(map(split.images.place, range(len(split))))
+            if twice := [file for file, count in files.items() if count > 1]:
+                raise HoipipeError(f"{root}: {split.name} lists images twice: {listing(twice, 3)}")
         return split
 
 
@@ -121,7 +133,13 @@ DATASETS = {
     "vcoco": Dataset(
         vcoco.LAYOUTS, vcoco.DOWNLOAD, train_split="trainval", companions=vcoco.COMPANIONS
     ),
-    "custom": Dataset(custom.LAYOUTS, custom.ADVICE, merge=merge_splits, companions=CLASSES_FILES),
+    "custom": Dataset(
+        custom.custom_layouts(),
+        custom.ADVICE,
+        merge=merge_splits,
+        companions=CLASSES_FILES,
+        refuse_unread=custom.refuse_unread_labels,
+    ),
     "demo": Dataset(
         vcoco.LAYOUTS[:1],
         "Give an empty or new folder, and the demo is generated there.",

@@ -64,7 +64,8 @@ class Entries:
         """Raise for the first entry that the mask `bad` marks, if any."""
         if bad.any():
             row = int(bad.argmax())
-            raise self.fault(row, cause(row))
+            more = f" ({bad.sum():,} are like this)" if bad.sum() > 1 else ""
+            raise self.fault(row, cause(row) + more)
 
     def refuse_repeats(self, names: Sequence[Any]) -> None:
         """Raise for the first entry that is about the same image as an earlier one."""

@@ -8,12 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from hoipipe.data.formats.entries import Entries
+from hoipipe.data.formats.triplet_table import RowFault
 from hoipipe.errors import HoipipeError
 
 
 @dataclass(frozen=True)
 class LinkedBoxes:
-    """A file's images, boxes and pairs. The `parent` of a box or a pair is its image."""
+    """A file's images, boxes and pairs. The `parent` of a box or a pair is its image.
+
+    `faults` mark the pairs that name a box which their image lacks. Such a box's row is -1.
+    """
 
     names: Sequence[str]
     boxes: Entries
@@ -22,15 +26,22 @@ class LinkedBoxes:
     human: np.ndarray  # (pairs,) a row of the boxes
     target: np.ndarray  # (pairs,) likewise, or -1 for no object
     verb: np.ndarray  # (pairs,) the file's number
+    faults: list[RowFault]
 
     @classmethod
-    def of(cls, path: Path, stored: Any, boxes_key: str, pairs_key: str) -> Self:
-        """From a file's parsed content. Numbers may be quoted, as some of PPDM's are."""
+    def of(
+        cls, path: Path, stored: Any, boxes_key: str, pairs_key: str, strict: bool = True
+    ) -> Self:
+        """From a file's parsed content. Numbers may be quoted, as some of PPDM's are.
+
+        If it is `strict`, the `faults` are refused, and so is an image with two entries.
+        """
         if not isinstance(stored, list):
             raise HoipipeError(f"{path}: must be a list, with an entry per image")
         images = Entries(stored, path)
         names = images.typed(images.optional("file_name", "filename"), "file_name", {str}, "text")
-        images.refuse_repeats(names)
+        if strict:
+            images.refuse_repeats(names)
         images = images.named(names)
         boxes = images.children(boxes_key, "box")
         pairs = images.children(pairs_key, "pair")
@@ -38,16 +49,22 @@ class LinkedBoxes:
         start = first_box[pairs.parent]
         count = np.diff(first_box)[pairs.parent]
 
+        faults = []
+
         def rows_of(key: str, lowest: int) -> np.ndarray:
             index = pairs.whole_numbers(key, quoted=True)
-            pairs.refuse(
-                (index < lowest) | (index >= count),
-                lambda row: (
+            is_lacking = (index < lowest) | (index >= count)
+
+            def cause(row: int) -> str:
+                return (
                     f"its {key}, {index[row]}, names a box that the image lacks; "
                     f"that has {count[row]}, numbered from 0"
-                ),
-            )
-            return np.where(index < 0, -1, start + index)
+                )
+
+            if strict:
+                pairs.refuse(is_lacking, cause)
+            faults.append(RowFault(f"a {key} that names no box", is_lacking, cause))
+            return np.where(is_lacking | (index < 0), -1, start + index)
 
         return cls(
             names=names,
@@ -57,4 +74,5 @@ class LinkedBoxes:
             human=rows_of("subject_id", lowest=0),
             target=rows_of("object_id", lowest=-1),
             verb=pairs.whole_numbers("category_id", quoted=True),
+            faults=faults,
         )

@@ -1,11 +1,12 @@
 """The prediction table: a row per triplet. Custom labels are the same table, less its scores."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ NAMES = ("image", "verb", "role", "object")
 HUMAN = ("human_x1", "human_y1", "human_x2", "human_y2")
 OBJECT = ("object_x1", "object_y1", "object_x2", "object_y2")
 COLUMNS = (*NAMES, "score", *HUMAN, *OBJECT)
+GROUP = "group"  # a column of labels: what must not be split, such as a clip
 LEARNED = b"hoipipe.learned"  # the key of `TripletTable.learned` in a Parquet file's metadata
 LEARNED_COLUMN = "model_learned_image"  # says the same in a file that has no metadata
 
@@ -59,6 +61,14 @@ class TextColumn:
         return pa.array([value or None for value in self.values], pa.string()).take(self.codes)
 
 
+class RowFault(NamedTuple):
+    """One kind of fault in a table: its name, a mask of the rows that have it, and the words for one."""
+
+    kind: str
+    rows: np.ndarray
+    cause: Callable[[int], str]
+
+
 @dataclass(frozen=True)
 class TripletTable:
     """A table of triplets by name, as files hold them. `object_box` is NaN where there is no object.
@@ -79,6 +89,8 @@ class TripletTable:
     learned: frozenset[str] = frozenset()
     form: str = "a table"  # the format that it was read from
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
+    group: TextColumn | None = None
+    set_aside: dict[str, list[str]] = field(default_factory=dict)  # as a `Split`'s
 
     def __len__(self) -> int:
         return len(self.score)
@@ -87,16 +99,41 @@ class TripletTable:
         self, bad: np.ndarray, cause: Callable[[int], str], error: type[HoipipeError] = HoipipeError
     ) -> None:
         """Raise for the first row that the mask `bad` marks, if any. `cause(row)` words its fault."""
-        if bad.any():
-            row = int(bad.argmax())
-            count = int(bad.sum())
-            more = f" ({count} of {len(self)} rows are like this)" if count > 1 else ""
-            raise error(f"{self.source}, {self.place(row)}: {cause(row)}{more}")
+        self.refuse_all([RowFault("", bad, cause)], error)
+
+    def refuse_all(
+        self, faults: Sequence[RowFault], error: type[HoipipeError] = HoipipeError
+    ) -> None:
+        """Raise if any row has one of these faults, with a line per kind: its first row and count."""
+        lines = []
+        for fault in faults:
+            if count := int(fault.rows.sum()):
+                row = int(fault.rows.argmax())
+                more = f" ({count:,} rows are like this)" if count > 1 else ""
+                lines.append(f"{self.source}, {self.place(row)}: {fault.cause(row)}{more}")
+        if lines:
+            raise error("\n".join(lines))
+
+    def take(self, rows: np.ndarray) -> "TripletTable":
+        """The table of these rows, which messages go on calling what they did."""
+        columns: dict[str, Any] = {
+            name: TextColumn(column.codes[rows], column.values)
+            for name, column in vars(self).items()
+            if isinstance(column, TextColumn)
+        }
+        return replace(
+            self,
+            **columns,
+            score=self.score[rows],
+            human_box=self.human_box[rows],
+            object_box=self.object_box[rows],
+            place=lambda row: self.place(rows[row]),
+        )
 
     def from_file(self, path: Path, place: Callable[[int], str], form: str) -> "TripletTable":
         """The same rows, checked, with messages that name a file in another format."""
         table = replace(self, source=str(path), place=place, form=form)
-        check_rows(table)
+        table.refuse_all(row_faults(table))
         return table
 
     def actions(self) -> tuple[np.ndarray, list[tuple[str, str]]]:
@@ -123,16 +160,33 @@ def image_name(text: str) -> str:
     return tidy(text).replace("\\", "/").removeprefix("./")
 
 
-def check_columns(path: Path | str, stored: Sequence[str], needed: Sequence[str]) -> None:
+def box_columns(corners: Sequence[str], stored: Sequence[str]) -> list[str]:
+    """The columns of `HUMAN`'s or `OBJECT`'s box in a file: those, or its x, y, `_w` and `_h`."""
+    x1, y1, x2, _ = corners
+    width = x2.replace("_x2", "_w")
+    if x2 in stored or width not in stored:
+        return list(corners)
+    start = [name if name in stored else name.removesuffix("1") for name in (x1, y1)]
+    return [*start, width, x2.replace("_x2", "_h")]
+
+
+def needed_columns(stored: Sequence[str], scored: bool) -> list[str]:
+    """The columns that a table must have, given the names of those that it has."""
+    names = ["image", "verb", "object", *(["score"] if scored else [])]
+    return names + box_columns(HUMAN, stored) + box_columns(OBJECT, stored)
+
+
+def check_columns(path: Path | str, stored: Sequence[str], scored: bool) -> None:
     """Refuse a file that lacks a needed column, or has one of the table's twice."""
+    needed = needed_columns(stored, scored)
     if missing := [name for name in needed if name not in stored]:
         raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")
-    if twice := [name for name in COLUMNS if stored.count(name) > 1]:
+    if twice := [name for name in (*COLUMNS, *needed, GROUP) if stored.count(name) > 1]:
         raise HoipipeError(f"{path}: has two columns named {twice[0]}")
 
 
-def check_rows(table: TripletTable, scored: bool = True) -> None:
-    """Refuse malformed rows. An object box of zeros, as V-COCO writes "none", becomes NaN."""
+def row_faults(table: TripletTable, scored: bool = True) -> list[RowFault]:
+    """All that can make a row malformed. An object box of zeros, as V-COCO writes "none", becomes NaN."""
     table.object_box[~table.object_box.any(1)] = np.nan
     no_verb = ~table.verb.where(bool)
     no_object_box = np.isnan(table.object_box).all(1)
@@ -140,30 +194,74 @@ def check_rows(table: TripletTable, scored: bool = True) -> None:
     if not scored:
         no_human_box = np.isnan(table.human_box).all(1)
         image_only = no_verb & no_object_box & no_human_box & ~table.object.where(bool)
-    table.refuse(~table.image.where(bool), lambda _: "the image is missing")
-    table.refuse(no_verb & ~image_only, lambda _: "the verb is missing")
-    table.refuse(
-        ~table.role.where(lambda role: role in ROLES),
-        lambda row: f"the role is {table.role[row]!r}, not one of {', '.join(ROLES)}",
-    )
-    table.refuse(
-        ~np.isfinite(table.score),
-        lambda row: f"the score {table.score[row]} is not a finite number",
-    )
-    _check_boxes(table, "human", table.human_box, expected=~image_only)
-    _check_boxes(table, "object", table.object_box, expected=~no_object_box)
-
-
-def _check_boxes(table: TripletTable, which: str, boxes: np.ndarray, expected: np.ndarray) -> None:
-    """Refuse a reversed box, and an incomplete one in the rows where a box is `expected`."""
-    table.refuse(
-        expected & ~np.isfinite(boxes).all(1),
-        lambda row: f"the {which} box {boxes[row].tolist()} needs four finite numbers",
-    )
-    table.refuse(
-        (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1]),
-        lambda row: (
-            f"the {which} box {boxes[row].tolist()} is reversed; "
-            "boxes are x1, y1, x2, y2 with the lesser first, not x, y, width, height"
+    remedy = "" if scored else "; for that, set labels.box_format=xywh"
+    return [
+        RowFault("no image", ~table.image.where(bool), lambda _: "the image is missing"),
+        RowFault("no verb", no_verb & ~image_only, lambda _: "the verb is missing"),
+        RowFault(
+            "an unknown role",
+            ~table.role.where(lambda role: role in ROLES),
+            lambda row: f"the role is {table.role[row]!r}, not one of {', '.join(ROLES)}",
         ),
-    )
+        RowFault(
+            "no score",
+            ~np.isfinite(table.score),
+            lambda row: f"the score {table.score[row]} is not a finite number",
+        ),
+        *_box_faults("human", table.human_box, ~image_only, remedy),
+        *_box_faults("object", table.object_box, ~no_object_box, remedy),
+        *([] if scored else _label_faults(table)),
+    ]
+
+
+def _box_faults(which: str, boxes: np.ndarray, expected: np.ndarray, remedy: str) -> list[RowFault]:
+    """A reversed box, and an incomplete one in the rows where a box is `expected`."""
+    return [
+        RowFault(
+            f"an incomplete {which} box",
+            expected & ~np.isfinite(boxes).all(1),
+            lambda row: f"the {which} box {boxes[row].tolist()} needs four finite numbers",
+        ),
+        RowFault(
+            f"a reversed {which} box",
+            (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1]),
+            lambda row: (
+                f"the {which} box {boxes[row].tolist()} is reversed; "
+                f"boxes are x1, y1, x2, y2 with the lesser first, not x, y, width, height{remedy}"
+            ),
+        ),
+    ]
+
+
+def _label_faults(table: TripletTable) -> list[RowFault]:
+    """An object that is half given, and an image that cannot be in the image folder."""
+    has_verb = table.verb.where(bool)
+    has_object = table.object.where(bool)
+    has_box = ~np.isnan(table.object_box).all(1)
+    has_suffix = table.image.where(lambda name: re.search(r"\.\w+$", name) is not None)
+    return [
+        RowFault(
+            "no object", has_box & ~has_object, lambda _: "there is an object box, but no object"
+        ),
+        RowFault(
+            "no object box",
+            has_object & ~has_box,
+            lambda row: f"the object {table.object[row]!r} has no box",
+        ),
+        RowFault(
+            "an object in the role 'agent'",
+            has_object & table.role.where(lambda role: role == "agent"),
+            lambda _: "the role 'agent' takes no object",
+        ),
+        RowFault(
+            "an image outside the image folder",
+            table.image.where(lambda name: name.startswith("/") or ".." in name.split("/")),
+            lambda row: f"{table.image[row]!r} must be a path inside the image folder",
+        ),
+        # A row with no verb lists an image with no interaction, unless it is a note or a total.
+        RowFault(
+            "no image's name",
+            ~has_verb & ~has_suffix & table.image.where(bool) & has_suffix[has_verb].all(),
+            lambda row: f"{table.image[row]!r} is no image's name",
+        ),
+    ]

@@ -1,10 +1,11 @@
 """The one image loader."""
 
 import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -12,13 +13,14 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from hoipipe.data.images.extras import HEIC
 from hoipipe.errors import ImageError
 
-MAX_PIXELS = 150_000_000
+MAX_PIXELS = 250_000_000
+LARGE_PIXELS = 80_000_000  # from about here, Pillow objects to a size
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif"}
 HEIC_SIGNATURE = re.compile(rb"....ftyp(....)*?he[iv][cxms]", re.DOTALL)  # among its brands
 # What makes an image upright, by its EXIF orientation. `ImageOps.exif_transpose` also rewrites the
-# metadata, which could fail on a file that `inspect_image` has passed.
+# metadata, which could fail on a file that `read_image_facts` has passed.
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -30,9 +32,24 @@ TURNS = {
 }
 
 
+WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)  # of floats, and of 8 to 16 bits
+_PILLOWS_LIMIT = threading.Lock()
+
+
+class ImageHeader(NamedTuple):
+    """What an image's file says before it is decoded."""
+
+    width: int  # as stored
+    height: int
+    orientation: int  # EXIF's number; 1 is upright
+    is_deep: bool  # whether its values have more than 8 bits
+    has_more_frames: bool  # or pages, of which only the first is read
+
+
 def _open(file: Path | BinaryIO, path: Path | str) -> Image.Image:
     """HEIC's plug-in is called by itself, as registering it would change Pillow for the whole process."""
     with file.open("rb") if isinstance(file, Path) else nullcontext(file) as opened:
+        opened.seek(0)
         start = opened.read(64)
         opened.seek(0)
     if not HEIC_SIGNATURE.match(start):
@@ -44,16 +61,34 @@ def _open(file: Path | BinaryIO, path: Path | str) -> Image.Image:
 
 
 @contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Lift Pillow's own limit of size. It holds for the whole process, so it is put back afterwards."""
+    with _PILLOWS_LIMIT:
+        limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+@contextmanager
 def _opened(file: Path | BinaryIO, path: Path | str) -> Iterator[Image.Image]:
     """An image file, open but not decoded. Any fault becomes an `ImageError` that names `path`."""
-    too_large = f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
     try:
-        with _open(file, path) as image:
+        with ExitStack() as stack:
+            try:
+                image = stack.enter_context(_open(file, path))
+            except Image.DecompressionBombError:
+                with _without_pillows_limit():
+                    image = stack.enter_context(_open(file, path))
             if image.width * image.height > MAX_PIXELS:
-                raise ImageError(too_large)
+                raise ImageError(
+                    f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+                )
+            if image.width * image.height > LARGE_PIXELS:
+                stack.enter_context(_without_pillows_limit())
             yield image
-    except Image.DecompressionBombError:
-        raise ImageError(too_large) from None
     except UnidentifiedImageError:
         raise ImageError(f"{path}: not an image in any of {', '.join(FORMATS)}, HEIC") from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
@@ -67,37 +102,59 @@ def _orientation(image: Image.Image) -> int:
     return int(orientation) if orientation in TURNS else 1
 
 
-def read_header(path: Path) -> tuple[int, int, int]:
-    """An image's width and height as stored, and its EXIF orientation (1 is upright)."""
-    with _opened(path, path) as image:
+def _has_deep_mode(image: Image.Image) -> bool:
+    return image.mode.startswith("I") or image.mode == "F"
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    """Whether a file that is not decoded yet has 16 bits a colour, of which Pillow keeps the upper 8."""
+    return any(re.search("RGB.?;16", str(tile.args)) for tile in getattr(image, "tile", ()))
+
+
+def read_header(file: Path | BinaryIO, name: str = "") -> ImageHeader:
+    """An image file's header. The further pictures in a camera's JPEG are previews, and no frames."""
+    with _opened(file, name or str(file)) as image:
+        is_deep = _has_deep_mode(image) or _has_deep_colour(image)
         orientation = _orientation(image)
-        return image.width, image.height, orientation
+        has_more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
+        return ImageHeader(image.width, image.height, orientation, is_deep, has_more_frames)
 
 
-def _white_level(mode: str, values: np.ndarray) -> int:
-    """The value of white in an image of integers or floats. Only a 16-bit mode states it."""
-    brightest = values.max()
-    if mode.startswith("I;16"):
-        return 65535
-    return next((level for level in (1, 255) if brightest <= level), 65535)
+def _in_8_bits(values: np.ndarray) -> Image.Image:
+    """An image of integers or floats, which do not say what value is white.
+
+    That is the least of `WHITE_LEVELS` that holds them all; or, if they fall far short of it, their own
+    largest.
+    """
+    values = np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    brightest = float(values.max())
+    white = next((level for level in WHITE_LEVELS if level / 4 <= brightest <= level), brightest)
+    values *= 255 / (white or 1)
+    return Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """An image of any mode as 8-bit RGB. Transparent pixels become white."""
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.asarray(image, np.float32)
-        white = _white_level(image.mode, values)
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    """An image of any mode as 8-bit RGB, which may be the image itself. Transparency becomes white."""
+    if _has_deep_mode(image):
+        image = _in_8_bits(np.array(image, np.float32))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        on_white = Image.new("RGB", image.size, "white")
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        on_white.paste(image, mask=image)
+        return on_white
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def load_image(file: Path | BinaryIO, upright: bool, name: str = "") -> Image.Image:
     """Decode to RGB, applying the EXIF rotation if `upright`. An open file needs a `name`."""
     with _opened(file, name or str(file)) as image:
+        has_deep_colour = _has_deep_colour(image)
         orientation = _orientation(image) if upright else 1
+        image.load()
         pixels = to_rgb(image)
+    if has_deep_colour:
+        pixels = _in_8_bits(np.array(pixels, np.float32) * 257)
     if orientation in TURNS:
         pixels = pixels.transpose(TURNS[orientation])
+        pixels.info.clear()  # or whoever reads its EXIF would turn it again
     return pixels

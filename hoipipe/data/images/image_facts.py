@@ -1,21 +1,27 @@
 """What is known about an image's file before any stage runs: its content, its size, its faults."""
 
 import hashlib
+import logging
 import os
 import threading
 import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hoipipe.data.files import checksum
-from hoipipe.errors import ImageError
+from hoipipe.data.images.thumbnails import thumbnail_of
+from hoipipe.errors import ImageError, listing
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 LARGE_PIXELS = 20_000_000
+ROWS_AT_ONCE = 512  # that are copied to be hashed
 ONE_LARGE_IMAGE = threading.Lock()  # files are read in threads, and these fill the memory
+
+log = logging.getLogger(__name__)
 
 
 class ImageFacts(NamedTuple):
@@ -30,6 +36,10 @@ class ImageFacts(NamedTuple):
     height: int = 0
     pixels: str = ""  # a hash of the decoded image, which a copy with other metadata shares
     problem: str = ""  # why it cannot be used
+    thumbnail: str = ""  # by which a copy with other pixels is known
+    has_more_frames: bool = False  # than the first, which is the image
+    # In its keys, unless it is 1. Up to 0.2.0, an EXIF turn or over 8 bits could give wrong pixels.
+    decoder_version: int = 1
 
     def as_read(self, upright: bool) -> "ImageFacts":
         """These facts with the orientation and size that a split reads: `upright`, or as stored."""
@@ -47,14 +57,30 @@ def ignore_image_warnings() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
+def warn_of_unread_frames(files: Sequence[str]) -> None:
+    """Name the animations and files of several pages, if there are any."""
+    if files:
+        log.warning("only the first frame or page is read of %s", listing(files))
+
+
 def hash_pixels(image: "Image") -> str:
     """A hash of a decoded image and its size, which copies in other formats share."""
-    content = hashlib.sha256(image.tobytes())
+    content = hashlib.sha256()
+    for top in range(0, image.height, ROWS_AT_ONCE):
+        bottom = min(top + ROWS_AT_ONCE, image.height)
+        content.update(image.crop((0, top, image.width, bottom)).tobytes())
     content.update(f"{image.width}x{image.height}".encode())
     return content.hexdigest()[:16]
 
 
-def inspect_image(path: Path) -> ImageFacts:
+def facts_of_pixels(image: "Image") -> ImageFacts:
+    """The facts of a decoded image. The hash of its pixels stands in for a checksum."""
+    pixels = hash_pixels(image)
+    width, height = image.size
+    return ImageFacts(pixels, 1, width, height, pixels, thumbnail=thumbnail_of(image))
+
+
+def read_image_facts(path: Path) -> ImageFacts:
     """The facts of an image file.
 
     It is decoded whole with the stages' own loader, so that what passes here passes there.
@@ -66,10 +92,17 @@ def inspect_image(path: Path) -> ImageFacts:
         what = "a link that leads to no file" if os.path.islink(path) else "not a file"
         return facts._replace(problem=f"{path}: is {what}")
     try:
-        width, height, orientation = read_header(path)
-        facts = ImageFacts(checksum(path), orientation, width, height)
-        with ONE_LARGE_IMAGE if width * height > LARGE_PIXELS else nullcontext():
-            pixels = hash_pixels(load_image(path, upright=False))
+        header = read_header(path)
+        facts = ImageFacts(
+            checksum(path),
+            header.orientation,
+            header.width,
+            header.height,
+            has_more_frames=header.has_more_frames,
+            decoder_version=2 if header.orientation != 1 or header.is_deep else 1,
+        )
+        with ONE_LARGE_IMAGE if header.width * header.height > LARGE_PIXELS else nullcontext():
+            decoded = facts_of_pixels(load_image(path, upright=False))
     except ImageError as error:
         return facts._replace(problem=str(error))
-    return facts._replace(pixels=pixels)
+    return facts._replace(pixels=decoded.pixels, thumbnail=decoded.thumbnail)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hoipipe.data.images.image_facts import ImageFacts, hash_pixels, inspect_image
+from hoipipe.data.images.image_facts import ImageFacts, facts_of_pixels, read_image_facts
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,34 +58,33 @@ class ImageFolder(ImageSource):
 
         A file with a fault is read every time: the cause may pass, as a lack of permission can.
         """
-        remembered = remember(self.folder, names, inspect_image)
+        remembered = remember(self.folder, names, read_image_facts)
         per_image: list[ImageFacts | None] = []
         for name, fields in zip(names, remembered, strict=True):
             facts = ImageFacts(*fields) if fields else None
             if facts and facts.problem:
-                facts = inspect_image(self.path(name))
+                facts = read_image_facts(self.path(name))
             per_image.append(facts)
         return per_image
 
     def broken_link(self, name: str) -> str:
         """The message for a symbolic link that leads to no file."""
         path = self.path(name)
-        return inspect_image(path).problem if os.path.islink(path) else ""
+        return read_image_facts(path).problem if os.path.islink(path) else ""
 
 
 @dataclass(frozen=True, eq=False)
 class ImageInMemory(ImageSource):
-    """One upright RGB image, under whatever name."""
+    """One upright RGB image, under whatever name. `checksum` is that of its file, if it had one."""
 
     pixels: "Image"
+    checksum: str = ""
 
     def load(self, name: str, upright: bool) -> "Image":
         """The image itself, which must not be changed."""
         return self.pixels
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """The image's facts, once for each name. The hash of its pixels stands in for a checksum."""
-        content = hash_pixels(self.pixels)
-        width, height = self.pixels.size
-        facts = ImageFacts(checksum=content, width=width, height=height, pixels=content)
-        return [facts] * len(names)
+        """The image's facts, once for each name."""
+        facts = facts_of_pixels(self.pixels)
+        return [facts._replace(checksum=self.checksum or facts.checksum)] * len(names)

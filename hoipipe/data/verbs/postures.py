@@ -1,12 +1,8 @@
 """Verbs that exclude each other: nobody sits and stands at once."""
 
-import numpy as np
+from hoipipe.data.vocabulary import normalise_name
 
-from hoipipe.data.arrays import row_numbers
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.vocabulary import Vocabulary, normalise_name
-
-SITTING, STANDING, LYING = range(3)
+SITTING, STANDING, LYING = "sitting", "standing", "lying"
 # By a verb's first word, so "sit on" and "stand under" count too.
 POSTURES = {
     "sit": SITTING,
@@ -25,19 +21,7 @@ BY_ACTION = {
 }
 
 
-def _posture(verb: str, role: str) -> int:
+def posture_of(verb: str, role: str) -> str:
+    """The posture that an action puts a person in, or the empty string for none."""
     name = normalise_name(verb)
-    return BY_ACTION.get((name, role), POSTURES.get(name.partition(" ")[0], -1))
-
-
-def in_one_posture(triplets: ScoredTriplets, vocabulary: Vocabulary) -> ScoredTriplets:
-    """Triplets that come best first, less those that put a person in another posture than their best."""
-    posture = np.array([_posture(*action) for action in vocabulary.actions])[triplets.action]
-    rows = np.flatnonzero(posture >= 0)
-    if len(rows) < 2:
-        return triplets
-    person = row_numbers(triplets.image[rows], *triplets.human_box[rows].T)
-    best = rows[np.unique(person, return_index=True)[1]]
-    kept = np.ones(len(triplets), bool)
-    kept[rows] = posture[rows] == posture[best][person]
-    return triplets[kept]
+    return BY_ACTION.get((name, role), POSTURES.get(name.partition(" ")[0], ""))

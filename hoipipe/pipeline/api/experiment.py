@@ -208,7 +208,7 @@ class Experiment:
         from hoipipe.data.formats.joining import labels_table
 
         if split == "train":
-            labels = self.options.data().training
+            labels = self.options.data().training_as_given.labels
         else:
             labels = self._on_split(split).read_scored().truth
         return labels_table(labels).arrow().drop_columns("score")
@@ -231,29 +231,38 @@ class Experiment:
 
     def export(self, out: PathLike, format: str = "table", predictions: object = None) -> Path:
         """Write its own or these `predictions`, as a `table` or `official`ly; or the trained `model`."""
-        from hoipipe.pipeline.export import export_model, export_predictions, read_to_convert
+        from hoipipe.pipeline.export import (
+            check_export_name,
+            export_model,
+            export_predictions,
+            read_to_convert,
+        )
 
         if format not in EXPORT_FORMATS:
             raise HoipipeError(f"unknown format {format!r}; {suggest(str(format), EXPORT_FORMATS)}")
         form: Any = format
         out = arguments.as_path("out", out)
         predictions = arguments.as_predictions(predictions)
-        outputs = self.options.outputs(predictions)
-        outputs.claim(out, form)
+        outputs = self.options.outputs(out.parent, predictions)
+        outputs.claim(out.name, form)
         if predictions is not None:
             if form == "model":
                 raise HoipipeError("--format model takes no --predictions")
             numbering = self._settings_for_predictions().score.numbering
             scored = self.options.kept_scored()
-            read = partial(read_to_convert, predictions, scored, numbering)
-            export_predictions(read, scored.truth, form, out, outputs)
+            check_export_name(out, form, scored.truth)
+            read = read_to_convert(predictions, scored, numbering)
+            export_predictions(read.triplets, scored.truth, form, outputs, out.name, read.learned)
         elif form == "model":
             trained = self.options.training_run()
-            outputs.write(out, form, self._do(trained, partial(export_model, trained)))
+            content = self._do(trained, partial(export_model, trained))
+            with outputs.locked():
+                outputs.write(out.name, form, content)
         else:
             run = self.options.run()
-            predict = partial(self._do, run, run.predictions)
-            export_predictions(predict, run.scored.truth, form, out, outputs)
+            check_export_name(out, form, run.scored.truth)
+            triplets = self._do(run, run.predictions)
+            export_predictions(triplets, run.scored.truth, form, outputs, out.name)
         return out
 
     def _with_findings(
@@ -275,14 +284,15 @@ class Experiment:
         from hoipipe.pipeline.report.page import render_report
 
         out = arguments.as_path("out", out)
-        outputs = self.options.outputs(arguments.as_predictions(predictions))
-        outputs.claim(out, "report")
+        outputs = self.options.outputs(out.parent, arguments.as_predictions(predictions))
+        outputs.claim(out.name, "report")
         options = self.options
         render = partial(
             render_report, cache=options.cache, dataset=options.dataset_name, model=options.model
         )
         page = self._with_findings(predictions, render)
-        outputs.write(out, "report", page)
+        with outputs.locked():
+            outputs.write(out.name, "report", page)
         return out
 
     def compare(
@@ -294,13 +304,13 @@ class Experiment:
         folder = arguments.optional_path("out", out)
         resamples = arguments.as_count("resamples", resamples, lowest=10)
         both = [arguments.as_predictions(given) for given in (a, b)]
-        outputs = self.options.outputs(*both)
-        if folder:
-            outputs.claim_tables(folder)
+        outputs = self.options.outputs(folder, *both) if folder else None
+        if outputs:
+            outputs.claim_tables()
         settings = self.options.settings()
         result = compare_predictions(both, self.options.kept_scored(), settings, resamples)
-        if folder:
-            outputs.write_tables(folder, result)
+        if outputs:
+            outputs.write_tables(result)
         return result
 
     def ablate(
@@ -322,9 +332,9 @@ class Experiment:
         folder = arguments.optional_path("out", out)
         resamples = arguments.as_count("resamples", resamples, lowest=10)
         planned = read_study(name, options.data(), options.recipe, options.changes)
-        outputs = options.outputs()
-        if folder:
-            outputs.claim_tables(folder)
+        outputs = options.outputs(folder) if folder else None
+        if outputs:
+            outputs.claim_tables()
         base = options.training_run(settings=planned.variants[planned.baseline][0])
         with self._running(base):
             ablation = Ablation(planned, base)
@@ -333,8 +343,8 @@ class Experiment:
                 return {"plan": plan, "variants": len(planned.variants), "failed": ablation.failed}
             log.info(plan)
             result = ablation.run(resamples)
-        if folder:
-            outputs.write_tables(folder, result)
+        if outputs:
+            outputs.write_tables(result)
         return result
 
     def status(self) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from hoipipe.pipeline.api.predictor import Predictor, results_files_in
 from hoipipe.pipeline.execution.build import settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.execution.resources import Resources
-from hoipipe.pipeline.found.named_triplets import NumberedTriplet, sightings_in
+from hoipipe.pipeline.found.named_triplets import Triplet, sightings_in
 from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.pipeline.runs.photo_run import PhotoRun
 from hoipipe.settings.stage_settings import FPS, MIN_SCORE
@@ -33,13 +33,14 @@ def _through_the_cache(
     device: str,
     min_score: float,
     fps: float,
-) -> list[NumberedTriplet]:
+) -> list[Triplet]:
     cache = run.graph.model.cache
     images = run.images(photos, fps, skip_bad=False)
     with lease(cache), Executor(Resources(workers=1, device=device), cache) as executor:
         predictions = run.predict(images, executor, min_score)
     settle_unusable_images([images])
-    sightings = sightings_in(predictions, images.labels, images.usable(needs_pixels=True).rows)
+    rows = images.usable(needs_pixels=True).rows
+    sightings = sightings_in(predictions, images.labels, rows, run.model.learned.among(images))
     return [triplet for sighting in sightings for triplet in sighting.triplets]
 
 
@@ -52,7 +53,7 @@ def predict(
     settings: Mapping[str, Any] | None = None,
     verbs: Verbs | None = None,
     fps: float = FPS,
-) -> list[NumberedTriplet]:
+) -> list[Triplet]:
     """The interactions in photographs: paths of files or folders, bytes, PIL images, or RGB arrays.
 
     An image from memory is named by its position in `photos`. Work is kept only if `cache` names

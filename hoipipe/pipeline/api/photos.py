@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from hoipipe.data.images.decoding import MAX_PIXELS, load_image, to_rgb
+from hoipipe.data.images.decoding import MAX_PIXELS, load_image, read_header, to_rgb
 from hoipipe.data.images.extras import VIDEO
+from hoipipe.data.images.image_facts import warn_of_unread_frames
 from hoipipe.errors import HoipipeError
 
 InMemory = bytes | bytearray | memoryview | Image.Image | np.ndarray
@@ -35,6 +36,12 @@ def each_photo(photos: Any) -> Iterator[Photo]:
         yield photo
 
 
+def _first_frame(file: Path | io.BytesIO, name: str) -> Image.Image:
+    """A file's image, upright. A warning says if the file has more."""
+    warn_of_unread_frames([name] if read_header(file, name).has_more_frames else [])
+    return load_image(file, upright=True, name=name)
+
+
 def upright_pixels(photo: Photo, name: str) -> Image.Image:
     """A photograph as an upright RGB image of its own, which no later change to `photo` reaches."""
     if isinstance(photo, PATH_TYPES):
@@ -44,9 +51,9 @@ def upright_pixels(photo: Photo, name: str) -> Image.Image:
             raise HoipipeError(f"{path}: {cause}")
         if VIDEO.is_for(path):
             raise HoipipeError(f"{path}: is a video, which `stream` takes")
-        return load_image(path, upright=True)
+        return _first_frame(path, str(path))
     if isinstance(photo, bytes | bytearray | memoryview):
-        return load_image(io.BytesIO(photo), upright=True, name=f"image {name}")
+        return _first_frame(io.BytesIO(photo), f"image {name}")
     if isinstance(photo, np.ndarray):
         is_picture = photo.ndim >= 2 and photo.shape[2:] in ((), (3,), (4,)) and photo.size > 0
         if photo.dtype != np.uint8 or not is_picture:

@@ -8,9 +8,12 @@ from typing import Any
 
 from PIL import Image
 
+from hoipipe.data.datasets.unlabelled import photo_split
+from hoipipe.data.files import checksum
 from hoipipe.data.formats.detections.detection_files import is_results_file
 from hoipipe.data.images.extras import VIDEO
 from hoipipe.data.images.finding import find_photos
+from hoipipe.data.images.image_sources import ImageInMemory
 from hoipipe.data.images.moment import Moment
 from hoipipe.data.verbs.verb_lists import Verbs
 from hoipipe.errors import HoipipeError
@@ -28,6 +31,7 @@ from hoipipe.pipeline.runs.photo_run import PhotoRun
 from hoipipe.settings.stage_settings import FPS, MIN_SCORE
 from hoipipe.stages.detect.raw_boxes import BoxesNode
 from hoipipe.stages.detect.source_choice import DETECT_TABLES
+from hoipipe.stages.graph.image_set import ImageSet
 
 
 def results_files_in(changes: Mapping[str, Any]) -> list[str]:
@@ -102,7 +106,14 @@ class Predictor:
             given[BoxesNode.kind] = vars(detected)
         with explaining_full_gpu("Free it, or set a half precision."):
             records = self._graph.records(pixels, name, given)
-        return Result.of(name, path, moment, pixels, records, self._model, min_score)
+        is_learned = self._is_learned(name, None if moment else path, pixels)
+        return Result.of(name, path, moment, pixels, records, self._model, is_learned, min_score)
+
+    def _is_learned(self, name: str, file: Path | None, pixels: Image.Image) -> bool:
+        """Whether the model was trained on an image. The search for one image uses no cache."""
+        source = ImageInMemory(pixels, checksum(file) if file else "")
+        images = ImageSet(Path(), photo_split([(source, name)], self.vocabulary), training=False)
+        return bool(self._model.learned.among(images)[0])
 
     def file_results(
         self, name: str, path: Path, min_score: float | None, fps: float

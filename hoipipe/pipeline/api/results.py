@@ -14,8 +14,8 @@ from hoipipe.data.vocabulary import PERSON
 from hoipipe.pipeline.found.drawing import draw
 from hoipipe.pipeline.found.named_triplets import (
     Box,
-    NumberedTriplet,
     Sighting,
+    Triplet,
 )
 from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.pipeline.runs.photo_run import in_order_from
@@ -41,9 +41,9 @@ class Result:
     path: Path | None
     size: tuple[int, int]  # width and height, upright
     instances: list[Instance]  # people first
-    triplets: list[NumberedTriplet]
+    triplets: list[Triplet]
     image: Image.Image = field(repr=False, compare=False)  # upright, in RGB
-    _shown: list[NumberedTriplet] = field(repr=False, compare=False)
+    _shown: list[Triplet] = field(repr=False, compare=False)
     frame: int | None = None  # of a video, from 0
     time: float | None = None  # in seconds from its start
 
@@ -56,6 +56,7 @@ class Result:
         image: Image.Image,
         records: dict[str, Record],
         model: FinishedModel,
+        is_learned: bool,
         min_score: float,
     ) -> Self:
         """From an image's records of scores and predictions. A video's frame has a `moment`."""
@@ -74,7 +75,7 @@ class Result:
         predictions = records["predictions"]
         scored = ScoredTriplets(np.zeros(len(predictions["score"]), int), **predictions)
         found = Sighting.of(
-            name, moment, in_order_from(min_score, scored, model), vocabulary, people
+            name, moment, in_order_from(min_score, scored), vocabulary, is_learned, people
         )
         for row, box in enumerate(people):
             instances[row] = instances[row]._replace(person=found.people[box])
@@ -91,19 +92,21 @@ class Result:
         )
 
     def to_dicts(self) -> list[dict[str, Any]]:
-        """A dict per triplet, of plain JSON values: its fields, its numbers, and its place in a video."""
-        place = {} if self.frame is None else {"frame": self.frame, "time": self.time}
-        return [
-            triplet._asdict()
-            | {
-                "human_box": list(triplet.human_box),
-                "object_box": triplet.object_box and list(triplet.object_box),
-                "person": triplet.person,
-                "object_number": triplet.object_number,
-            }
-            | place
-            for triplet in self.triplets
-        ]
+        """A dict per triplet, of plain JSON values: its fields, its numbers, and its place in a video.
+
+        `model_learned_image` is there only if it is true.
+        """
+        rows = []
+        for triplet in self.triplets:
+            row = triplet._asdict()
+            row["human_box"] = list(triplet.human_box)
+            row["object_box"] = triplet.object_box and list(triplet.object_box)
+            if triplet.frame is None:
+                del row["frame"], row["time"]
+            if not triplet.model_learned_image:
+                del row["model_learned_image"]
+            rows.append(row)
+        return rows
 
     def plot(self) -> Image.Image:
         """A new picture with the people linked to their objects, as the `predict` command draws it."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,7 +62,9 @@ class RunOptions:
     def data(self) -> ChosenSplits:
         """The dataset and its splits."""
         values = self._given_values()
-        return ChosenSplits.named(self.dataset, self.root, self.train_split, self.split, values)
+        return ChosenSplits.named(
+            self.dataset, self.root, self.train_split, self.split, self.cache, values
+        )
 
     def settings(self) -> Settings:
         """The dataset's defaults, the recipe and the changes, together."""
@@ -81,7 +83,7 @@ class RunOptions:
             )
         executor = Executor(self.resources, self.cache)
         settings = settings or self.settings()
-        data = replace(self.data(), cache=self.cache)
+        data = self.data()
         return TrainingRun(data, settings, executor, self.skip_bad, download=download)
 
     def run(self, download: bool = True) -> "Run":
@@ -92,7 +94,7 @@ class RunOptions:
         from hoipipe.pipeline.runs.finished_model import FinishedModel
         from hoipipe.pipeline.runs.model_run import ModelRun
 
-        data = replace(self.data(), cache=self.cache)
+        data = self.data()
         defaults = data.dataset.settings.items()
         sources = {name: value for name, value in defaults if name.startswith("detect.")}
         model = FinishedModel.open(
@@ -114,7 +116,13 @@ class RunOptions:
         version = data.dataset.version(data.home.absolute())
         if not version:
             return self.read_scored()
-        key: tuple[Hashable, ...] = (version, data.name, data.train_split, data.split)
+        key: tuple[Hashable, ...] = (
+            version,
+            data.name,
+            data.train_split,
+            data.split,
+            data.settings,
+        )
         if data.scores_holdout:
             train = self.settings().train
             if train.init or self.skip_bad:  # these make it depend on other files
@@ -125,14 +133,16 @@ class RunOptions:
             slot.append(self.read_scored())
         return slot[0]
 
-    def outputs(self, *inputs: object) -> "Outputs":
-        """The guard for what is written. Its run reads `inputs`, and any file that an option names."""
+    def outputs(self, folder: Path, *inputs: object) -> "Outputs":
+        """The outputs in a folder. Their run reads `inputs`, and any file that an option names."""
         from hoipipe.pipeline.outputs import Outputs
 
         values = [self.recipe, self.model, self.resources.slurm, *self._given_values().values()]
         named = (os.path.expanduser(value) for value in values if isinstance(value, str | Path))
         read = [Path(path) for path in named if os.path.isfile(path)]
-        return Outputs([*read, *(path for path in inputs if isinstance(path, Path))], self.data())
+        return Outputs(
+            folder, [*read, *(path for path in inputs if isinstance(path, Path))], self.data()
+        )
 
 
 @contextmanager

@@ -63,9 +63,7 @@ def _echo_trained_models(cache: Path, deleted: Collection[str]) -> None:
 
 
 @click.command(short_help="Count a dataset's labels, and list its problems.")
-@options.dataset
-@options.recipe
-@options.cache
+@options.pipeline
 @options.as_json
 def check(as_json: bool, **given: Any) -> None:
     """Count a dataset's images and labels, and list its problems. Exits with 1 if there are any."""
@@ -123,10 +121,7 @@ def models(as_json: bool, **given: Any) -> None:
 
 
 @click.command(short_help="Free space in the cache.")
-@options.dataset
-@options.recipe
-@options.cache
-@options.skip
+@options.pipeline
 @click.option(
     "--unused", is_flag=True, help="Also delete all that the run with these options does not use."
 )
@@ -137,22 +132,30 @@ def models(as_json: bool, **given: Any) -> None:
     help="Also delete files this old; with --unused, only the unused ones.",
 )
 @click.option(
-    "--model", "models", metavar="KEY", multiple=True, help="Also delete this trained model."
+    "--model",
+    "named",
+    metavar="KEY|default|fast|FILE",
+    multiple=True,
+    help="With a key, also delete this trained model. Else the finished model of the run to keep.",
 )
 @click.option("--yes", is_flag=True, help="Delete. Without it, only show what would go.")
 def gc(
-    unused: bool, older_than: float | None, models: tuple[str, ...], yes: bool, **given: Any
+    unused: bool, older_than: float | None, named: tuple[str, ...], yes: bool, **given: Any
 ) -> None:
     """Delete what killed jobs left behind, and whatever else is asked for."""
     from hoipipe.cache.inventory import size_of
     from hoipipe.pipeline.housekeeping.garbage import delete_garbage, files_in_use, find_garbage
+    from hoipipe.stages.train.model_file import model_path
 
     cache = options.cache_of(given)
     if not cache.is_dir():
         raise HoipipeError(f"--cache {given['cache']} is not a folder")
     kept: set[Path] | None = None if older_than is None else set()
+    finished = [name for name in named if unused and model_path(name).is_file()]
+    models = [name for name in named if name not in finished]
     if unused:
-        kept = files_in_use(options.run_options_of(given).training_run(download=False))
+        runs = (options.run_options_of(given | {"model": name}) for name in [*finished] or [""])
+        kept = {path for run in runs for path in files_in_use(run.run(download=False))}
     garbage = list(find_garbage(cache, kept, models, older_than or 0))
     dataset_source = click.get_current_context().get_parameter_source("dataset")
     demo_by_default = dataset_source == ParameterSource.DEFAULT and not given["root"]

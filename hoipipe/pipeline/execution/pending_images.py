@@ -1,5 +1,6 @@
 """The images that a group of nodes still lacks, as tasks in the order that suits their computation."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,12 +68,15 @@ def by_aspect(sizes: np.ndarray) -> np.ndarray:
 def whole_tasks(pending: Sequence[PendingImages]) -> list[tuple[ShardTask, np.ndarray]]:
     """The tasks that are to be cut up, each with the order in which its images are best computed.
 
-    A network takes all the sets' images as one, so that its batches are full.
+    A network takes the images of all sets that are turned alike as one, so that its batches are full.
     """
     nodes = [node for node in pending[0].lacking if any(own.lacking[node].any() for own in pending)]
     tasks = [images.task(nodes) for images in pending]
     if nodes[0].network_source:
-        tasks = [ShardTask.pooled(tasks)]
+        by_turning = defaultdict(list)
+        for task in tasks:
+            by_turning[task.split.upright].append(task)
+        tasks = [ShardTask.pooled(alike) for alike in by_turning.values()]
         if nodes[0].batched_by_shape:
             return [(task, by_aspect(task.split.images.size)) for task in tasks]
     if not tasks[0].inputs:

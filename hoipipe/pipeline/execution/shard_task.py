@@ -72,6 +72,7 @@ class ShardTask:
     def pooled(tasks: Sequence["ShardTask"]) -> "ShardTask":
         """One task for the images of several, without their labels, which no network reads."""
         first = tasks[0]
+        assert all(task.split.upright == first.split.upright for task in tasks)
         split = replace(
             first.split.take(np.zeros(0, int)),
             images=Images.concatenate([task.split.images for task in tasks]),

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from hoipipe.data import boxes
-from hoipipe.pipeline.found.named_triplets import Box, NumberedTriplet
+from hoipipe.pipeline.found.named_triplets import Box, Triplet
 
 SIDES = (800, 1400)  # a picture's longer side lies between these
 COLOURS = ("#ffd43b", "#66d9e8", "#ff8fab", "#8ce99a", "#ffa94d", "#b197fc", "#e9ecef", "#c0eb75")
@@ -19,7 +19,7 @@ STYLE = 2  # raise it when pictures are drawn otherwise, so that old ones are dr
 LONGEST_LABEL = 80  # characters
 
 
-def pair_labels(triplets: Sequence[NumberedTriplet]) -> dict[tuple[int, Box | None], list[str]]:
+def pair_labels(triplets: Sequence[Triplet]) -> dict[tuple[int, Box | None], list[str]]:
     """By a person's number and an object's box, a line for each verb, such as `cut knife 0.93`."""
     lines: dict[tuple[int, Box | None], dict[str, str]] = defaultdict(dict)
     for triplet in triplets:
@@ -85,7 +85,7 @@ def _colour(person: int) -> str:
     return COLOURS[(person - 1) % len(COLOURS)]
 
 
-def draw(photo: Image.Image, triplets: Sequence[NumberedTriplet]) -> Image.Image:
+def draw(photo: Image.Image, triplets: Sequence[Triplet]) -> Image.Image:
     """A resized copy of a photograph with its first pairs drawn and labelled, in a colour per person.
 
     A person's tag has their number, and what they do with no object.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -10,18 +10,14 @@ from hoipipe.data.images.moment import Moment
 from hoipipe.data.images.video_frames import VideoFrame
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
+from hoipipe.data.verbs.postures import posture_of
 from hoipipe.data.vocabulary import NO_INTERACTION, PERSON, Vocabulary, normalise_name
 
 T = TypeVar("T")
 Box = tuple[float, float, float, float]
 
 
-class Triplet(NamedTuple):
-    """One interaction in one photograph.
-
-    Boxes are x1, y1, x2, y2 in pixels of the upright image. Not every action has an object.
-    """
-
+class _TripletFields(NamedTuple):
     image: str
     verb: str
     role: str
@@ -31,25 +27,48 @@ class Triplet(NamedTuple):
     object_box: Box | None
 
 
-class NumberedTriplet(Triplet):
-    """A `Triplet` with its numbers, and its place in a video. It unpacks and compares as any other."""
+class Triplet(_TripletFields):
+    """One interaction in one photograph. It unpacks and compares as a tuple of its seven fields.
 
-    person: int
+    Boxes are x1, y1, x2, y2 in pixels of the upright image. Not every action has an object. The further
+    columns of `predict`'s table are attributes, which `_asdict` and `_replace` keep.
+    """
+
+    person: int = 0  # from 1, in a triplet that a model has found
     object_number: int | None = None  # if the object is a person, that person's number
     frame: int | None = None
     time: float | None = None  # in seconds
+    model_learned_image: bool = False  # so that it is not scored
+
+    def __new__(cls, *fields: Any, **named: Any) -> Self:
+        """The attributes may be given by name, as `_asdict` has them."""
+        attributes = {name: named.pop(name) for name in ATTRIBUTES if name in named}
+        triplet = super().__new__(cls, *fields, **named)
+        vars(triplet).update(attributes)
+        return triplet
+
+    def _asdict(self) -> dict[str, Any]:
+        return super()._asdict() | {name: getattr(self, name) for name in ATTRIBUTES}
+
+    def _replace(self, /, **changes: Any) -> Self:
+        return type(self)(**(self._asdict() | changes))
+
+    __replace__ = _replace  # for `copy.replace`
+
+
+ATTRIBUTES = tuple(Triplet.__annotations__)
 
 
 def _name_triplets(
     predictions: ScoredTriplets, image: str, vocabulary: Vocabulary
-) -> list[NumberedTriplet]:
+) -> list[Triplet]:
     """One image's predictions, which have no numbers yet."""
     triplets = []
     for row in range(len(predictions)):
         verb, role = vocabulary.actions[predictions.action[row]]
         category = predictions.category[row]
         triplets.append(
-            NumberedTriplet(
+            Triplet(
                 image=image,
                 verb=verb,
                 role=role,
@@ -62,14 +81,24 @@ def _name_triplets(
     return triplets
 
 
-def _worth_saying(
-    triplets: Sequence[NumberedTriplet], vocabulary: Vocabulary
-) -> list[NumberedTriplet]:
+def _in_one_posture(triplets: Sequence[Triplet]) -> list[Triplet]:
+    """Triplets that come best first, less those that put a person in another posture than their best."""
+    best: dict[Box, str] = {}
+    kept = []
+    for triplet in triplets:
+        posture = posture_of(triplet.verb, triplet.role)
+        if not posture or best.setdefault(triplet.human_box, posture) == posture:
+            kept.append(triplet)
+    return kept
+
+
+def _worth_saying(triplets: Sequence[Triplet], vocabulary: Vocabulary) -> list[Triplet]:
     """One image's triplets, given best first, without those that tell a reader nothing.
 
     A person's verb with no object is kept once, and not at all if they also do it with an object.
     A verb such as "hold" or "look" says nothing without its object, nor does HICO-DET's "no interaction".
     """
+    triplets = _in_one_posture(triplets)
     said = {(triplet.human_box, triplet.verb) for triplet in triplets if triplet.object}
     kept = []
     for triplet in triplets:
@@ -97,8 +126,8 @@ class Sighting:
     """
 
     name: str  # the photograph's or the video's
-    triplets: list[NumberedTriplet]  # best first
-    shown: list[NumberedTriplet]
+    triplets: list[Triplet]  # best first
+    shown: list[Triplet]
     people: dict[Box, int]
     frame: int | None = None
     time: float | None = None
@@ -110,9 +139,13 @@ class Sighting:
         moment: Moment | None,
         predictions: ScoredTriplets,
         vocabulary: Vocabulary,
+        is_learned: bool,
         other_people: Iterable[Box] = (),
     ) -> Self:
-        """From one image's predictions, best first. `other_people` get numbers even with no triplet."""
+        """From one image's predictions, best first. `other_people` get numbers even with no triplet.
+
+        `is_learned` says that the model was trained on the image.
+        """
         triplets = _name_triplets(predictions, name, vocabulary)
         shown = _worth_saying(triplets, vocabulary)
         ordered = [*shown, *triplets]
@@ -126,6 +159,7 @@ class Sighting:
             triplet.person = people[triplet.human_box]
             triplet.frame = frame
             triplet.time = time
+            triplet.model_learned_image = is_learned
             if triplet.object and triplet.object_box:
                 triplet.object_number = objects[triplet.object, triplet.object_box]
         return cls(name, triplets, shown, people, frame, time)
@@ -138,8 +172,13 @@ class Sighting:
         return f"{self.name} at {self.time:.2f} s (frame {self.frame})"
 
 
-def sightings_in(predictions: ScoredTriplets, split: Split, rows: np.ndarray) -> list[Sighting]:
-    """One for each of a split's images at `rows`, from predictions that are in the order of images."""
+def sightings_in(
+    predictions: ScoredTriplets, split: Split, rows: np.ndarray, learned: np.ndarray
+) -> list[Sighting]:
+    """One for each of a split's images at `rows`, from predictions that are in the order of images.
+
+    `learned` marks the split's images that the model was trained on.
+    """
     edges = predictions.image.searchsorted(np.arange(len(split) + 1))
     sightings = []
     for row in rows.tolist():
@@ -148,5 +187,5 @@ def sightings_in(predictions: ScoredTriplets, split: Split, rows: np.ndarray) ->
         if isinstance(source, VideoFrame):
             name, moment = source.video_name, source.moment
         own = predictions[edges[row] : edges[row + 1]]
-        sightings.append(Sighting.of(name, moment, own, split.vocabulary))
+        sightings.append(Sighting.of(name, moment, own, split.vocabulary, bool(learned[row])))
     return sightings

@@ -1,11 +1,13 @@
 """What a model found, as labels for a person to correct: a table, or tasks for Label Studio.
 
-A verb has a role only where it has two that take an object, as V-COCO's "cut" has. So a row that the
-user adds with no role is of the same class as the model's.
+A verb's role is stated only where it must be: for the instrument of V-COCO's "cut", which also takes an
+object, and for the person alone, of a verb that takes one. So a row that the user adds with no role is
+of the same class as the model's.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,36 +16,54 @@ from xml.etree import ElementTree
 import pyarrow as pa
 
 from hoipipe.data.formats.labels.label_studio import NAME_FIELD, VERB_CHOICES
-from hoipipe.data.formats.labels.tool_labels import INSTRUMENT
 from hoipipe.data.formats.triplet_table import HUMAN, NAMES, OBJECT
+from hoipipe.data.split import Images
 from hoipipe.data.vocabulary import PERSON, Vocabulary
-from hoipipe.pipeline.found.named_triplets import Box, Sighting
+from hoipipe.pipeline.found.named_triplets import Box, Sighting, Triplet
 
 IMAGE_TAG = "image"
 BOXES_TAG = "label"
 VERBS_TAG = VERB_CHOICES[0]
 
 
-def _instrumental(vocabulary: Vocabulary) -> set[tuple[str, str]]:
+def _stated_roles(vocabulary: Vocabulary) -> set[tuple[str, str]]:
     """The actions whose role must be stated."""
     roles = Counter(verb for verb, role in vocabulary.actions if role != "agent")
-    return {(verb, "instr") for verb, count in roles.items() if count > 1}
+    instruments = {(verb, "instr") for verb, count in roles.items() if count > 1}
+    return instruments | set(compress(vocabulary.actions, vocabulary.agent_side))
 
 
-def labels_to_correct(sightings: Sequence[Sighting], vocabulary: Vocabulary) -> pa.Table:
-    """The table of labels, in tenths of a pixel. A photograph with nothing in it has a bare row."""
-    with_role = _instrumental(vocabulary)
+def triplets_to_label(sightings: Collection[Sighting]) -> list[list[Triplet]]:
+    """Per photograph, its triplets of every class that is shown in any, person by person.
+
+    A class must be labelled wherever it occurs, or the other occurrences are learned and scored as false.
+    """
+    classes = {(own.verb, own.role, own.object) for each in sightings for own in each.shown}
+    return [
+        sorted(
+            (own for own in each.triplets if (own.verb, own.role, own.object) in classes),
+            key=lambda own: own.person,
+        )
+        for each in sightings
+    ]
+
+
+def labels_to_correct(
+    triplets: Mapping[str, Sequence[Triplet]], vocabulary: Vocabulary
+) -> pa.Table:
+    """The table of each photograph's triplets, in tenths of a pixel. One with none has a bare row."""
+    with_role = _stated_roles(vocabulary)
     columns = (*NAMES, *HUMAN, *OBJECT)
     rows = []
-    for sighting in sightings:
-        for own in sorted(sighting.shown, key=lambda own: own.person):
-            role = own.role if (own.verb, own.role) in with_role and own.object else None
+    for name, found in triplets.items():
+        for own in found:
+            role = own.role if (own.verb, own.role) in with_role else None
             corners = (round(value, 1) for value in (*own.human_box, *(own.object_box or ())))
             rows.append(
-                dict(zip(columns, (own.image, own.verb, role, own.object, *corners), strict=False))
+                dict(zip(columns, (name, own.verb, role, own.object, *corners), strict=False))
             )
-        if not sighting.shown:
-            rows.append({"image": sighting.name})
+        if not found:
+            rows.append({"image": name})
     return pa.table({name: [row.get(name) for row in rows] for name in columns})
 
 
@@ -74,21 +94,21 @@ def _region(
 
 
 def label_studio_task(
-    sighting: Sighting, photo: Path, size: Sequence[int], vocabulary: Vocabulary
+    images: Images, row: int, triplets: Sequence[Triplet], vocabulary: Vocabulary
 ) -> dict[str, Any]:
     """A photograph's task. It is served from the folder above the one that its name starts in."""
-    with_role = _instrumental(vocabulary)
+    image_name, size = images.name[row], images.size[row].tolist()
+    with_role = _stated_roles(vocabulary)
     rectangles: dict[str, tuple[Box, str]] = {}
     verbs: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for own in sighting.shown:
+    for own in triplets:
         person = f"person{own.person}"
         rectangles[person] = own.human_box, PERSON
         target = None
-        verb = own.verb
+        verb = f"{own.verb}-{own.role}" if (own.verb, own.role) in with_role else own.verb
         if own.object and own.object_box:
             target = f"{'person' if own.object == PERSON else 'object'}{own.object_number}"
             rectangles[target] = own.object_box, own.object
-            verb += INSTRUMENT if (own.verb, own.role) in with_role else ""
         verbs[person, target].append(verb)
     results = [
         _region(key, box, size, "rectanglelabels", BOXES_TAG, [name])
@@ -102,9 +122,10 @@ def label_studio_task(
             results.append(
                 _region(person, rectangles[person][0], size, "choices", VERBS_TAG, names)
             )
-    served = "/".join(photo.parts[-len(Path(sighting.name).parts) - 1 :]).lstrip("/")
+    photo = images.source[row].path(image_name)
+    served = "/".join(photo.parts[-len(Path(image_name).parts) - 1 :]).lstrip("/")
     return {
-        "data": {IMAGE_TAG: f"/data/local-files/?d={quote(served)}", NAME_FIELD: sighting.name},
+        "data": {IMAGE_TAG: f"/data/local-files/?d={quote(served)}", NAME_FIELD: image_name},
         "predictions": [{"model_version": "hoipipe", "result": results}],
     }
 
@@ -112,7 +133,8 @@ def label_studio_task(
 def label_studio_interface(vocabulary: Vocabulary) -> str:
     """The labelling interface that those tasks need, in XML."""
     verbs = list(dict.fromkeys(verb for verb, _ in vocabulary.actions))
-    instrumental = sorted(verb + INSTRUMENT for verb, _ in _instrumental(vocabulary))
+    with_role = sorted(_stated_roles(vocabulary))
+    instrumental = [f"{verb}-{role}" for verb, role in with_role if role != "agent"]
     on_image = {"toName": IMAGE_TAG}
     on_people = {"perRegion": "true", "visibleWhen": "region-selected", "whenLabelValue": PERSON}
     view = ElementTree.Element("View")
@@ -124,7 +146,7 @@ def label_studio_interface(vocabulary: Vocabulary) -> str:
             "Choices",
             {"name": VERBS_TAG, "choice": "multiple", **on_image, **on_people},
             "Choice",
-            verbs,
+            verbs + [f"{verb}-{role}" for verb, role in with_role],
         ),
     ):
         group = ElementTree.SubElement(view, tag, attributes)

@@ -4,19 +4,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from hoipipe.data.checks import contents
-from hoipipe.data.split import Split
+from hoipipe.data.translation import shared_vocabulary, translate
+from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.runs.image_ids import check_image_ids
-from hoipipe.pipeline.runs.input_checks import check_inputs
+from hoipipe.pipeline.runs.input_checks import input_checks
 from hoipipe.pipeline.runs.stage_graph import Perception
 from hoipipe.pipeline.runs.training_run import TrainingRun
 from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.train.leaks import copies_of
+from hoipipe.stages.train.copies import Pictures
+from hoipipe.stages.train.leaks import shared_groups, shared_images
 
+T = TypeVar("T")
 REFUSED = "reasons for a run to be refused"
 
 
@@ -28,13 +31,55 @@ class Inspection:
     problems: dict[str, list[str]] = field(default_factory=dict)
     notes: dict[str, list[str]] = field(default_factory=dict)
 
-    def attempt(self, check: Callable[[], object]) -> None:
-        """Run one of a run's own checks, and list its refusal."""
+    def add_refusal(self, error: HoipipeError) -> None:
+        """List each line of an error's message, once."""
+        listed = self.problems.setdefault(REFUSED, [])
+        listed += [line for line in str(error).splitlines() if line not in listed]
+
+    def attempt(self, check: Callable[[], T]) -> T | None:
+        """Run one of a run's own checks. Give its result, or list its refusal."""
         try:
-            check()
+            return check()
         except HoipipeError as error:
-            if str(error) not in self.problems.setdefault(REFUSED, []):
-                self.problems[REFUSED].append(str(error))
+            self.add_refusal(error)
+            return None
+
+    def add_split(self, images: ImageSet, vocabulary: Vocabulary) -> None:
+        """Count a split under the names of this vocabulary, and list its files' and boxes' faults."""
+        labels = images.labels
+        self.splits[labels.name] = contents.counts(translate(labels, vocabulary))
+        cases_by_kind = defaultdict(list)
+        for kind, case in _file_problems(images):
+            cases_by_kind[kind].append(case)
+        for kind, cases in labels.set_aside.items():
+            cases_by_kind[f"pairs set aside for {kind},"] = cases
+        for kind, cases in (cases_by_kind | contents.odd_boxes(labels, images.known_sizes)).items():
+            listed = self.notes if kind == contents.CROSSING else self.problems
+            listed[f"{kind} in {labels.name}"] = cases
+        if files := images.with_more_frames:
+            self.notes[f"files of which only the first frame is read, in {labels.name}"] = files
+
+    def compare_splits(self, one: ImageSet, other: ImageSet) -> None:
+        """List what `other` shares with `one`: images, copies, groups and near-identical pictures."""
+        ours, theirs = one.labels.images.name, other.labels.images.name
+        originals, pictures = Pictures.of(one), Pictures.of(other)
+        shared = dict.fromkeys(shared_images(one, other))
+        copies = pictures.copies_of(originals)
+        near = pictures.without(list(copies)).near_identical_to(originals)
+        copied = [
+            f"{theirs[row]} (a copy of {ours[original]})"
+            for row, original in sorted(copies.items())
+            if theirs[row] not in shared
+        ]
+        both = f"{one.labels.name} and {other.labels.name}"
+        if shared or copied:
+            self.problems[f"images in both {both}"] = [*shared, *copied]
+        if groups := shared_groups(one.labels, other.labels):
+            self.problems[f"groups in both {both}"] = groups
+        if near:
+            self.notes[f"near-identical images in {both}"] = [
+                f"{theirs[row]} (like {ours[original]})" for row, original in near.items()
+            ]
 
 
 def _file_problems(images: ImageSet) -> Iterator[tuple[str, str]]:
@@ -45,57 +90,56 @@ def _file_problems(images: ImageSet) -> Iterator[tuple[str, str]]:
             yield "unreadable images" if file.problem else "size mismatches", problem
 
 
-def _shared_images(one: ImageSet, other: ImageSet) -> list[str]:
-    """The images of `other` that `one` has too, by name or by content."""
-    names = one.labels.images.name
-    copies = copies_of(one, other)
-    known = set(names)
-    return [
-        name if name in known else f"{name} (a copy of {names[copies[row]]})"
-        for row, name in enumerate(other.labels.images.name)
-        if name in known or row in copies
-    ]
+def _read_splits(data: ChosenSplits, inspection: Inspection) -> list[ImageSet]:
+    """The splits that a run names, each by itself; or all that there are, if it finds none of them.
+
+    One that cannot be read is listed as a problem, and left out. If none can, it raises.
+    """
+    available = data.dataset.splits(data.home)
+    names = []
+    if inspection.attempt(lambda: data.has_training):
+        names += data.train_splits
+    if inspection.attempt(lambda: data.has_test):
+        names.append(data.test_name)
+    sets = []
+    errors = []
+    for name in dict.fromkeys(names or available):
+        try:
+            sets.append(data.read([name], training=False))
+        except HoipipeError as error:
+            inspection.add_refusal(error)
+            errors.append(error)
+    if not sets:
+        raise HoipipeError("\n".join(inspection.problems[REFUSED])) from errors[0]
+    return sets
 
 
-def _splits(data: ChosenSplits) -> list[Split]:
-    """The splits that a run names, each by itself; or all that there are, if it finds none of them."""
-    splits = {}
-    if data.has_training and len(data.train_splits) == 1:
-        splits[data.training.name] = data.training
-    elif data.has_training:
-        splits = {name: data.dataset.load(data.home, [name]) for name in data.train_splits}
-    if data.has_test:
-        splits[data.test.name] = data.test
-    if splits:
-        return list(splits.values())
-    return [data.dataset.load(data.home, [name]) for name in data.dataset.splits(data.home)]
+def _check_inputs(inspection: Inspection, perception: Perception, images: ImageSet) -> None:
+    for check in input_checks(perception, images):
+        inspection.attempt(check)
 
 
 def inspect_dataset(run: TrainingRun) -> Inspection:
     """Count a run's splits, and run on them every check that it would."""
-    cache = run.cache
-    splits = _splits(run.data)
-    sets = [ImageSet(cache, split, training=False) for split in splits]
-    names = [split.name for split in splits]
-    perception = Perception.of(
-        cache, run.settings, splits[0].vocabulary.objects, names, download=False
-    )
     inspection = Inspection()
-    for place, (name, images) in enumerate(zip(names, sets, strict=True)):
-        inspection.splits[name] = contents.counts(images.labels)
-        inspection.attempt(partial(check_inputs, perception, images))
+    sets = _read_splits(run.data, inspection)
+    are_all_read = not inspection.problems
+    vocabulary = sets[0].labels.vocabulary
+    if not sets[0].labels.benchmark.published:
+        vocabulary = shared_vocabulary(images.labels.vocabulary for images in sets)
+    names = [images.labels.name for images in sets]
+    objects = sets[0].labels.vocabulary.objects
+    perception = Perception.of(run.cache, run.settings, objects, names, download=False)
+    for place, images in enumerate(sets):
+        inspection.add_split(images, vocabulary)
+        inspection.attempt(partial(_check_inputs, inspection, perception, images))
         for earlier in sets[:place]:
-            if shared := _shared_images(earlier, images):
-                inspection.problems[f"images in both {earlier.labels.name} and {name}"] = shared
-        cases_by_kind = defaultdict(list)
-        for kind, case in _file_problems(images):
-            cases_by_kind[kind].append(case)
-        for kind, cases in (
-            cases_by_kind | contents.odd_boxes(images.labels, images.known_sizes)
-        ).items():
-            listed = inspection.notes if kind == contents.CROSSING else inspection.problems
-            listed[f"{kind} in {name}"] = cases
+            inspection.compare_splits(earlier, images)
     inspection.attempt(partial(check_image_ids, perception, sets))
-    if run.data.has_training:
+    if are_all_read and run.data.has_training:
         inspection.attempt(lambda: run.training_set.check_leaks())
+        for further in inspection.attempt(lambda: run.further) or []:
+            inspection.attempt(further.check)
+            if further.settings.pixels:
+                inspection.attempt(partial(_check_inputs, inspection, perception, further.images))
     return inspection

@@ -10,6 +10,8 @@ from hoipipe.pipeline.runs.stage_graph import Perception
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.sources import AnnotationSource
 
+ASKED = "The model was given this dataset's classes as phrases."
+
 
 @dataclass(frozen=True)
 class Caveats:
@@ -19,6 +21,7 @@ class Caveats:
     scored: Subset
     of_model: Sequence[str]  # sentences on what its model has learned, and what not
     copies: int = 0  # of test images, which were left out of training
+    near_identical: int = 0  # test images that look nearly like a training image
 
     @property
     def annotations(self) -> list[str]:
@@ -61,5 +64,6 @@ class Caveats:
             "boxes": self.boxes,
             "annotations": self.annotations,
             "copies_left_out": self.copies,
+            "near_identical": self.near_identical,
             "notes": scores["notes"] + self.notes(),
         }

@@ -40,7 +40,7 @@ class Findings:
         scores = protocol.evaluate(read.triplets)
         scores["boxes"] = f"as in {given.name if isinstance(given, Path) else IN_MEMORY}"
         scores["format"] = read.form
-        scores["notes"] += read.notes
+        scores["notes"] += scored.notes() + read.notes
         return cls(protocol.split, read.triplets, scores, protocol.rare_classes())
 
     @classmethod

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,14 +20,21 @@ from hoipipe.settings.own_parts import OwnPart, names_a_class, role_of
 from hoipipe.settings.run_settings import Settings, full_name
 from hoipipe.settings.section import show
 from hoipipe.settings.stage_settings import DetectSettings
-from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.phrases.asked_verbs import AskedVerbs
 from hoipipe.stages.regroup.fitting import FittedRegrouping, unfitted
 from hoipipe.stages.train.leaks import LearnedImages, name_hashes
 from hoipipe.stages.train.model_card import ImageHashes
 from hoipipe.stages.train.model_file import DEFAULT_MODEL, ModelFile
 
-CHANGEABLE = ["detect.*", "detectron2.*", "score.*", "regroup.*", "*.backbone", "*.precision"]
+CHANGEABLE = [
+    "detect.*",
+    "detectron2.*",
+    "labels.*",
+    "score.*",
+    "regroup.*",
+    "*.backbone",
+    "*.precision",
+]
 CHANGEABLE += ["text.model", "text.close_ups", "text.likeness", "text.pairs"]
 
 
@@ -79,7 +87,7 @@ def _refuse_fixed(
         changeable += part.files().values() if is_part_of_the_model(setting) else part.pick()
     values = settings.flat()
     for name in changes:
-        in_use = name in trained or name.startswith("score.") or name in changeable
+        in_use = name in trained or name.startswith(("labels.", "score.")) or name in changeable
         if not in_use:
             raise HoipipeError(f"{name} cannot be changed: it plays no part in using this model.")
         if any(fnmatchcase(name, pattern) for pattern in (*CHANGEABLE, *changeable)):
@@ -177,8 +185,9 @@ class FinishedModel:
         """The graph that applies it, from a perception with its settings."""
         return StageGraph.for_model(perception, self.file, self.fitted, self.asked)
 
-    def learned(self, images: ImageSet) -> np.ndarray:
-        """Per image: whether its weights or its fitted constants came from it."""
+    @cached_property
+    def learned(self) -> LearnedImages:
+        """The images that its weights or its fitted constants came from."""
         card = self.file.card
         fitted_on = card.fitted_on or ImageHashes(learned=name_hashes(card.held_out).tolist())
-        return (LearnedImages.from_card(card) | LearnedImages.from_card(fitted_on)).among(images)
+        return LearnedImages.from_card(card) | LearnedImages.from_card(fitted_on)

@@ -1,15 +1,16 @@
 """The one check of a run's inputs. `check` and every run go through it, before any work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from hoipipe.data.checks.names import renamed_objects, unnamed_objects
-from hoipipe.data.checks.units import check_given_boxes, check_label_boxes, sample_images
+from hoipipe.data.checks.units import TRUST, check_given_boxes, check_label_boxes, sample_images
 from hoipipe.data.formats.detections.category_numbers import COCO, are_cocos, coco_numbering
 from hoipipe.data.formats.detections.detection_files import SPLIT
+from hoipipe.data.images.image_facts import warn_of_unread_frames
 from hoipipe.data.vocabulary import PERSON, join_objects
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.perception.from_annotations import annotated_values
@@ -95,12 +96,13 @@ class ResultsCheck:
         if len(labels.instances):  # an image with nobody in it need not be covered
             expected = np.intersect1d(expected, labels.instances.image)
         covered = len(np.setdiff1d(expected, uncovered))
-        if 2 * covered < len(expected):
+        if 2 * covered < len(expected) and not labels.trusted:
             raise HoipipeError(
                 f"{path}: has {config.field} for {covered} of the {len(expected)} images of "
                 f"{self.split}; is it for another split? "
                 f"It lists {listing(results.images, 3) or 'no such image'}. "
-                f"Change {self.source.setting}; {SPLIT} in its value stands for each split's name."
+                f"Change {self.source.setting}; {SPLIT} in its value stands for each split's name. "
+                f"{TRUST}"
             )
         numbered = any(not isinstance(key, str) or key.isdigit() for key in results.images)
         if numbered and labels.benchmark.reuses_image_numbers and SPLIT not in config.pattern:
@@ -117,7 +119,10 @@ class ResultsCheck:
         stated = bool(config.numbering) or not config.read(self.split).numbered
         named_boxes = ((row, boxes.box, boxes.category) for row, boxes in detections.items())
         renamed = renamed_objects(self.images.labels, named_boxes, self.unnamed, stated)
-        if renamed and not (stated and self.settings.unknown_objects == "miss"):
+        is_accepted = self.images.labels.trusted or (
+            stated and self.settings.unknown_objects == "miss"
+        )
+        if renamed and not is_accepted:
             cases = (f"{case.labelled} as {case.called} ({case.boxes:,} boxes)" for case in renamed)
             if stated:
                 remedy = (
@@ -166,6 +171,7 @@ class ResultsCheck:
             labels.triplets,
             images.known_sizes,
             images.labels.benchmark.name,
+            images.labels.trusted,
             self.unnamed,
         )
         used = (
@@ -185,14 +191,22 @@ def _check_annotated(source: AnnotationSource, images: ImageSet) -> None:
         )
 
 
-def check_inputs(perception: Perception, images: ImageSet) -> None:
-    """Refuse labels, and sources of boxes, masks or keypoints, that would give a wrong score."""
-    check_label_boxes(images.labels, images.known_sizes)
+def input_checks(perception: Perception, images: ImageSet) -> Iterator[Callable[[], None]]:
+    """The checks of the labels, and of the sources of boxes, masks or keypoints, one by one."""
+    yield partial(check_label_boxes, images.labels, images.known_sizes)
     unnamed = objects_never_named(perception, images)
     for source in perception.sources.values():
         if isinstance(source, ResultsSource):
             for split in sorted(set(images.labels.images.split)):
-                ResultsCheck(source, perception.settings.detect, images, split, unnamed).run()
+                yield ResultsCheck(source, perception.settings.detect, images, split, unnamed).run
         elif isinstance(source, AnnotationSource) and source.field != "bbox":
-            _check_annotated(source, images)
-    _check_names(perception, images, unnamed)
+            yield partial(_check_annotated, source, images)
+    yield partial(_check_names, perception, images, unnamed)
+
+
+def check_inputs(perception: Perception, images: ImageSet) -> None:
+    """Raise at the first of those that fails, and name the files that are read only in part."""
+    for check in input_checks(perception, images):
+        check()
+    if not images.labels.benchmark.published:
+        warn_of_unread_frames(images.with_more_frames)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from hoipipe.data.formats.detections.category_numbers import are_cocos
 from hoipipe.data.vocabulary import join_objects
-from hoipipe.errors import HoipipeError, suggest
+from hoipipe.errors import HoipipeError, listing, suggest
 from hoipipe.pipeline.runs.finished_model import FinishedModel, is_part_of_the_model
 from hoipipe.pipeline.runs.stage_graph import Perception
 from hoipipe.settings.head_settings import MAIN_FEATURES
@@ -37,9 +38,9 @@ def _check_text_model(model: FinishedModel, perception: Perception) -> None:
         )
 
 
-def check_asked_objects(model: FinishedModel, perception: Perception) -> None:
+def _check_asked_objects(model: FinishedModel, perception: Perception) -> None:
     """Refuse an object that is asked for by name, and that no box could ever be."""
-    if not model.asked or perception.settings.detect.unknown_objects == "miss":
+    if not model.asked:
         return
     source = perception.boxes.source
     offered = source.category_names(perception.splits)
@@ -58,6 +59,34 @@ def check_asked_objects(model: FinishedModel, perception: Perception) -> None:
             f"{suggest(name, sorted(set(offered)))} A verb alone goes with any object; "
             "detect.unknown_objects=miss goes on without this one."
         )
+
+
+def _check_learned_objects(model: FinishedModel, perception: Perception) -> None:
+    """Refuse a detector that has no name for an object which the model learned from a user's labels.
+
+    One that knows only some of COCO's is a user's choice, as every shipped model has all of those.
+    """
+    source = perception.boxes.source
+    offered = (
+        source.category_names(perception.splits) if isinstance(source, NetworkSource) else None
+    )
+    if model.asked or offered is None:
+        return
+    objects = [model.vocabulary.objects[row] for row in np.flatnonzero(model.admitted[:-1].any(1))]
+    lacking = [objects[row] for row in np.flatnonzero(join_objects(objects, offered) < 0)]
+    if names := listing((name for name in lacking if not are_cocos([name])), 20):
+        raise HoipipeError(
+            f"{model.file.path}: has objects that detect.boxes={model.settings.detect.boxes} has no "
+            f"name for, so they could never be found: {names}. Change detect.boxes (to `none`, for a "
+            "Predictor that is given its boxes), or set detect.unknown_objects=miss to go on without."
+        )
+
+
+def check_objects(model: FinishedModel, perception: Perception) -> None:
+    """Refuse objects of the model's, or of the verbs that it is asked for, that no box could ever be."""
+    if perception.settings.detect.unknown_objects == "refuse":
+        _check_asked_objects(model, perception)
+        _check_learned_objects(model, perception)
 
 
 def _check_own_code(model: FinishedModel, cache: Path) -> None:

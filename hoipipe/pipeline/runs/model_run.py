@@ -7,29 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from hoipipe.data.benchmarks import HICODET
-from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.metrics.protocols.protocol import Protocol
-from hoipipe.pipeline.runs.caveats import Caveats
+from hoipipe.pipeline.runs.caveats import ASKED, Caveats
 from hoipipe.pipeline.runs.finished_model import FinishedModel
-from hoipipe.pipeline.runs.model_checks import check_parts
-from hoipipe.pipeline.runs.run import Run
+from hoipipe.pipeline.runs.model_checks import check_objects, check_parts
+from hoipipe.pipeline.runs.run import Run, unknown_classes
 from hoipipe.pipeline.runs.stage_graph import StageGraph
 from hoipipe.stages.graph.image_set import ImageSet
-
-
-def _unknown_classes(model: FinishedModel, truth: Split) -> list[str]:
-    """The labelled classes that a model cannot name."""
-    ours = truth.vocabulary
-    known = model.vocabulary
-    action = known.join_actions(ours)[truth.triplets.action]
-    can_name = action >= 0
-    if ours.by_object:
-        has_object = truth.object_categories >= 0
-        category = known.object_positions(ours.objects)[truth.object_categories]
-        can_name &= ~has_object | (category >= 0)
-        can_name &= model.admitted[np.where(has_object, category, -1), action]
-    return [ours.class_names[number] for number in np.unique(truth.classes[~can_name])]
 
 
 @dataclass
@@ -46,9 +31,12 @@ class ModelRun(Run):
     def model(self) -> FinishedModel:
         """The one that is given. If it reads text and lacks a labelled class, it is asked for all."""
         given = self.given
-        if given.reads_text and self.data.has_test and _unknown_classes(given, self.scored.truth):
+        if given.reads_text and self.data.has_test and self._unknown_to(given):
             return given.asking(self.scored.truth.vocabulary)
         return given
+
+    def _unknown_to(self, model: FinishedModel) -> list[str]:
+        return unknown_classes(model.vocabulary, model.admitted, self.scored.truth)
 
     @property
     def objects(self) -> Sequence[str]:
@@ -71,29 +59,30 @@ class ModelRun(Run):
     def _check_model(self) -> None:
         path = self.model.file.path
         labels = self.test.labels
-        unknown = _unknown_classes(self.model, self.scored.truth)
+        unknown = self._unknown_to(self.model)
         if unknown and len(unknown) == len(np.unique(self.scored.truth.classes)):
             verbs = dict.fromkeys(verb for verb, _ in self.model.vocabulary.actions)
             raise HoipipeError(
                 f"{path}: knows no class of {labels.name} ({listing(unknown, 3)}). "
                 f"Its verbs are {listing(verbs, 30)}."
             )
-        seen = labels.images.name[self.model.learned(self.test)]
+        seen = labels.images.name[self.model.learned.among(self.test)]
         if len(seen):
             raise HoipipeError(
                 f"{path}: has learned from {counted(len(seen), 'image')} of {labels.name}, such as "
                 f"{listing(seen, 3)}, so its score would be too high. Score it on a split without them."
             )
+        check_objects(self.given, self.perception)
         check_parts(self.model, self.perception)
 
     @property
     def caveats(self) -> Caveats:
         """With the classes that the model does not know."""
-        notes = []
-        if unknown := _unknown_classes(self.model, self.scored.truth):
+        notes = self.scored.notes()
+        if unknown := self._unknown_to(self.model):
             notes.append(
                 f"The model does not know these classes, which score 0: {listing(unknown)}."
             )
         if self.model.asked:
-            notes.append("The model was given this dataset's classes as phrases.")
+            notes.append(ASKED)
         return Caveats(self.perception, self.predicted, notes)

@@ -1,7 +1,7 @@
 """A run on unlabelled photographs: the same graph and cache, with a finished model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -10,29 +10,22 @@ import numpy as np
 from hoipipe.data.datasets.unlabelled import PHOTOGRAPHS, photo_split
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.verbs.postures import in_one_posture
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.pipeline.runs.image_ids import check_image_ids
 from hoipipe.pipeline.runs.input_checks import check_inputs
-from hoipipe.pipeline.runs.model_checks import check_asked_objects, check_parts
+from hoipipe.pipeline.runs.model_checks import check_objects, check_parts
 from hoipipe.pipeline.runs.stage_graph import Perception, StageGraph
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.video_images import with_frames
 
 
-def in_order_from(
-    min_score: float, predictions: ScoredTriplets, model: FinishedModel
-) -> ScoredTriplets:
-    """A model's triplets from `min_score` up, by image, and each one's best first.
-
-    A text head's keep one posture a person. Another head's table is that of the run that trained it.
-    """
+def in_order_from(min_score: float, predictions: ScoredTriplets) -> ScoredTriplets:
+    """The triplets from `min_score` up, by image, and each one's best first."""
     predictions = predictions[predictions.score >= min_score]
-    predictions = predictions[np.lexsort((-predictions.score, predictions.image))]
-    return in_one_posture(predictions, model.vocabulary) if model.reads_text else predictions
+    return predictions[np.lexsort((-predictions.score, predictions.image))]
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,7 @@ class PhotoRun:
             raise HoipipeError("photographs have no annotations; choose another detect.* source")
         objects = model.vocabulary.objects
         perception = Perception.of(cache, settings, objects, [PHOTOGRAPHS], download=True)
-        check_asked_objects(model, perception)
+        check_objects(model, perception)
         return cls(model, model.graph(perception))
 
     def images(
@@ -59,6 +52,7 @@ class PhotoRun:
         """These photographs and videos, each a source and a name in it, as a set to predict on."""
         cache = self.graph.model.cache
         labels = photo_split(with_frames(cache, photos, fps), self.model.vocabulary)
+        labels = replace(labels, trusted=self.model.settings.labels.trusted)
         return ImageSet(cache, labels, training=False, skip_bad=skip_bad)
 
     def predict(self, images: ImageSet, executor: Executor, min_score: float) -> ScoredTriplets:
@@ -76,4 +70,4 @@ class PhotoRun:
             build(executor, self.graph.plan({node: [usable]}))
             return node.read(usable, self.model.vocabulary)
 
-        return in_order_from(min_score, repairing(compute), self.model)
+        return in_order_from(min_score, repairing(compute))

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ import numpy as np
 
 from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.split import Split
+from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.pipeline.chosen_splits import ChosenSplits
@@ -29,6 +30,19 @@ from hoipipe.stages.graph.planning import Step
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+
+def unknown_classes(known: Vocabulary, admitted: np.ndarray, truth: Split) -> list[str]:
+    """The labelled classes that a model cannot name, if it `admitted` these of the vocabulary `known`."""
+    ours = truth.vocabulary
+    action = known.join_actions(ours)[truth.triplets.action]
+    can_name = action >= 0
+    if ours.by_object:
+        has_object = truth.object_categories >= 0
+        category = known.object_positions(ours.objects)[truth.object_categories]
+        can_name &= ~has_object | (category >= 0)
+        can_name &= admitted[np.where(has_object, category, -1), action]
+    return [ours.class_names[number] for number in np.unique(truth.classes[~can_name])]
 
 
 @dataclass
@@ -81,15 +95,18 @@ class Run(ABC):
         splits = self.data.split_names
         return Perception.of(self.cache, self.settings, self.objects, splits, self.download)
 
-    def _image_set(self, labels: Split, training: bool) -> ImageSet:
-        return ImageSet(
-            self.cache, labels, training, self.skip_bad, self.perception.boxes.source.extents
+    def _for_this_run(self, images: ImageSet, labels: Split) -> ImageSet:
+        """A split's images with these labels, and with the run's handling of those that are missing."""
+        return replace(
+            images.relabelled(labels),
+            skip_bad=self.skip_bad,
+            detected_extents=self.perception.boxes.source.extents,
         )
 
     @cached_property
     def test(self) -> ImageSet:
         """The test split's images. Raises if there is no such split."""
-        return self._image_set(self.data.test, training=False)
+        return self._for_this_run(self.data.test, self.data.test.labels)
 
     @property
     def scored_images(self) -> ImageSet:

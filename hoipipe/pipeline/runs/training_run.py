@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from hoipipe.cache.artifact import StoredFile
 from hoipipe.data.translation import translate
 from hoipipe.data.vocabulary import Vocabulary
@@ -18,7 +16,7 @@ from hoipipe.pipeline.chosen_splits import HOLDOUT, ChosenSplits
 from hoipipe.pipeline.runs.caveats import Caveats
 from hoipipe.pipeline.runs.run import Run
 from hoipipe.pipeline.runs.stage_graph import PERCEPTION_STAGES, StageGraph
-from hoipipe.pipeline.scored_split import ScoredSplit
+from hoipipe.pipeline.scored_split import ScoredSplit, set_aside_notes
 from hoipipe.settings.head_settings import HEADS
 from hoipipe.settings.stage_settings import DataSettings
 from hoipipe.stages.graph.image_set import ImageSet
@@ -40,7 +38,7 @@ class TrainingRun(Run):
     @cached_property
     def _labelled(self) -> Vocabulary:
         """The classes that are learned from the training labels."""
-        labels = self.data.training
+        labels = self.data.training.labels
         if labels.benchmark.published or self.settings.train.compatibility:
             return labels.vocabulary
         return labels.vocabulary.with_every_combination()
@@ -48,7 +46,7 @@ class TrainingRun(Run):
     @cached_property
     def _vocabulary(self) -> Vocabulary:
         """The head's. A benchmark's classes are fixed."""
-        if self._start and not self.data.training.benchmark.published:
+        if self._start and not self.data.training.labels.benchmark.published:
             return with_inherited_classes(self._labelled, self._start)
         return self._labelled
 
@@ -60,28 +58,32 @@ class TrainingRun(Run):
     @cached_property
     def training(self) -> ImageSet:
         """The training split's images. Their vocabulary is the head's."""
-        labels = self.data.training
+        labels = self.data.training.labels
         if self._vocabulary is not labels.vocabulary:
             labels = translate(labels, self._vocabulary)
-        return self._image_set(labels, training=True)
+        return self._for_this_run(self.data.training, labels)
 
     def _further_set(self, name: str, settings: DataSettings) -> FurtherSet:
         root = Path(settings.root).expanduser() if settings.root else None
         try:
+            values = self.settings.labels.changed(box_format=settings.box_format).pick()
+            splits = ",".join(settings.split)
             chosen = ChosenSplits.named(
-                settings.dataset or name, root, ",".join(settings.split), None, {}
+                settings.dataset or name, root, splits, None, self.cache, values
             )
-            labels = replace(chosen, cache=self.cache).training
+            images = chosen.training_as_given
         except HoipipeError as error:
             message = re.sub(
                 r"--(root|dataset)|--train-(split) and --split", rf"data.{name}.\1\2", str(error)
             )
+            message = message.replace("labels.box_format", f"data.{name}.box_format")
             raise HoipipeError(f"data.{name}: {message}") from None
-        images = ImageSet(self.cache, labels, training=True)
         if settings.pixels:
-            images = self._image_set(labels, training=True)
+            images = self._for_this_run(images, images.labels)
         test = self.test if self.data.has_test else None
-        return FurtherSet(name, settings, images, self.perception.head_inputs, self.training, test)
+        return FurtherSet.of(
+            name, settings, images, self.perception.head_inputs, self.training, test
+        )
 
     @cached_property
     def further(self) -> list[FurtherSet]:
@@ -110,7 +112,8 @@ class TrainingRun(Run):
                 f"no image of {self.training.labels.name} is held out. That needs train.holdout above "
                 "0, and images that the model of train.init has not learned from."
             )
-        return replace(self.training, labels=replace(self.training.labels.take(rows), name=HOLDOUT))
+        images = self.training.part(rows)
+        return images.relabelled(replace(images.labels, name=HOLDOUT, set_aside={}))
 
     @property
     def scored_images(self) -> ImageSet:
@@ -122,9 +125,9 @@ class TrainingRun(Run):
         """Their labels. The held-out images have none of the classes that training must never see."""
         if not self.data.scores_holdout:
             return self.data.scored_test
-        truth = translate(self.held_out.labels, self.data.training.vocabulary)
+        truth = translate(self.held_out.labels, self.data.training.labels.vocabulary)
         truth = seen_labels(truth, self.settings.train.zero_shot)
-        training = None if truth.benchmark.published else self.data.training
+        training = None if truth.benchmark.published else self.data.training.labels
         advice = "Which images are held out depends on train.holdout and train.init."
         return ScoredSplit(truth, training, advice)
 
@@ -172,16 +175,20 @@ class TrainingRun(Run):
 
     @property
     def caveats(self) -> Caveats:
-        """With the copies that were left out, and the classes that had no training label."""
+        """With all that was left out of training, and the test images that look like those in it."""
         training_set = self.training_set
         notes = [training_set.copies_note] if training_set.copies else []
-        notes += [further.note for further in self.further if further.note]
-        truth = self.scored.truth
-        if training := self.scored.training:
-            untrained = np.setdiff1d(truth.classes, training.classes)
-            if names := listing(truth.vocabulary.class_names[number] for number in untrained):
-                notes.append(f"These classes have no label in {training.name}: {names}.")
+        notes += set_aside_notes(self.training.labels)
+        for further in self.further:
+            notes += [further.note] if further.note else []
+            notes += set_aside_notes(replace(further.images.labels, name=f"data.{further.name}"))
+        near_identical = 0 if self.data.scores_holdout else len(training_set.near_identical)
+        if near_identical:
+            notes.append(training_set.near_identical_note)
+        notes += self.scored.notes()
         fitted = [f"regroup.{name}" for name in free_settings(self.settings.regroup)]
         if fitted and self.data.scores_holdout:
             notes.append(f"These were fitted on the same held-out images: {listing(fitted)}.")
-        return Caveats(self.perception, self.predicted, notes, len(training_set.copies))
+        return Caveats(
+            self.perception, self.predicted, notes, len(training_set.copies), near_identical
+        )

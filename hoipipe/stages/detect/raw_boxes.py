@@ -58,11 +58,15 @@ class BoxesNode(SourcedNode[Detector]):
     def check_after(self, subsets: Sequence[Subset]) -> str:
         """Refuse users' labels that fit a network's boxes only in other units.
 
-        Labels that were made on smaller copies of the images show in no other way.
+        Labels that were made on slightly smaller copies of the images show in no other way.
         """
         for subset in subsets:
             images = subset.images
-            if images.labels.benchmark.published or not self.network_source:
+            if (
+                images.labels.benchmark.published
+                or images.labels.trusted
+                or not self.network_source
+            ):
                 continue
             rows = sample_images(np.intersect1d(subset.rows, images.labels.triplets.image))
             if len(rows):

@@ -14,11 +14,12 @@ import numpy as np
 from hoipipe.cache.keys import digest
 from hoipipe.data.arrays import Record, object_array, take_or
 from hoipipe.data.boxes import clip, group_overlaps, iou_matrix
-from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name
+from hoipipe.data.vocabulary import PERSON, Vocabulary, join_objects, normalise_name
 from hoipipe.models.perception.from_annotations import annotated_boxes
 from hoipipe.models.perception.interfaces import DetectedBoxes
 from hoipipe.settings.stage_settings import DetectSettings
 from hoipipe.stages.detect.raw_boxes import BoxesNode
+from hoipipe.stages.graph.fingerprints import fingerprint_values
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
@@ -89,10 +90,17 @@ def _averaged(raw: DetectedBoxes, rows: np.ndarray, least_iou: float) -> Detecte
     return replace(chosen, box=means.astype(np.float32))
 
 
+def _further_objects(objects: Sequence[str], vocabulary: Vocabulary) -> tuple[str, ...]:
+    """The objects of a training set that are not the head's `objects`, as a further dataset's may be."""
+    return tuple(sorted(set(map(normalise_name, vocabulary.objects)) - set(objects)))
+
+
 def _select(
     settings: DetectSettings, objects: tuple[str, ...] | None, shard: ShardInputs
 ) -> Results:
     """Boxes take the names in `objects`, and those that have none there are dropped."""
+    if objects is not None and shard.training:
+        objects += _further_objects(objects, shard.split.vocabulary)
     for row in range(len(shard)):
         image = shard.image(row)
         raw = DetectedBoxes(**shard.reader.read(BoxesNode.kind, row))
@@ -172,12 +180,14 @@ class SelectionNode(AllBoxesNode):
         return {} if self._only_objects is None else {"objects": digest(self._only_objects)}
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """Of the labelled boxes that are added, which are none outside a training set."""
-        if not self.detect.add_annotated:
-            return []
+        """Of the labelled boxes that are added to a training image, and of its set's further objects."""
         if not images.training:
-            return [np.zeros(len(images), np.uint64)]
-        return [images.label_fingerprints.paired_boxes]
+            return [np.zeros(len(images), np.uint64)] if self.detect.add_annotated else []
+        fingerprints = [images.label_fingerprints.paired_boxes] if self.detect.add_annotated else []
+        further = _further_objects(self.objects, images.labels.vocabulary)
+        if further and self._only_objects is not None:
+            fingerprints.append(fingerprint_values([further]).repeat(len(images)))
+        return fingerprints
 
     def computation(self) -> Computation:
         """Selects, and adds a training image's labelled boxes."""

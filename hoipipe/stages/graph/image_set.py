@@ -19,12 +19,18 @@ from hoipipe.stages.graph.fingerprints import LabelFingerprints, fingerprint_val
 DetectedExtents = Callable[["ImageSet"], np.ndarray | None]
 
 
+def _pixel_identity(facts: ImageFacts) -> list[str | int]:
+    """All that decides which pixels a network gets of an image."""
+    identity: list[str | int] = [facts.checksum, facts.orientation, facts.width, facts.height]
+    return identity if facts.decoder_version == 1 else [*identity, facts.decoder_version]
+
+
 @dataclass(frozen=True, eq=False)
 class ImageSet:
     """A split's images, with the fingerprints that key their artifacts.
 
     A `training` set's selection may also take boxes from its labels. With `skip_bad`, a run goes on
-    without the images that cannot be used.
+    without the images that cannot be used. `known_facts` are its `facts`, if they have been read.
     """
 
     cache: Path
@@ -32,17 +38,25 @@ class ImageSet:
     training: bool
     skip_bad: bool = False
     detected_extents: DetectedExtents = lambda _: None
+    known_facts: list[ImageFacts | None] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def part(self, rows: np.ndarray) -> "ImageSet":
         """The images at `rows` as a set of their own, which reads no other image's file."""
-        return replace(self, labels=self.labels.take(rows))
+        known = self.known_facts and [self.known_facts[row] for row in rows.tolist()]
+        return replace(self, labels=self.labels.take(rows), known_facts=known)
+
+    def relabelled(self, labels: Split) -> "ImageSet":
+        """The same images with other labels. Their files are not read again."""
+        return replace(self, labels=labels, known_facts=vars(self).get("facts", self.known_facts))
 
     @cached_property
     def facts(self) -> list[ImageFacts | None]:
         """Each image's content and size, turned as its boxes are; None for one that is not there."""
+        if self.known_facts is not None:
+            return self.known_facts
         images = self.labels.images
         rows_by_source = defaultdict(list)
         for row, source in enumerate(images.source):
@@ -117,6 +131,12 @@ class ImageSet:
         problems = enumerate(map(self.problem, range(len(self))))
         return {row: problem for row, problem in problems if problem}
 
+    @property
+    def with_more_frames(self) -> list[str]:
+        """The files of which only the first frame or page is read."""
+        rows = (row for row, facts in enumerate(self.facts) if facts and facts.has_more_frames)
+        return [self.labels.images.place(row) for row in rows]
+
     def usable(self, needs_pixels: bool) -> "Subset":
         """The images that can be worked on: all of them, unless the work needs their pixels."""
         unusable = list(self.unusable) if needs_pixels else []
@@ -130,10 +150,7 @@ class ImageSet:
     @cached_property
     def pixel_fingerprints(self) -> np.ndarray:
         """A fingerprint per image of its content, and of how it is turned."""
-        return fingerprint_values(
-            facts and (facts.checksum, facts.orientation, facts.width, facts.height)
-            for facts in self.facts
-        )
+        return fingerprint_values(facts and _pixel_identity(facts) for facts in self.facts)
 
     @cached_property
     def size_fingerprints(self) -> np.ndarray:

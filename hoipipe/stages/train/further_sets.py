@@ -2,11 +2,13 @@
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from hoipipe.cache.keys import digest
 from hoipipe.data.checks.units import check_label_boxes
+from hoipipe.data.translation import without_labels_of
 from hoipipe.errors import HoipipeError, counted
 from hoipipe.settings.stage_settings import DataSettings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
@@ -16,31 +18,42 @@ from hoipipe.stages.train.leaks import LearnedImages
 
 @dataclass(frozen=True, eq=False)
 class FurtherSet:
-    """A further dataset's `images`, held against those of the run's own `main` and `test` splits."""
+    """A further dataset's `images`. Those that the run's own splits have too are left out."""
 
     name: str
     settings: DataSettings
     images: ImageSet
     head_inputs: InputNodes
-    main: ImageSet
-    test: ImageSet | None
+    is_test_image: np.ndarray
+    is_left_out: np.ndarray  # the test images, and the main split's, some of which are held out
 
-    def _among(self, others: ImageSet | None) -> np.ndarray:
-        if not others:
-            return np.zeros(len(self.images), bool)
-        return LearnedImages.of(Subset(others, np.arange(len(others)))).among(self.images)
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        settings: DataSettings,
+        images: ImageSet,
+        head_inputs: InputNodes,
+        main: ImageSet,
+        test: ImageSet | None,
+    ) -> Self:
+        """Hold its images against the run's `main` and `test` splits, by name and by content."""
 
-    @cached_property
-    def is_test_image(self) -> np.ndarray:
-        """A mask of its images that are in the test split, by name or by content."""
-        return self._among(self.test)
+        def among(others: ImageSet) -> np.ndarray:
+            return LearnedImages.of(Subset(others, np.arange(len(others)))).among(images)
+
+        is_test_image = among(test) if test else np.zeros(len(images), bool)
+        is_left_out = is_test_image | among(main)
+        if not images.labels.benchmark.published:
+            labels = without_labels_of(images.labels, np.flatnonzero(is_test_image))
+            images = images.relabelled(labels)
+        return cls(name, settings, images, head_inputs, is_test_image, is_left_out)
 
     @cached_property
     def kept(self) -> Subset:
-        """Its usable images, less the test images and the main split's, some of which are held out."""
+        """Its usable images that are not left out."""
         usable = self.images.usable(self.settings.pixels and self.head_inputs.needs_pixels)
-        is_left_out = self.is_test_image | self._among(self.main)
-        return Subset(self.images, usable.rows[~is_left_out[usable.rows]])
+        return Subset(self.images, usable.rows[~self.is_left_out[usable.rows]])
 
     @property
     def note(self) -> str:

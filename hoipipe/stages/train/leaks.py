@@ -1,26 +1,34 @@
 """The one guard for test data: what a model has learned from is held against what it is scored on.
 
 A benchmark's images are known by name. Every image is known by content, since unrelated sets share
-names such as `1.jpg`: by its file's bytes, by its pixels, or, where it has no file, by its labels.
+names such as `1.jpg`: as `copies.py` knows it or, where it has no file, by its labels.
 """
 
 import base64
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
-from hoipipe.cache.keys import combine, is_among, item_keys
+from hoipipe.cache.keys import combine, digest, is_among, item_keys
+from hoipipe.cache.remembered import remember_by_key
+from hoipipe.data.images.thumbnails import ThumbnailIndex, decode_thumbnails
 from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.stages.graph.image_set import ImageSet, Subset
+from hoipipe.stages.train.copies import Pictures
 from hoipipe.stages.train.model_card import ImageHashes
 from hoipipe.stages.train.model_file import ModelFile
 
 BENCHMARK_NAME = re.compile(r"COCO_[a-z]+2014_\d{12}\.jpg|HICO_[a-z]+2015_\d{8}\.jpg")
+
+
+MOST_THUMBNAILS = 200_000  # in a card, as safetensors limits its header to 100 MB
 
 
 def name_hashes(names: Iterable[str]) -> np.ndarray:
@@ -40,17 +48,6 @@ def _known_by_name(labels: Split) -> np.ndarray:
     return np.array([bool(BENCHMARK_NAME.fullmatch(name)) for name in names], bool)
 
 
-def _content_hashes(images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the images that can be read, each twice; and hashes of their bytes and their pixels."""
-    rows = []
-    hashes = []
-    for row, facts in enumerate(images.facts):
-        if facts and facts.checksum:
-            rows += [row, row]
-            hashes += [facts.checksum[:16], facts.pixels or facts.checksum[:16]]
-    return np.array(rows, int), np.frombuffer(bytes.fromhex("".join(hashes)), "<u8")
-
-
 def _label_hashes(images: ImageSet, with_file: np.ndarray | bool) -> np.ndarray:
     """Per image, a hash of its name and labelled boxes, which differs by whether it has a file."""
     labels = images.label_fingerprints
@@ -63,36 +60,52 @@ def _mask(images: ImageSet, rows: np.ndarray) -> np.ndarray:
     return mask
 
 
-def refuse_shared_names(training: Split, test: Split) -> None:
-    """Raise if an image's name is in both splits."""
-    if shared := sorted(set(test.images.name).intersection(training.images.name)):
+def shared_images(training: ImageSet, test: ImageSet) -> list[str]:
+    """The names in both splits that stand for one image. Two files may have one name, and differ."""
+    test_rows = {name: row for row, name in enumerate(test.labels.images.name)}
+    shared = []
+    for row, name in enumerate(training.labels.images.name):
+        if (other := test_rows.get(name)) is None:
+            continue
+        is_one_file = training.labels.images.place(row) == test.labels.images.place(other)
+        is_known_by_name = training.labels.benchmark.published or is_one_file
+        if is_known_by_name or not (training.facts[row] and test.facts[other]):
+            shared.append(name)
+    return sorted(shared)
+
+
+def shared_groups(training: Split, test: Split) -> list[str]:
+    """The values of the `group` column that are in both splits."""
+    return sorted(set(training.images.group).intersection(test.images.group) - {""})
+
+
+def refuse_shared(training: ImageSet, test: ImageSet) -> None:
+    """Raise if an image or a group is in both splits."""
+    splits = f"{training.labels.name} and {test.labels.name}"
+    if images := shared_images(training, test):
         raise HoipipeError(
-            f"{len(shared)} images are in both {training.name} and {test.name}, such as "
-            f"{listing(shared, 3)}. A model is never trained on its test images; change "
-            "--train-split or --split."
+            f"{len(images)} images are in both {splits}, such as {listing(images, 3)}. A model is "
+            "never trained on its test images; change --train-split or --split."
         )
-
-
-def copies_of(test: ImageSet, training: ImageSet) -> dict[int, int]:
-    """The training images that are test images under other names, each with that image's row."""
-    test_rows, test_hashes = _content_hashes(test)
-    if not len(test_rows):
-        return {}
-    rows, hashes = _content_hashes(training)
-    originals = dict(zip(test_hashes.tolist(), test_rows.tolist(), strict=True))
-    copied = np.flatnonzero(is_among(hashes, test_hashes))
-    return {int(rows[place]): originals[int(hashes[place])] for place in copied}
+    if groups := shared_groups(training.labels, test.labels):
+        files = [*training.labels.files.values(), *test.labels.files.values()]
+        raise HoipipeError(
+            f"{listing(files)}: {splits} share {counted(len(groups), 'group')}, such as "
+            f"{listing(groups, 3)}, so the score would be too high. Move each group into one split."
+        )
 
 
 @dataclass(frozen=True)
 class LearnedImages:
     """Hashes of the images that a model has learned from, itself or through its starting model.
 
-    `unverified` are names whose content is not known, since hoipipe 0.1.0 did not record it.
+    `thumbnails` are in base64. `unverified` are names whose content is not known, since hoipipe 0.1.0
+    did not record it.
     """
 
     names: np.ndarray
     content: np.ndarray
+    thumbnails: str
     unverified: np.ndarray
 
     @classmethod
@@ -101,14 +114,16 @@ class LearnedImages:
         images = subset.images
         chosen = _mask(images, subset.rows)
         by_name = _known_by_name(images.labels)
-        rows, hashes = _content_hashes(images)
-        content = [hashes[chosen[rows]]]
+        pictures = Pictures.of(images)
+        content = [pictures.hashes[chosen[pictures.hash_rows]]]
         if (chosen & ~by_name).any():
-            content.append(_label_hashes(images, _mask(images, rows))[chosen & ~by_name])
+            has_file = _mask(images, pictures.hash_rows)
+            content.append(_label_hashes(images, has_file)[chosen & ~by_name])
         base_names = _base_names(images.labels.images.name[chosen & by_name])
         return cls(
             names=np.unique(name_hashes([*subset.names, *base_names])),
             content=np.unique(np.concatenate(content)),
+            thumbnails="".join(compress(pictures.encoded, chosen[pictures.thumbnail_rows])),
             unverified=np.zeros(0, np.int64),
         )
 
@@ -121,14 +136,17 @@ class LearnedImages:
         return cls(
             names=np.array(stored.learned, np.int64),
             content=np.frombuffer(base64.b64decode(stored.learned_content or ""), "<u8"),
+            thumbnails=stored.learned_thumbnails,
             unverified=np.array(unverified, np.int64),
         )
 
     def for_card(self) -> ImageHashes:
         """As a card holds them."""
+        thumbnails = np.unique(decode_thumbnails(self.thumbnails))[:MOST_THUMBNAILS]
         return ImageHashes(
             learned=self.names.tolist(),
             learned_content=base64.b64encode(self.content.astype("<u8").tobytes()).decode(),
+            learned_thumbnails=base64.b64encode(thumbnails.tobytes()).decode(),
             learned_unverified=self.unverified.tolist(),
         )
 
@@ -136,18 +154,35 @@ class LearnedImages:
         return type(self)(
             names=np.union1d(self.names, other.names),
             content=np.union1d(self.content, other.content),
+            thumbnails=self.thumbnails + other.thumbnails,
             unverified=np.union1d(self.unverified, other.unverified),
         )
+
+    @cached_property
+    def _index(self) -> ThumbnailIndex:
+        return ThumbnailIndex(decode_thumbnails(self.thumbnails))
+
+    def _rows_of_copies(self, pictures: Pictures) -> list[int]:
+        """The rows of the pictures whose thumbnails agree with one of these. Many are remembered."""
+
+        def search() -> list[int]:
+            rows = np.unique(self._index.copies(pictures.thumbnails)[:, 0])
+            return list(pictures.thumbnail_rows[rows].tolist())
+
+        if len(pictures.encoded) < 2 or not self.thumbnails:
+            return search()
+        return list(remember_by_key(pictures.cache, digest(pictures.key, self.thumbnails), search))
 
     def among(self, images: ImageSet) -> np.ndarray:
         """Per image: whether it is one of these."""
         names = images.labels.images.name
         same_name = is_among(name_hashes(names), self.names)
         same_name |= is_among(name_hashes(_base_names(names)), self.names)
-        rows, hashes = _content_hashes(images)
-        same_content = _mask(images, rows[is_among(hashes, self.content)])
+        pictures = Pictures.of(images)
+        same_content = _mask(images, pictures.hash_rows[is_among(pictures.hashes, self.content)])
+        same_content[self._rows_of_copies(pictures)] = True
         # Labels decide only where one side or the other has no file.
-        has_no_file = ~_mask(images, rows)
+        has_no_file = ~_mask(images, pictures.hash_rows)
         same_labels = is_among(_label_hashes(images, with_file=False), self.content)
         same_labels |= is_among(_label_hashes(images, with_file=True), self.content) & has_no_file
         return np.asarray((same_name & _known_by_name(images.labels)) | same_content | same_labels)

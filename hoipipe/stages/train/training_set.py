@@ -13,6 +13,7 @@ from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.settings.stage_settings import TrainSettings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.train import leaks
+from hoipipe.stages.train.copies import Pictures, inseparable_sets
 from hoipipe.stages.train.further_sets import FurtherSet
 from hoipipe.stages.train.inherited_classes import inherited_combinations
 from hoipipe.stages.train.leaks import LearnedImages
@@ -21,13 +22,26 @@ from hoipipe.stages.train.model_file import ModelFile
 MOST_HELD_OUT = 2000
 
 
-def hold_out(names: np.ndarray, share: float, learned: np.ndarray | None = None) -> np.ndarray:
-    """A mask that depends on the names alone. Images that `learned` marks are not held out."""
+def hold_out(names: np.ndarray, share: float, learned: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """A mask of about this share of the images, chosen by the hashes of their names.
+
+    Images with one number in `sets` stay together. A set is passed over if `learned` marks any of its
+    images, or if it would take the held-out ones past half of all.
+    """
+    wanted = min(math.ceil(share * len(names)), MOST_HELD_OUT, len(names) - 1)
+    room = max(wanted, len(names) // 2)
     order = np.argsort(leaks.name_hashes(names), kind="stable")
-    if learned is not None:
-        order = order[~learned[order]]
-    count = min(math.ceil(share * len(names)), MOST_HELD_OUT, len(names) - 1)
-    return np.isin(np.arange(len(names)), order[:count])
+    order = order[~np.isin(sets[order], sets[learned])]
+    sizes = np.bincount(sets).tolist()
+    chosen = []
+    count = 0
+    for number in dict.fromkeys(sets[order].tolist()):
+        if count >= wanted:
+            break
+        if count + sizes[number] <= room:
+            chosen.append(number)
+            count += sizes[number]
+    return np.isin(sets, chosen)
 
 
 @dataclass(frozen=True)
@@ -54,9 +68,15 @@ class TrainingSet:
         return np.asarray(unseen | inherited_combinations(labels.vocabulary, self.labelled))
 
     @cached_property
+    def _pictures(self) -> Pictures:
+        return Pictures.of(self.images)
+
+    @cached_property
     def copies(self) -> list[int]:
         """The rows of the images that are copies of test images."""
-        return sorted(leaks.copies_of(self.test, self.images)) if self.test else []
+        if not self.test:
+            return []
+        return sorted(self._pictures.copies_of(Pictures.of(self.test)))
 
     @property
     def copies_note(self) -> str:
@@ -65,6 +85,24 @@ class TrainingSet:
         return (
             f"Left out of training, as copies of test images: {counted(len(names), 'image')} "
             f"({listing(names, 3)})."
+        )
+
+    @cached_property
+    def near_identical(self) -> dict[int, int]:
+        """By row, the test images that look nearly like one that is trained on, with its row."""
+        if not self.test:
+            return {}
+        return Pictures.of(self.test).near_identical_to(self._pictures.without(self.copies))
+
+    @property
+    def near_identical_note(self) -> str:
+        """A sentence that counts those, and names one."""
+        assert self.test
+        row, other = next(iter(self.near_identical.items()))
+        return (
+            f"Near-identical to a training image: {counted(len(self.near_identical), 'test image')}, "
+            f"such as {self.test.labels.images.name[row]} to {self.images.labels.images.name[other]}. "
+            "If they are frames of one clip, the score is too high; keep each clip in one split."
         )
 
     @cached_property
@@ -78,13 +116,19 @@ class TrainingSet:
         return Subset(self.images, np.setdiff1d(self.usable.rows, self.copies, assume_unique=True))
 
     @cached_property
+    def sets(self) -> np.ndarray:
+        """Over `kept`, a number that copies of one picture share, and so do the images of one group."""
+        leaders = inseparable_sets(self._pictures, self.images.labels.images.group)
+        return np.unique(leaders[self.kept.rows], return_inverse=True)[1]
+
+    @cached_property
     def is_held_out(self) -> np.ndarray:
         """A mask over `kept`. What the starting model has learned from is not held out."""
-        known = None
+        known = np.zeros(len(self.images), bool)
         if self.start:
             learned = LearnedImages.from_card(self.start.card)
-            known = (learned.among(self.images) | learned.maybe_among(self.images))[self.kept.rows]
-        return hold_out(self.kept.names, self.settings.holdout, known)
+            known = learned.among(self.images) | learned.maybe_among(self.images)
+        return hold_out(self.kept.names, self.settings.holdout, known[self.kept.rows], self.sets)
 
     @property
     def held_out(self) -> Subset:
@@ -102,10 +146,10 @@ class TrainingSet:
 
     def check(self) -> None:
         """Refuse a training that has nothing to learn, or would learn from the test data."""
+        self.check_leaks()
         labels = self.images.labels
         if not len(seen_labels(labels, self.settings.zero_shot).triplets):
             raise HoipipeError(f"{labels.name} has no labelled interaction to learn from")
-        self.check_leaks()
 
     def check_leaks(self) -> None:
         """Refuse a training that would learn from the test data."""
@@ -118,7 +162,7 @@ class TrainingSet:
             )
         if not self.test:
             return
-        leaks.refuse_shared_names(self.images.labels, self.test.labels)
+        leaks.refuse_shared(self.images, self.test)
         if self.start:
             leaks.check_starting_model(self.start, self.test)
         if len(self.copies) == len(self.images):

@@ -33,15 +33,15 @@ def test_labels_in_percent_are_refused(own):
 
 
 def test_labels_of_smaller_copies_are_refused_beside_a_results_file(own):
-    own.write("test", scaled(own.rows("test"), 1 / 2))
-    assert "as 2 times the labels' size" in own.refusal()
+    own.write("test", scaled(own.rows("test"), 1 / 1.5))
+    assert "as 1.5 times the labels' size" in own.refusal()
 
 
 def test_labels_of_smaller_copies_are_refused_once_a_detector_has_run(own, detector):
-    own.write("test", scaled(own.rows("test"), 1 / 2))
+    own.write("test", scaled(own.rows("test"), 1 / 1.5))
     options = detector(NAMES)
     for _ in range(2):
-        assert "as 2 times the labels' size" in own("evaluate", *options, fails=True).stderr
+        assert "as 1.5 times the labels' size" in own("evaluate", *options, fails=True).stderr
     assert {name.split("/")[0] for name in own.files()} == {"boxes"}
 
 

@@ -185,7 +185,7 @@ def test_a_run_parses_the_official_mat_file_once_for_each_content(tmp_path, monk
 
     def read():
         return rows(
-            Experiment("hicodet", tmp_path, cache=tmp_path / "cache").options.run().data.test
+            Experiment("hicodet", tmp_path, cache=tmp_path / "cache").options.run().data.test.labels
         )
 
     monkeypatch.setattr(hicodet, "load_mat", counted)

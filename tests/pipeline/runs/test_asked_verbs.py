@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hoipipe as api
-from hoipipe.pipeline.found.named_triplets import NumberedTriplet, Sighting
+from hoipipe.pipeline.found.named_triplets import Sighting, Triplet
 from hoipipe.pipeline.found.prediction_folder import format_sighting
 from hoipipe.stages.phrases.text_model import TextModel
 from tests.helpers.own import Own
@@ -140,7 +140,7 @@ def test_a_models_verbs_are_listed():
 
 def test_the_terminal_has_one_line_per_action():
     def said(verb, role, name, score):
-        triplet = NumberedTriplet("a.jpg", verb, role, name, score, (0, 0, 9, 9), (score, 0, 5, 5))
+        triplet = Triplet("a.jpg", verb, role, name, score, (0, 0, 9, 9), (score, 0, 5, 5))
         triplet.person = 1
         return triplet
 

@@ -4,15 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
+import hoipipe
 from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.stages.train.leaks import check_zero_shot
 from hoipipe.stages.train.model_card import ModelCard
 from hoipipe.stages.train.model_file import ModelFile
-from tests.helpers.own import Own, entry, label
+from tests.helpers.own import Own, boxes_of, entry, label
 from tests.helpers.project import as_released, description, results_file, sets
 
 NO_PIXELS = sets("extract.backbone=none")
@@ -28,7 +30,24 @@ def as_png(source, target):
     Image.open(source).save(target, "PNG")
 
 
-@pytest.mark.parametrize("copy", [shutil.copy, with_a_comment, as_png])
+def saved_again(source, target):
+    Image.open(source).save(target, quality=60)
+
+
+def turned(source, target):
+    """As a phone stores it, so that its labels still fit."""
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(source).transpose(Image.Transpose.ROTATE_90).save(target, exif=exif)
+
+
+def enlarged(source, target):
+    Image.open(source).resize((500, 375)).save(target)
+
+
+@pytest.mark.parametrize(
+    "copy", [shutil.copy, with_a_comment, as_png, saved_again, turned, enlarged]
+)
 def test_copies_of_test_images_are_left_out_and_counted(own, copy):
     clean, model = own.predictions(), own("train").stdout
     copies = [row | {"image": f"copy-{row['image']}"} for row in own.rows("test")]
@@ -113,6 +132,7 @@ def test_a_released_model_whose_names_match_must_be_exported_again(own, tmp_path
     other = Own.create(tmp_path / "other", seed=1)
     start = sets(f"train.init={as_released(other.model(*SWAPPED))}")
     assert "export --format model` again" in own.refusal(*start)
+    (other.folder / "model.safetensors").unlink()
     other.model(*SWAPPED)
     assert "loaded from" in own("evaluate", *start).stderr
 
@@ -130,14 +150,131 @@ def test_a_starting_model_may_not_know_the_unseen_classes(tmp_path):
 
 def test_predicts_table_is_not_scored_on_images_that_its_model_learned(own):
     out, model = own.folder / "found", own.model()
-    table = "--predictions", out / "predictions.parquet"
+    table = out / "predictions.parquet"
     for split in ("test", "train"):
-        own.predict(
-            [own.image(row["image"]) for row in own.rows(split)], model, out, "--min-score", 0
-        )
-        result = own("evaluate", "--split", split, *table, fails=split == "train")
-    assert "was trained on 'train" in result.stderr
-    own("export", "--split", "train", *table, "--out", own.folder / "converted.csv")
+        photos = [own.image(row["image"]) for row in own.rows(split)]
+        own.predict(photos, model, out, "--min-score", 0)
+        own("evaluate", "--split", split, "--predictions", table, fails=split == "train")
+    own("export", "--split", "train", "--predictions", table, "--out", out / "converted.csv")
+    for given in (table, out / "converted.csv", pq.read_table(table).to_pandas()):
+        with pytest.raises(HoipipeError, match="was trained on 'train"):
+            own.experiment(split="train").evaluate(given)
+
+
+def test_triplets_from_python_are_not_scored_on_them_either(own):
+    model = own.model()
+    photos = [own.image(row["image"]) for row in own.rows("train")]
+    for path in photos:
+        saved_again(path, path)
+    settings = {"detect.boxes": str(own.results), "detect.masks": "box"}
+    predictor = hoipipe.Predictor(model, settings=settings | {"detect.boxes": "none"})
+
+    def boxes(row):
+        return [(box, name) for name, box in boxes_of(row)]
+
+    results = [predictor(own.image(row["image"]), 0, boxes(row)) for row in own.rows("train")]
+    for given in (
+        hoipipe.predict(photos, model, 0, settings=settings),
+        [triplet._replace(score=1) for result in results for triplet in result.triplets],
+        [row for result in results for row in result.to_dicts()],
+    ):
+        with pytest.raises(HoipipeError, match="was trained on 'train"):
+            own.experiment(split="train").evaluate(given)
+    new = predictor(own.image("test0.jpg"), 0, boxes(own.rows("test")[0]))
+    assert own.experiment().evaluate(new.triplets)["predictions"] == len(new.triplets) > 0
+
+
+def with_copy(own, source, name, **changes):
+    """Add to the training split a copy of an image, with its label so changed."""
+    (row,) = (row for row in own.rows("train") + own.rows("test") if row["image"] == source)
+    saved_again(own.image(source), own.image(name))
+    own.write("train", [*own.rows("train"), row | {"image": name} | changes])
+    own.write_results(own.entries())
+
+
+def test_a_copys_labels_make_no_class_and_count_for_nothing(own):
+    own.write("test", [own.rows("test")[0] | {"verb": "wash"}, *own.rows("test")[1:]])
+    clean = own.scores()
+    with_copy(own, "test0.jpg", "wash.jpg")
+    for number in range(10):
+        with_copy(own, "test1.jpg", f"common{number}.jpg")
+    result = own.scores()
+    assert result["copies_left_out"] == 11
+    own("export", "--out", table := own.folder / "table.csv")
+    for scored in (result, own.scores("--predictions", table)):
+        assert (scored["summary"], scored["classes"]) == (clean["summary"], clean["classes"])
+        assert "no label in train: wash bicycle" in " ".join(scored["notes"])
+
+
+def test_a_saved_again_test_image_is_known_to_a_starting_model_and_a_finished_one(own):
+    model = own.model(*SWAPPED)
+    for row in own.rows("test"):
+        enlarged(own.image(row["image"]), own.image(row["image"]))
+    assert "has learned from 8 images" in own.refusal(*sets(f"train.init={model}"))
+    source = sets(f"detect.boxes={own.results}", "detect.masks=box")
+    assert "has learned from 9" in own.finished_model("evaluate", model, *source, fails=True).stderr
+
+
+def held_out(own):
+    return set(own.experiment({"train.holdout": 0.4}).labels("holdout")["image"].to_pylist())
+
+
+def test_copies_stay_on_one_side_of_the_holdout(own):
+    for row in own.rows("train"):
+        with_copy(own, row["image"], f"copy of {row['image']}")
+    names = held_out(own)
+    assert len(names) == 16
+    assert len({name.removeprefix("copy of ") for name in names}) == 8
+
+
+def with_groups(own, split, first):
+    rows = own.rows(split)
+    own.write(split, [row | {"group": f"clip{first + n // 3}"} for n, row in enumerate(rows)])
+
+
+def test_a_group_stays_on_one_side_and_is_refused_in_both_splits(own):
+    before = own("train").stdout
+    with_groups(own, "train", 0)
+    numbers = [int(name[5:-4]) for name in held_out(own)]
+    assert len(numbers) == 3 * len({number // 3 for number in numbers}) == 9
+    assert own("train").stdout != before
+    with_groups(own, "test", 5)
+    assert "share 1 group, such as clip5" in own.refusal()
+    own.write("test", [*own.rows("test"), own.rows("test")[0] | {"group": "other"}])
+    assert "test.csv, line 2: test0.jpg is in the group 'clip5'" in own.refusal()
+
+
+def test_frames_of_a_fixed_camera_are_counted_and_kept(own):
+    assert own.scores()["near_identical"] == 0
+    with_copy(own, "test0.jpg", "next frame.jpg")
+    frame = Image.open(own.image("test0.jpg"))
+    ImageDraw.Draw(frame).rectangle([380, 5, 392, 17], "black")
+    frame.save(own.image("next frame.jpg"))
+    result = own.scores()
+    assert (result["copies_left_out"], result["near_identical"]) == (0, 1)
+    assert "test0.jpg to next frame.jpg" in " ".join(result["notes"])
+    assert "test0.jpg (like next frame.jpg)" in own("check").stdout
+
+
+def test_other_pictures_may_have_one_name_in_each_split(own):
+    expected = own.scores(*sets("detect.boxes=annotations", "train.holdout=0"))["classes"]
+    for split in ("train", "test"):
+        (own.root / "images" / split).mkdir()
+        rows = own.rows(split)
+        for number, row in enumerate(rows):
+            own.image(row["image"]).rename(own.image(f"{split}/frame{number:02}.jpg"))
+        own.write(split, [row | {"image": f"frame{n:02}.jpg"} for n, row in enumerate(rows)])
+    labelled = sets("detect.boxes=annotations")
+    own("check", *labelled)
+    result = own.scores(*labelled)
+    assert (result["classes"], result["copies_left_out"]) == (expected, 0)
+    own.write_results(own.entries())
+    assert "use a file per split" in own.refusal()
+
+
+def test_one_file_in_both_splits_is_refused(own):
+    own.write("train", own.rows("train") + own.rows("test")[:1])
+    assert "1 images are in both train and test, such as test0.jpg" in own.refusal()
 
 
 def test_an_unknown_size_does_not_come_from_the_test_labels(own):

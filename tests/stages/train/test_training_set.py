@@ -11,12 +11,23 @@ from tests.helpers.tiny_networks import save_backbone
 
 def test_held_out_images_depend_on_names_and_avoid_those_learned_before():
     names = np.array([f"{n}.jpg" for n in range(100)], object)
-    held = hold_out(names, 0.1)
+    none, apart = np.zeros(100, bool), np.arange(100)
+    held = hold_out(names, 0.1, none, apart)
     assert held.sum() == 10
-    assert (hold_out(names[::-1], 0.1)[::-1] == held).all()
-    again = hold_out(names, 0.1, held)
+    assert (hold_out(names[::-1], 0.1, none, apart)[::-1] == held).all()
+    again = hold_out(names, 0.1, held, apart)
     assert again.sum() == 10
     assert not (again & held).any()
+
+
+def test_a_set_is_held_out_whole_and_never_one_that_is_most_of_the_images():
+    names = np.array([f"{n}.jpg" for n in range(100)], object)
+    numbers = np.maximum(np.arange(100) // 4, 14)
+    held = hold_out(names, 0.1, np.zeros(100, bool), numbers)
+    assert held.sum() == 12
+    assert set(numbers[held]).isdisjoint(numbers[~held])
+    learned = np.arange(100) == np.flatnonzero(held)[0]
+    assert numbers[learned][0] not in numbers[hold_out(names, 0.1, learned, numbers)]
 
 
 def test_starting_from_a_model_keeps_its_images_out_of_the_held_out_slice(built):

@@ -11,7 +11,9 @@ from hoipipe.data.formats.labels.tool_labels import ToolLabels
 from hoipipe.errors import reading
 
 EXPECTED = "labels from Label Studio, or in fredzzhang's or PPDM's layout"
-MARKS = re.compile(rb'"(hoi_annotation|boxes_h|filenames|from_name|was_cancelled|annotation_id)"')
+MARKS = re.compile(
+    rb'"(hoi_annotation|boxes_h|filenames|from_name|was_cancelled|annotation_id|drafts)"'
+)
 MARKS_WITHIN = 1 << 20  # bytes of the file's start
 
 
@@ -23,12 +25,15 @@ def holds_labels(path: Path) -> bool:
         return bool(MARKS.search(file.read(MARKS_WITHIN)))
 
 
-def read_json_labels(path: Path, root: Path, folders: Sequence[Path]) -> ToolLabels:
-    """Read a file of the dataset in `root`, whose images may be in any of these `folders`."""
+def read_json_labels(path: Path, root: Path, folders: Sequence[Path], sized: bool) -> ToolLabels:
+    """Read a file of the dataset in `root`, whose images may be in any of these `folders`.
+
+    `sized` is for PPDM's layout, in which tools disagree on what a box is.
+    """
     stored = read_json(path, EXPECTED)
     with reading(path, EXPECTED):
         if isinstance(stored, dict):
             return read_own_instances(path, stored)
         if "hoi_annotation" in stored[0]:
-            return read_own_ppdm(path, stored, root)
+            return read_own_ppdm(path, stored, root, sized)
         return read_label_studio(path, stored, folders)

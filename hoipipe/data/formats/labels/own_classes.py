@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from hoipipe.data.arrays import looked_up, take_or
-from hoipipe.data.boxes import from_inclusive
+from hoipipe.data.boxes import from_inclusive, from_xywh
 from hoipipe.data.files import read_json
 from hoipipe.data.formats.entries import Entries
 from hoipipe.data.formats.labels.tool_labels import ToolLabels
 from hoipipe.data.formats.linked_boxes import LinkedBoxes
-from hoipipe.data.formats.triplet_table import TextColumn
+from hoipipe.data.formats.triplet_table import RowFault, TextColumn
 from hoipipe.data.vocabulary import PERSON, normalise_name
 from hoipipe.errors import HoipipeError, listing, reading
 
@@ -29,8 +29,10 @@ def _named(entries: Entries, numbers: np.ndarray, names: dict[int, str], table: 
     return TextColumn(codes, list(names.values()))
 
 
-def _class_numbers(images: Entries, stored: dict[str, Any]) -> tuple[Entries, np.ndarray]:
-    """The pairs, and each one's object and verb (N, 2): as stated, or by the table of classes."""
+def _class_numbers(
+    images: Entries, stored: dict[str, Any]
+) -> tuple[Entries, np.ndarray, list[RowFault]]:
+    """The pairs; each one's object and verb (N, 2), stated or by its class; and where those disagree."""
     keys = [key for key in ("object", "verb", "hoi") if key in images.items[0]]
     if "correspondence" not in stored or "hoi" not in keys:
         keys = ["object", "verb"]
@@ -40,7 +42,7 @@ def _class_numbers(images: Entries, stored: dict[str, Any]) -> tuple[Entries, np
         for key, column in zip(keys, columns, strict=True)
     }
     if "hoi" not in given:
-        return pairs, np.stack([given["object"], given["verb"]], 1)
+        return pairs, np.stack([given["object"], given["verb"]], 1), []
     classes = np.array(stored["correspondence"], int).reshape(-1, 3)
     rows = looked_up(
         given["hoi"], {number: row for row, number in enumerate(classes[:, 0].tolist())}
@@ -52,14 +54,15 @@ def _class_numbers(images: Entries, stored: dict[str, Any]) -> tuple[Entries, np
     differs = np.zeros(len(pairs), bool)
     for column, key in enumerate(("object", "verb")):
         differs |= given.get(key, numbers[:, column]) != numbers[:, column]
-    pairs.refuse(
+    disagreement = RowFault(
+        "an `object` or `verb` that is not their class's",
         differs,
         lambda row: (
             f"its `object` and `verb` are not those of its `hoi`, {given['hoi'][row]}, in "
             f"`correspondence`: {numbers[row].tolist()}"
         ),
     )
-    return pairs, numbers
+    return pairs, numbers, [disagreement]
 
 
 def read_own_instances(path: Path, stored: dict[str, Any]) -> ToolLabels:
@@ -75,9 +78,9 @@ def read_own_instances(path: Path, stored: dict[str, Any]) -> ToolLabels:
         if len(set(counts.values())) > 1 or not names:
             raise HoipipeError(f"{path}: needs an entry per image in each list, but has {counts}")
         images = Entries(stored["annotation"], path)
-        images.refuse_repeats(images.typed(names, "its file name", {str}, "text"))
+        images.typed(names, "its file name", {str}, "text")
         images = images.named(names)
-        pairs, numbers = _class_numbers(images, stored)
+        pairs, numbers, faults = _class_numbers(images, stored)
         targets = images.children("boxes_o", "pair")
         return ToolLabels(
             names=names,
@@ -88,6 +91,7 @@ def read_own_instances(path: Path, stored: dict[str, Any]) -> ToolLabels:
             object_box=from_inclusive(pairs.as_numbers(targets.items, "its object box", 4), base=1),
             place=pairs.place,
             sizes=images.as_numbers(sizes, "its size", 2).astype(int),
+            faults=faults,
         )
 
 
@@ -110,27 +114,33 @@ def _class_names(root: Path, labels: Path) -> tuple[Path, dict[int, str], dict[i
     return path, objects, verbs
 
 
-def read_own_ppdm(path: Path, stored: Any, root: Path) -> ToolLabels:
-    """From the parsed content of a file in PPDM's layout, as HOI-A's are. Boxes stay as they are."""
-    linked = LinkedBoxes.of(path, stored, "annotations", "hoi_annotation")
+def read_own_ppdm(path: Path, stored: Any, root: Path, sized: bool) -> ToolLabels:
+    """From the parsed content of a file in PPDM's layout, as HOI-A's are.
+
+    Boxes stay as they are, unless they are `sized`: x, y, width, height.
+    """
+    linked = LinkedBoxes.of(path, stored, "annotations", "hoi_annotation", strict=False)
     names_file, objects, verbs = _class_names(root, path)
     numbers = linked.boxes.whole_numbers("category_id", quoted=True)
     category = _named(linked.boxes, numbers, objects, f"the objects of {names_file}")
-    is_person = category.where(lambda name: normalise_name(name) == PERSON)
-    linked.pairs.refuse(
-        ~is_person[linked.human],
+    is_other = category.where(lambda name: normalise_name(name) != PERSON)
+    no_person = RowFault(
+        "a subject that is no person",
+        take_or(is_other, linked.human, absent=np.False_),
         lambda row: (
             f"its subject's category_id, {numbers[linked.human[row]]}, is "
             f"{category[linked.human[row]]!r} in {names_file}, and not {PERSON!r}"
         ),
     )
     object_codes = take_or(category.codes, linked.target, absent=len(category.values))
+    box = from_xywh(linked.box) if sized else linked.box
     return ToolLabels(
         names=linked.names,
         image=linked.pairs.parent,
         verb=_named(linked.pairs, linked.verb, verbs, f"the verbs of {names_file}"),
         object=TextColumn(object_codes, [*category.values, ""]),
-        human_box=linked.box[linked.human],
-        object_box=take_or(linked.box, linked.target, absent=np.nan),
+        human_box=take_or(box, linked.human, absent=np.nan),
+        object_box=take_or(box, linked.target, absent=np.nan),
         place=linked.pairs.place,
+        faults=[*linked.faults, no_person],
     )

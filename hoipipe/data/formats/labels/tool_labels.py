@@ -1,25 +1,54 @@
 """Another tool's labels, as the table of labels."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from hoipipe.data.arrays import positions
 from hoipipe.data.formats.triplet_table import (
+    RowFault,
     TextColumn,
     TripletTable,
-    check_rows,
     image_name,
+    row_faults,
     tidy,
 )
 
-INSTRUMENT = "-instr"  # at a verb's end, gives it that role, as in the names of classes
+ROLE_ENDING = re.compile(r"-(instr|agent)$")  # of a verb, as in the names of classes
+# So many pairs that cannot be labels are set aside. More show that the file is misread.
+FEW_PAIRS = 2
+FEW_SHARE = 0.05
+
+
+def _role(verb: str) -> str:
+    ending = ROLE_ENDING.search(verb)
+    return ending[1] if ending else "obj"
+
+
+def _without_faulty(
+    table: TripletTable, faults: Sequence[RowFault], allowed: float
+) -> TripletTable:
+    """The table with the rows that have these faults set aside. Raises if they are over `allowed`."""
+    is_faulty = np.logical_or.reduce([fault.rows for fault in faults])
+    if is_faulty.sum() > allowed:
+        table.refuse_all(faults)
+    set_aside = {
+        fault.kind: [f"{table.source}, {table.place(row)}: {fault.cause(row)}" for row in rows]
+        for fault in faults
+        if (rows := np.flatnonzero(fault.rows).tolist())
+    }
+    return replace(table.take(np.flatnonzero(~is_faulty)), set_aside=set_aside)
 
 
 @dataclass(frozen=True)
 class ToolLabels:
-    """A file's images and its pairs. `place` is what the file calls a pair."""
+    """A file's images and its pairs. `place` is what the file calls a pair.
+
+    `faults` mark the pairs that its reader has found to be no labels.
+    """
 
     names: Sequence[str]
     image: np.ndarray  # (pairs,) a position in `names`
@@ -29,11 +58,13 @@ class ToolLabels:
     object_box: np.ndarray  # NaN for none
     place: Callable[[int], str]
     sizes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))  # per image, if known
+    faults: Sequence[RowFault] = ()
 
     def table(self, path: Path) -> TripletTable:
-        """Its pairs, checked, and then a bare row per image, so that those with no pair are there too."""
+        """Its sound pairs, and then a bare row per image, so that those with no pair are there too."""
         pairs = len(self.image)
         images = len(self.names)
+        names = [image_name(name) for name in self.names]
 
         def then_empty(column: TextColumn) -> TextColumn:
             codes = np.append(column.codes, np.full(images, len(column.values)))
@@ -42,13 +73,9 @@ class ToolLabels:
         verb = then_empty(self.verb)
         no_boxes = np.full((images, 4), np.nan)
         table = TripletTable(
-            image=TextColumn(
-                np.append(self.image, np.arange(images)), [*map(image_name, self.names)]
-            ),
-            verb=verb.renamed(lambda name: name.removesuffix(INSTRUMENT)),
-            role=TextColumn(
-                verb.where(lambda name: name.endswith(INSTRUMENT)) * 1, ["obj", "instr"]
-            ),
+            image=TextColumn(np.append(self.image, np.arange(images)), names),
+            verb=verb.renamed(lambda name: ROLE_ENDING.sub("", name)),
+            role=verb.renamed(_role),
             object=then_empty(self.object),
             score=np.ones(pairs + images),
             human_box=np.concatenate([self.human_box, no_boxes]),
@@ -56,5 +83,23 @@ class ToolLabels:
             source=str(path),
             place=lambda row: self.place(row) if row < pairs else f"entry {row - pairs + 1}",
         )
-        check_rows(table, scored=False)
-        return table
+        # `positions` gives a name's last place, so from the end it gives its first.
+        is_repeat = images - 1 - positions(names, names[::-1]) != np.arange(images)
+        repeated = RowFault(
+            "an image that an earlier entry has",
+            is_repeat[table.image.codes] & (np.arange(len(table)) < pairs),
+            lambda row: f"{table.image[row]} is also in an earlier entry",
+        )
+        own_faults = [
+            fault._replace(rows=np.append(fault.rows, np.zeros(images, bool)))
+            for fault in self.faults
+        ]
+        is_no_label = np.logical_or.reduce([fault.rows for fault in (repeated, *own_faults)])
+        malformed = [
+            fault._replace(rows=fault.rows & ~is_no_label) for fault in row_faults(table, False)
+        ]
+        # In a short file, one reversed box may be the only sign that all are x, y, width, height.
+        allowed = FEW_SHARE * pairs
+        if not any(fault.rows.any() for fault in malformed):
+            allowed = max(allowed, min(FEW_PAIRS, max(pairs - 1, 0)))
+        return _without_faulty(table, [repeated, *own_faults, *malformed], allowed)

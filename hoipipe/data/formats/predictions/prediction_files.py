@@ -11,7 +11,7 @@ from hoipipe.data.benchmarks import HICODET, VCOCO, Benchmark
 from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_images
 from hoipipe.data.files import read_json
 from hoipipe.data.formats.detections.drg_pickle import has_drg_detections
-from hoipipe.data.formats.joining import from_table
+from hoipipe.data.formats.joining import from_table, image_rows
 from hoipipe.data.formats.predictions.hicodet_mat import read_hicodet_mat, write_hicodet_mat
 from hoipipe.data.formats.predictions.ican_results import read_ican_pickle
 from hoipipe.data.formats.predictions.ppdm_results import read_ppdm_results
@@ -46,6 +46,7 @@ class GivenPredictions:
     triplets: ScoredTriplets
     form: str
     notes: list[str]
+    learned: frozenset[str]  # the images that their model was trained on, by the split's names
 
 
 def _require(benchmark: Benchmark, path: Path, form: str, split: Split) -> None:
@@ -122,8 +123,8 @@ def read_predictions(
     """
     table = _read(given, split, numbering)
     predictions, notes = from_table(table, split)
-    if to_score and table.learned:
-        trained_on = {image_name(name) for name in table.learned}
+    trained_on = {image_name(name) for name in table.learned}
+    if to_score and trained_on:
         table.refuse(
             table.image.where(lambda name: name in trained_on),
             lambda row: (
@@ -139,7 +140,9 @@ def read_predictions(
             "Half of the rows or more repeat another exactly. As in the official code, each "
             "repeat is a false positive."
         )
-    return GivenPredictions(predictions, table.form, [*table.notes, *notes])
+    rows = image_rows(list(trained_on), split) if trained_on else np.zeros(0, int)
+    learned = frozenset(split.images.name[rows[rows >= 0]])
+    return GivenPredictions(predictions, table.form, [*table.notes, *notes], learned)
 
 
 def check_official(path: Path, split: Split) -> None:

@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hoipipe.data.formats.entries import Entries
-from hoipipe.data.formats.triplet_table import COLUMNS, HUMAN, LEARNED_COLUMN, NAMES, OBJECT
+from hoipipe.data.formats.triplet_table import COLUMNS, GROUP, HUMAN, LEARNED_COLUMN, NAMES, OBJECT
 from hoipipe.errors import HoipipeError
 
 BOXES = {"human_box": HUMAN, "object_box": OBJECT}
-READ = (*COLUMNS, *BOXES, LEARNED_COLUMN)
+SIZED = [f"{box}_{part}" for box in ("human", "object") for part in "xywh"]
+READ = (*COLUMNS, *SIZED, *BOXES, GROUP, LEARNED_COLUMN)
 KINDS = "an Arrow table, a DataFrame, a dict of columns or a list of dicts"
 
 
@@ -21,9 +22,9 @@ def _column(rows: Entries, name: str) -> pa.Array:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):
-        kind = pa.string() if name in NAMES else pa.float64()
+        kind = pa.string() if name in (*NAMES, GROUP) else pa.float64()
         kind = pa.list_(kind) if name in BOXES else kind
-    wanted = "text" if name in NAMES else "numbers"
+    wanted = "text" if name in (*NAMES, GROUP) else "numbers"
     return rows.converted(
         values,
         lambda some: pa.array(some, kind),

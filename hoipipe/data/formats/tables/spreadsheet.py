@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hoipipe.data.formats.triplet_table import check_columns
+from hoipipe.data.formats.triplet_table import check_columns, needed_columns
 from hoipipe.errors import CellError, HoipipeError
 
 DELIMITERS = ",;\t"
@@ -143,16 +143,17 @@ class _Numbers:
         return {name: pa.chunked_array(parts, pa.float64()) for name, parts in self.parsed.items()}
 
 
-def read_csv(path: Path, needed: Sequence[str], text: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
-    """A CSV file's columns that are `needed` or among `text`, and each row's line number.
+def read_csv(path: Path, scored: bool, text: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
+    """A CSV file's columns that the table needs or that are among `text`, and each row's line number.
 
     Those that are not among `text` hold numbers.
     """
     lines = [np.zeros(0, int)]
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            header_line, delimiter, names = _find_header(path, file, needed)
-            check_columns(path, names, needed)
+            header_line, delimiter, names = _find_header(path, file, needed_columns([], scored))
+            check_columns(path, names, scored)
+            needed = needed_columns(names, scored)
             rows = _rows(path, file, header_line, delimiter, names=names, needed=needed)
             words: dict[str, list[pa.Array]] = {name: [] for name in text if name in names}
             numbers = _Numbers([name for name in needed if name not in text])

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hoipipe.data.boxes import from_xywh
 from hoipipe.data.checks.drawn_corners import are_drawn_corners, in_order
 from hoipipe.data.files import read_json_lines
 from hoipipe.data.formats.entries import Entries
 from hoipipe.data.formats.signatures import kind_of_file
 from hoipipe.data.formats.triplet_table import (
-    COLUMNS,
+    GROUP,
     HUMAN,
     LEARNED,
     LEARNED_COLUMN,
@@ -23,9 +24,10 @@ from hoipipe.data.formats.triplet_table import (
     OBJECT,
     TextColumn,
     TripletTable,
+    box_columns,
     check_columns,
-    check_rows,
     image_name,
+    row_faults,
     tidy,
 )
 from hoipipe.errors import CellError, HoipipeError, reading
@@ -52,11 +54,11 @@ class _Columns:
     unguard: Callable[[str], str] = str  # undoes the guard against a spreadsheet's formulas
 
     @classmethod
-    def of_parquet(cls, path: Path, needed: Sequence[str]) -> Self:
-        """The columns of a Parquet file, which must include the `needed` ones."""
+    def of_parquet(cls, path: Path, scored: bool) -> Self:
+        """The columns of a Parquet file of labels, or of `scored` rows."""
         path.stat()  # a missing file fails here, with Python's own error
         schema = pq.read_schema(path)
-        check_columns(path, schema.names, needed)
+        check_columns(path, schema.names, scored)
         text_columns = [name for name in NAMES if name in schema.names]
         file = pq.ParquetFile(path, read_dictionary=text_columns)
 
@@ -71,20 +73,20 @@ class _Columns:
         )
 
     @classmethod
-    def of_memory(cls, given: object, source: str, needed: Sequence[str]) -> Self:
-        """The columns of a table in memory, which must include the `needed` ones."""
+    def of_memory(cls, given: object, source: str, scored: bool) -> Self:
+        """The columns of a table in memory of labels, or of `scored` rows."""
         from hoipipe.data.formats.tables.memory_tables import as_arrow
 
         table = as_arrow(given, source)
-        check_columns(source, table.column_names, needed)
+        check_columns(source, table.column_names, scored)
         return cls(table.schema, len(table), table.column, place=lambda row: f"row {row + 1}")
 
     @classmethod
-    def of_csv(cls, path: Path, needed: Sequence[str]) -> Self:
-        """The columns of a CSV file, which must include the `needed` ones."""
+    def of_csv(cls, path: Path, scored: bool) -> Self:
+        """The columns of a CSV file of labels, or of `scored` rows."""
         from hoipipe.data.formats.tables.spreadsheet import from_text, read_csv
 
-        cells, lines = read_csv(path, needed, (*NAMES, LEARNED_COLUMN))
+        cells, lines = read_csv(path, scored, (*NAMES, GROUP, LEARNED_COLUMN))
         return cls(
             schema=cells.schema,
             rows=len(cells),
@@ -94,21 +96,21 @@ class _Columns:
         )
 
     @classmethod
-    def of_json_lines(cls, path: Path, needed: Sequence[str]) -> Self:
-        """The columns of a file with a JSON object a line, which must include the `needed` ones."""
+    def of_json_lines(cls, path: Path, scored: bool) -> Self:
+        """The columns of a file with a JSON object a line: of labels, or of `scored` rows."""
         from hoipipe.data.formats.tables.memory_tables import arrow_of_rows
 
         rows, lines = read_json_lines(path)
         table = arrow_of_rows(Entries(rows, path, lambda row: f"line {lines[row]}"))
-        check_columns(path, table.column_names, needed)
+        check_columns(path, table.column_names, scored)
         return cls(table.schema, len(table), table.column, place=lambda row: f"line {lines[row]}")
 
     @classmethod
-    def of_file(cls, path: Path, needed: Sequence[str]) -> Self:
+    def of_file(cls, path: Path, scored: bool) -> Self:
         """The columns of a file of any of the three kinds."""
         refuse_workbooks([path])
         readers = {"parquet": cls.of_parquet, "jsonl": cls.of_json_lines}
-        return readers.get(kind_of_file(path), cls.of_csv)(path, needed)
+        return readers.get(kind_of_file(path), cls.of_csv)(path, scored)
 
     def names(self, column: str) -> TextColumn:
         """A column of names, tidied. It is empty where a cell says null, or if the file lacks it."""
@@ -151,24 +153,31 @@ def refuse_workbooks(paths: Iterable[Path]) -> None:
             raise HoipipeError(f'{path}: is a workbook, which is not read; save it as "CSV UTF-8"')
 
 
-def read_table(given: object, scored: bool, name: str = IN_MEMORY) -> TripletTable:
+def read_table(
+    given: object, scored: bool, name: str = IN_MEMORY, sized: bool = False
+) -> TripletTable:
     """Read and check a table of triplets: a file at a `Path`, or one in memory with this `name`.
 
-    A missing `role` is `obj`. Labels (not `scored`) get the score 1.
+    A missing `role` is `obj`. Labels (not `scored`) get the score 1. Boxes are x, y, width, height if
+    they are `sized`, or if their columns' names say so.
     """
-    needed = [column for column in COLUMNS if column != "role" and (scored or column != "score")]
     is_file = isinstance(given, Path)
     source = str(given) if is_file else name
     with reading(source, "a table in Parquet, CSV or JSON Lines" if is_file else "triplets"):
         if isinstance(given, Path):
-            columns = _Columns.of_file(given, needed)
+            columns = _Columns.of_file(given, scored)
         else:
-            columns = _Columns.of_memory(given, source, needed)
+            columns = _Columns.of_memory(given, source, scored)
         score_columns = ["score"] if scored else []
+        human, target = (box_columns(box, columns.schema.names) for box in (HUMAN, OBJECT))
         try:
-            score, human_box, object_box = columns.numbers(score_columns, HUMAN, OBJECT)
+            score, human_box, object_box = columns.numbers(score_columns, human, target)
         except CellError as error:
             raise HoipipeError(f"{source}, {columns.place(error.row)}: {error}") from None
+        if sized or tuple(human) != HUMAN:
+            human_box = from_xywh(human_box)
+        if sized or tuple(target) != OBJECT:
+            object_box = from_xywh(object_box)
         if not scored and are_drawn_corners(human_box, object_box):
             human_box, object_box = in_order(human_box), in_order(object_box)
         image = columns.names("image").renamed(image_name)
@@ -183,8 +192,9 @@ def read_table(given: object, scored: bool, name: str = IN_MEMORY) -> TripletTab
             source=source,
             place=columns.place,
             learned=columns.learned(image),
+            group=None if scored else columns.names(GROUP),
         )
     del columns
     pa.default_memory_pool().release_unused()
-    check_rows(table, scored)
+    table.refuse_all(row_faults(table, scored))
     return table

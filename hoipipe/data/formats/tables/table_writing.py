@@ -23,7 +23,7 @@ def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
 
 
 def _with_learned_column(table: pa.Table) -> pa.Table:
-    """The table with a column in place of its metadata, if that lists any image."""
+    """The table with a column that says what its metadata does, if that lists any image."""
     if LEARNED not in (table.schema.metadata or {}):
         return table
     learned = pa.array(json.loads(table.schema.metadata[LEARNED]))
@@ -37,7 +37,6 @@ def _write_parquet(table: pa.Table, path: Path) -> None:
 def _write_csv(table: pa.Table, path: Path) -> None:
     from hoipipe.data.formats.tables.spreadsheet import as_text
 
-    table = _with_learned_column(table)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(table.column_names)
@@ -46,7 +45,6 @@ def _write_csv(table: pa.Table, path: Path) -> None:
 
 
 def _write_json_lines(table: pa.Table, path: Path) -> None:
-    table = _with_learned_column(table)
     names = table.column_names
     with path.open("w", encoding="utf-8") as file:
         for row in _rows(table):
@@ -71,5 +69,5 @@ def write_table(table: pa.Table, path: Path) -> None:
     """Write a table whole, in the format that the path's suffix names."""
     check_table_name(path)
     with scratch_file(path.parent) as scratch:
-        WRITERS[path.suffix.lower()](table, scratch)
+        WRITERS[path.suffix.lower()](_with_learned_column(table), scratch)
         scratch.replace(path)

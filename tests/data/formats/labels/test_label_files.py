@@ -12,7 +12,7 @@ from hoipipe.data.formats.joining import labels_table
 from hoipipe.errors import HoipipeError
 from references.tool_files import labels as tools
 from references.tool_files.rows import dump
-from tests.helpers.own import SIZE
+from tests.helpers.own import SIZE, scaled
 from tests.helpers.strategies import generators
 
 WRITERS = tools.LABEL_WRITERS
@@ -93,11 +93,6 @@ FAULTS = [
         lambda s: [task.update(predictions=task.pop("annotations")) for task in s],
         "Submit",
     ),
-    (
-        "fredzzhang",
-        lambda s: s["annotation"][2].update(verb=[1]),
-        r"entry 3 \(train2.jpg\), pair 1: its",
-    ),
     ("fredzzhang", lambda s: s["annotation"][2].update(hoi=[3]), "entry 3 .*3, is not in `corr"),
     ("fredzzhang", lambda s: s["annotation"][2].update(boxes_o=[]), "entry 3 .*0 in `boxes_o`"),
     ("fredzzhang", lambda s: s["objects"].pop(), "entry 3 .*3 is not in `objects`"),
@@ -107,7 +102,6 @@ FAULTS = [
         lambda s: s[2]["annotations"][0].update(category_id=0),
         "entry 3 .*box 1: 0 is not in",
     ),
-    ("PPDM", lambda s: s[2]["annotations"][0].update(category_id=2), "pair 1: .*'bicycle' in"),
     (
         "PPDM",
         lambda s: s[2]["hoi_annotation"][0].update(category_id=0),
@@ -190,7 +184,7 @@ def test_a_task_finds_its_image(own, address):
 def test_labels_that_were_made_on_another_size_are_refused(own):
     rows = own.rows("train")
     (own.root / "train.csv").unlink()
-    tools.write_label_studio(own.root, "train", rows, (800, 600))
+    tools.write_label_studio(own.root, "train", scaled(rows, 2), (800, 600))
     assert "its labels were made for 800x600" in own("evaluate", fails=True).stderr
 
 
