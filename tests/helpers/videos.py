@@ -15,8 +15,8 @@ def save_clip(
             stream.set_display_rotation(rotation, hflip=mirrored)
         for number, picture in enumerate(pictures):
             if not number:
-                stream.width, stream.height = picture.size
-                stream.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"
+                stream.codec_context.width, stream.codec_context.height = picture.size
+                stream.codec_context.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"
             for _ in range(repeats):
                 container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())

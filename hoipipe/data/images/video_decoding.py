@@ -16,6 +16,8 @@ from hoipipe.errors import ImageError
 
 # No playlists, which would make FFmpeg open other files or addresses.
 CONTAINERS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,asf,flv,ogg,h264,hevc"
+# Before version 19, PyAV refuses a title that is not UTF-8 unless it is told not to.
+ANY_METADATA = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 DAMAGED = "is damaged or cut off"
 TIME_SLACK = 0.001  # seconds; some containers round to this
 END_SLACK = 0.5  # seconds by which a whole file may end before its stated length
@@ -48,7 +50,7 @@ class VideoReader:
         options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file"}
         try:
             address = f"file:{os.path.abspath(path)}"
-            self.container = av.open(address, container_options=options, metadata_errors="ignore")
+            self.container = av.open(address, container_options=options, **ANY_METADATA)
         except av.FFmpegError as error:
             raise ImageError(f"{path}: is no video, or is cut off: {error.strerror}") from None
         self.stream = self.container.streams.best("video")

@@ -163,3 +163,9 @@ def test_without_its_extra_a_file_is_named_with_the_command(tmp_path, monkeypatc
     assert 'pip install "hoipipe[heic]"' in inspect_image(tmp_path / "b.HEIC").problem
     ((unread, _),) = with_frames(Path("unused"), find_photos([clip]), 1)
     assert 'c.mov: cannot be read without `pip install "hoipipe[video]"`' in unread.problem
+
+
+def test_a_title_that_is_not_utf8_is_no_fault(tmp_path):
+    path = save_clip(tmp_path / "a.mkv", moving_noise(5))
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9avf"))
+    assert len(list(sampled_frames(path, 5))) == 5
