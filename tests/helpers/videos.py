@@ -5,11 +5,13 @@ import numpy as np
 
 
 def save_clip(
-    path, pictures, rate=5, repeats=1, rotation=0, mirrored=False, codec="h264", **options
+    path, pictures, rate=5, repeats=1, rotation=0, mirrored=False, codec="h264", start=0, **options
 ):
     """Each picture is `repeats` frames. A player turns them anticlockwise by `rotation`, then mirrors."""
-    is_mp4 = path.suffix in (".mp4", ".mov")
-    with av.open(str(path), "w", options={"movflags": "faststart"} if is_mp4 else {}) as container:
+    muxing = {"movflags": "faststart"} if path.suffix in (".mp4", ".mov") else {}
+    if start:  # its clock's first second
+        muxing["output_ts_offset"] = str(start)
+    with av.open(str(path), "w", container_options=muxing) as container:
         stream = container.add_stream(codec, rate=rate, options=options)
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)

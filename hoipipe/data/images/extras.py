@@ -36,5 +36,8 @@ class Extra:
 
 
 HEIC = Extra("heic", "pillow_heif", frozenset({".heic", ".heif", ".hif"}))
-VIDEO_SUFFIXES = ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .mts .m2ts .wmv .3gp .flv .ogv"
+VIDEO_SUFFIXES = (
+    ".mp4 .m4v .mov .qt .3gp .3g2 .f4v .mkv .webm .avi .wmv .asf .flv .ogv "
+    ".mpg .mpeg .m2v .vob .ts .mts .m2t .m2ts .h264 .264 .h265 .265 .hevc"
+)
 VIDEO = Extra("video", "av", frozenset(VIDEO_SUFFIXES.split()))

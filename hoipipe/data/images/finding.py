@@ -1,5 +1,6 @@
 """Finding the photographs and videos in the files and folders that a user names."""
 
+import codecs
 import logging
 import os
 from collections.abc import Sequence
@@ -11,7 +12,21 @@ from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.errors import HoipipeError, listing
 
 OUTPUT_MARK = ".hoipipe-pictures"  # a folder that holds this file is our own output
-UNREADABLE = frozenset([".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".jxl"])
+# The suffixes of photographs and videos that are not read, by the format to convert them to
+UNREADABLE = {
+    "JPEG": (
+        ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .gpr .iiq .k25 .kdc .mef .mos .mrw .nef .nrw "
+        ".orf .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f "  # cameras' raw files
+        ".apng .avifs .bpg .dcm .dib .dpx .exr .hdr .heics .heifs .insp .j2c .j2k .jp2 .jpf .jpx .jxl "
+        ".jxr .mpo .pam .pbm .pcx .pfm .pnm .psb .psd .qoi .tga .wdp .xcf"
+    ),
+    "MP4": (
+        ".266 .360 .amv .av1 .braw .crm .dav .dif .divx .dv .h266 .insv .ivf .m1v .mjpeg .mjpg .mpe "
+        ".mpv .mxf .nut .obu .ogm .r3d .rm .rmvb .tod .vro .vvc .wtv .y4m .yuv"
+    ),
+}
+TYPESCRIPT = (".ts", ".mts")  # which MPEG transport streams also end in
+UTF16_STARTS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 log = logging.getLogger(__name__)
 
 
@@ -38,12 +53,24 @@ def _files(folder: Path) -> list[Path]:
     return files
 
 
+def _is_typescript(file: Path) -> bool:
+    """Whether a file with one of TypeScript's suffixes is text. A video soon has a zero byte."""
+    if file.suffix.lower() not in TYPESCRIPT or not (file.is_file() and os.access(file, os.R_OK)):
+        return False
+    with file.open("rb") as opened:
+        start = opened.read(4096)
+    return b"\0" not in start or start.startswith(UTF16_STARTS)
+
+
 def _photos_in(folder: Path, given: Path) -> list[Path]:
     """The photographs and videos under `folder`. A warning names `given`, and those left out."""
-    files = _files(folder)
-    unreadable = [file.name for file in files if file.suffix.lower() in UNREADABLE]
-    if unreadable:
-        log.warning("%s: convert these to JPEG to include them: %s", given, listing(unreadable))
+    files = [file for file in _files(folder) if not _is_typescript(file)]
+    for target, listed in UNREADABLE.items():
+        suffixes = set(listed.split())
+        if names := [file.name for file in files if file.suffix.lower() in suffixes]:
+            log.warning(
+                "%s: convert these to %s to include them: %s", given, target, listing(names)
+            )
     readable = set(SUFFIXES)
     for extra in (HEIC, VIDEO):
         if extra.installed:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,10 @@ ANY_METADATA = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]
 DAMAGED = "is damaged or cut off"
 TIME_SLACK = 0.001  # seconds; some containers round to this
 END_SLACK = 0.5  # seconds by which a whole file may end before its stated length
+# As in FFmpeg's own command, a clock was reset if it steps this many seconds back or ahead.
+RESET_BACK = 0.1
+RESET_AHEAD = 10
+MARKED_EARLY = 2  # packets before a break in MPEG-TS's counter, at which FFmpeg marks it
 
 
 def _upright(picture: Image.Image, frame: Any) -> Image.Image:
@@ -38,6 +43,42 @@ def _upright(picture: Image.Image, frame: Any) -> Image.Image:
     if down < 0:
         picture = picture.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
     return picture
+
+
+def _sound_at_joins(packets: Iterable[Any]) -> Iterator[Any]:
+    """The packets, less the mark of corruption that FFmpeg sets where two MPEG-TS clips were joined.
+
+    Each clip starts its counter afresh, at a key frame. The decoder still finds real damage there.
+    """
+    waiting: deque[Any] = deque()
+    for packet in packets:
+        if len(waiting) == MARKED_EARLY:
+            if packet.is_keyframe:
+                waiting[0].is_corrupt = False
+            yield waiting.popleft()
+        waiting.append(packet)
+    yield from waiting
+
+
+def _running_on(packets: Iterable[Any], may_leap: bool) -> Iterator[Any]:
+    """The packets, with times that run on wherever the clock was reset, as it is between joined clips.
+
+    A leap ahead is a pause in the recording, unless the format is one whose clock `may_leap`.
+    """
+    shift = 0
+    end = 0  # of all frames so far
+    last_dts = None
+    for packet in packets:
+        if packet.dts is not None:
+            step = 0 if last_dts is None else (packet.dts - last_dts) * packet.time_base
+            if step < -RESET_BACK or (may_leap and step > RESET_AHEAD):
+                shift = end - (packet.dts if packet.pts is None else packet.pts)
+            last_dts = packet.dts
+            packet.dts += shift
+        if packet.pts is not None:
+            packet.pts += shift
+            end = max(end, packet.pts + (packet.duration or 0))
+        yield packet
 
 
 class VideoReader:
@@ -60,8 +101,8 @@ class VideoReader:
             raise ImageError(f"{path}: has no pictures that can be decoded")
         codec.options = {"err_detect": "explode"}  # or it would paint over the damage
 
-    def _packets(self) -> Iterator[Any]:
-        """Those of the pictures, and at the end one that drains the decoder."""
+    def _stored_packets(self) -> Iterator[Any]:
+        """The pictures' packets, as the file has them."""
         try:
             for packet in self.container.demux():
                 stamp = packet.dts if packet.pts is None else packet.pts
@@ -72,6 +113,11 @@ class VideoReader:
                     yield packet
         except av.FFmpegError:
             self.fault = DAMAGED
+
+    def _packets(self) -> Iterator[Any]:
+        """The pictures' packets as those of one clip, and at the end a None that drains the decoder."""
+        may_leap = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
+        yield from _running_on(_sound_at_joins(self._stored_packets()), may_leap)
         yield None
 
     def _decode(self, packet: Any) -> list[Any] | None:
@@ -110,7 +156,21 @@ class VideoReader:
     def picture(self, frame: Any) -> Image.Image:
         """A frame in RGB, as a player shows it: upright, and with square pixels."""
         width = round(frame.width * (self.stream.sample_aspect_ratio or 1))
-        return _upright(frame.to_image(width=min(width, 4 * frame.width)), frame)
+        try:
+            picture = frame.to_image(width=min(width, 4 * frame.width))
+        except av.FFmpegError:
+            raise ImageError(
+                f"{self.path}: FFmpeg cannot turn its colours into RGB, as with a YCgCo or ICtCp "
+                "matrix; save it again as BT.709"
+            ) from None
+        return _upright(picture, frame)
+
+    def frame_rate(self) -> float:
+        """Frames a second. A bare stream has no container to time it, so its own header counts."""
+        stream = self.stream
+        is_bare = self.container.format.flags & av.format.Flags.no_timestamps.value
+        stated = stream.codec_context.framerate if is_bare else stream.average_rate
+        return float(stated or stream.guessed_rate or 25)
 
     def ends_early(self) -> bool:
         """Whether all that was read falls short of the length which the file states."""
@@ -126,7 +186,7 @@ def sampled_frames(path: Path, fps: float) -> Iterator[tuple[Moment, Image.Image
     """The first frame of every `1 / fps` seconds. Damage raises `ImageError` after all sound ones."""
     reader = VideoReader(path)
     stream = reader.stream
-    rate = float(stream.average_rate or stream.guessed_rate or 25)
+    rate = reader.frame_rate()
     start = stream.start_time
     key_index, key_stamp = 0, None
     last_interval = -1

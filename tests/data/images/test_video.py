@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +170,85 @@ def test_a_title_that_is_not_utf8_is_no_fault(tmp_path):
     path = save_clip(tmp_path / "a.mkv", moving_noise(5))
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9avf"))
     assert len(list(sampled_frames(path, 5))) == 5
+
+
+def joined(path, starts, codec):
+    """Clips of three seconds, end to end, whose clocks begin at `starts`. Also all their pictures."""
+    pictures = list(moving_noise(75 * len(starts)))
+    content = b""
+    expected = []
+    for number, start in enumerate(starts):
+        own = pictures[75 * number : 75 * (number + 1)]
+        content += save_clip(path, own, rate=25, codec=codec, start=start, g="20").read_bytes()
+        expected += [picture.tobytes() for _, picture in sampled_frames(path, 1000)]
+    path.write_bytes(content)
+    return expected
+
+
+@pytest.mark.parametrize("starts", [(0, 0, 0), (1, 4, 7), (500, 1, 3600)])
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.mts", "h264"), ("a.ts", "hevc"), ("a.ts", "mpeg2video"), ("a.mpg", "mpeg2video")],
+)
+def test_joined_clips_are_all_read_with_times_that_run_on(tmp_path, name, codec, starts):
+    pictures = joined(tmp_path / name, starts, codec)
+    images = with_frames(tmp_path / "cache", find_photos([tmp_path / name]), 1)
+    assert [frame.moment.time for frame, _ in images] == pytest.approx(range(9), abs=0.05)
+    assert [frame.moment.frame for frame, _ in images] == pytest.approx(range(0, 225, 25), abs=2)
+    for frame, frame_name in [*images[::-1], *images]:
+        assert frame.load(frame_name, True).tobytes() in pictures
+
+
+def test_a_transport_stream_that_lost_packets_is_still_damaged(tmp_path):
+    path = save_clip(tmp_path / "a.ts", moving_noise(100, (160, 120)), rate=10, g="25")
+    whole, _ = until_the_error(path, 10)
+    content = path.read_bytes()
+    middle = len(content) // 2 // 188 * 188
+    path.write_bytes(content[:middle] + content[middle + 5 * 188 :])
+    kept, problem = until_the_error(path, 10)
+    assert "is damaged" in problem
+    assert kept.items() < whole.items()
+
+
+def test_a_long_pause_in_an_mp4_keeps_its_length(tmp_path):
+    path = save_clip(tmp_path / "a.mp4", moving_noise(3), rate=Fraction(1, 60))
+    assert [moment.time for moment, _ in sampled_frames(path, 1)] == [0, 60, 120]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.ts", "h264"), ("a.h264", "h264"), ("a.hevc", "hevc"), ("a.m2v", "mpeg2video")],
+)
+@pytest.mark.parametrize("rate", [10, 30])
+def test_transport_streams_and_bare_streams_are_read(tmp_path, name, codec, rate):
+    save_clip(tmp_path / name, moving_noise(3 * rate), rate=rate, codec=codec)
+    images = with_frames(tmp_path / ".cache", find_photos([tmp_path]), 1)
+    assert [frame.moment.time for frame, _ in images] == pytest.approx([0, 1, 2])
+    assert [frame.moment.frame for frame, _ in images] == [0, rate, 2 * rate]
+
+
+def test_typescript_is_no_video(tmp_path, caplog):
+    save_clip(tmp_path / "clip.ts", moving_noise(3))
+    (tmp_path / "app.ts").write_text("Greeter.greet();\n" * 50)
+    (tmp_path / "module.mts").write_text("export {};\n", "utf-16")
+    (tmp_path / "empty.ts").touch()
+    assert [name for _, name in find_photos([tmp_path])] == ["clip.ts"]
+    assert caplog.text == ""
+
+
+def test_photographs_and_videos_that_are_not_read_are_named(tmp_path, caplog):
+    for name in ("a.jpg", "b.RW2", "c.jp2", "d.MXF", "notes.txt"):
+        (tmp_path / name).touch()
+    assert [name for _, name in find_photos([tmp_path])] == ["a.jpg"]
+    assert caplog.messages == [
+        f"{tmp_path}: convert these to JPEG to include them: b.RW2, c.jp2",
+        f"{tmp_path}: convert these to MP4 to include them: d.MXF",
+    ]
+
+
+def test_colours_that_cannot_be_converted_make_one_bad_file(tmp_path):
+    save_clip(tmp_path / "a.mp4", moving_noise(5), x264opts="colormatrix=YCgCo")
+    save_clip(tmp_path / "b.mp4", moving_noise(5))
+    (unread, _), (frame, _) = with_frames(tmp_path / ".cache", find_photos([tmp_path]), 1)
+    assert unread.problem.startswith(f"{tmp_path}/a.mp4: FFmpeg cannot turn its colours into RGB")
+    assert frame.video_name == "b.mp4"
