@@ -1,7 +1,8 @@
 """The phrases by which a text model is told of actions and objects.
 
 `wordings.json` is model-written. Its `wordings` say in plain English what a benchmark's terse name
-means, and its `rewordings` are other words for the same action, which training mixes in.
+means, and its `rewordings` are other words for the same action, which training mixes in. Its
+`grammar` lists the words whose spelling does not show their -ing form or their article.
 """
 
 import json
@@ -13,7 +14,13 @@ from typing import Any
 
 from hoipipe.data.vocabulary import Vocabulary, normalise_name
 
-SHORT_SYLLABLE = re.compile(r"(?:qu|[^aeiou])*[aeiou][^aeiouwxy]")  # doubles its end: sit, sitting
+PREFIX = "(?:un|re|de|dis|mis|out|over|under|up)"
+ONSET = "(?:s?qu|[cstw]h|wr|kn|s?[bcfgp][lr]|s?[dt]r|s?[^aeiou])"  # what a syllable can start with
+SHORT_ENDING = "[aeiou][^aeiouwxy]"
+# One short syllable doubles its last letter, and goes on doing so after a prefix: sitting, unzipping.
+SHORT_SYLLABLE = re.compile(f"(?:y?(?:qu|[^aeiouy])*|{PREFIX}{ONSET}){SHORT_ENDING}")
+VOWEL_SOUND = re.compile(r"(?!eu|ewe|one\b|uni(?![dmn])|u[bfkrst][aeiou]|usb|uv\b)[aeiou]")
+SILENT_OR_SPELLED = re.compile(r"hour|heir|hono|honest|[fhlmnrsx]\b|(?:suv|lcd|led|mp3|rv)\b")
 
 
 @cache
@@ -41,25 +48,44 @@ def wordings_of(vocabulary: Vocabulary) -> list[list[str]]:
 
 def _participle(word: str) -> str:
     """An English verb's -ing form. A word that has it already, or is not plain English, stays."""
+    grammar = _tables()["grammar"]
+    if word in grammar["participles"]:
+        return str(grammar["participles"][word])
     if not (word.isascii() and word.isalpha()) or re.search(r"[aeiouy].*ing$", word):
         return word
-    if word.endswith("ie"):
+    if re.fullmatch(f"{PREFIX}?[^aeiou]ie", word):
         return f"{word[:-2]}ying"
-    if word.endswith("e") and word not in ("be", "eye", "dye") and not word.endswith(("ee", "oe")):
+    if re.search("[^eio]e$", word):
         return f"{word[:-1]}ing"
-    if SHORT_SYLLABLE.fullmatch(word):
+    if re.search("[ai]c$", word):
+        return f"{word}king"
+    stem = re.sub(f"^{PREFIX}", "", word)
+    if SHORT_SYLLABLE.fullmatch(word) or {word, stem} & set(grammar["doubling"]):
         return f"{word}{word[-1]}ing"
     return f"{word}ing"
+
+
+def _with_article(name: str) -> str:
+    """An object's name as a sentence has it: a horse, an apple, skis, broccoli."""
+    name = normalise_name(name)
+    grammar = _tables()["grammar"]
+    noun = name.partition(" of ")[0].rpartition(" ")[2]
+    is_plural = re.search("[^su]s$", noun) and noun not in grammar["singular"]
+    if is_plural or noun in grammar["no_article"] or name.startswith(("a ", "an ", "the ")):
+        return name
+    if VOWEL_SOUND.match(name) or SILENT_OR_SPELLED.match(name):
+        return f"an {name}"
+    return f"a {name}"
 
 
 def action_phrase(wording: str, object_name: str = "") -> str:
     """A caption of someone who does this, to the named object if there is one."""
     verb, *rest = wording.split()
     if object_name:
-        rest += ["a", normalise_name(object_name)]
+        rest.append(_with_article(object_name))
     return " ".join(["a photo of a person", _participle(verb), *rest])
 
 
 def object_phrase(name: str) -> str:
     """A caption of an object."""
-    return f"a photo of a {normalise_name(name)}"
+    return f"a photo of {_with_article(name)}"
