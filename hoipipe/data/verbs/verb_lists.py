@@ -1,8 +1,11 @@
 """The verbs that a user asks for: a benchmark's, a file of entries, or entries with commas between."""
 
+import logging
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.vocabulary import Vocabulary, common_name, join_objects, normalise_name
@@ -15,9 +18,13 @@ MOST_VERBS = 5000
 MOST_CHARACTERS = 200  # of an entry
 MOST_BYTES = 10 * 2**20  # of a file
 FORMS = "An entry is a verb, such as `wash`, or a verb and an object, such as `feed:horse`."
+SEPARATOR = re.compile("[,;\r\n\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
+COMMENT = re.compile(r"(?:^|(?<=[\s,;]))#.*")
+MARKUP = re.compile(r'["|\[\]{}]|^[-*] ')  # of JSON, YAML or a table, whose cells are no entries
+log = logging.getLogger(__name__)
 
 
-def _file_entries(path: Path) -> list[tuple[str, str]]:
+def _file_lines(path: Path) -> list[tuple[str, str]]:
     with reading(path, "a text file in UTF-8, with a verb a line"):
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -28,26 +35,34 @@ def _file_entries(path: Path) -> list[tuple[str, str]]:
 
 
 def _is_path(text: str) -> bool:
-    """Whether it names a file, or is plainly meant to."""
-    is_written_as_one = text.lower().endswith((".txt", ".csv")) or text.startswith(
-        ("/", "./", "../", "~/")
-    )
-    return is_written_as_one or os.path.isfile(text)
+    """Whether it is written as a path: with a suffix or a folder. `hold,turn on/off` is a list."""
+    if text.startswith(("/", "./", "../", "~/")) or re.search(r"\.[A-Za-z]\w*$", text):
+        return True
+    return "/" in text and (os.path.isfile(text) or not SEPARATOR.search(text))
 
 
 def _entries(verbs: Verbs) -> list[tuple[str, str]]:
-    """Each entry that is not blank, after its place for a message."""
+    """Each entry, after its place for a message. Blanks and comments are skipped."""
     if isinstance(verbs, os.PathLike) or (isinstance(verbs, str) and _is_path(verbs)):
         origin = os.path.expanduser(verbs)
-        entries = _file_entries(Path(origin))
+        lines = _file_lines(Path(origin))
     else:
         origin = "verbs"
-        items = verbs.split(",") if isinstance(verbs, str) else verbs
-        listed = list(items) if isinstance(items, Iterable) else [items]
+        is_one = isinstance(verbs, str) or not isinstance(verbs, Iterable)
+        listed: list[Any] = [verbs] if is_one else list(verbs)
         if not all(isinstance(item, str) for item in listed):
             raise HoipipeError(f"verbs must be text, a path or a list of texts, not {verbs!r:.80}")
-        entries = [(origin, item) for item in listed]
-    entries = [(place, entry.strip()) for place, entry in entries if entry.strip()]
+        if isinstance(verbs, str) and os.path.isfile(verbs):
+            log.warning(
+                "%r is taken as a verb. For the file of that name, write ./%s", verbs, verbs
+            )
+        lines = [(origin, item) for item in listed]
+    entries = [
+        (place, entry.strip())
+        for place, line in lines
+        for entry in SEPARATOR.split(COMMENT.sub("", line))
+        if entry.strip()
+    ]
     if not entries:
         raise HoipipeError(f"{origin}: the list is empty. {FORMS}")
     return entries
@@ -61,8 +76,10 @@ def _parse(place: str, entry: str) -> tuple[str, str]:
         )
     if not " ".join(entry.split()).isprintable():
         raise HoipipeError(f"{place}: {entry!r} has a character that is not text")
+    if entry.lower() in BENCHMARKS:
+        raise HoipipeError(f"{place}: {entry!r} stands for a whole list, so give it alone")
     parts = [part.strip() for part in entry.split(":")]
-    if len(parts) > 2 or not all(map(normalise_name, parts)):
+    if len(parts) > 2 or MARKUP.search(entry) or not all(map(normalise_name, parts)):
         raise HoipipeError(f"{place}: {entry!r} is no entry. {FORMS}")
     verb, *named = parts
     return verb, normalise_name("".join(named))

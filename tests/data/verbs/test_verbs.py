@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hoipipe import HoipipeError
 from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.verbs.phrasing import action_phrase, wording_of, wordings_of
+from hoipipe.data.verbs.phrasing import action_phrase, object_phrase, wording_of, wordings_of
 from hoipipe.data.verbs.postures import in_one_posture
 from hoipipe.data.verbs.verb_lists import read_verbs
 
@@ -33,9 +33,9 @@ def test_the_benchmarks_go_by_name():
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_file_as_people_save_it(tmp_path, encoding, ending):
     path = tmp_path / "my verbs"
-    lines = ["préparer:horse ", "", "=1+1, then:couch"]
+    lines = ["préparer:horse ", "", "=1+1 then:couch"]
     path.write_bytes(ending.join(lines).encode(encoding))
-    assert entries(path) == entries(str(path)) == {("préparer", "horse"), ("=1+1, then", "couch")}
+    assert entries(path) == entries(str(path)) == {("préparer", "horse"), ("=1+1 then", "couch")}
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,13 @@ def test_a_file_as_people_save_it(tmp_path, encoding, ending):
         ("wash " * 10_000, "the limit is 200"),
         ([f"verb {number}" for number in range(5001)], "the limit is 5,000"),
         ("verbs.txt", "verbs.txt: no such file"),
+        ("verbs.lst", "verbs.lst: no such file"),
+        ("lists/verbs", "lists/verbs: no such file"),
+        ("# only a note", "the list is empty"),
+        ('["ride", "hold"]', "is no entry"),
+        ("ride|hold", "is no entry"),
+        ("- ride", "is no entry"),
+        ("vcoco,clap", "'vcoco' stands for a whole list"),
         (7, "must be text"),
         (["wash", None], "must be text"),
     ],
@@ -61,6 +68,34 @@ def test_a_file_as_people_save_it(tmp_path, encoding, ending):
 def test_a_bad_list_gets_its_cause(verbs, cause):
     with pytest.raises(HoipipeError, match=cause):
         read_verbs(verbs, OBJECTS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hold;ride",
+        "ride, hold",
+        "ride\nhold",
+        "ride\N{FULLWIDTH COMMA}hold",
+        "# notes, and more\nride  # as in feed:horse\nhold,#wash",
+    ],
+)
+def test_separators_and_comments_mean_the_same_in_text_a_list_and_a_file(tmp_path, text):
+    path = tmp_path / "verbs.txt"
+    path.write_text(text, "utf-8")
+    assert entries(text) == entries([text]) == entries(path) == entries(["hold", "ride"])
+
+
+def test_a_bare_word_is_a_verb_though_a_file_has_its_name(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run").write_text("wash")
+    assert entries("run") == entries(["run"])
+    assert "For the file of that name, write ./run" in caplog.text
+    assert entries("./run") == entries(["wash"])
+
+
+def test_a_verb_among_others_may_have_a_slash():
+    assert entries("hold,turn on/off") == entries(["hold", "turn on/off"])
 
 
 def test_a_bad_file_is_named_with_its_line(tmp_path):
@@ -92,6 +127,36 @@ def test_a_bad_file_is_named_with_its_line(tmp_path):
 )
 def test_a_verb_becomes_a_caption(verb, role, expected):
     assert action_phrase(wording_of(verb, role)) == f"a photo of a person {expected}"
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        "control controlling, unplug unplugging, reset resetting, rewrap rewrapping",
+        "admit admitting, refer referring, program programming, quit quitting, yap yapping",
+        "visit visiting, enter entering, render rendering, reckon reckoning, relax relaxing",
+        "untie untying, ollie ollieing, see seeing, canoe canoeing, singe singeing, be being",
+        "picnic picnicking, sync syncing, ski skiing, row rowing, argue arguing",
+    ],
+)
+def test_the_ing_form_is_right_english(forms):
+    for verb, participle in map(str.split, forms.split(",")):
+        assert action_phrase(verb) == f"a photo of a person {participle}"
+
+
+@pytest.mark.parametrize(
+    "captions",
+    [
+        "a horse, a bus, a wine glass, a lens, a unicycle, a ukulele, a ewe, a pair of scissors",
+        "an apple, an umbrella, an hourglass, an x-ray, an suv",
+        "skis, scissors, safety glasses, broccoli, orange juice",
+    ],
+)
+def test_an_object_gets_the_article_that_it_needs(captions):
+    for caption in captions.split(", "):
+        name = caption.removeprefix("a ").removeprefix("an ")
+        assert object_phrase(name) == object_phrase(caption) == f"a photo of {caption}"
+        assert action_phrase("hold", name) == f"a photo of a person holding {caption}"
 
 
 def test_no_rewording_is_another_verb_of_the_dataset():
