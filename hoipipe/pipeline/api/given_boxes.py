@@ -7,13 +7,14 @@ from typing import Any
 from hoipipe.data.arrays import object_array, take_or
 from hoipipe.data.checks.units import check_image_boxes
 from hoipipe.data.vocabulary import Vocabulary, normalise_name
-from hoipipe.errors import HoipipeError, suggest
+from hoipipe.errors import HoipipeError, listing, suggest
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
 
 FORMS = (
     "a list of (box, category, score), a list of dicts with those keys, or a hoipipe.DetectedBoxes; "
     "a box is x1, y1, x2, y2 in pixels, and a category a name"
 )
+UNSCORED_KEYS = ("box", "category", "id")  # all that an entry with no score may have
 
 
 class NoDetector(Detector):
@@ -29,6 +30,12 @@ def _fields(item: Any) -> tuple[Any, Any, Any]:
     if hasattr(item, "_asdict"):
         item = item._asdict()
     if isinstance(item, Mapping) and {"box", "category"} <= item.keys():
+        unknown = [repr(key) for key in item if key not in UNSCORED_KEYS]
+        if unknown and "score" not in item:
+            raise HoipipeError(
+                f"boxes: one has {listing(unknown)} and no 'score', so it would count as certain. "
+                "Give its confidence as 'score'."
+            )
         return item["box"], item["category"], item.get("score", 1)
     if isinstance(item, tuple | list) and len(item) in (2, 3):
         return item[0], item[1], item[2] if len(item) == 3 else 1
