@@ -1,7 +1,7 @@
 """Masks and poses that exist already, handed to the selected boxes that overlap them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage, Pose
 
 T = TypeVar("T")
 SAME_INSTANCE = 0.9  # boxes this close are one instance, whatever their categories
+SEEN_JOINT = 0.2  # the confidence from which a joint counts, as for ViTPose. Labels have 1 or 2
 Extent = Sequence[float]  # x, y, width, height
 
 
@@ -49,10 +50,17 @@ def _parse_mask(value: Any, image: InputImage) -> tuple[str, Extent]:
 
 def _parse_pose(value: Any, _image: InputImage) -> tuple[np.ndarray, Extent]:
     pose = np.array(value, float).reshape(KEYPOINTS, 3)
+    pose[pose[:, 2] < SEEN_JOINT] = 0
     seen = pose[pose[:, 2] > 0, :2]
     if not len(seen):
         return pose, [0, 0, 0, 0]
     return pose, [*seen.min(0), *np.ptp(seen, axis=0)]
+
+
+def has_faint_joints(poses: Iterable[Any]) -> bool:
+    """Whether any of these poses, as COCO writes them, has a confidence too low to count but above 0."""
+    confidences = (np.array(pose, float).reshape(KEYPOINTS, 3)[:, 2] for pose in poses)
+    return any(((own > 0) & (own < SEEN_JOINT)).any() for own in confidences)
 
 
 class Borrower(Segmenter, PoseEstimator):

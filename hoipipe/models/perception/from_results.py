@@ -1,8 +1,10 @@
 """Boxes, masks and keypoints from other people's results files."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from hoipipe.data.boxes import to_xywh
 from hoipipe.data.formats.detections.category_numbers import Numbering
 from hoipipe.data.formats.detections.detection_files import SPLIT, read_results
 from hoipipe.data.formats.detections.results_file import Detections, ResultsFile
-from hoipipe.models.perception.borrowing import Borrower, Offer
+from hoipipe.models.perception.borrowing import SEEN_JOINT, Borrower, Offer, has_faint_joints
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
 
 
@@ -21,6 +23,8 @@ class ResultsConfig:
     pattern: str  # a path, in which `{split}` stands for each split's name
     field: str  # that is read: `bbox`, `segmentation` or `keypoints`
     numbering: Numbering | None = None  # of the files' categories, if `detect.categories` gives it
+    # By split, the labels' own list of objects, which the numbers in a folder may index
+    objects: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     def path(self, split: str) -> Path:
         """The file of the split with this name."""
@@ -28,7 +32,20 @@ class ResultsConfig:
 
     def read(self, split: str) -> ResultsFile:
         """The entries of that file that have the field."""
-        return read_results(self.path(split), self.field, self.numbering)
+        return read_results(
+            self.path(split), self.field, self.numbering, self.objects.get(split, ())
+        )
+
+    def interpretation(self, split: str) -> list[Any]:
+        """What else decides that file's results: the labels' objects, or the threshold for joints.
+
+        It is empty if neither makes a difference to this file.
+        """
+        results = self.read(split)
+        poses = results.detections.value
+        if self.field == "keypoints" and poses is not None and has_faint_joints(poses):
+            return [SEEN_JOINT]
+        return list(results.objects)
 
 
 class FromResults(Detector, Borrower):

@@ -1,12 +1,13 @@
 """The source that a `detect.*` setting names."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hoipipe.data.formats.detections.category_numbers import read_numbering
+from hoipipe.cache.remembered import remember
+from hoipipe.data.formats.detections.category_numbers import listed_objects, read_numbering
 from hoipipe.data.formats.detections.detection_files import is_results_file
 from hoipipe.models.perception.catalogue import (
     DETECTORS,
@@ -39,12 +40,30 @@ DETECT_TABLES = {
 }
 
 
+def _with_listed_objects(
+    cache: Path, config: ResultsConfig, labels: Mapping[str, Path]
+) -> ResultsConfig:
+    """The config, with the labels' own list of objects for each split whose detections are a folder."""
+    objects = {}
+    for split, path in labels.items():
+        if config.path(split).is_dir():
+            (listed,) = remember(cache, path.parent, [path.name], listed_objects)
+            objects[split] = tuple(listed or ())
+    return replace(config, objects=objects)
+
+
 def choose_source(
-    cache: Path, setting: str, settings: Settings, objects: Sequence[str], download: bool
+    cache: Path,
+    setting: str,
+    settings: Settings,
+    objects: Sequence[str],
+    download: bool,
+    labels: Mapping[str, Path] | None = None,
 ) -> Source[Any]:
     """The annotations, the results file or the network that one of `DETECT_TABLES` is set to.
 
-    `objects` are the head's, which a detector that reads text is asked for.
+    `objects` are the head's, which a detector that reads text is asked for. `labels` are the files of a
+    user's own dataset, by split.
     """
     field, family = DETECT_TABLES[setting]
     value = settings.detect.pick()[setting]
@@ -54,7 +73,10 @@ def choose_source(
         # Keypoints are a person's, whatever the file's numbers.
         numbering = None if field == "keypoints" else read_numbering(settings.detect.categories)
         path = os.path.abspath(os.path.expanduser(value))
-        return ResultsSource(cache, setting, ResultsConfig(path, field, numbering))
+        results = ResultsConfig(path, field, numbering)
+        if labels and not numbering:
+            results = _with_listed_objects(cache, results, labels)
+        return ResultsSource(cache, setting, results)
     config = NetworkConfig(settings.detect.precision)
     if family is DETECTORS and settings.detect.side:
         config = DetectorConfig(settings.detect.precision, side=settings.detect.side)

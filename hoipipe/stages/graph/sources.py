@@ -13,6 +13,7 @@ from hoipipe.cache.keys import digest, item_keys
 from hoipipe.cache.remembered import file_checksum, remember_from_file
 from hoipipe.data.arrays import positions
 from hoipipe.models.devices import prepare_process
+from hoipipe.models.perception.borrowing import SEEN_JOINT
 from hoipipe.models.perception.catalogue import MIDPOINTS, NetworkFamily, looking_for
 from hoipipe.models.perception.from_annotations import FromAnnotations, annotated_values
 from hoipipe.models.perception.from_results import FromResults, ResultsConfig
@@ -251,7 +252,8 @@ class ResultsSource(Source[FromResults]):
         """What `compute` finds in a split's file. `key_parts` are all else that it depends on."""
         checksum = self.checksum(split)
         numbering = self.config.numbering and vars(self.config.numbering)
-        key = digest(checksum, self.config.field, numbering, *key_parts)
+        objects = self.config.objects.get(split, ())
+        key = digest(checksum, self.config.field, numbering, *key_parts, *objects)
         return remember_from_file(self.cache, key, self.config.path(split), checksum, compute)
 
     def open(self, device: str) -> FromResults:
@@ -271,11 +273,21 @@ class ResultsSource(Source[FromResults]):
         """The path."""
         return {"source": self.config.pattern}
 
+    def _content(self, split: str) -> str:
+        """A hash of a split's file, and of how it is understood where that makes a difference."""
+        config = self.config
+        interpretation = []
+        if config.field == "keypoints" or config.objects.get(split):
+            compute = partial(config.interpretation, split)
+            interpretation = self.remembered(split, compute, "interpretation", SEEN_JOINT)
+        checksum = self.checksum(split)
+        return digest(checksum, interpretation) if interpretation else checksum
+
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
         """Of the image's size and name, and of its split's file."""
         splits = images.labels.images.split
         names = sorted(set(splits))
-        of_files = item_keys(self.checksum(name).encode() for name in names)
+        of_files = item_keys(self._content(name).encode() for name in names)
         return [
             images.size_fingerprints,
             images.label_fingerprints.name,

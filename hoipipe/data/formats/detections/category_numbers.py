@@ -16,7 +16,7 @@ from hoipipe.errors import HoipipeError, listing, reading
 
 COCO = "coco"
 HICODET = "hicodet"
-EXPECTED = "a YOLO data.yaml with `names`, or COCO's `categories` in JSON"
+EXPECTED = "a YOLO data.yaml with `names`, or JSON with COCO's `categories` or a list of `objects`"
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,21 @@ def _read_yolo(path: Path) -> Numbering:
         return Numbering(tuple((int(number), str(name)) for number, name in numbered), places=True)
 
 
-def _read_coco(path: Path) -> Numbering:
+def _objects_in(stored: Any) -> list[str]:
+    objects = stored.get("objects") if isinstance(stored, dict) else None
+    return list(map(str, objects)) if isinstance(objects, list) else []
+
+
+def listed_objects(labels: Path) -> list[str]:
+    """The `objects` of a file of labels in fredzzhang's layout. Any other file lists none."""
+    return _objects_in(read_json(labels, "labels in JSON")) if labels.suffix == ".json" else []
+
+
+def _read_json_names(path: Path) -> Numbering:
     stored = read_json(path, EXPECTED)
     with reading(path, EXPECTED):
+        if (objects := _objects_in(stored)) and "categories" not in stored:
+            return Numbering(tuple(enumerate(objects)))
         entries = stored["categories"] if isinstance(stored, dict) else stored
         images = stored.get("images", ()) if isinstance(stored, dict) else ()
         return Numbering(
@@ -89,7 +101,7 @@ def read_numbering(source: str) -> Numbering | None:
     if source == HICODET:
         return hicodet_numbering()
     path = Path(source).expanduser()
-    numbering = _read_coco(path) if path.suffix.lower() == ".json" else _read_yolo(path)
+    numbering = _read_json_names(path) if path.suffix.lower() == ".json" else _read_yolo(path)
     if len(dict(numbering.categories)) < len(numbering.categories):
         raise HoipipeError(f"{path}: gives one number to two categories; change detect.categories")
     return numbering

@@ -36,19 +36,28 @@ def is_results_file(source: str) -> bool:
 
 
 @lru_cache(maxsize=4)
-def _read(path: Path, field: str, numbering: Numbering | None, _version: Hashable) -> ResultsFile:
+def _read(
+    path: Path,
+    field: str,
+    numbering: Numbering | None,
+    objects: tuple[str, ...],
+    _version: Hashable,
+) -> ResultsFile:
     if not (path.is_dir() or kind_of_file(path) == "pickle"):
         return read_coco_results(path, read_json(path, "COCO results in JSON"), field, numbering)
     if field != "bbox":
         raise HoipipeError(f"{path}: is read only for boxes; give {field} as COCO results in JSON")
     if path.is_dir():
-        return read_per_image_json(path, numbering)
+        return read_per_image_json(path, numbering, objects)
     return read_drg_pickle(path, read_pickle(path, "a pickle of detections"), numbering)
 
 
-def read_results(path: Path, field: str, numbering: Numbering | None) -> ResultsFile:
+def read_results(
+    path: Path, field: str, numbering: Numbering | None, objects: tuple[str, ...] = ()
+) -> ResultsFile:
     """Read and check the detections that have `field`: `bbox`, `segmentation` or `keypoints`.
 
-    Without a `numbering`, category numbers are those that the format usually has.
+    Without a `numbering`, category numbers are those that the format usually has. For a folder,
+    those may be places in `objects`, the labels' own list.
     """
-    return _read(path, field, numbering, file_version(path))
+    return _read(path, field, numbering, objects, file_version(path))

@@ -27,7 +27,8 @@ class ResultsFile:
     """A file's or a folder's detections, and what it calls its `images`.
 
     `numbered` says that some came with a category number and no name; `sized`, that boxes came as
-    x, y, width, height. `numbered_names` is as for `ImageKeys`.
+    x, y, width, height. `numbered_names` is as for `ImageKeys`. `objects` is the labels' own list, if
+    that is what named its numbers.
     """
 
     images: Sequence[ImageKey]
@@ -35,6 +36,7 @@ class ResultsFile:
     numbered: bool
     sized: bool = False
     numbered_names: bool = True
+    objects: tuple[str, ...] = ()
 
     @cached_property
     def _rows(self) -> dict[ImageKey, np.ndarray]:

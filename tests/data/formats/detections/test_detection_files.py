@@ -10,9 +10,13 @@ from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.detections.detection_files import is_results_file, read_results
 from hoipipe.data.formats.image_names import ImageKeys
 from hoipipe.errors import HoipipeError
+from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.detect.source_choice import choose_source
+from hoipipe.stages.graph.image_set import ImageSet
 from references.tool_files import detections as tools
+from references.tool_files.labels import write_own_instances
 from references.tool_files.rows import COCO_ORDER, dump
-from tests.helpers.own import boxes_of
+from tests.helpers.own import SIZE, boxes_of
 from tests.helpers.project import hoipipe, sets, stored_records
 
 WRITERS = tools.DETECTION_WRITERS
@@ -85,6 +89,60 @@ def test_a_folder_in_another_order_is_refused_until_that_is_named(numbered):
     assert "If people are 0, set detect.categories" in detect(numbered, folder, fails=True).stderr
     names = dump(numbered.folder / "data.yaml", {"names": COCO_ORDER})
     detect(numbered, folder, f"detect.categories={names}")
+    assert_read_right(numbered)
+
+
+OWN_OBJECTS = ["person", "bicycle", "horse", "tennis racket"]  # as `write_own_instances` lists them
+
+
+def in_fredzzhangs_layout(project):
+    """Replace its tables of labels. Gives the new files, by split."""
+    files = {}
+    for split in ("train", "test"):
+        files[split] = write_own_instances(project.root, split, project.rows(split), SIZE)
+        (project.root / f"{split}.csv").unlink()
+    return files
+
+
+def source_of(project, folder, labels):
+    settings = Settings.of({"detect.boxes": str(folder)})
+    return choose_source(project.cache, "detect.boxes", settings, (), False, labels)
+
+
+@pytest.mark.parametrize("order", [OWN_OBJECTS, tools.ALPHABETICAL])
+def test_a_folders_numbers_index_the_labels_objects_or_hicodets(numbered, order):
+    labels = in_fredzzhangs_layout(numbered)
+    folder = tools.write_per_image(numbered.folder / "found", numbered.detections, order)
+    config = source_of(numbered, folder, labels).config
+    assert config.read("test").detections.category.tolist() == [
+        category for _, category, _, _ in numbered.detections
+    ]
+    assert config.interpretation("test") == (order if order is OWN_OBJECTS else [])
+
+
+def test_another_order_of_the_labels_objects_is_not_served_from_the_cache(numbered):
+    labels = in_fredzzhangs_layout(numbered)
+    folder = tools.write_per_image(numbered.folder / "found", numbered.detections, OWN_OBJECTS)
+    split = DATASETS["custom"].load(numbered.root, ["test"])
+    images = ImageSet(numbered.cache, split, training=False)
+    before = source_of(numbered, folder, labels).fingerprints(images)
+    dump(labels["test"], {"objects": ["person", "horse", "bicycle", "tennis racket"]})
+    after = source_of(numbered, folder, labels).fingerprints(images)
+    assert (before[-1] != after[-1]).all()
+
+
+def test_a_number_beyond_the_labels_objects_is_refused(numbered):
+    folder = tools.write_per_image(numbered.folder / "found", numbered.detections, COCO_ORDER)
+    with pytest.raises(
+        HoipipeError, match="17 is not one of the labels' `objects`, which are 0 to 3"
+    ):
+        read_results(folder, "bbox", None, tuple(OWN_OBJECTS))
+
+
+def test_detect_categories_takes_labels_with_a_list_of_objects(numbered):
+    labels = in_fredzzhangs_layout(numbered)
+    folder = tools.write_per_image(numbered.folder / "found", numbered.detections, OWN_OBJECTS)
+    detect(numbered, folder, f"detect.categories={labels['train']}")
     assert_read_right(numbered)
 
 
