@@ -1,49 +1,39 @@
-"""Label Studio's JSON export: rectangles in percent of their image, and relations between them.
+"""Label Studio's JSON export: regions in percent of their image, and relations between them.
 
-A verb with no object is a choice on the person's rectangle.
+A region is a rectangle or a polygon. A verb with no object is a choice on the person's region.
 """
 
-import os
-import re
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
 
-from hoipipe.data.arrays import take_or
+from hoipipe.data.arrays import object_array, take_or
 from hoipipe.data.formats.entries import Entries
+from hoipipe.data.formats.labels.task_images import TaskImages
 from hoipipe.data.formats.labels.tool_labels import ToolLabels
 from hoipipe.data.formats.triplet_table import TextColumn
 from hoipipe.data.vocabulary import PERSON, normalise_name
-from hoipipe.errors import HoipipeError
+from hoipipe.errors import HoipipeError, counted, listing
 
 NAME_FIELD = "file_name"  # of a task's data, in the tasks that hoipipe writes
 VERB_CHOICES = ("verbs", "verb", "actions", "action")  # names of the choices that are verbs
-UPLOADED = re.compile(r"/data/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?(.+)")
+LABELLED = ("rectanglelabels", "polygonlabels", "labels")  # types of result that name a region
+SHAPES = ("rectangle", "polygon")  # those that draw one, which a `labels` result repeats
 DECIMALS = 3  # of a pixel, which keeps the rounding of percents out
+log = logging.getLogger(__name__)
 
 
-def _image_name(data: dict[str, Any], folders: Sequence[Path]) -> str:
-    """A task's image as a path in one of the `folders`: the longest end of its address that is there."""
+def _image_name(data: dict[str, Any], images: TaskImages) -> str:
+    """A task's image, as a path in the image folder."""
     if isinstance(data.get(NAME_FIELD), str):
         return str(data[NAME_FIELD])
     texts = [value for value in data.values() if isinstance(value, str)]
-    address = urlsplit(data["image"] if "image" in data or len(texts) > 1 else texts[0])
-    path = parse_qs(address.query).get("d", [unquote(address.path)])[0]
-    if uploaded := UPLOADED.fullmatch(path):
-        stored_as = path.rpartition("/")[2]
-        is_there = any(os.path.isfile(folder / stored_as) for folder in folders)
-        return stored_as if is_there else uploaded[1]
-    parts = path.replace("\\", "/").strip("/").split("/")
-    endings = ["/".join(parts[start:]) for start in range(len(parts))]
-    for folder in folders:
-        for ending in endings:
-            if os.path.isfile(f"{folder}/{ending}"):
-                return ending
-    return endings[0].removeprefix("images/")
+    return images.name(data["image"] if "image" in data or len(texts) > 1 else texts[0])
 
 
 def _annotated(tasks: Entries) -> Entries:
@@ -75,64 +65,137 @@ def _enclosing(sized: np.ndarray, degrees: np.ndarray) -> np.ndarray:
     down = sized[:, 3:4] * np.stack([-sine, cosine], 1)
     least = sized[:, :2] + across.clip(max=0) + down.clip(max=0)
     most = sized[:, :2] + across.clip(min=0) + down.clip(min=0)
-    return np.concatenate([least, most], 1).round(DECIMALS)
+    return np.concatenate([least, most], 1)
+
+
+def _polygon_boxes(values: Entries) -> np.ndarray:
+    """The corners (N, 4) of the box around each polygon, in percent."""
+    values.refuse(
+        ~np.array(list(map(bool, values.values("points"))), bool),
+        lambda _: "the polygon has no points",
+    )
+    points = values.children("points", "point")
+    places = points.as_numbers(points.items, "it", 2)
+    starts = points.parent.searchsorted(np.arange(len(values)))
+    return np.hstack([np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts)])
+
+
+def _boxes(values: Entries, size: np.ndarray) -> np.ndarray:
+    """The upright box (N, 4) around each region, in pixels of an image of `size` (N, 2)."""
+    pixels = np.tile(size, 2)
+    is_polygon = np.array(["points" in value for value in values.items], bool)
+    box = np.zeros((len(values), 4))
+    polygons = values.take(np.flatnonzero(is_polygon))
+    box[is_polygon] = _polygon_boxes(polygons) * pixels[is_polygon] / 100
+    rectangles = values.take(np.flatnonzero(~is_polygon))
+    percent = np.stack([rectangles.numbers(key) for key in ("x", "y", "width", "height")], 1)
+    turns = [turn or 0 for turn in rectangles.optional("rotation")]
+    degrees = rectangles.as_numbers(turns, "rotation")
+    box[~is_polygon] = _enclosing(percent * pixels[~is_polygon] / 100, degrees)
+    return box.round(DECIMALS)
+
+
+def _image_sizes(regions: Entries, names: Sequence[str], images: TaskImages) -> np.ndarray:
+    """Each task's width and height (tasks, 2), or 0 if it has no region.
+
+    Regions that were imported, and not drawn, may lack them. The image itself then gives them.
+    """
+    sizes = np.zeros((len(names), 2), int)
+    for axis, key in enumerate(("original_width", "original_height")):
+        stated = regions.as_numbers([side or 0 for side in regions.optional(key)], key)
+        np.maximum.at(sizes[:, axis], regions.parent, stated.astype(int))
+    for row, task in enumerate(regions.parent.tolist()):
+        if not sizes[task].all():
+            size = images.size(names[task])
+            if size is None:
+                cause = "lacks original_width or original_height, and its image is missing"
+                raise regions.fault(row, cause)
+            sizes[task] = size
+    return sizes
+
+
+def _keys(results: Entries, key: str = "id") -> list[tuple[int, Any]]:
+    """The region that each result names under a key, by its task and its id."""
+    return list(zip(results.parent.tolist(), results.optional(key), strict=True))
+
+
+def _is_region(result: dict[str, Any]) -> bool:
+    """Whether a result labels a rectangle or a polygon. A `labels` result may be on any shape."""
+    if result["type"] == "labels":
+        return "height" in result["value"] or "points" in result["value"]
+    return result["type"] in LABELLED
 
 
 @dataclass(frozen=True)
-class _Rectangles:
-    """The labelled rectangles of all the tasks."""
+class _Regions:
+    """The labelled rectangles and polygons of all the tasks."""
 
     row_of: dict[tuple[int, Any], int]  # by task and id
     task: np.ndarray
     box: np.ndarray
-    size: np.ndarray  # (N, 2) its image's
     name: TextColumn
 
     @classmethod
-    def of(cls, results: Entries) -> Self:
-        """From the results that are rectangles."""
+    def of(cls, results: Entries, sizes: np.ndarray) -> Self:
+        """From the results that are regions, and each task's image's size."""
         values = replace(results, items=results.values("value"))
-        size = np.stack([results.numbers(f"original_{side}") for side in ("width", "height")], 1)
-        percent = np.stack([values.numbers(key) for key in ("x", "y", "width", "height")], 1)
-        degrees = values.as_numbers([turn or 0 for turn in values.optional("rotation")], "rotation")
         names = values.converted(
-            values.optional("rectanglelabels", "labels"),
+            values.optional(*LABELLED),
             lambda lists: [name.strip() for (name,) in lists],
-            lambda given: f"a rectangle needs one label, and it has {given or 'none'}",
+            lambda given: f"a region needs one label, and it has {given or 'none'}",
         )
-        keys = zip(results.parent.tolist(), results.optional("id"), strict=True)
         return cls(
-            row_of={key: row for row, key in enumerate(keys)},
+            row_of={key: row for row, key in enumerate(_keys(results))},
             task=results.parent,
-            box=_enclosing(percent * np.tile(size, 2) / 100, degrees),
-            size=size.astype(int),
+            box=_boxes(values, sizes[results.parent]),
             name=TextColumn.of(names),
         )
 
     def rows(self, results: Entries, key: str) -> np.ndarray:
-        """The rectangle that each result names under a key, or -1."""
-        named = zip(results.parent.tolist(), results.values(key), strict=True)
-        return np.array([self.row_of.get(own, -1) for own in named], int)
+        """The region that each result names under a key, or -1."""
+        return np.array([self.row_of.get(own, -1) for own in _keys(results, key)], int)
 
     @property
     def is_person(self) -> np.ndarray:
         """A mask of those of people."""
         return self.name.where(lambda name: normalise_name(name) == PERSON)
 
+    def on_people(self, results: Entries) -> np.ndarray:
+        """A mask of the results that are about a person's region."""
+        return take_or(self.is_person, self.rows(results, "id"), absent=np.False_)
+
 
 # Verbs, and the rows of their people's and their objects' boxes
 Pairs = tuple[list[str], np.ndarray, np.ndarray]
 
 
-def _related(relations: Entries, rectangles: _Rectangles) -> Pairs:
+def _ends(relations: Entries, key: str, regions: _Regions, unread: Entries) -> np.ndarray:
+    """The region at one end of each relation. `unread` results may show why there is none."""
+    rows = regions.rows(relations, key)
+
+    def cause(row: int) -> str:
+        end = _keys(relations, key)[row]
+        if end not in _keys(unread):
+            return "the relation names a missing rectangle or polygon"
+        kind = unread.items[_keys(unread).index(end)]["type"]
+        return (
+            f"the relation joins a region of the type {kind!r}, but only rectangles and polygons "
+            "with a label are read"
+        )
+
+    relations.refuse(rows < 0, cause)
+    return rows
+
+
+def _related(relations: Entries, regions: _Regions, unread: Entries) -> Pairs:
     """The person is the subject, whichever way the arrow points. Between two people, that decides."""
-    start, end = rectangles.rows(relations, "from_id"), rectangles.rows(relations, "to_id")
-    relations.refuse((start < 0) | (end < 0), lambda _: "the relation names a missing rectangle")
-    is_person = rectangles.is_person
+    start = _ends(relations, "from_id", regions, unread)
+    end = _ends(relations, "to_id", regions, unread)
+    is_person = regions.is_person
     relations.refuse(
         ~is_person[start] & ~is_person[end],
         lambda row: (
-            f"the relation joins {rectangles.name[start[row]]!r} and {rectangles.name[end[row]]!r}, "
+            f"the relation joins {regions.name[start[row]]!r} and {regions.name[end[row]]!r}, "
             f"but one of them must be {PERSON!r}"
         ),
     )
@@ -153,18 +216,43 @@ def _related(relations: Entries, rectangles: _Rectangles) -> Pairs:
     )
 
 
-def _chosen(choices: Entries, rectangles: _Rectangles) -> Pairs:
+def _verb_tags(choices: Entries, regions: _Regions) -> set[str]:
+    """The `Choices` tags that hold verbs: those so named, or else the only one just for people."""
+    tags = object_array(choices.optional("from_name"))
+    if named := {tag for tag in tags if str(tag).lower() in VERB_CHOICES}:
+        return named
+    for_people = set(tags) - set(tags[~regions.on_people(choices)])
+    if len(for_people) != 1:
+        return set()
+    log.warning("%s: the choices named %r are read as verbs", choices.source, *for_people)
+    return for_people
+
+
+def _chosen(choices: Entries, regions: _Regions) -> Pairs:
     """The verbs that are chosen for a person alone."""
-    rows = np.flatnonzero([name in VERB_CHOICES for name in choices.optional("from_name")])
-    choices = choices.take(rows)
-    person = rectangles.rows(choices, "id")
     choices.refuse(
-        ~take_or(rectangles.is_person, person, absent=np.False_),
-        lambda _: f"its verbs are chosen for something other than the rectangle of a {PERSON}",
+        ~regions.on_people(choices),
+        lambda _: f"its verbs are chosen for something other than the region of a {PERSON}",
     )
     labels = replace(choices, items=choices.values("value")).children("choices", "choice")
     verbs = list(labels.typed(labels.items, "it", {str}, "text"))
-    return verbs, person[labels.parent], np.full(len(labels), -1)
+    return verbs, regions.rows(choices, "id")[labels.parent], np.full(len(labels), -1)
+
+
+def _warn_of_unused(tasks: int, regions: int, results: Entries) -> None:
+    """Say how many tasks and regions, and which other results, give no label."""
+    unused = []
+    if tasks:
+        unused.append(f"{counted(tasks, 'task')} with no submitted annotation")
+    if regions:
+        unused.append(f"{counted(regions, 'region')} with no relation or verb")
+    kinds = Counter(zip(results.values("type"), results.optional("from_name"), strict=True))
+    unused += [
+        f"{counted(count, f'{kind!r} result')} named {tag!r}"
+        for (kind, tag), count in kinds.items()
+    ]
+    if unused:
+        log.warning("%s: left out %s", results.source, listing(unused, separator="; "))
 
 
 def read_label_studio(path: Path, stored: list[Any], folders: Sequence[Path]) -> ToolLabels:
@@ -172,35 +260,49 @@ def read_label_studio(path: Path, stored: list[Any], folders: Sequence[Path]) ->
     tasks = Entries(stored, path, lambda row: f"task {row + 1}")
     annotations = _annotated(tasks)
     annotated = tasks.take(annotations.parent)
+    images = TaskImages(folders)
     names = annotated.converted(
         annotated.values("data"),
-        lambda some: [_image_name(data, folders) for data in some],
+        lambda some: [_image_name(data, images) for data in some],
         lambda data: f"its data, {data!r:.80}, has no `image`",
     )
     annotations.refuse_repeats(names)
     results = annotations.named(names).children("result", "result")
-    kind = np.array(results.optional("type"), object)
+    kind = object_array(results.values("type"))
+    results.refuse(
+        (kind == "videorectangle") | (kind == "timelinelabels"),
+        lambda _: "labels a video, which is not read. Save its frames as images, and label those",
+    )
 
-    def of_kinds(*kinds: str) -> Entries:
-        return results.take(np.flatnonzero(np.any([kind == own for own in kinds], axis=0)))
+    def where(mask: np.ndarray) -> Entries:
+        return results.take(np.flatnonzero(mask))
 
-    rectangles = _Rectangles.of(of_kinds("rectanglelabels", "labels"))
-    related = _related(of_kinds("relation"), rectangles)
-    alone = _chosen(of_kinds("choices"), rectangles)
+    is_region = np.array(list(map(_is_region, results.items)), bool)
+    sizes = _image_sizes(where(is_region), names, images)
+    regions = _Regions.of(where(is_region), sizes)
+    is_relation = kind == "relation"
+    is_choice = kind == "choices"
+    verb_tags = _verb_tags(where(is_choice), regions)
+    is_verb = is_choice & np.array(
+        [tag in verb_tags for tag in results.optional("from_name")], bool
+    )
+    is_repeat = np.isin(kind, SHAPES) & (regions.rows(results, "id") >= 0)
+    unread = where(~(is_region | is_relation | is_verb | is_repeat))
+
+    related = _related(where(is_relation), regions, unread)
+    alone = _chosen(where(is_verb), regions)
     human, target = (np.concatenate(both) for both in zip(related[1:], alone[1:], strict=True))
-    image = rectangles.task[human]
-    sizes = np.zeros((len(names), 2), int)
-    sizes[rectangles.task] = rectangles.size
-    objects = rectangles.name.values
+    unpaired = np.setdiff1d(np.arange(len(regions.task)), [human, target])
+    _warn_of_unused(len(tasks) - len(annotated), len(unpaired), unread)
+    image = regions.task[human]
+    objects = regions.name.values
     return ToolLabels(
         names=names,
         image=image,
         verb=TextColumn.of(related[0] + alone[0]),
-        object=TextColumn(
-            take_or(rectangles.name.codes, target, absent=len(objects)), [*objects, ""]
-        ),
-        human_box=rectangles.box[human],
-        object_box=take_or(rectangles.box, target, absent=np.nan),
+        object=TextColumn(take_or(regions.name.codes, target, absent=len(objects)), [*objects, ""]),
+        human_box=regions.box[human],
+        object_box=take_or(regions.box, target, absent=np.nan),
         place=lambda row: annotations.place(image[row]),
         sizes=sizes,
     )
