@@ -20,7 +20,6 @@ MOST_BYTES = 10 * 2**20  # of a file
 FORMS = "An entry is a verb, such as `wash`, or a verb and an object, such as `feed:horse`."
 SEPARATOR = re.compile("[,;\r\n\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
 COMMENT = re.compile(r"(?:^|(?<=[\s,;]))#.*")
-MARKUP = re.compile(r'["|\[\]{}]|^[-*] ')  # of JSON, YAML or a table, whose cells are no entries
 log = logging.getLogger(__name__)
 
 
@@ -79,7 +78,7 @@ def _parse(place: str, entry: str) -> tuple[str, str]:
     if entry.lower() in BENCHMARKS:
         raise HoipipeError(f"{place}: {entry!r} stands for a whole list, so give it alone")
     parts = [part.strip() for part in entry.split(":")]
-    if len(parts) > 2 or MARKUP.search(entry) or not all(map(normalise_name, parts)):
+    if len(parts) > 2 or not all(map(normalise_name, parts)):
         raise HoipipeError(f"{place}: {entry!r} is no entry. {FORMS}")
     verb, *named = parts
     return verb, normalise_name("".join(named))
