@@ -26,14 +26,14 @@ VERSIONS = {
     # Pieces that are in the keys of only the artifacts that use them
     "schedule": 1,  # the automatic number of epochs
     "renumbering": 1,  # of a starting model that has another vocabulary
-    "phrases": 1,  # the wordings of actions, and how they are embedded
+    "phrases": 2,  # the wordings of actions, and how they are embedded
     "further": 1,  # how further datasets are learned from
     "int8": 1,  # how a network is quantised, and the ranges that ship for that
     # What is kept, and is in no artifact's key
     "conversion": 1,  # the graphs for OpenVINO
     "parsed": 1,  # the lists from anno_bbox.mat
     "copies": 1,  # which images are the same picture
-    "video": 1,  # the list of a video's sampled frames
+    "video": 2,  # the list of a video's sampled frames
     # The heads, by `train.head`
     "spatial": 1,
     "idn": 1,
@@ -41,7 +41,7 @@ VERSIONS = {
     "text": 1,
     # The networks, by their implementations' names
     "detr:Detector": 1,
-    "owlv2:Detector": 1,
+    "owlv2:Detector": 2,
     "sam:Segmenter": 1,
     "vitpose:Poser": 1,
     "backbones:Pretrained": 1,

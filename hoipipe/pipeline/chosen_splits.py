@@ -164,6 +164,13 @@ class ChosenSplits:
         """The splits that a run with these options reads."""
         return (*self.train_splits, self.test_name)
 
+    @property
+    def own_label_files(self) -> dict[str, Path]:
+        """Each split's file of labels, if the dataset is `custom`."""
+        if self.name != "custom":
+            return {}
+        return {name: path for name, (_, path) in self.dataset.splits(self.home).items()}
+
     def less_own_settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Settings by their full names, without those with which the user's reader was made."""
         if self.settings.changed(**_label_settings(values)) != self.settings:

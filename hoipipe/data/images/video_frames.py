@@ -76,8 +76,7 @@ class VideoFrame(ImageSource):
     video: Path
     video_name: str
     moment: Moment
-    size: tuple[int, int]
-    pixels: str
+    content: ImageFacts
 
     def load(self, name: str, upright: bool) -> "Image":
         """The very frame that was hashed. If seeking gives another, the video is read from its start."""
@@ -86,7 +85,7 @@ class VideoFrame(ImageSource):
                 if from_the_start:
                     _PLAYHEAD.open(self.video, can_seek=False)
                 picture = _PLAYHEAD.picture_at(self.video, self.moment)
-                if picture and hash_pixels(picture) == self.pixels:
+                if picture and hash_pixels(picture) == self.content.pixels:
                     return picture
         raise HoipipeError(
             f"{self.video} changed during the run. Finished work is kept; run the same command again."
@@ -94,10 +93,7 @@ class VideoFrame(ImageSource):
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
         """Its facts, as those of the same picture in memory."""
-        width, height = self.size
-        return [ImageFacts(self.pixels, width=width, height=height, pixels=self.pixels)] * len(
-            names
-        )
+        return [self.content] * len(names)
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,9 @@ def inspect_dataset(run: TrainingRun) -> Inspection:
         vocabulary = shared_vocabulary(images.labels.vocabulary for images in sets)
     names = [images.labels.name for images in sets]
     objects = sets[0].labels.vocabulary.objects
-    perception = Perception.of(run.cache, run.settings, objects, names, download=False)
+    perception = Perception.of(
+        run.cache, run.settings, objects, names, download=False, labels=run.data.own_label_files
+    )
     for place, images in enumerate(sets):
         inspection.add_split(images, vocabulary)
         inspection.attempt(partial(_check_inputs, inspection, perception, images))

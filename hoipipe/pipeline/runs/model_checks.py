@@ -22,6 +22,13 @@ def _check_backbones(model: FinishedModel, perception: Perception) -> None:
     for name, expected in trained_on.items():
         setting = f"{feature_prefix(name)}.backbone"
         checksums = feature_sets[name].source.weight_checksums if name in feature_sets else []
+        if expected and name not in feature_sets:
+            if model.reads_text:  # which has also learned from boxes alone
+                continue
+            raise HoipipeError(
+                f"{model.file.path}: was trained on the features of a backbone, and its "
+                f"{card.head_prefix} head cannot score without them; do not set {setting}=none"
+            )
         if checksums != expected:
             raise HoipipeError(
                 f"{model.file.path}: was trained on other weights than those of "

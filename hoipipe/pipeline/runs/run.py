@@ -93,7 +93,14 @@ class Run(ABC):
     def perception(self) -> Perception:
         """Its graph up to the head's inputs."""
         splits = self.data.split_names
-        return Perception.of(self.cache, self.settings, self.objects, splits, self.download)
+        return Perception.of(
+            self.cache,
+            self.settings,
+            self.objects,
+            splits,
+            self.download,
+            self.data.own_label_files,
+        )
 
     def _for_this_run(self, images: ImageSet, labels: Split) -> ImageSet:
         """A split's images with these labels, and with the run's handling of those that are missing."""

@@ -66,12 +66,13 @@ class Perception:
         objects: Sequence[str],
         splits: Sequence[str],
         download: bool,
+        labels: Mapping[str, Path] | None = None,
     ) -> Self:
         """For a head that knows these `objects`. Nothing is opened or fetched yet."""
         needs = settings.needs
 
         def source(setting: str) -> Source[Any]:
-            return choose_source(cache, setting, settings, objects, download)
+            return choose_source(cache, setting, settings, objects, download, labels)
 
         boxes = BoxesNode(source("detect.boxes"))
         selection = AllBoxesNode(boxes)

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from hoipipe.data.checks.units import TRUST
 from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import PERSON
 from hoipipe.errors import HoipipeError
@@ -69,10 +70,11 @@ class KeypointsNode(SourcedNode[PoseEstimator]):
     def check_after(self, subsets: Sequence[Subset]) -> str:
         """Refuses joints that mostly lie outside their boxes, and says how many people have none."""
         tally = self.tally(subsets)
-        if 2 * tally["outside"] > tally["joints"]:
+        is_trusted = all(subset.images.labels.trusted for subset in subsets)
+        if 2 * tally["outside"] > tally["joints"] and not is_trusted:
             raise HoipipeError(
                 f"{tally['outside']:,} of {tally['joints']:,} keypoints fall outside their people's "
                 "boxes. They must be x, y, confidence in pixels of the whole image; change "
-                f"{self.source.setting}."
+                f"{self.source.setting}. {TRUST}"
             )
         return lacking_remark(tally, "keypoints")

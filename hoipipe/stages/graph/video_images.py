@@ -10,7 +10,7 @@ from typing import Any
 from hoipipe.cache.keys import digest
 from hoipipe.cache.remembered import file_checksum, remember_from_file
 from hoipipe.data.images.extras import VIDEO
-from hoipipe.data.images.image_facts import hash_pixels
+from hoipipe.data.images.image_facts import ImageFacts, facts_of_pixels
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.images.moment import Moment
 from hoipipe.data.images.video_frames import UnreadFrames, VideoFrame
@@ -22,7 +22,7 @@ NamedImage = tuple[ImageSource, str]
 
 
 def _scan(path: Path, fps: float) -> dict[str, Any]:
-    """Each sampled frame's moment, size and hash; and the video's problem, less its path."""
+    """Each sampled frame's moment and facts; and the video's problem, less its path."""
     from hoipipe.data.images.video_decoding import sampled_frames
 
     frames = []
@@ -30,7 +30,7 @@ def _scan(path: Path, fps: float) -> dict[str, Any]:
     with progress("reading a video", None, "frame") as bar:
         try:
             for moment, picture in sampled_frames(path, fps):
-                frames.append([moment, picture.size, hash_pixels(picture)])
+                frames.append([moment, facts_of_pixels(picture)])
                 bar.update()
         except ImageError as error:
             problem = str(error).removeprefix(f"{path}: ")
@@ -48,9 +48,9 @@ def _frames(cache: Path, path: Path, name: str, fps: float) -> list[NamedImage]:
     key = digest(version_of("video"), version(VIDEO.module), checksum, fps)
     scanned = remember_from_file(cache, key, path, checksum, partial(_scan, path, fps))
     images: list[NamedImage] = []
-    for fields, (width, height), pixels in scanned["frames"]:
+    for fields, facts in scanned["frames"]:
         moment = Moment(*fields)
-        frame = VideoFrame(path, name, moment, (width, height), pixels)
+        frame = VideoFrame(path, name, moment, ImageFacts(*facts))
         images.append((frame, f"{name}#{moment.index_read}"))
     if scanned["problem"]:
         images.append((UnreadFrames(f"{path}: {scanned['problem']}"), name))

@@ -12,7 +12,7 @@ from PIL import Image
 
 from hoipipe.data.images.decoding import load_image
 from hoipipe.data.images.finding import find_photos
-from hoipipe.data.images.image_facts import inspect_image
+from hoipipe.data.images.image_facts import read_image_facts
 from hoipipe.data.images.video_decoding import sampled_frames
 from hoipipe.data.images.video_frames import UnreadFrames
 from hoipipe.errors import HoipipeError, ImageError
@@ -145,10 +145,10 @@ def test_heic_is_read_upright_and_pillow_is_left_as_it_was(tmp_path):
     heif.save(tmp_path / "a.heic", exif=exif.tobytes(), quality=-1, chroma=444)
     difference = np.asarray(load_image(tmp_path / "a.heic", upright=True), int) - photo
     assert np.abs(difference).mean() < 2
-    assert inspect_image(tmp_path / "a.heic").as_read(upright=True)[2:4] == photo.size
+    assert read_image_facts(tmp_path / "a.heic").as_read(upright=True)[2:4] == photo.size
     assert "HEIF" not in Image.OPEN
     (tmp_path / "cut.heic").write_bytes((tmp_path / "a.heic").read_bytes()[:-500])
-    assert "cannot be decoded" in inspect_image(tmp_path / "cut.heic").problem
+    assert "cannot be decoded" in read_image_facts(tmp_path / "cut.heic").problem
 
 
 def test_without_its_extra_a_file_is_named_with_the_command(tmp_path, monkeypatch, caplog):
@@ -161,7 +161,7 @@ def test_without_its_extra_a_file_is_named_with_the_command(tmp_path, monkeypatc
     assert [name for _, name in find_photos([tmp_path])] == ["a.png"]
     assert '"hoipipe[heic]"` to include these: b.HEIC' in caplog.text
     assert '"hoipipe[video]"` to include these: c.mov' in caplog.text
-    assert 'pip install "hoipipe[heic]"' in inspect_image(tmp_path / "b.HEIC").problem
+    assert 'pip install "hoipipe[heic]"' in read_image_facts(tmp_path / "b.HEIC").problem
     ((unread, _),) = with_frames(Path("unused"), find_photos([clip]), 1)
     assert 'c.mov: cannot be read without `pip install "hoipipe[video]"`' in unread.problem
 

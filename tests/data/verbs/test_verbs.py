@@ -1,13 +1,8 @@
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from hoipipe import HoipipeError
 from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
-from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.data.verbs.phrasing import action_phrase, object_phrase, wording_of, wordings_of
-from hoipipe.data.verbs.postures import in_one_posture
 from hoipipe.data.verbs.verb_lists import read_verbs
 
 OBJECTS = ("person", "horse", "couch")
@@ -162,18 +157,3 @@ def test_no_rewording_is_another_verb_of_the_dataset():
     assert {own for own, *_ in wordings}.isdisjoint(
         other for _, *others in wordings for other in others
     )
-
-
-@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 1), st.integers(0, 50)), max_size=40))
-def test_a_person_keeps_the_posture_of_their_best_triplet(rows):
-    vocabulary = vcoco_vocabulary()
-    postures = {"sit": 0, "stand": 1, "walk": 1, "run": 1, "lay": 2}
-    first, expected = {}, []
-    for number, (image, person, action) in enumerate(rows):
-        posture = postures.get(vocabulary.actions[action][0])
-        if posture is None or first.setdefault((image, person), posture) == posture:
-            expected.append(number)
-    image, person, action = np.array(rows, int).reshape(-1, 3).T
-    boxes = np.tile(person[:, None], 4).astype(float)
-    triplets = ScoredTriplets(image, action, action, np.arange(len(rows)), boxes, boxes)
-    assert in_one_posture(triplets, vocabulary).score.tolist() == expected

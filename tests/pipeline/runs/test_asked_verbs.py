@@ -7,6 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import hoipipe as api
+from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.data.scored_triplets import ScoredTriplets
 from hoipipe.pipeline.found.named_triplets import Sighting, Triplet
 from hoipipe.pipeline.found.prediction_folder import format_sighting
 from hoipipe.stages.phrases.text_model import TextModel
@@ -57,7 +59,7 @@ def test_other_verbs_run_no_image_network_and_the_same_verb_scores_the_same(trai
 
 
 def test_a_thousand_odd_verbs_stay_text(trained, tmp_path):
-    odd = ["préparer", "洗う", "=1+1", "007", "None", "<b>a, b</b>", "{0}%s"]
+    odd = ["préparer", "洗う", "=1+1", "007", "None", "<b>a b</b>", "{0}%s"]
     verbs = odd + [f"verb {number}" for number in range(1000 - len(odd))]
     (tmp_path / "verbs.txt").write_text("\n".join(verbs), "utf-8")
     options = "--verbs", tmp_path / "verbs.txt"
@@ -138,6 +140,24 @@ def test_a_models_verbs_are_listed():
     assert "Missing option '--out'" in hoipipe("predict", "photo.jpg", fails=True).stderr
 
 
+def test_a_person_is_shown_in_one_posture_and_the_table_has_them_all():
+    vocabulary = vcoco_vocabulary()
+    verbs = ["stand", "sit", "walk", "smile", "sit"]
+    boxes = np.array([[0, 0, 9, 9]] * 4 + [[5, 5, 9, 9]], float)
+    scored = ScoredTriplets(
+        image=np.zeros(5, int),
+        action=vocabulary.action_positions((verb, "agent") for verb in verbs),
+        category=np.full(5, -1),
+        score=np.linspace(0.9, 0.5, 5),
+        human_box=boxes,
+        object_box=boxes * np.nan,
+    )
+    found = Sighting.of("a.jpg", None, scored, vocabulary, is_learned=False)
+    assert [own.verb for own in found.triplets] == verbs
+    shown = [(own.person, own.verb) for own in found.shown]
+    assert shown == [(1, "stand"), (1, "walk"), (1, "smile"), (2, "sit")]
+
+
 def test_the_terminal_has_one_line_per_action():
     def said(verb, role, name, score):
         triplet = Triplet("a.jpg", verb, role, name, score, (0, 0, 9, 9), (score, 0, 5, 5))
@@ -163,8 +183,6 @@ def test_a_shipped_model_needs_no_text_tower_for_either_benchmark(shared, name, 
         triplets = api.predict(shared / RIDER, name, 0, verbs=verbs)
         best = next(t for t in triplets if t.verb != "no_interaction" and t.object)
         assert best.object == "horse"
-        postures = {(t.human_box, t.verb[:3]) for t in triplets if t.verb[:3] in ("sit", "sta")}
-        assert verbs or len(postures) == len({person for person, _ in postures}) > 0
 
 
 def test_a_shipped_models_score_does_not_depend_on_the_rest_of_the_list(shared):

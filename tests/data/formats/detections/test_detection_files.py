@@ -131,6 +131,14 @@ def test_another_order_of_the_labels_objects_is_not_served_from_the_cache(number
     assert (before[-1] != after[-1]).all()
 
 
+def test_a_run_joins_a_folder_by_the_labels_objects(numbered):
+    in_fredzzhangs_layout(numbered)
+    folder = tools.write_per_image(numbered.folder / "found", numbered.detections, OWN_OBJECTS)
+    changes = sets(f"detect.boxes={folder}", "extract.backbone=none")
+    assert "category_id" not in numbered("check", *changes, fails=True).output  # it has no images
+    assert numbered.scores(*changes)["mean_recall"]["default_full"] == 100
+
+
 def test_a_number_beyond_the_labels_objects_is_refused(numbered):
     folder = tools.write_per_image(numbered.folder / "found", numbered.detections, COCO_ORDER)
     with pytest.raises(

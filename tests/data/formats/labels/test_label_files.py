@@ -80,7 +80,6 @@ FAULTS = [
         lambda s: first_result(s, 0)["value"].update(rectanglelabels=[]),
         "needs one label",
     ),
-    ("Label Studio", lambda s: first_result(s, 0).pop("original_width"), "lacks 'original_width'"),
     (
         "Label Studio",
         lambda s: s[2]["annotations"].append({"result": []}),

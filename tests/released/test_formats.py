@@ -1,4 +1,4 @@
-"""The cache and the model files of each head, as the first release wrote them."""
+"""The cache and the model files of each head, as each release wrote them."""
 
 import json
 import shutil
@@ -9,23 +9,25 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tests.helpers.project import Project, hoipipe
+from tests.helpers.project import TRAINED, Project, hoipipe
 from tests.released.record import HEADS, predict_options, run_options
 
 NAMES = ["image", "verb", "role", "object"]
 CORNERS = [f"{box}_{edge}" for box in ("human", "object") for edge in ("x1", "y1", "x2", "y2")]
-RAISED = {"regrouping", "metrics"}  # the kinds whose versions have risen since
+# By format and head: the kinds whose versions have risen since. Captions are in a text head's key.
+RAISED = {(1, head): {"regrouping", "metrics"} for head in ("spatial", "idn", "context")}
+RAISED |= {(2, head): set() for head in HEADS} | {(2, "text"): TRAINED}
 FROM_A_MODEL = {
     "scores",
     "predictions",
 }  # their keys hash the weights, and so a processor's rounding
 
-pytestmark = pytest.mark.parametrize("head", HEADS)
+pytestmark = pytest.mark.parametrize(("version", "head"), RAISED)
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+def released(version, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"format-{version}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)
@@ -59,8 +61,8 @@ def assert_as_released(head, tolerance):
     np.testing.assert_allclose(ours["score"], expected["score"], rtol=tolerance)
 
 
-def test_a_run_detects_extracts_trains_and_scores_nothing_again(released, head):
-    assert written(released, "evaluate", *run_options(head)) == RAISED
+def test_a_run_detects_extracts_trains_and_scores_nothing_again(released, version, head):
+    assert written(released, "evaluate", *run_options(head)) == RAISED[version, head]
     result = json.loads(hoipipe("evaluate", "--json", *run_options(head)).stdout)
     expected = json.loads(Path(f"{head}.json").read_text())
     assert result["summary"] == pytest.approx(expected["summary"])
