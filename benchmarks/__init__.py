@@ -28,6 +28,7 @@ BENCHMARKS = {
     "checks": "evaluation:checks",
     "diagnose": "growth:ten_million_rows",
     "old-cache": "growth:old_cache",
+    "copies": "growth:copies",
     "crowd": "growth:crowd",
     "detect": "perception:detect",
     "extract": "perception:extract",

@@ -22,10 +22,13 @@ import sys
 from hoipipe.pipeline.runs.caveats import Caveats
 from hoipipe.pipeline.cli.main import main
 from hoipipe.pipeline.runs.run import Run
+from hoipipe.stages.train.copies import Pictures
 from hoipipe.stages.train.training_set import TrainingSet
 if sys.argv.pop(1) == "unchecked":
     Run.check = lambda run, stage: None
     TrainingSet.copies = []
+    TrainingSet.near_identical = {}
+    Pictures.links_between_copies = lambda pictures: []
     Caveats.notes = lambda caveats: []
 main()
 """

@@ -29,6 +29,7 @@ from hoipipe.data.files import SETTLED_NS
 from hoipipe.data.formats.joining import to_table
 from hoipipe.data.formats.tables.table_writing import write_table
 from hoipipe.data.formats.triplet_table import NAMES
+from hoipipe.data.images.thumbnails import ThumbnailIndex, decode_thumbnails, thumbnail_of
 from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.data.scored_triplets import ScoredTriplets
 
@@ -124,3 +125,19 @@ def crowd(scratch: Path) -> Iterator[Row]:
     for stage in ("train", "score", "regroup"):
         cost = process(HOIPIPE, stage, *options, "--recipe", "context", *changes)
         yield peak(f"context's {stage} on an image of 1,000 people", cost, 4)
+
+
+def copies(_scratch: Path) -> Iterator[Row]:
+    """Random crops of real photographs stand in for a large dataset, with many near misses."""
+    random = np.random.default_rng(0)
+    paths = sorted((real_data() / "datasets/stanford40").rglob("*.jpg"))
+    photos = [Image.open(path).convert("RGB").resize((96, 96)) for path in paths]
+    corners = np.tile([0, 0, 60, 60], (100_000, 1)) + random.integers(0, 37, (100_000, 4))
+    crops = (photos[row % len(photos)].crop(box) for row, box in enumerate(corners.tolist()))
+    thumbnails = decode_thumbnails("".join(map(thumbnail_of, crops)))
+
+    def search(count: int) -> None:
+        ThumbnailIndex(thumbnails[:count]).copies(thumbnails[:count])
+
+    many, few = (call(partial(search, count), repeats=1) for count in (100_000, 10_000))
+    yield slower("copies among 100,000 images, to 10,000", many, few, 15)

@@ -25,10 +25,10 @@ LEAST_CONTRAST = 24  # grey levels. With less, unrelated textures and blank page
 COMPRESSION_ERROR = 2  # grey levels; JPEG at quality 30 moves no cell further
 COLOUR_ERROR = 3  # levels of the mean red, green and blue
 RESAMPLING_ERROR = 0.05  # of the contrast: what a shift by half a pixel adds
-NEAR_ERROR = 0.04  # of the contrast: the root mean square up to which pictures are near-identical
+NEAR_ERROR = 0.08  # of the contrast: the root mean square up to which pictures are near-identical
 # The search compares the means of 4×4 cells, and passes on the nearest few within so many levels.
 COPY_RADIUS = 5
-NEAR_RADIUS = 10
+NEAR_RADIUS = 20
 NEIGHBOURS = 16
 SEARCHED_AT_ONCE = 4096
 
