@@ -1,7 +1,10 @@
 """Choosing a device, and setting a process up so that its results are repeatable."""
 
+import math
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from hoipipe.data.images.image_facts import ignore_image_warnings
 from hoipipe.errors import HoipipeError
@@ -9,17 +12,46 @@ from hoipipe.models.allocator import tune_allocator
 from hoipipe.models.gpus import may_have_gpu, usable_gpus
 from hoipipe.models.host_process import undo_stack
 
+OWN_CGROUPS = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def _cgroup_folders(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of those above it, whose limits all apply."""
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        # Version 1 has a tree per controller. Version 2 has one for all, and names none.
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (CGROUP_ROOT / controllers / folder for folder in (group, *group.parents))
+
+
+def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each control group that sets a limit in them."""
+    for folder in _cgroup_folders(controller):
+        with suppress(OSError, ValueError):  # no limit is no file, `max` or -1
+            numbers = [int(word) for name in files for word in (folder / name).read_text().split()]
+            if min(numbers) > 0:
+                yield numbers
+
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which under SLURM are its job's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may keep busy: in a container or under SLURM, its job's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [
+        *_cgroup_limits("cpu", "cpu.max"),
+        *_cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def machine_memory() -> int:
-    """In bytes."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The bytes that this process may fill: in a container or under SLURM, its job's."""
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    files = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    limits = [limit for name in files for (limit,) in _cgroup_limits("memory", name)]
+    return min([installed, *limits])
 
 
 def _tune_own_process() -> None:

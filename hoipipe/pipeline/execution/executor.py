@@ -2,6 +2,7 @@
 
 import logging
 import random
+import resource
 import time
 import traceback
 from collections import Counter
@@ -21,6 +22,8 @@ from hoipipe.pipeline.execution.slurm_options import asks_for_gpu, read_slurm_op
 from hoipipe.stages.graph.task import LocalTask, Task
 
 WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
+FILES_PER_WORKER = 10  # the pipes and sockets that a local one takes in the command's process
+SPARE_FILES = 128  # for all else that the command opens
 WATCH_SECONDS = 10  # between looks at a cluster that gives no result
 # Dask gives a task up at the fourth death of its worker. When workers reach their time limit together,
 # it passes a task from one to the next, and may count four at once. So it is sent again after a pause.
@@ -64,8 +67,27 @@ def _why_killed(remote: bool) -> str:
     )
 
 
+def _workers_within_file_limit() -> int:
+    """How many local workers the limit on open files allows."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return max((limit - SPARE_FILES) // FILES_PER_WORKER, 1)
+
+
 def _local_workers() -> int:
-    return max(min(usable_cores(), machine_memory() // WORKER_BYTES), 1)
+    """How many workers suit this job's cores, memory and open files."""
+    by_memory = max(machine_memory() // WORKER_BYTES, 1)
+    return min(usable_cores(), by_memory, _workers_within_file_limit())
+
+
+def _check_file_limit(workers: int) -> None:
+    """Refuse a local cluster that would run out of open files as it starts."""
+    most = _workers_within_file_limit()
+    if workers > most:
+        needed = SPARE_FILES + workers * FILES_PER_WORKER
+        raise HoipipeError(
+            f"{workers} workers need more open files than this process may have. "
+            f"Run `ulimit -n {needed}` first, or pass --workers {most}."
+        )
 
 
 class Executor(ExitStack):
@@ -147,7 +169,9 @@ class Executor(ExitStack):
                 )
                 self._client, self._watch = self.enter_context(jobs)
             else:
-                self._client = self.enter_context(cluster.local(max(self.workers, gpus), gpus))
+                workers = max(self.workers, gpus)
+                _check_file_limit(workers)
+                self._client = self.enter_context(cluster.local(workers, gpus))
             self._client_gpus = gpus
         return self._client
 

@@ -1,5 +1,6 @@
 import gc
 import os
+import resource
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,3 +59,15 @@ def test_a_task_outlives_a_wave_of_dying_workers_but_not_their_endless_deaths(
         with pytest.raises(HoipipeError, match="at their time limit"):
             runner.run(Dying(log, 9), accelerated=False)
     assert log.read_text() == "xxx"
+
+
+def test_the_workers_of_a_large_host_fit_in_its_open_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(executor, "usable_cores", lambda: 224)
+    monkeypatch.setattr(executor, "machine_memory", lambda: 2**41)
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 4096))
+    assert Executor(Resources(), tmp_path).workers == 89
+    with (
+        Executor(Resources(workers=90), tmp_path) as runner,
+        pytest.raises(HoipipeError, match=r"`ulimit -n 1028` first, or pass --workers 89"),
+    ):
+        runner.run(Double(1), accelerated=False, side_by_side=True)
