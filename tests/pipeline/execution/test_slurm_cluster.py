@@ -23,10 +23,9 @@ def commands(tmp_path, monkeypatch):
         (folder / name).chmod(0o755)
 
     submitted = tmp_path / "submitted"
-    define(
-        "sbatch",
-        f'{{ echo "JOB $*"; [ ! -f "$1" ] || cat "$1"; }} >>{submitted}; grep -c ^JOB {submitted}',
-    )
+    # As the real one does, it reads its script to the end: from a file, or else from its input.
+    read_script = 'if [ -f "$1" ]; then cat "$1"; else cat; fi'
+    define("sbatch", f'{{ echo "JOB $*"; {read_script}; }} >>{submitted}; grep -c ^JOB {submitted}')
     define("squeue", "")
     define("scancel", "")
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
@@ -75,5 +74,6 @@ def test_submit_asks_for_cores_beside_a_gpu(fresh, commands, tmp_path):
     own = {"GPU_OPTIONS": "--gres=gpu:1", "HOIPIPE": str(Path(sys.executable).with_name("hoipipe"))}
     command = [SCRIPTS / "submit.sh", *map(str, fresh.options(0))]
     subprocess.run(command, cwd=tmp_path, env=os.environ | own, check=True, capture_output=True)
-    jobs = (tmp_path / "submitted").read_text().splitlines()
+    jobs = (tmp_path / "submitted").read_text().split("JOB ")[1:]
+    assert all("\nexec " in job for job in jobs)
     assert ["--cpus-per-task=8" in job for job in jobs] == [True, True, True, False]
