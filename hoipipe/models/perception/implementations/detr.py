@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from transformers.image_transforms import get_size_with_aspect_ratio
 
 from hoipipe.errors import HoipipeError
@@ -29,6 +30,7 @@ from hoipipe.models.transfers import Download
 # A detector of one fixed size needs its sides to be multiples of its coarsest stride.
 SIZE_STEP = 32
 FROZEN_EPSILON = 1e-5
+BACKBONES = ("backbone", "vit", "vision_model")  # what detectors call theirs
 
 
 def fold_frozen_norms(model: nn.Module) -> None:
@@ -53,6 +55,10 @@ def _without_masks(_module: nn.Module, arguments: Any, options: dict[str, Any]) 
     """A hook that drops attention masks. No image is padded, and checking that waits for the device."""
     masks = {name: None for name in options if name.endswith("attention_mask")}
     return arguments, options | masks
+
+
+def _in_float32(values: Tensor) -> Tensor:
+    return values.float() if values.is_floating_point() else values
 
 
 def _scaled_size(lengths: dict[str, int], side: int) -> dict[str, int]:
@@ -90,20 +96,29 @@ class TransformersDetector(TransformersNetwork, Detector):
         self.start()
 
     def core_of(self, model: Any) -> nn.Module:
-        """DETR gets its norms folded, no masks, and a half precision in its ResNet alone."""
+        """DETR gets its norms folded, and no masks."""
         if self.is_detr:
             fold_frozen_norms(model)
             for half in (model.model.encoder, model.model.decoder):
                 half.register_forward_pre_hook(_without_masks, with_kwargs=True)
-            if self.precision in HALF_TYPES:
-                backbone = model.model.backbone
-                backbone.forward = partial(self._convolve, backbone.forward)
-        return Queries(model)
+        return Queries(self.with_halved_backbone(model))
 
-    def _convolve(self, forward: Callable[..., Any], *inputs: Tensor) -> list[Any]:
-        """Only DETR's ResNet takes a half precision: in bfloat16, a box's edges move by pixels."""
+    def with_halved_backbone(self, model: nn.Module) -> nn.Module:
+        """The model, of which only the backbone takes a half precision.
+
+        A box's edges would move by pixels in bfloat16, which has 128 values from 0.5 to 1.
+        """
+        backbones = (part for name, part in model.named_modules() if name.endswith(BACKBONES))
+        backbone = next(backbones, None)
+        if backbone is not None and self.precision in HALF_TYPES:
+            backbone.forward = partial(self._halved, backbone.forward)
+        return model
+
+    def _halved(self, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """What `forward` gives in the half precision, as float32."""
         with autocast(self.device, self.precision):
-            return [(values.float(), mask) for values, mask in forward(*inputs)]
+            outputs = forward(*arguments, **options)
+        return tree_map_only(Tensor, _in_float32, outputs)
 
     def takes_int8(self, name: str) -> bool:
         """Not the decoder, which places the boxes, nor the encoder's attention, which is narrow."""
@@ -148,7 +163,7 @@ class TransformersDetector(TransformersNetwork, Detector):
 
     def queries(self, pixels: Tensor) -> list[Tensor]:
         """The logits (B, Q, classes) and boxes (B, Q, 4) of a batch, on the device."""
-        return self.run_core(pixels, halved=not self.is_detr)
+        return self.run_core(pixels, halved=False)
 
     def _start(self, pixels: Tensor) -> list[tuple[Download, int]]:
         queries = Download(self.queries(pixels))

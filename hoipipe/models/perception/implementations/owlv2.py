@@ -63,7 +63,7 @@ class PromptedDetector(TransformersDetector):
 
     def core_of(self, model: Any) -> nn.Module:
         """All but the text tower and the scoring of names."""
-        return Patches(model)
+        return Patches(self.with_halved_backbone(model))
 
     def takes_int8(self, name: str) -> bool:
         """Only the image tower."""
@@ -71,7 +71,7 @@ class PromptedDetector(TransformersDetector):
 
     def queries(self, pixels: Tensor) -> list[Tensor]:
         """Each patch's logit for each name, and its box."""
-        features, boxes = self.run_core(pixels)
+        features, boxes = self.run_core(pixels, halved=False)
         with self.computing(halved=False):
             logits, _ = self.class_head(features, self.prompts.expand(len(pixels), -1, -1), None)
         return [logits, boxes]

@@ -62,6 +62,22 @@ def test_owlv2_on_a_gpu(gpu, tmp_path):
     np.testing.assert_allclose(found.score, expected.score, atol=0.01)
 
 
+@pytest.mark.parametrize("family", ["owlv2", "rtdetr", "dfine"])
+def test_in_bfloat16_the_backbone_is_halved_and_the_boxes_are_not(tmp_path, family):
+    folder = (
+        save_owlv2(tmp_path) if family == "owlv2" else save_real_time_detector(tmp_path, family)
+    )
+
+    def boxes(precision):
+        changes = {"detect.precision": precision}
+        detector = find_network("detect.boxes", folder, changes, objects=NAMES).load("cpu")
+        return detector.queries(detector.input_of(scene())[None])[1]
+
+    halved = boxes("bfloat16")
+    assert not torch.equal(halved, halved.bfloat16().float())
+    assert not torch.equal(halved, boxes("float16"))
+
+
 def test_owlv2_is_asked_for_the_heads_objects_and_they_are_in_its_key(own):
     changes = sets(f"detect.boxes={save_owlv2(own.folder / 'owlv2')}")
     assert "boxes" in own.rebuilt(*changes)
