@@ -85,6 +85,7 @@ class TransformersDetector(TransformersNetwork, Detector):
     """Any object detector of transformers, with its own image processor."""
 
     model_class = "AutoModelForObjectDetection"
+    has_queries = True
 
     def __init__(self, folder: str, config: NetworkConfig, device: str) -> None:
         super().__init__(folder, config, device)

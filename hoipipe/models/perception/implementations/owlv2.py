@@ -37,6 +37,7 @@ class PromptedDetector(TransformersDetector):
     """Each box takes the name that suits it best. The names are embedded once."""
 
     model_class = "Owlv2ForObjectDetection"
+    has_queries = False  # its boxes are in the order of its patches
 
     def __init__(self, folder: str, config: PromptedConfig, device: str) -> None:
         super().__init__(folder, config, device)

@@ -1,6 +1,7 @@
 """A model of transformers: loading it, and choosing between torch and OpenVINO for its heavy part."""
 
 import logging
+import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -35,6 +36,7 @@ Shapes = list[tuple[int, int]]
 # show that those of these types are not. Any model converts whose input always has one size.
 TRACED_AT_ANY_SIZE = {"detr", "dinov2", "dinov2_with_registers", "vit", "resnet"}
 TRACED_AT_ANY_SIZE |= {"clip", "clip_vision_model", "siglip", "siglip_vision_model"}
+INT8_PROCESSORS = ("x86_64", "amd64")  # elsewhere, as on ARM, OpenVINO only simulates int8
 log = logging.getLogger(__name__)
 
 
@@ -63,12 +65,13 @@ class TransformersNetwork(TorchNetwork, ABC):
 
     model_class = "AutoModel"
     optional_weights: tuple[str, ...] = ()  # prefixes of weights that a checkpoint may lack
+    has_queries = False  # whether the core's outputs are (B, Q, ...), in no fixed order
     core: Callable[[Tensor], tuple[Tensor, ...]]
 
     def __init__(self, folder: str, config: NetworkConfig, device: str) -> None:
         super().__init__(config, device)
         self.folder = folder
-        self.prefers_int8 = config.precision == "auto"
+        self.is_auto = config.precision == "auto"
         with quietly():
             self.processor = transformers.AutoImageProcessor.from_pretrained(folder)
             self.config = transformers.AutoConfig.from_pretrained(folder)
@@ -110,7 +113,9 @@ class TransformersNetwork(TorchNetwork, ABC):
             layers = int8_layers(module, self.takes_int8)
             quantise(module, layers, shipped_peaks(self._checksums), examples[0])
         with quietly():
-            return convert(module, examples, exact=self.precision == "float32")
+            return convert(
+                module, examples, exact=self.precision == "float32", unordered=self.has_queries
+            )
 
     def _converted(self) -> CompiledNetwork:
         shapes = self.example_shapes()
@@ -121,9 +126,14 @@ class TransformersNetwork(TorchNetwork, ABC):
         code = [type(self).__name__, version_of("conversion", "int8"), transformers.__version__]
         return converted_once([code, self._checksums, self.precision, shapes], self._convert)
 
+    def _suits_int8(self) -> bool:
+        """Whether this processor has int8, and these very weights were measured in it."""
+        has_int8 = self.device == "cpu" and platform.machine().lower() in INT8_PROCESSORS
+        return has_int8 and bool(shipped_peaks(self._checksums))
+
     def start(self) -> None:
-        """Make the `core`. The precision `auto` is int8 wherever that can run, and else float32."""
-        if self.device == "cpu" and self.prefers_int8:
+        """Make the `core`. The precision `auto` is int8 where that suits it, and else float32."""
+        if self.is_auto and self._suits_int8():
             self.precision = "int8"
             with suppress(ConversionError):
                 self.core = self._converted()

@@ -3,22 +3,24 @@
 import hashlib
 import json
 import logging
-import tempfile
+import os
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
-from hoipipe.data.files import checksum, write_whole
-from hoipipe.errors import HoipipeError
+from hoipipe.data.files import checksum
 from hoipipe.models.perception.runtime.compiled_network import (
     CompiledNetwork,
     import_openvino,
     openvino_core,
 )
+from hoipipe.models.perception.scratch import scratch_folder
 
 FLOAT_TOLERANCE = 1e-3  # of an output's norm: how far a converted network may lie from torch's
 SUFFIXES = (".xml", ".bin")  # of the graph and the weights
@@ -68,20 +70,40 @@ def _traced(module: nn.Module, examples: Sequence[Tensor]) -> Any:
     return model
 
 
+def _in_order_of(theirs: Sequence[Tensor], ours: Sequence[Tensor]) -> list[Tensor]:
+    """Our outputs (1, Q, ...), with each of the Q queries in the place of its likeness among theirs."""
+    rows = [torch.cat([output[0].flatten(1) for output in side], 1) for side in (theirs, ours)]
+    _, order = linear_sum_assignment(torch.cdist(rows[0].double(), rows[1].double()).numpy())
+    return [output[:, order] for output in ours]
+
+
+def _is_near(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
+    pairs = zip(ours, theirs, strict=True)
+    return all((own - other).norm() <= FLOAT_TOLERANCE * other.norm() for own, other in pairs)
+
+
 @torch.no_grad()
-def convert(module: nn.Module, examples: Sequence[Tensor], exact: bool) -> CompiledNetwork:
-    """The module, traced on the first example and tried on the last. If `exact`, it must match torch."""
+def convert(
+    module: nn.Module, examples: Sequence[Tensor], exact: bool, unordered: bool = False
+) -> CompiledNetwork:
+    """The module, traced on the first example and tried on the last. If `exact`, it must match torch.
+
+    `unordered` outputs have a row per query, in any order: `topk` may rank near ties either way.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             network = CompiledNetwork(_traced(module, examples))
-        outputs = list(zip(network(examples[-1]), module(examples[-1]), strict=True))
+        ours: Sequence[Tensor] = network(examples[-1])
+        theirs = module(examples[-1])
     except Exception as error:  # the tracer and OpenVINO raise many types
         cause = " ".join(str(error).split())
         raise ConversionError(f"it does not convert ({cause:.300})") from error
-    for ours, theirs in outputs:
-        sound = ours.shape == theirs.shape and ours.isfinite().all()
-        if not sound or (exact and (ours - theirs).norm() > FLOAT_TOLERANCE * theirs.norm()):
-            raise ConversionError("once converted, it gives other results")
+    is_sound = [output.shape for output in ours] == [output.shape for output in theirs]
+    is_sound &= all(output.isfinite().all() for output in (*ours, *theirs))
+    if is_sound and exact and unordered:
+        ours = _in_order_of(theirs, ours)
+    if not is_sound or (exact and not _is_near(ours, theirs)):
+        raise ConversionError("once converted, it gives other results")
     return network
 
 
@@ -98,14 +120,25 @@ def _is_kept(stem: Path) -> bool:
 
 def _keep(model: Any, stem: Path) -> None:
     """Store a model. Its checksums come last, so that no reader takes one that is half written."""
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=stem.parent) as scratch:
-        written = Path(scratch, stem.name)
+    with scratch_folder(stem.parent) as scratch:
+        written = scratch / stem.name
         import_openvino().save_model(model, written.with_suffix(".xml"), compress_to_fp16=False)
-        checksums = _checksums(written)
-        for suffix in SUFFIXES:
+        written.with_suffix(".sha256").write_text(_checksums(written))
+        for suffix in (*SUFFIXES, ".sha256"):
             written.with_suffix(suffix).replace(stem.with_suffix(suffix))
-    write_whole(stem.with_suffix(".sha256"), checksums)
+
+
+def _unless_failed_before(note: Path, make: Callable[[], CompiledNetwork]) -> CompiledNetwork:
+    """What `make` gives. The cause of a failure is kept in `note`, and spares later runs the attempt."""
+    if os.path.isfile(note):
+        raise ConversionError(f"{note.read_text()} (delete {note} to try again)")
+    try:
+        return make()
+    except ConversionError as error:
+        with suppress(OSError), scratch_folder(note.parent) as scratch:
+            (scratch / note.name).write_text(str(error))
+            (scratch / note.name).replace(note)
+        raise
 
 
 def converted_once(identity: Sequence[Any], make: Callable[[], CompiledNetwork]) -> CompiledNetwork:
@@ -116,10 +149,10 @@ def converted_once(identity: Sequence[Any], make: Callable[[], CompiledNetwork])
     key = hashlib.sha256(json.dumps([openvino.__version__, *identity]).encode()).hexdigest()
     stem = Path(constants.HF_ASSETS_CACHE, "hoipipe", "openvino", key[:20])
     if not _is_kept(stem):
-        network = make()
+        network = _unless_failed_before(stem.with_suffix(".failed"), make)
         try:
             _keep(network.model, stem)
-        except (OSError, RuntimeError, HoipipeError):
+        except (OSError, RuntimeError):
             log.warning("%s cannot be written, so each run converts its networks anew", stem.parent)
             return network
     # A new one is read back too: in int8 it would round otherwise than every later run's.

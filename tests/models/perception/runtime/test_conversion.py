@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,13 +12,15 @@ import transformers
 from huggingface_hub import constants
 from PIL import Image
 
+from hoipipe.data.files import checksum
 from hoipipe.data.images.decoding import load_image
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception import network as networks
 from hoipipe.models.perception.implementations import transformers_network
-from hoipipe.models.perception.runtime import conversion
+from hoipipe.models.perception.runtime import calibration, conversion
 from hoipipe.models.perception.runtime.calibration import shipped_peaks
 from hoipipe.models.perception.runtime.compiled_network import CompiledNetwork
+from hoipipe.models.perception.runtime.quantisation import int8_layers
 from tests.helpers.golden import scene, seed_weights
 from tests.helpers.images import as_input, find_network, load_network
 from tests.helpers.project import sets, status
@@ -249,12 +252,66 @@ def test_a_detector_of_one_input_size_converts_whatever_its_type(tmp_path):
     assert len(next(load_network("detect.boxes", tmp_path, INT8).detect([as_input(image)]))) == 5
 
 
-def test_auto_is_int8_where_that_can_run_and_else_float32(tmp_path):
-    def features(family, precision):
-        folder = save_backbone(tmp_path / family, family)
-        backbone = load_network("extract.backbone", folder, {"extract.precision": precision})
-        return backbone.feature_maps([scene()])[0].values
+@pytest.mark.parametrize(
+    ("processor", "is_measured", "precision"),
+    [("x86_64", True, "int8"), ("x86_64", False, "float32"), ("aarch64", True, "float32")],
+)
+def test_auto_is_int8_only_for_measured_weights_on_a_processor_that_has_it(
+    tmp_path, kept, monkeypatch, processor, is_measured, precision
+):
+    def backbone(precision):
+        return fresh_network(BACKBONE, tmp_path / "model", {"extract.precision": precision})
 
-    assert torch.equal(features("dinov2", "auto"), features("dinov2", "int8"))
-    assert not torch.equal(features("dinov2", "auto"), features("dinov2", "float32"))
-    assert torch.equal(features("convnext", "auto"), features("convnext", "float32"))
+    weights = save_backbone(tmp_path / "model") / "model.safetensors"
+    monkeypatch.setattr(calibration, "RANGES_FOLDER", tmp_path)
+    if is_measured:
+        exact = backbone("float32")
+        core = exact.core_of(exact.load_model())
+        layers = int8_layers(core, exact.takes_int8)
+        ranges = calibration.input_ranges(core, layers, [exact.input_of(scene())[None]])
+        calibration.save_peaks(checksum(weights), ranges.values())
+    monkeypatch.setattr(
+        transformers_network, "platform", SimpleNamespace(machine=lambda: processor)
+    )
+    found, expected = (backbone(own).feature_maps([scene()])[0] for own in ("auto", precision))
+    assert torch.equal(found.values, expected.values)
+
+
+@pytest.mark.parametrize("is_shuffled_whole", [True, False])
+def test_a_detectors_queries_may_come_in_another_order(
+    tmp_path, kept, monkeypatch, is_shuffled_whole
+):
+    run = CompiledNetwork.__call__
+
+    def shuffled(network, pixels):
+        logits, boxes = run(network, pixels)
+        return logits.roll(1, 1), boxes.roll(int(is_shuffled_whole), 1)
+
+    monkeypatch.setattr(CompiledNetwork, "__call__", shuffled)
+    network = fresh_network("detect.boxes", save_rt_detr(tmp_path / "model"))
+    assert isinstance(network.core, CompiledNetwork) == is_shuffled_whole
+
+
+def test_a_conversion_that_failed_is_not_tried_again(tmp_path, kept, monkeypatch):
+    folder = save_backbone(tmp_path / "model")
+    with monkeypatch.context() as patch:
+        patch.setattr(conversion, "FLOAT_TOLERANCE", -1)
+        assert "gives other results" in fresh_network(BACKBONE, folder).remark
+    (note,) = kept.glob("*.failed")
+    assert f"gives other results (delete {note} to" in fresh_network(BACKBONE, folder).remark
+    note.unlink()
+    assert isinstance(fresh_network(BACKBONE, folder).core, CompiledNetwork)
+
+
+def test_the_next_conversion_deletes_what_a_killed_one_left(tmp_path, kept):
+    script = """
+import os, pathlib, signal, sys
+from hoipipe.models.perception.scratch import scratch_folder
+with scratch_folder(pathlib.Path(sys.argv[1])) as scratch:
+    (scratch / "half.bin").touch()
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+    subprocess.run([sys.executable, "-c", script, kept], check=False)
+    assert list(kept.glob("*/half.bin"))
+    fresh_network(BACKBONE, save_backbone(tmp_path / "model"))
+    assert not list(kept.glob("*/"))
