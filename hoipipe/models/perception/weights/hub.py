@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 from pathlib import Path
 
 from hoipipe.errors import HoipipeError, listing
@@ -21,6 +22,11 @@ PINNED = {
     "facebook/sam-vit-base": "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f",
     "usyd-community/vitpose-base-simple": "a93ac0c67e0b7e2c55287d21d4c460c8f3c54d45",
 }
+TEXT_MODEL = "text.model"
+ALL_AT_ONCE = (
+    "`hoipipe download --predict` fetches all that `predict` needs, and `hoipipe download` with a "
+    "run's --model, or its --dataset, --recipe and --set, all that it needs."
+)
 log = logging.getLogger(__name__)
 
 
@@ -47,6 +53,23 @@ def _other_snapshots(repository: str) -> str:
     return f" This machine has {listing(names, 3)}." if names else ""
 
 
+def _download_command(setting: str, name: str) -> str:
+    """The command that fetches this model for this setting, whichever run lacked it."""
+    if setting == TEXT_MODEL:
+        other_model = f" --set train.head=text --set {setting}={shlex.quote(name)}"
+        is_default = with_commit(name) == with_commit(SIGLIP)
+        return "hoipipe download --text" + ("" if is_default else other_model)
+    if setting.startswith("features."):
+        setting = "extract.backbone"
+    return f"hoipipe download --set {setting}={shlex.quote(name)}"
+
+
+def _not_downloaded(what: str, setting: str, name: str) -> NotDownloadedError:
+    return NotDownloadedError(
+        f"{what} is not downloaded yet; `{_download_command(setting, name)}` fetches it"
+    )
+
+
 def snapshot(name: str, setting: str, otherwise: str, download: bool) -> Path:
     """The model's folder, which is named by its commit. A whole one here needs no network."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
@@ -66,13 +89,15 @@ def snapshot(name: str, setting: str, otherwise: str, download: bool) -> Path:
         cause = str(error).strip().partition("\n")[0]
         raise HoipipeError(
             f"{setting}: {name} is no folder here, and cannot be downloaded ({cause}). Run "
-            f"`hoipipe download` where the hub can be reached, or set {setting} to {otherwise}."
-            + _other_snapshots(repository)
+            f"`{_download_command(setting, name)}` where the hub can be reached, or set {setting} to "
+            f"{otherwise}.{_other_snapshots(repository)} {ALL_AT_ONCE}"
         ) from None
-    raise NotDownloadedError(f"{name} is not downloaded yet; `hoipipe download` fetches it")
+    raise _not_downloaded(name, setting, name)
 
 
-def tokenizer_beside(folder: Path, hub_name: str, download: bool = True) -> None:
+def tokenizer_beside(
+    folder: Path, hub_name: str, setting: str = TEXT_MODEL, download: bool = True
+) -> None:
     """Make sure that a model's folder has its tokenizer, which is fetched if the model was."""
     from huggingface_hub import snapshot_download
 
@@ -83,13 +108,13 @@ def tokenizer_beside(folder: Path, hub_name: str, download: bool = True) -> None
     if not hub_name:
         raise HoipipeError(f"{folder}: lacks one of tokenizer.json and tokenizer_config.json")
     if not download:
-        raise NotDownloadedError(f"{hub_name} lacks its tokenizer; `hoipipe download` fetches it")
+        raise _not_downloaded(f"the tokenizer of {hub_name}", setting, hub_name)
     repository, _, revision = with_commit(hub_name).partition("@")
     try:
         snapshot_download(repository, revision=revision or None, allow_patterns=TOKENIZER_FILES)
     except Exception as error:  # as in `snapshot`
         cause = str(error).strip().partition("\n")[0]
         raise HoipipeError(
-            f"the tokenizer of {hub_name} cannot be downloaded ({cause}). Run `hoipipe download` "
-            "where the hub can be reached."
+            f"the tokenizer of {hub_name} cannot be downloaded ({cause}). Run "
+            f"`{_download_command(setting, hub_name)}` where the hub can be reached."
         ) from None

@@ -103,7 +103,7 @@ def find_transformers_weights(
         raise HoipipeError(f"{setting}={name} is a {stated}, not a {architecture} model")
     files = model_files(folder)
     if config.get("model_type") == OWLV2_TYPE:
-        tokenizer_beside(folder, hub_name, download)
+        tokenizer_beside(folder, hub_name, setting, download)
         files += tuple(folder / name for name in TOKENIZER_FILES if (folder / name).is_file())
     return Weights(
         location=(os.path.abspath(folder),),

@@ -11,16 +11,18 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from hoipipe.data.files import scratch_file, write_whole
+from hoipipe.data.files import write_whole, writing
 from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError, reading
 from hoipipe.models.perception.network import NotDownloadedError, Weights, require
+from hoipipe.models.perception.scratch import scratch_folder
 from hoipipe.settings.stage_settings import Detectron2Settings
 
 FPN_STRIDE = 4  # of its finest level
 FPN_CHANNELS = 256
 ARCHITECTURES = ("GeneralizedRCNN", "PanopticFPN")
 ROI_HEADS = ("StandardROIHeads", "CascadeROIHeads")
+USED_BY = {"detectron2.detector": "detect.boxes", "detectron2.poser": "detect.keypoints"}
 log = logging.getLogger(__name__)
 
 
@@ -98,20 +100,22 @@ def _zoo_weights(name: str, setting: str, download: bool) -> Path:
     path = cached_assets_path("hoipipe", "detectron2") / f"{name.replace('/', '--')}.pkl"
     if _is_downloaded(path):
         return path
+    command = f"hoipipe download --set {USED_BY[setting]}=detectron2 --set {setting}={name}"
     if not download:
-        raise NotDownloadedError(f"{name} is not downloaded yet; `hoipipe download` fetches it")
+        raise NotDownloadedError(f"{name} is not downloaded yet; `{command}` fetches it")
     from detectron2.model_zoo import get_checkpoint_url
     from torch.hub import download_url_to_file
 
     log.info("downloading %s", name)
-    with scratch_file(path.parent) as scratch:
+    with writing(path.parent), scratch_folder(path.parent) as folder:
+        scratch = folder / path.name
         try:
             download_url_to_file(get_checkpoint_url(f"{name}.yaml"), str(scratch))
             if not _is_whole_pickle(scratch):
                 raise OSError("the download was cut off")
         except (OSError, RuntimeError, HTTPException) as error:
             raise HoipipeError(
-                f"the weights of {name} cannot be downloaded ({error}). Run `hoipipe download` "
+                f"the weights of {name} cannot be downloaded ({error}). Run `{command}` "
                 f"where the model zoo can be reached, or set {setting}_weights to a file."
             ) from None
         return scratch.replace(path)

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import re
+import shlex
 import shutil
 import sys
 from types import SimpleNamespace
@@ -14,7 +16,7 @@ from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.weights import hub, zoo
 from hoipipe.settings.run_settings import Settings
 from tests.helpers.images import find_network, load_network
-from tests.helpers.project import description, sets
+from tests.helpers.project import description, hoipipe, sets
 from tests.helpers.tiny_networks import save_backbone
 
 
@@ -87,6 +89,38 @@ def test_any_model_can_be_named_with_a_revision_and_an_export_records_its_commit
     assert about["perception"]["detect.boxes"] == f"{hub.DETR}@{hub.PINNED[hub.DETR]}"
 
 
+@pytest.mark.parametrize(
+    ("changes", "lacking"),
+    [
+        (["detect.boxes=detr"], hub.DETR),
+        (["detect.masks=sam"], "facebook/sam-vit-base"),
+        (["detect.keypoints=some/poser"], "some/poser"),
+        (["extract.backbone=some/backbone@v1"], "some/backbone"),
+        (["train.head=context", "context.more_features=more", "features.more.backbone=a/b"], "a/b"),
+        (["train.head=text", "text.model=some/siglip"], "some/siglip"),
+        (["train.head=text", "text.close_ups=1"], hub.SIGLIP),
+    ],
+)
+def test_offline_the_message_names_a_command_that_fetches_what_is_lacking(
+    snapshots, fresh, tmp_path, monkeypatch, changes, lacking
+):
+    message = fresh("evaluate", *sets(*changes), fails=True).stderr
+    assert "`hoipipe download --predict`" in message
+    fetched = []
+
+    def online(repository, **_):
+        fetched.append(repository)
+        folder = tmp_path / repository / ("a" * 40)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in (*hub.DESCRIPTIONS, "model.safetensors"):
+            (folder / name).write_text('{"model_type": "siglip"}')
+        return folder
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", online)
+    hoipipe(*shlex.split(re.search("Run `hoipipe (.*?)`", message)[1]))
+    assert lacking in fetched
+
+
 def test_a_cut_off_detectron2_download_is_fetched_again(tmp_path, monkeypatch):
     whole = pickle.dumps({"model": {"weights": b"." * 5000}}, 2)
     served = [whole[:3000], whole, whole]
@@ -104,7 +138,7 @@ def test_a_cut_off_detectron2_download_is_fetched_again(tmp_path, monkeypatch):
 
     with pytest.raises(HoipipeError, match="cut off"):
         weights()
-    assert list(tmp_path.iterdir()) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["lock"]
     assert weights().read_bytes() == weights().read_bytes() == whole
     weights().write_bytes(whole[:3000])
     assert (weights().read_bytes(), served) == (whole, [])
