@@ -13,7 +13,7 @@ from hoipipe.cache.artifact import DamagedError
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.pipeline.execution.computing import compute, is_worth_a_cluster
 from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.execution.forecast import forecast, require_room
+from hoipipe.pipeline.execution.forecast import announce, require_room
 from hoipipe.pipeline.execution.loading_task import LoadingTask
 from hoipipe.pipeline.execution.pending_images import find_pending
 from hoipipe.stages.graph.image_set import ImageSet, Subset
@@ -116,8 +116,8 @@ class Build:
         insists = self.executor.resources.device == "cuda"
         if any(node.accelerated or insists for node in lacking):
             self.executor.gpus  # noqa: B018 (one that cannot be used is refused here)
-        if any(node.accelerated or node.network_source for node in lacking):
-            log.info("%s", forecast(self.executor, lacking))
+        if not self.executor.is_forecast:
+            announce(self.executor, lacking)
         require_room(self.executor.cache, lacking)
         return self._load_networks(lacking)
 

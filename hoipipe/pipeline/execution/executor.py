@@ -102,6 +102,7 @@ class Executor(ExitStack):
         self._client_gpus = 0
         self._watch: Callable[[], None] = lambda: None  # raises if no worker can come any more
         self.has_worked = False
+        self.is_forecast = False  # whether all its work was forecast together, as a study's is
 
     def _scheduler_workers(self) -> list[dict[str, Any]]:
         return list(self._connect(0).scheduler_info(n_workers=-1)["workers"].values())

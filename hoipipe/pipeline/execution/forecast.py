@@ -1,5 +1,6 @@
 """What unfinished work will need: a device, disk and time. The last two are rough, from a table."""
 
+import logging
 import math
 import shutil
 from collections.abc import Mapping
@@ -46,6 +47,7 @@ USUAL_CHANNELS = 768
 TABLE_BYTES = 2000  # an image's record in any other table
 CROP_CELLS = {"crops": 8 * 49, "part_crops": 30 * 25}  # of a usual image's instances, or body parts
 MAKE_ROOM = "Make room (see `hoipipe gc`), or move the cache and pass --cache."
+log = logging.getLogger(__name__)
 
 
 def _duration(seconds: float) -> str:
@@ -139,6 +141,12 @@ def forecast(executor: Executor, lacking: Lacking) -> Forecast:
     device = machines.gpu_name if machines.gpus and accelerated else machines.cpu_name
     free = free_bytes(executor.cache)
     return Forecast(device, sum(seconds.values()), disk, free, list(dict.fromkeys(uncounted)))
+
+
+def announce(executor: Executor, lacking: Lacking) -> None:
+    """Log the forecast, if a network or a head has work to do."""
+    if any(node.accelerated or node.network_source for node in lacking):
+        log.info("%s", forecast(executor, lacking))
 
 
 def require_room(cache: Path, lacking: Lacking) -> None:

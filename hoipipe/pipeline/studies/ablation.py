@@ -11,6 +11,8 @@ from typing import Any
 from hoipipe.cache.artifact import DamagedError
 from hoipipe.errors import HoipipeError, StoppedError, listing
 from hoipipe.metrics.intervals import Resampled, summarise
+from hoipipe.pipeline.execution.build import Build
+from hoipipe.pipeline.execution.forecast import Lacking, announce
 from hoipipe.pipeline.housekeeping.status import survey
 from hoipipe.pipeline.printing import align_columns
 from hoipipe.pipeline.runs.training_run import TrainingRun
@@ -38,6 +40,11 @@ class ContainedTask:
                 self.task()
         except (RuntimeError, MemoryError) as error:
             raise HoipipeError(f"{type(error).__name__}: {error}") from error
+
+
+def _lacking(run: TrainingRun) -> Lacking:
+    run.check("evaluate")
+    return Build(run.executor, run.plan("evaluate")).lacking()
 
 
 def _training_task(run: TrainingRun) -> Task | None:
@@ -118,6 +125,17 @@ class Ablation:
         runs = sum(map(len, self.runs.values()))
         return f"{len(self.runs)} variants, {runs} runs\n{align_columns(rows)}"
 
+    def _announce(self) -> None:
+        """Log one forecast for all the runs, in which the work that they share counts once."""
+        executor = self.base.executor
+        by_signature = {}
+        for variant, run in self._each():
+            with self._contained(variant):
+                for node, sizes in run.repairing(partial(_lacking, run)).items():
+                    by_signature[node.signature()] = node, sizes
+        announce(executor, dict(by_signature.values()))
+        executor.is_forecast = True
+
     def _train(self) -> None:
         """Train every model that is lacking, each once however many variants share it."""
         tasks = {}
@@ -155,6 +173,7 @@ class Ablation:
 
     def run(self, resamples: int) -> dict[str, Any]:
         """Train and score every variant. Gives the study's table, which is also kept in the cache."""
+        self._announce()
         self._train()
         scores = defaultdict(list)
         for variant, run in self._each():

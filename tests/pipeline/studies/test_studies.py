@@ -4,6 +4,7 @@ import json
 import pytest
 
 from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.execution import forecast as forecasting
 from hoipipe.pipeline.studies.study_file import STUDIES, read_study
 from tests.helpers.project import ablate, hoipipe, sets
 
@@ -44,6 +45,20 @@ def test_a_study_shares_work_survives_a_failure_and_keeps_names_as_text(built):
     }
     ablate(built, STUDY, fails=True)
     assert before.items() <= built.files().items()
+
+
+def test_a_study_has_one_forecast_in_which_shared_work_counts_once(fresh, monkeypatch):
+    forecast, kinds = forecasting.forecast, []
+
+    def counted(executor, lacking):
+        kinds.extend(node.kind for node in lacking)
+        return forecast(executor, lacking)
+
+    monkeypatch.setattr(forecasting, "forecast", counted)
+    study = "seeds = [0, 1]\n[variants]\nplain = {}\nother = { regroup.method = 'max-object' }"
+    assert ablate(fresh, study).stderr.count("what is left") == 1
+    assert [kinds.count(kind) for kind in ("crops", "models", "metrics")] == [1, 2, 4]
+    assert "what is left" not in ablate(fresh, study).stderr
 
 
 @pytest.mark.parametrize(
