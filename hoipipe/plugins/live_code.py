@@ -5,12 +5,13 @@ import hashlib
 import io
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from hoipipe.plugins.data_files import Statement, statements_of, strings_in
 from hoipipe.plugins.source_files import find_sources, is_library, is_users_module
 
 CACHES = ("_abc_impl",)  # attributes that Python gives a class, besides those in double underscores
@@ -56,12 +57,29 @@ class CodePickler(pickle.Pickler):
     Where they stand in a file or a notebook is left out. What it writes is only for hashing.
     """
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, protocol=5)
+    def __init__(self, definition: type, with_modules: bool = True) -> None:
+        """Hash this class. Without `with_modules`, libraries' names are bare, as 0.2.0 hashed them."""
+        written = io.BytesIO()
+        super().__init__(written, protocol=5)
+        self.with_modules = with_modules
         # So that equal values are written alike, whether or not they are one object.
         self.fast = True
         self.files: set[str] = set()  # in which the functions were defined
+        self.statements: list[
+            Statement
+        ] = []  # of those functions, and for the values that they use
         self._written: dict[int, Any] = {}
+        self.dump(definition)
+        self.digest = hashlib.sha256(written.getvalue()).hexdigest()
+
+    def _note_values(self, named: Iterable[tuple[str, Any]]) -> None:
+        """Each counts as the statement that assigned it."""
+        self.statements += [Statement(strings_in(value), targets={name}) for name, value in named]
+
+    def _library_name(self, name: str, home: str) -> str:
+        """Built-in names are unique, and so are hoipipe's, whose modules may move between versions."""
+        is_unique = home.partition(".")[0] in ("builtins", "hoipipe")
+        return f"{home}.{name}" if self.with_modules and not is_unique else name
 
     def _function(self, function: FunctionType) -> list[Any]:
         code = function.__code__
@@ -69,13 +87,18 @@ class CodePickler(pickle.Pickler):
         used = sorted(
             set(_names_in(code, "LOAD_GLOBAL", "LOAD_NAME")) & function.__globals__.keys()
         )
+        values = [(name, function.__globals__[name]) for name in used if not name.startswith("__")]
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        defaults = ("", (function.__defaults__, function.__kwdefaults__))
+        self.statements += statements_of(code)
+        self._note_values([*values, *zip(code.co_freevars, closure, strict=True), defaults])
         return [
             code,
             _imported_sources(code),
             function.__defaults__,
             function.__kwdefaults__,
-            [cell.cell_contents for cell in function.__closure__ or ()],
-            [(name, function.__globals__[name]) for name in used if not name.startswith("__")],
+            closure,
+            values,
         ]
 
     def _definition(self, value: type | FunctionType | ModuleType) -> Any:
@@ -84,11 +107,14 @@ class CodePickler(pickle.Pickler):
         else:
             name = value.__name__
             home = value.__module__ or "builtins"
-        if not _is_own(home) or id(value) in self._written:
+        if not _is_own(home):
+            return [name if isinstance(value, ModuleType) else self._library_name(name, home)]
+        if id(value) in self._written:
             return [name]
         self._written[id(value)] = value
         if isinstance(value, FunctionType):
             return self._function(value)
+        self._note_values(_members(value))
         return [name, getattr(value, "__bases__", ()), _members(value)]
 
     def persistent_id(self, value: Any) -> Any:
@@ -110,11 +136,3 @@ class CodePickler(pickle.Pickler):
         if hasattr(type(value), "cache_info"):
             return [value.__wrapped__]
         return None
-
-
-def hash_live_code(definition: type) -> tuple[str, set[str]]:
-    """A hash of all that a class's behaviour depends on, and the files of its functions."""
-    written = io.BytesIO()
-    pickler = CodePickler(written)
-    pickler.dump(definition)
-    return hashlib.sha256(written.getvalue()).hexdigest(), pickler.files

@@ -1,4 +1,4 @@
-"""A plug-in: a class of the user's, with the hash of its code."""
+"""A plug-in: a class of the user's, with the hash of its code and of the files that this names."""
 
 import hashlib
 import os
@@ -6,14 +6,15 @@ import pickle
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from hoipipe.errors import HoipipeError, suggest
-from hoipipe.plugins.live_code import hash_live_code
+from hoipipe.plugins.data_files import Statement, checksums, named_files, statements_in_module
+from hoipipe.plugins.live_code import CodePickler
 from hoipipe.plugins.own_tracebacks import OWN_FILES
 from hoipipe.plugins.private_import import PrivateImporter
 from hoipipe.plugins.source_files import SourceFile, find_sources, module_at
@@ -38,7 +39,8 @@ class Plugin(ABC):
 
     module: str
     name: str
-    digest: str  # of its code
+    code: str  # a hash of it
+    data: tuple[tuple[Path, str], ...] = field(default=(), kw_only=True)  # its files' checksums
 
     @property
     def import_path(self) -> str:
@@ -46,9 +48,42 @@ class Plugin(ABC):
         return f"{self.module}:{self.name}"
 
     @property
+    def digest(self) -> str:
+        """A hash of its code, and of the content of the files that this names."""
+        return self._with_data(self.code)
+
+    def _with_data(self, code: str) -> str:
+        content = " ".join([code, *sorted(total for _, total in self.data)])
+        return hashlib.sha256(content.encode()).hexdigest()[:DIGEST_LENGTH] if self.data else code
+
+    @property
     def digests(self) -> list[str]:
-        """Each hash by which this code may be known."""
+        """Each hash by which it may be known."""
         return [self.digest]
+
+    @property
+    def earlier_digests(self) -> list[str]:
+        """The hashes by which a model of hoipipe 0.2.0 knows it, which cover less."""
+        return [self.code]
+
+    def with_named_files(self, strings: Sequence[str], counted: Collection[Path]) -> Self:
+        """With the files that its code or these `strings` name, but for those `counted` elsewhere."""
+        statements, modules = self._statements()
+        files = named_files([*statements, Statement(list(strings))], modules)
+        return replace(self, data=checksums(path for path in files if path not in counted))
+
+    def check_files(self) -> None:
+        """Refuse to go on if one of those files is no longer what was hashed."""
+        now = dict(checksums(path for path, _ in self.data))
+        for path, total in self.data:
+            if now.get(path) != total:
+                raise HoipipeError(
+                    f"{path}, which {self.name} names, has changed since this run began; start it anew"
+                )
+
+    @abstractmethod
+    def _statements(self) -> tuple[list[Statement], list[Path]]:
+        """Those of its code, and the files that this is in."""
 
     @abstractmethod
     def load(self) -> Any:
@@ -85,6 +120,11 @@ class SourcePlugin(Plugin):
         # Again, since a module that adds to `sys.path` has only now shown where its imports lie.
         return cls._read(module, parts["name"], path)
 
+    def _statements(self) -> tuple[list[Statement], list[Path]]:
+        sources = self.sources.values()
+        statements = [own for source in sources for own in statements_in_module(source.content)]
+        return statements, [source.path for source in sources]
+
     def load(self) -> Any:
         """The class, from the text that was hashed."""
         OWN_FILES.update(str(source.path) for source in self.sources.values())
@@ -107,39 +147,56 @@ class LivePlugin(Plugin):
     def of(cls, definition: type) -> Self:
         """The class as it is now."""
         try:
-            digest, files = hash_live_code(definition)
+            pickled = CodePickler(definition)
         except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
             raise HoipipeError(
                 f"{definition.__name__} refers to something that cannot be hashed ({error}); put it "
                 "in a file, and name it as FILE.py:Class"
             ) from error
-        OWN_FILES.update(files)
-        return cls(definition.__module__, definition.__name__, digest[:DIGEST_LENGTH], definition)
+        OWN_FILES.update(pickled.files)
+        return cls(
+            definition.__module__, definition.__name__, pickled.digest[:DIGEST_LENGTH], definition
+        )
+
+    def _statements(self) -> tuple[list[Statement], list[Path]]:
+        pickled = CodePickler(self.load())
+        modules = [Path(file).absolute() for file in sorted(pickled.files) if os.path.isfile(file)]
+        return pickled.statements, modules
 
     @cached_property
-    def digests(self) -> list[str]:
-        """Also that of its files, if it has any, so that it may later be named by them."""
+    def _source_hashes(self) -> list[str]:
+        """The hash of its modules' text, if it is in a file."""
         file = getattr(sys.modules.get(self.module), "__file__", None)
         if not (file and file.endswith(".py") and os.path.isfile(file)):
-            return [self.digest]
+            return []
         path = Path(os.path.abspath(file))
         module, _ = module_at(path)
-        return [self.digest, _hash_sources(find_sources(module, path), module)]
+        return [_hash_sources(find_sources(module, path), module)]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    @property
+    def digests(self) -> list[str]:
+        """Also that of its modules, if it has any, so that it may later be named by them."""
+        return [self.digest, *map(self._with_data, self._source_hashes)]
+
+    @property
+    def earlier_digests(self) -> list[str]:
+        """Likewise."""
+        pickled = CodePickler(self.load(), with_modules=False)
+        return [pickled.digest[:DIGEST_LENGTH], *self._source_hashes]
+
+    def __getstate__(self) -> dict[str, Any]:
         import cloudpickle
 
-        sent = self
         if isinstance(self.definition, type):
-            sent = replace(self, definition=cloudpickle.dumps(self.definition))
-        return LivePlugin, (sent.module, sent.name, sent.digest, sent.definition)
+            return vars(self) | {"definition": cloudpickle.dumps(self.definition)}
+        return vars(self)
 
     def load(self) -> Any:
         """The class. A worker imports the modules that it refers to, which may have been edited."""
         if isinstance(self.definition, type):
             return self.definition
         definition = pickle.loads(self.definition)
-        if self.of(definition).digest != self.digest:
+        if self.of(definition).code != self.code:
             raise HoipipeError(
                 f"{self.name} is not the same on a worker as in this process. If a file of it was "
                 "edited, import it anew, or name it as FILE.py:Class; or pass workers=1."

@@ -5,12 +5,13 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from hoipipe.errors import HoipipeError, SettingError, suggest
+from hoipipe.plugins.data_files import strings_in
 from hoipipe.plugins.plugin import (
     CLASS_NAME,
     FORMS,
@@ -127,7 +128,8 @@ class OwnPart:
         }
         part = cls(setting, plugin, prefix, values)
         part._check_settings()
-        return part
+        strings = strings_in(list(part.pick().values()))
+        return replace(part, plugin=plugin.with_named_files(strings, counted=part.files()))
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker loads the class when a task first needs it."""
@@ -154,6 +156,7 @@ class OwnPart:
             base = next(base for base in self.definition.__mro__ if "role" in vars(base))
             expected = ", ".join(inspect.signature(base.__init__).parameters)
             raise HoipipeError(f"{name}.__init__ must take ({expected})") from None
+        self.plugin.check_files()
         return self.definition(*arguments)
 
     def pick(self) -> dict[str, Any]:

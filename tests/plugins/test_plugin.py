@@ -97,10 +97,14 @@ class A(Base):
 """
 
 
-def live_digest(cell, file="cell"):
+def live_plugin(cell, file="cell"):
     namespace = {"__name__": "__main__", "torch": torch}
     exec(compile(cell, file, "exec"), namespace)
-    return LivePlugin.of(namespace["A"]).digest
+    return LivePlugin.of(namespace["A"])
+
+
+def live_digest(cell, file="cell"):
+    return live_plugin(cell, file).digest
 
 
 @pytest.mark.parametrize(
@@ -126,3 +130,66 @@ def test_a_class_in_memory_is_hashed_with_what_its_methods_import(tmp_path, monk
     before = live_digest(cell)
     edit(tmp_path / "late_helper.py", "1", "2")
     assert live_digest(cell) != before
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("from json import loads as f", "from tomllib import loads as f"),
+        ("from torch.nn import Linear as f", "from torch.ao.nn.quantized import Linear as f"),
+    ],
+)
+def test_two_libraries_functions_of_one_name_are_told_apart(one, other):
+    cell = "\nclass A:\n  def g(self): return f"
+    assert live_digest(one + cell) != live_digest(other + cell)
+    # A model that was exported before they were is still known by the hash that it recorded.
+    assert live_plugin(one + cell).earlier_digests == live_plugin(other + cell).earlier_digests
+
+
+HEADER = "import json, os\nfrom pathlib import Path\nHERE = Path(__file__).parent\n"
+READS = {
+    "open(HERE / 'conf.json')": ["conf.json"],
+    "open(f'{HERE}/conf.json')": ["conf.json"],
+    "Path(__file__).with_name('conf.json').read_text()": ["conf.json"],
+    "Path(__file__).with_suffix('.json').read_text()": ["main.json"],
+    "open(os.path.join(HERE, 'more', 'deep.json'))": ["more/deep.json"],
+    "[open(HERE / name) for name in ('conf.json', 'main.json')]": ["conf.json", "main.json"],
+    "open('here.json')": ["../here.json"],
+    "open(PATH)": ["conf.json"],
+    "open(HERE / 'conf.json', 'w')": [],
+    "(HERE / 'conf.json').write_text('')": [],
+    "open(PATH, mode='a')": [],
+    "'conf'": [],
+}
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("line", READS)
+def test_the_files_that_code_names_count_unless_it_writes_them(
+    tmp_path, monkeypatch, line, is_live
+):
+    constant = "PATH = HERE / 'conf.json'\n" * ("PATH" in line)
+    script = "if __name__ == '__main__' and 0:\n  open('unrelated.json')"
+    text = f"{HEADER}{constant}class A:\n  def f(self): {line}\n{script}"
+    names = ("conf", "conf.json", "main.json", "unrelated.json")
+    folder = write(tmp_path / "mine", {"main.py": text} | dict.fromkeys(names, ""))
+    write(folder / "more", {"deep.json": ""})
+    monkeypatch.chdir(write(tmp_path, {"here.json": ""}))
+    plugin = SourcePlugin.named(f"{folder}/main.py:A")
+    if is_live:
+        namespace = {"__name__": "__main__", "__file__": str(folder / "main.py")}
+        exec(compile(text, folder / "main.py", "exec"), namespace)
+        plugin = LivePlugin.of(namespace["A"])
+    named = plugin.with_named_files([], counted=())
+    assert [path for path, _ in named.data] == [(folder / name).resolve() for name in READS[line]]
+    assert (named.digest == plugin.digest) == (not READS[line])
+    assert pickle.loads(pickle.dumps(named)).digest == named.digest
+
+
+def test_a_file_that_changes_after_it_was_hashed_is_refused(tmp_path):
+    folder = write(tmp_path, {"main.py": "class A: file = 'conf.json'", "conf.json": "1"})
+    plugin = SourcePlugin.named(f"{folder}/main.py:A").with_named_files([], counted=())
+    plugin.check_files()
+    edit(folder / "conf.json", "1", "2")
+    with pytest.raises(HoipipeError, match=r"conf\.json, which A names, has changed"):
+        plugin.check_files()

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from hoipipe.cache.keys import digest
 from hoipipe.cache.remembered import file_checksum
@@ -26,7 +26,8 @@ class OwnCode(BaseModel):
 
     import_path: str  # `package.module:Class`
     prefix: str  # of its settings
-    digests: list[str]  # of its code
+    digests: list[str]  # of its code, with the files that this names
+    earlier_digests: list[str] = Field([], exclude=True)  # by which a model of 0.2.0 would know it
     files: list[str]  # the checksums of those that its settings name
 
     @classmethod
@@ -36,6 +37,7 @@ class OwnCode(BaseModel):
             import_path=part.plugin.import_path,
             prefix=part.prefix,
             digests=part.plugin.digests,
+            earlier_digests=part.plugin.earlier_digests,
             files=list(own_checksums(cache, part).values()),
         )
 
@@ -45,6 +47,6 @@ class OwnCode(BaseModel):
         return self.import_path.rpartition(":")[2]
 
     def is_same_as(self, other: "OwnCode") -> bool:
-        """Whether the two are one class, with the same code and files."""
-        same_code = not set(self.digests).isdisjoint(other.digests)
+        """Whether a run's `other` is this recorded class, with the same code and files."""
+        same_code = not set(self.digests).isdisjoint([*other.digests, *other.earlier_digests])
         return same_code and (self.name, self.files) == (other.name, other.files)

@@ -1,5 +1,6 @@
 """Heads from outside the package."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -19,6 +20,22 @@ class Doubled(hoipipe.ContextHead):
     def losses(self, batch):
         return {name: self.settings.factor * loss for name, loss in super().losses(batch).items()}
 """
+CONFIGURED = """
+import json, pathlib
+import hoipipe
+HERE = pathlib.Path(__file__).parent
+AT_IMPORT = json.loads((HERE / "at_import.json").read_text())
+class Scaled(hoipipe.ContextHead):
+    class Settings(hoipipe.ContextHead.Settings):
+        file: str = "by_setting.json"
+    def forward(self, batch):
+        files = (HERE / "conf.json", HERE / self.settings.file)
+        factor = AT_IMPORT + sum(json.loads(file.read_text()) for file in files)
+        with open(HERE / "log.txt", "a") as log:
+            log.write("a step")
+        return tuple(factor * logits for logits in super().forward(batch))
+"""
+CONFIGURATIONS = ("conf.json", "at_import.json", "by_setting.json")
 RETURN = "return self.actions(hidden)"
 
 
@@ -47,6 +64,45 @@ def test_a_file_that_its_settings_name_counts_by_its_content(built, tmp_path):
     for text, trains in (("a", True), ("a", False), ("b", True)):
         notes.write_text(text)
         assert ("models" in built.rebuilt(*sets(head, f"head.notes={notes}"))) == trains
+
+
+def configured_head(folder):
+    (folder / "scaled.py").write_text(CONFIGURED)
+    for name in CONFIGURATIONS:
+        (folder / name).write_text("1")
+    return sets(f"train.head={folder}/scaled.py:Scaled")
+
+
+def test_a_file_that_it_opens_trains_it_again_and_no_other_does(built, tmp_path):
+    head = configured_head(tmp_path)
+    trained = [weights(built("train", *head).stdout.strip())]
+    for name in CONFIGURATIONS:
+        (tmp_path / name).write_text("2")
+        trained.append(weights(built("train", *head).stdout.strip()))
+        assert trained[-1] not in trained[:-1]
+    (tmp_path / "notes.json").write_text("unrelated")
+    assert "models" not in built.rebuilt(*head)
+
+
+def test_an_exported_model_needs_the_file_that_its_head_opens_unchanged(built, tmp_path):
+    head, model = configured_head(tmp_path), tmp_path / "model.safetensors"
+    built("export", *head, "--format", "model", "--out", model)
+    built.finished_model("evaluate", model, *head)
+    (tmp_path / "conf.json").write_text("2")
+    refusal = built.finished_model("evaluate", model, *head, fails=True).stderr
+    assert "was trained with other code or files" in refusal
+
+
+def test_a_model_that_knows_only_the_hash_of_its_heads_text_still_opens(built, tmp_path):
+    head, model = configured_head(tmp_path), tmp_path / "model.safetensors"
+    built("export", *head, "--format", "model", "--out", model)
+    text = CONFIGURED.encode()
+    as_released = hashlib.sha256(b" %d %s" % (len(text), text)).hexdigest()[:20]
+    file = TensorFile.open(model)
+    assert as_released not in file.description["own"]["train.head"]["digests"]
+    file.description["own"]["train.head"]["digests"] = [as_released]
+    model.write_bytes(serialise(file.tensors(), file.description))
+    built.finished_model("evaluate", model, *head)
 
 
 def test_a_subclass_changes_a_shipped_heads_loss_alone(built, tmp_path):
