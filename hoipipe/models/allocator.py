@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import itertools
 import os
 import platform
 from functools import cache
@@ -18,6 +19,8 @@ COMPACT_HEAP = {
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256",
     "LRU_CACHE_CAPACITY": "256",
 }
+TRIM_EVERY = 8  # calls. The pages that are given back cost a fault each when they are next used
+_CALLS = itertools.count(1)
 
 
 @cache
@@ -36,3 +39,13 @@ def tune_allocator() -> None:
         libc.mallopt(M_ARENA_MAX, 1)
         for name, setting in COMPACT_HEAP.items():
             os.environ.setdefault(name, setting)
+
+
+def trim_heap_periodically() -> None:
+    """At every `TRIM_EVERY`-th call, give the heap's free pages back to the system.
+
+    Each new size of image leaves holes in the heap, which glibc would keep. Unlike `tune_allocator`,
+    this changes no setting, so it also suits a caller's process.
+    """
+    if next(_CALLS) % TRIM_EVERY == 0 and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
