@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from hoipipe.errors import HoipipeError
 
 HALF_TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
-_SWITCHING = threading.RLock()  # the TF32 switches belong to the process, not to a thread
+_SWITCHING = threading.RLock()  # torch's switches belong to the process, not to a thread
 
 
 def check_precision(precision: str, device: str) -> None:
@@ -23,25 +23,24 @@ def check_precision(precision: str, device: str) -> None:
 
 
 @contextmanager
-def float32_products(device: str, precision: str = "float32") -> Iterator[None]:
+def gpu_arithmetic(device: str, precision: str = "float32") -> Iterator[None]:
     """Within it, a GPU's float32 products are exact for `float32`, and TF32 for any lower precision.
 
-    By itself torch would run convolutions in TF32. Its switches are put back afterwards.
+    By itself torch would run convolutions in TF32. And in a half precision it would choose cuDNN's
+    attention, which makes a slow plan for each new shape. Its switches are put back afterwards.
     """
     if device != "cuda":
         yield
         return
+    cuda = torch.backends.cuda
     cudnn: Any = torch.backends.cudnn
-    switches = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
-    with _SWITCHING:
-        before = [switch.fp32_precision for switch in switches]
-        for switch in switches:
+    with _SWITCHING, ExitStack() as undo:
+        for switch in (cuda.matmul, cudnn.conv, cudnn.rnn):
+            undo.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
             switch.fp32_precision = "ieee" if precision == "float32" else "tf32"
-        try:
-            yield
-        finally:
-            for switch, value in zip(switches, before, strict=True):
-                switch.fp32_precision = value
+        undo.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+        cuda.enable_cudnn_sdp(False)
+        yield
 
 
 def autocast(device: str, precision: str) -> torch.autocast:

@@ -9,8 +9,8 @@ from pathlib import Path
 from hoipipe.data.images.image_facts import ignore_image_warnings
 from hoipipe.errors import HoipipeError
 from hoipipe.models.allocator import tune_allocator
-from hoipipe.models.gpus import may_have_gpu, usable_gpus
-from hoipipe.models.host_process import undo_stack
+from hoipipe.models.gpus import empty_gpu_cache, may_have_gpu, usable_gpus
+from hoipipe.models.host_process import undo_stack, unload
 
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -68,6 +68,12 @@ def count_gpus() -> int:
     return len(usable_gpus())
 
 
+def free_gpu() -> None:
+    """Give up this process's GPU memory, as another process is about to work there."""
+    unload()
+    empty_gpu_cache()
+
+
 def _set_aside_callers_state(undo: ExitStack, device: str) -> None:
     """Have torch's state restored afterwards, and until then leave the modes that a caller may be in."""
     import torch
@@ -78,6 +84,21 @@ def _set_aside_callers_state(undo: ExitStack, device: str) -> None:
     undo.enter_context(torch.random.fork_rng(devices=gpus))
     undo.enter_context(torch.inference_mode(False))
     torch.set_default_dtype(torch.float32)
+
+
+def _avoid_triton(undo: ExitStack | None) -> None:
+    """Keep torch to the kernels that it ships.
+
+    Recent versions compile one with Triton for a `bmm` of (B, M, 1) by (B, 1, N), and fail without gcc
+    and Python's headers. The gradient of any batched product with a single row has that shape.
+    """
+    import torch
+
+    native = getattr(torch.backends, "python_native", None)
+    if native and native.triton.enabled:
+        native.triton.disable()
+        if undo:
+            undo.callback(native.triton.enable)
 
 
 def prepare_process(device: str, threads: int = 1) -> str:
@@ -92,5 +113,7 @@ def prepare_process(device: str, threads: int = 1) -> str:
         raise HoipipeError("a task was sent to a GPU, but torch finds none on its worker")
     if undo := undo_stack():
         _set_aside_callers_state(undo, device)
+    if device == "cuda":
+        _avoid_triton(undo)
     torch.set_num_threads(threads)
     return device

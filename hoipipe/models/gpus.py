@@ -1,7 +1,9 @@
 """The GPUs that this machine has, and whether torch can use them. Only the latter imports torch."""
 
 import ctypes
+import gc
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,6 +17,10 @@ STUB_LIBRARY = 34
 NO_DEVICE = 100
 OR_ON_THE_CPU = "To run on the CPU instead, pass --device cpu."
 OTHER_TORCH = "reinstall torch and torchvision in a build for {}, from https://pytorch.org"
+# How the driver, cuBLAS and cuDNN report a full GPU. Only torch's allocator has a type for that.
+ALLOCATION_FAILED = re.compile(
+    r"(CUDA|HIP) (driver )?error: out of memory|_STATUS_\w*ALLOC\w*_FAILED"
+)
 
 
 @dataclass(frozen=True)
@@ -111,9 +117,19 @@ def usable_gpus() -> list[str]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether this is torch's error for a full GPU."""
+    """Whether this is one of the errors for a full GPU."""
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(error, torch.OutOfMemoryError)
+    if torch and isinstance(error, torch.OutOfMemoryError):
+        return True
+    return bool(ALLOCATION_FAILED.search(str(error)))
+
+
+def empty_gpu_cache() -> None:
+    """Give back the GPU memory that torch keeps for reuse, which no other library or process can have."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @contextmanager

@@ -31,6 +31,11 @@ class Shelf:
             self._kept[key] = loaded
             return loaded
 
+    def clear(self) -> None:
+        """Let go of all that is here."""
+        with _LOADING:
+            self._kept.clear()
+
 
 _OWN_SHELF = Shelf(room=1)
 _SHELF: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
@@ -41,6 +46,11 @@ _UNDO: ContextVar[ExitStack | None] = ContextVar("undo", default=None)
 def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
     """A network or a head, from the shelf that is in use."""
     return (_SHELF.get() or _OWN_SHELF).get(key, load)
+
+
+def unload() -> None:
+    """Let go of the network or head that a command or a worker has kept for its next task."""
+    _OWN_SHELF.clear()
 
 
 @contextmanager

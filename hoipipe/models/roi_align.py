@@ -62,12 +62,15 @@ def _weighted(
     by_map = zip(maps, down.split(list(counts)), across.split(list(counts)), strict=True)
     for values, own_down, own_across in by_map:
         height, width, channels = values.shape
+        # The same product for a single column, without the `bmm` that a GPU would have to compile.
+        product = torch.mul if width == 1 else torch.matmul
         at_once = max(budget // (rows * width * channels), 1)
         downs = own_down[..., :height].split(at_once)
         acrosses = own_across[..., :width].split(at_once)
         for some_down, some_across in zip(downs, acrosses, strict=True):
             strips = some_down.flatten(0, 1) @ values.reshape(height, -1)
-            crops.append(some_across[:, None] @ strips.view(len(some_down), rows, width, channels))
+            strips = strips.view(len(some_down), rows, width, channels)
+            crops.append(product(some_across[:, None], strips))
     return torch.cat(crops)
 
 

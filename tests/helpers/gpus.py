@@ -2,10 +2,12 @@
 
 The simulation marks the tensors that would be on the GPU, and refuses what CUDA would: mixing them with
 the host's, reading them as arrays, using them in a forked process, or reading a copy before it is there.
+It has no compiler, so it also refuses the products that torch would send to Triton.
 """
 
 import os
 import threading
+import warnings
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -114,6 +116,26 @@ class _Marking(TorchFunctionMode):
         return copy
 
 
+@contextmanager
+def _without_a_compiler():
+    """Within it, Triton starts enabled, as in a new process. Backward passes are checked too."""
+    if not hasattr(torch.backends, "python_native"):  # an older torch compiles nothing
+        yield
+        return
+    triton = torch.backends.python_native.triton
+
+    def bmm(left, right):
+        is_outer = left.shape[2] == 1 and left.numel() and right.numel()
+        assert not (is_outer and triton.enabled), f"a bmm of {left.shape} needs Triton and gcc"
+        return torch.bmm(left, right, out=left.new_empty(0))
+
+    triton.enable()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
+            library.impl("bmm", bmm, "CPU")
+        yield
+
+
 class SimulatedGpu:
     """While it is `active`, hoipipe and torch find one GPU."""
 
@@ -191,7 +213,7 @@ class SimulatedGpu:
     def active(self):
         with pytest.MonkeyPatch.context() as patch:
             self._patch(patch)
-            with _Marking(self):
+            with _without_a_compiler(), _Marking(self):
                 yield
 
 

@@ -38,3 +38,19 @@ def test_a_guest_leaves_the_environment_alone():
     program = "with as_guest(): prepare_process('cpu')\n"
     program += "print(len(COMPACT_HEAP.keys() & os.environ.keys()))"
     assert printed(program) == ["0"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_feeding_networks_gives_the_holes_in_the_heap_back():
+    program = """
+import psutil
+from types import SimpleNamespace
+from hoipipe.stages.graph.feeding import feed
+blocks = [b"x" * 100_000 for _ in range(2000)]
+del blocks[:-1]
+before = psutil.Process().memory_info().rss
+for _ in range(TRIM_EVERY):
+    list(feed(SimpleNamespace(), None, [], None))
+print((before - psutil.Process().memory_info().rss) >> 20)
+"""
+    assert int(printed(program)[0]) > 150

@@ -10,6 +10,10 @@ import pytest
 import torch
 
 from hoipipe.models import gpus
+from hoipipe.models.devices import prepare_process
+from hoipipe.models.host_process import as_guest
+from hoipipe.models.roi_align import crop
+from tests.helpers.gpus import SimulatedGpu
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -102,3 +106,29 @@ def test_detectron2_is_installed_in_the_build_that_suits_the_machine(tmp_path, l
     command = ["make", "--dry-run", "--always-make", "setup-detectron2"]
     printed = subprocess.check_output(command, cwd=CHECKOUT, env=environment, text=True)
     assert f"'detectron2=*={build}*' 'pytorch=*={build}*'" in printed
+
+
+def crop_one_cell(width):
+    values = torch.ones(3, width, 4, device="cuda", requires_grad=True)
+    boxes = torch.ones(2, 4, device="cuda") * torch.arange(4, device="cuda") / 4
+    return crop(values, boxes, rows=1, columns=1).sum()
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="torch compiles nothing")
+def test_a_gradient_needs_no_compiler_and_a_caller_gets_triton_back():
+    with SimulatedGpu().active():
+        with as_guest():
+            prepare_process("cuda")
+            crop_one_cell(width=5).backward()
+        with pytest.raises(AssertionError, match="needs Triton"):
+            crop_one_cell(width=5).backward()
+
+
+def test_a_map_of_one_column_needs_no_compiler_even_in_a_callers_process(gpu):
+    with gpu.active():
+        assert crop_one_cell(width=1).item() == pytest.approx(8)
+
+
+def test_other_errors_are_not_taken_for_a_full_gpu():
+    assert not gpus.is_out_of_memory(RuntimeError("CUDA error: device-side assert triggered"))
+    assert not gpus.is_out_of_memory(RuntimeError("DefaultCPUAllocator: can't allocate memory"))

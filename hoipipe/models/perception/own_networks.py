@@ -35,9 +35,9 @@ class CheckedNetwork(Detector, Segmenter, PoseEstimator, Backbone):
         """The method's result, which must have `count` items."""
         import torch
 
-        from hoipipe.models.arithmetic import float32_products
+        from hoipipe.models.arithmetic import gpu_arithmetic
 
-        with torch.no_grad(), float32_products(self.device):
+        with torch.no_grad(), gpu_arithmetic(self.device):
             results = getattr(self.network, method)(*arguments)
         is_sequence = isinstance(results, list | tuple | np.ndarray | torch.Tensor)
         if not is_sequence or len(results) != count:

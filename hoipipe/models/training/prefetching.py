@@ -1,6 +1,7 @@
 """Training batches from a torch `DataLoader`, whose workers make them while the head learns."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import shutil
@@ -28,6 +29,7 @@ WORTH_A_WORKER = 5000  # images to be read, over all steps
 SHARED_MEMORY = "/dev/shm"  # through which workers send batches; a container may have very little
 SHARED_BYTES = 256 * 2**20  # that each worker may need there
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+log = logging.getLogger(__name__)
 
 
 def loader_workers(device: str, threads: int, images: int) -> int:
@@ -35,11 +37,20 @@ def loader_workers(device: str, threads: int, images: int) -> int:
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if not can_fork or images < WORTH_A_WORKER:
         return 0
-    room = 0
-    with suppress(OSError):
-        room = shutil.disk_usage(SHARED_MEMORY).free // SHARED_BYTES
-    wanted = MOST_WORKERS if device == "cuda" else 1
-    return max(min(wanted, usable_cores() - threads, room), 0)
+    spare_cores = max(usable_cores() - threads, 0)
+    wanted = min(MOST_WORKERS if device == "cuda" else 1, spare_cores)
+    free = shutil.disk_usage(SHARED_MEMORY).free if os.path.isdir(SHARED_MEMORY) else 0
+    workers = min(wanted, free // SHARED_BYTES)
+    if workers < wanted:
+        log.warning(
+            "training is slower than it could be: %s has %d MB free, so %d of %d processes read its "
+            "batches. Give the container more, as with Docker's --shm-size=4g.",
+            SHARED_MEMORY,
+            free // 2**20,
+            workers,
+            wanted,
+        )
+    return workers
 
 
 def _heed_only_the_trainer() -> None:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from hoipipe.errors import HoipipeError, StoppedError
-from hoipipe.models.arithmetic import autocast, check_precision, float32_products
+from hoipipe.models.arithmetic import autocast, check_precision, gpu_arithmetic
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.packed_batch import sent_to
 from hoipipe.models.training.loader import BatchLoader
@@ -143,7 +143,7 @@ class Trainer:
     def _backpropagate(self, batch: Batch) -> dict[str, torch.Tensor]:
         """Give each weight its gradient. Returns the losses by name."""
         precision = self.loader.settings.precision
-        with float32_products(self.device, precision):
+        with gpu_arithmetic(self.device, precision):
             with autocast(self.device, precision):
                 terms = {name: term.float() for name, term in self._losses(batch).items()}
             total = torch.stack(list(terms.values())).sum()
@@ -201,7 +201,7 @@ class Trainer:
         batches = sums.pop("batches", 1)
         terms = {name: total / batches for name, total in sums.items()}
         self.head.eval()
-        with float32_products(self.device):
+        with gpu_arithmetic(self.device):
             held_out_losses = [
                 float(sum(self._losses(sent_to(batch, self.device)).values()))
                 for batch in self.held_out.plain(schedule.batch, limit=HELD_OUT_IMAGES)
@@ -226,11 +226,9 @@ class Trainer:
         if stopping:
             raise StoppedError(f"training is saved at step {self.position.step} of {total_steps}")
 
-    def _run_phase(self, schedule: PhaseSchedule, total_steps: int, bar: Any) -> None:
+    def _run_phase(self, schedule: PhaseSchedule, total_steps: int, workers: int, bar: Any) -> None:
         position = self.position
         self.loader.curriculum.begin(schedule.name)
-        images = (schedule.end - position.step) * schedule.batch
-        workers = loader_workers(self.device, self.loader.settings.threads, images)
         batches = prefetched(self.loader, schedule.requests(position.step), self.device, workers)
         with closing(batches):
             for batch in batches:
@@ -250,9 +248,12 @@ class Trainer:
         """Train to the end. Returns the losses, by epoch."""
         schedules = plan_phases(self.loader)
         total_steps = sum(schedule.steps for schedule in schedules)
-        with progress("train", total_steps, "step", self.position.step) as bar:
-            for schedule in schedules:
-                if self.position.step < schedule.end:
-                    self._run_phase(schedule, total_steps, bar)
+        step = self.position.step
+        left = [schedule for schedule in schedules if schedule.steps and step < schedule.end]
+        images = sum(min(phase.end - step, phase.steps) * phase.batch for phase in left)
+        workers = loader_workers(self.device, self.loader.settings.threads, images)
+        with progress("train", total_steps, "step", step) as bar:
+            for schedule in left:
+                self._run_phase(schedule, total_steps, workers, bar)
         self.head.eval()
         return self.position.history

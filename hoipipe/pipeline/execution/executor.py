@@ -15,7 +15,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from hoipipe.errors import HoipipeError, counted
-from hoipipe.models.devices import count_gpus, machine_memory, usable_cores
+from hoipipe.models.devices import count_gpus, free_gpu, machine_memory, usable_cores
 from hoipipe.models.gpus import explaining_full_gpu, listed_gpus
 from hoipipe.pipeline.execution.resources import Resources
 from hoipipe.pipeline.execution.slurm_options import asks_for_gpu, read_slurm_options
@@ -204,10 +204,15 @@ class Executor(ExitStack):
         self.has_worked = True
         gpus = self.gpus if accelerated else 0
         numbered = _on_device(tasks, "cuda" if gpus else "cpu")
+        # This process shares the first GPU with a local cluster's first worker.
         if self.stays_here(side_by_side, accelerated):
+            if gpus and self._client:
+                self._client.run(free_gpu)
             for number, task in numbered:
                 yield number, attempt(task)
         else:
+            if gpus and not self.remote:
+                free_gpu()
             yield from self._map_on_cluster(numbered, gpus)
 
     def _map_on_cluster(

@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
+from hoipipe.models.allocator import trim_heap_periodically
 from hoipipe.models.devices import usable_cores
-from hoipipe.models.gpus import is_out_of_memory
+from hoipipe.models.gpus import empty_gpu_cache, is_out_of_memory
 from hoipipe.models.perception.interfaces import InputImage, Perceiver
 from hoipipe.stages.graph.task import ShardInputs
 
@@ -41,19 +42,28 @@ class Starter(Generic[T]):
         self.start: Start[T] = start
         self.size = size
 
+    def _try(self, images: list[InputImage]) -> Iterable[T] | None:
+        """Their results, or None if fewer images must be tried."""
+        try:
+            return self.start(images)
+        except RuntimeError as error:
+            if len(images) == 1 or not is_out_of_memory(error):
+                raise
+            return None
+
     def __call__(self, images: list[InputImage]) -> Iterable[T]:
         """A result per image."""
         started = []
         while images:
             some = images[: self.size]
-            try:
-                started.append(self.start(some))
-                images = images[len(some) :]
-            except RuntimeError as error:
-                if len(some) == 1 or not is_out_of_memory(error):
-                    raise
+            results = self._try(some)
+            if results is None:
+                empty_gpu_cache()
                 self.size = len(some) // 2
                 log.info("the GPU is out of memory; going on with --batch-size %d", self.size)
+            else:
+                started.append(results)
+                images = images[len(some) :]
         return chain.from_iterable(started)
 
 
@@ -88,6 +98,7 @@ def feed(
     shard: ShardInputs, network: Perceiver, rows: Sequence[int], start: Start[T]
 ) -> Iterator[tuple[int, T]]:
     """Each of these images' rows with its result. `start` is called in this thread, batch by batch."""
+    trim_heap_periodically()
     images = [shard.image(row) for row in rows]
     if len(images) < 2 or not network.reads_pixels:
         yield from _finished(images, start(images) if images else [])

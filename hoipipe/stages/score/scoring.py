@@ -11,7 +11,7 @@ from hoipipe.data.arrays import Record
 from hoipipe.data.translation import translate_known
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
-from hoipipe.models.arithmetic import float32_products
+from hoipipe.models.arithmetic import gpu_arithmetic
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import Head
 from hoipipe.models.heads.inputs import Example, GroundTruth, Pairs, Sample, candidate_pairs
@@ -30,7 +30,7 @@ SCORING_BATCHES = {"cpu": 1, "cuda": 32}  # on a CPU, no other image may change 
 def _scores(head: Head, examples: Sequence[Example], device: str) -> list[Record]:
     """Per example, from one batch: `interactiveness` (P,), and each stream at the allowed actions."""
     batch = sent_to(collate(examples), device)
-    with float32_products(device):
+    with gpu_arithmetic(device):
         scores: Any = head.score(batch)
     shapes = {"interactiveness": batch.alone.shape}
     shapes |= dict.fromkeys(head.settings.streams, batch.allowed.shape)

@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -14,7 +15,7 @@ from hypothesis import given
 
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.packed_batch import PackedBatch
-from hoipipe.models.training import trainer
+from hoipipe.models.training import prefetching, trainer
 from references.random_inputs import SMALL, random_example
 from tests.helpers.project import sets
 from tests.helpers.strategies import seeds
@@ -92,3 +93,11 @@ def test_training_holds_no_shard_open(fresh):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert len(list(fresh.cache.glob("*/*/*.h5"))) > 90
+
+
+@pytest.mark.parametrize(("megabytes", "workers"), [(64, 0), (600, 2), (4096, 8)])
+def test_too_little_shared_memory_is_said_with_the_remedy(monkeypatch, caplog, megabytes, workers):
+    monkeypatch.setattr(prefetching, "usable_cores", lambda: 16)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=megabytes * 2**20))
+    assert prefetching.loader_workers("cuda", threads=1, images=10**6) == workers
+    assert ("--shm-size" in caplog.text) == (workers < 8)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from hoipipe.errors import HoipipeError
+from hoipipe.models.host_process import loaded_once
 from hoipipe.pipeline.execution import cluster, executor
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.execution.resources import Resources
@@ -71,3 +72,36 @@ def test_the_workers_of_a_large_host_fit_in_its_open_files(tmp_path, monkeypatch
         pytest.raises(HoipipeError, match=r"`ulimit -n 1028` first, or pass --workers 89"),
     ):
         runner.run(Double(1), accelerated=False, side_by_side=True)
+
+
+@dataclass
+class Network:
+    """Its file is there for as long as it is loaded."""
+
+    file: Path
+
+    def __post_init__(self):
+        self.file.touch()
+
+    def __del__(self):
+        self.file.unlink(missing_ok=True)
+
+
+@dataclass
+class Loading:
+    """Loads a network, and gives the names of all that are loaded in any process."""
+
+    file: Path
+    device: str = "cpu"
+
+    def __call__(self):
+        loaded_once(self.file, lambda: Network(self.file))
+        return [path.name for path in self.file.parent.iterdir()]
+
+
+def test_the_command_and_its_workers_free_a_gpu_for_each_other(tmp_path):
+    with Executor(Resources(workers=2), tmp_path) as runner:
+        runner.gpus = 2
+        for name, on_worker in (("detector", True), ("head", False), ("scorer", True)):
+            loaded = runner.run(Loading(tmp_path / name), accelerated=True, side_by_side=on_worker)
+            assert loaded == [name]

@@ -123,6 +123,21 @@ def test_a_training_step_does_not_wait_for_the_gpu(gpu, built, head, precision, 
         assert np.isfinite(losses(built("train", *options, *ON_GPU))).all()
 
 
+def test_cudnns_attention_is_left_out_and_then_put_back(gpu, built, monkeypatch):
+    attend = torch.nn.functional.scaled_dot_product_attention
+    allowed = set()
+
+    def watched(*arguments, **options):
+        allowed.add(torch.backends.cuda.cudnn_sdp_enabled())
+        return attend(*arguments, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    with gpu.active():
+        built("train", *sets("train.head=context", "train.precision=bfloat16"), *ON_GPU)
+    assert allowed == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
 def test_a_resumed_training_agrees_with_a_straight_one(gpu, built):
     options = [*steadily("context"), *ON_GPU]
     with gpu.active():
@@ -150,16 +165,26 @@ def test_a_diverging_loss_leaves_a_finite_checkpoint(gpu, built):
     assert description(checkpoint)["position"]["step"] == 0
 
 
-def test_a_full_gpu_gets_smaller_batches_or_a_message(gpu, own, networks, batch_sizes, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        (torch.OutOfMemoryError, "CUDA out of memory"),
+        (torch.AcceleratorError, "CUDA error: out of memory"),
+        (RuntimeError, "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate(handle)"),
+    ],
+)
+def test_a_full_gpu_gets_smaller_batches_or_a_message(
+    gpu, own, networks, batch_sizes, monkeypatch, kind, words
+):
     options, detect, room = sets(*map("=".join, networks.items())), TransformersDetector.detect, [0]
 
     def within_room(detector, images):
         if len(images) > room[0]:
-            raise torch.OutOfMemoryError("CUDA out of memory")
+            raise kind(words)
         return detect(detector, images)
 
     def full(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory")
+        raise kind(words)
 
     monkeypatch.setattr(TransformersDetector, "detect", within_room)
     monkeypatch.setattr(trainer.Trainer, "learn", full)

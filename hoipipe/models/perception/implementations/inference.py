@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hoipipe.data import masks
-from hoipipe.models.arithmetic import autocast, check_precision, float32_products
+from hoipipe.models.arithmetic import autocast, check_precision, gpu_arithmetic
 from hoipipe.models.perception.interfaces import InputImage, Perceiver
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.transfers import pinned, upload
@@ -45,7 +45,7 @@ class TorchNetwork(Perceiver):
         """Within it, the network keeps no gradients. A half precision applies only if `halved`."""
         with (
             torch.inference_mode(),
-            float32_products(self.device, self.precision),
+            gpu_arithmetic(self.device, self.precision),
             autocast(self.device, self.precision if halved else "float32"),
         ):
             yield
