@@ -29,6 +29,7 @@ VERSIONS = {
     "phrases": 2,  # the wordings of actions, and how they are embedded
     "further": 1,  # how further datasets are learned from
     "int8": 1,  # how a network is quantised, and the ranges that ship for that
+    "half": 1,  # which layers of a detector other than DETR take a half precision
     # What is kept, and is in no artifact's key
     "conversion": 1,  # the graphs for OpenVINO
     "parsed": 1,  # the lists from anno_bbox.mat

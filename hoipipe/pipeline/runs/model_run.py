@@ -12,7 +12,7 @@ from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.pipeline.runs.caveats import ASKED, Caveats
 from hoipipe.pipeline.runs.finished_model import FinishedModel
 from hoipipe.pipeline.runs.model_checks import check_objects, check_parts
-from hoipipe.pipeline.runs.run import Run, unknown_classes
+from hoipipe.pipeline.runs.run import Run, classes_to_ask, unknown_classes
 from hoipipe.pipeline.runs.stage_graph import StageGraph
 from hoipipe.stages.graph.image_set import ImageSet
 
@@ -31,12 +31,14 @@ class ModelRun(Run):
     def model(self) -> FinishedModel:
         """The one that is given. If it reads text and lacks a labelled class, it is asked for all."""
         given = self.given
-        if given.reads_text and self.data.has_test and self._unknown_to(given):
-            return given.asking(self.scored.truth.vocabulary)
-        return given
+        if not (given.reads_text and self.data.has_test):
+            return given
+        asked = classes_to_ask(given.vocabulary, given.admitted, self.scored.truth)
+        return given.asking(asked) if asked else given
 
-    def _unknown_to(self, model: FinishedModel) -> list[str]:
-        return unknown_classes(model.vocabulary, model.admitted, self.scored.truth)
+    @property
+    def _unknown_classes(self) -> list[str]:
+        return unknown_classes(self.model.vocabulary, self.model.admitted, self.scored.truth)
 
     @property
     def objects(self) -> Sequence[str]:
@@ -59,7 +61,7 @@ class ModelRun(Run):
     def _check_model(self) -> None:
         path = self.model.file.path
         labels = self.test.labels
-        unknown = self._unknown_to(self.model)
+        unknown = self._unknown_classes
         if unknown and len(unknown) == len(np.unique(self.scored.truth.classes)):
             verbs = dict.fromkeys(verb for verb, _ in self.model.vocabulary.actions)
             raise HoipipeError(
@@ -79,7 +81,7 @@ class ModelRun(Run):
     def caveats(self) -> Caveats:
         """With the classes that the model does not know."""
         notes = self.scored.notes()
-        if unknown := self._unknown_to(self.model):
+        if unknown := self._unknown_classes:
             notes.append(
                 f"The model does not know these classes, which score 0: {listing(unknown)}."
             )

@@ -45,6 +45,18 @@ def unknown_classes(known: Vocabulary, admitted: np.ndarray, truth: Split) -> li
     return [ours.class_names[number] for number in np.unique(truth.classes[~can_name])]
 
 
+def classes_to_ask(known: Vocabulary, admitted: np.ndarray, truth: Split) -> Vocabulary | None:
+    """What such a model is asked for if it reads text: the labels' classes, unless it has them all.
+
+    It keeps its own objects, so that a pair is scored in the same company whatever is asked.
+    """
+    if not unknown_classes(known, admitted, truth):
+        return None
+    asked = truth.vocabulary
+    others = np.flatnonzero(asked.object_positions(known.objects) < 0)
+    return replace(asked, objects=(*asked.objects, *(known.objects[row] for row in others)))
+
+
 @dataclass
 class Run(ABC):
     """The stage graph of these settings on these splits, and the means to build it.
@@ -170,6 +182,8 @@ class Run(ABC):
         if stage == "score":
             for_fitting = graph.regrouping.demands().get(graph.scores, [])
             held_out = [Subset(subset.images, self._slice(subset.rows)) for subset in for_fitting]
+            if graph.asked_scores:
+                return {graph.scores: held_out, graph.asked_scores: scored}
             return {graph.scores: [*held_out, *scored]}
         if stage == "regroup":
             return {graph.predictions: scored}

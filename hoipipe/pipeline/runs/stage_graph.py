@@ -74,10 +74,11 @@ class Perception:
         def source(setting: str) -> Source[Any]:
             return choose_source(cache, setting, settings, objects, download, labels)
 
+        text_model = TextModel.of(cache, settings, download)
         boxes = BoxesNode(source("detect.boxes"))
         selection = AllBoxesNode(boxes)
         if settings.detect.boxes != "annotations":
-            selection = SelectionNode(boxes, settings.detect, objects, splits)
+            selection = SelectionNode(boxes, settings.detect, objects, splits, bool(text_model))
         masks = keypoints = object_parts = body_parts = None
         if needs.object_parts and settings.detect.masks != "box":
             masks = MasksNode(source("detect.masks"), [selection])
@@ -97,7 +98,6 @@ class Perception:
             features.append(FeaturesNode(feature_set, "crops", selection))
             if needs.part_crops and name == MAIN_FEATURES:
                 features.append(FeaturesNode(feature_set, "part_crops", body_parts))
-        text_model = TextModel.of(cache, settings, download)
         if text_model and needs.close_ups:
             features.append(CloseUpsNode(text_model, selection, needs.close_ups))
 
@@ -132,7 +132,11 @@ class Perception:
 
 @dataclass(frozen=True)
 class StageGraph:
-    """Every node of a run. It has `metrics` only if it has labelled test images."""
+    """Every node of a run. It has `metrics` only if it has labelled test images.
+
+    A model that the run trains may be asked for other verbs than its own. Its `asked_scores` then give
+    the predictions, and its `scores` only the regrouping.
+    """
 
     perception: Perception
     model: ModelNode
@@ -140,15 +144,20 @@ class StageGraph:
     regrouping: RegroupingNode
     predictions: PredictionsNode
     metrics: MetricsNode | None = None
+    asked_scores: ScoresNode | None = None
 
     @classmethod
-    def for_training(cls, perception: Perception, training_set: TrainingSet) -> Self:
-        """The graph of a run that trains a model."""
+    def for_training(
+        cls, perception: Perception, training_set: TrainingSet, asked: AskedVerbs | None
+    ) -> Self:
+        """The graph of a run that trains a model, and scores its own verbs or the `asked` ones."""
         settings = perception.settings
         model = TrainedModelNode(settings, perception.head_inputs, training_set, held_out_map)
         scores = ScoresNode(settings, perception.head_inputs, model)
         regrouping = FittedRegroupingNode(settings.regroup, scores, training_set)
-        return cls(perception, model, scores, regrouping, PredictionsNode(scores, regrouping))
+        asked_scores = asked and ScoresNode(settings, perception.head_inputs, model, asked)
+        predictions = PredictionsNode(asked_scores or scores, regrouping)
+        return cls(perception, model, scores, regrouping, predictions, asked_scores=asked_scores)
 
     @classmethod
     def for_model(
@@ -160,8 +169,8 @@ class StageGraph:
     ) -> Self:
         """The graph of a run that applies a finished model, with its constants, to any `asked` verbs."""
         cache = perception.boxes.cache
-        model = GivenModelNode(cache, file, asked)
-        scores = ScoresNode(perception.settings, perception.head_inputs, model)
+        model = GivenModelNode(cache, file)
+        scores = ScoresNode(perception.settings, perception.head_inputs, model, asked)
         regrouping = GivenRegroupingNode(cache, fitted)
         return cls(perception, model, scores, regrouping, PredictionsNode(scores, regrouping))
 
@@ -172,7 +181,14 @@ class StageGraph:
     @property
     def nodes(self) -> list[Node]:
         """All of them, parents first."""
-        later = (self.model, self.scores, self.regrouping, self.predictions, self.metrics)
+        later = (
+            self.model,
+            self.scores,
+            self.regrouping,
+            self.asked_scores,
+            self.predictions,
+            self.metrics,
+        )
         return [*self.perception.nodes, *(node for node in later if node)]
 
     def plan(self, wanted: Mapping[Node, Sequence[Subset]]) -> list[Step]:

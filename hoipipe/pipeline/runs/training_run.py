@@ -12,14 +12,16 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.regrouping import check_prior
+from hoipipe.models.training.sampling import admitted
 from hoipipe.pipeline.chosen_splits import HOLDOUT, ChosenSplits
-from hoipipe.pipeline.runs.caveats import Caveats
-from hoipipe.pipeline.runs.run import Run
+from hoipipe.pipeline.runs.caveats import ASKED, Caveats
+from hoipipe.pipeline.runs.run import Run, classes_to_ask
 from hoipipe.pipeline.runs.stage_graph import PERCEPTION_STAGES, StageGraph
 from hoipipe.pipeline.scored_split import ScoredSplit, set_aside_notes
 from hoipipe.settings.head_settings import HEADS
 from hoipipe.settings.stage_settings import DataSettings
 from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.phrases.asked_verbs import AskedVerbs
 from hoipipe.stages.regroup.fitting import free_settings
 from hoipipe.stages.train.further_sets import FurtherSet
 from hoipipe.stages.train.inherited_classes import with_inherited_classes
@@ -147,8 +149,19 @@ class TrainingRun(Run):
             self._checked.add("further")
         super().check(stage)
 
+    @cached_property
+    def _asked(self) -> AskedVerbs | None:
+        """The test split's classes, if a text head lacks one. A finished model is asked alike."""
+        scores_test = self.data.has_test and not self.data.scores_holdout
+        if not (scores_test and self.perception.head_inputs.text_model):
+            return None
+        known = self._vocabulary
+        scored = admitted(known, self.training.labels.observed, self.settings.train)
+        asked = classes_to_ask(known, scored, self.scored.truth)
+        return asked and AskedVerbs.of(asked, known, scored)
+
     def _graph(self) -> StageGraph:
-        return StageGraph.for_training(self.perception, self.training_set)
+        return StageGraph.for_training(self.perception, self.training_set, self._asked)
 
     def _check_model(self) -> None:
         check_prior(self.settings.regroup, self.training.labels.vocabulary)
@@ -186,6 +199,7 @@ class TrainingRun(Run):
         if near_identical:
             notes.append(training_set.near_identical_note)
         notes += self.scored.notes()
+        notes += [ASKED] if self._asked else []
         fitted = [f"regroup.{name}" for name in free_settings(self.settings.regroup)]
         if fitted and self.data.scores_holdout:
             notes.append(f"These were fitted on the same held-out images: {listing(fitted)}.")

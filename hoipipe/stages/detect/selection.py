@@ -14,7 +14,8 @@ import numpy as np
 from hoipipe.cache.keys import digest
 from hoipipe.data.arrays import Record, object_array, take_or
 from hoipipe.data.boxes import clip, group_overlaps, iou_matrix
-from hoipipe.data.vocabulary import PERSON, Vocabulary, join_objects, normalise_name
+from hoipipe.data.split import Split
+from hoipipe.data.vocabulary import PERSON, join_objects, normalise_name
 from hoipipe.models.perception.from_annotations import annotated_boxes
 from hoipipe.models.perception.interfaces import DetectedBoxes
 from hoipipe.settings.stage_settings import DetectSettings
@@ -90,17 +91,27 @@ def _averaged(raw: DetectedBoxes, rows: np.ndarray, least_iou: float) -> Detecte
     return replace(chosen, box=means.astype(np.float32))
 
 
-def _further_objects(objects: Sequence[str], vocabulary: Vocabulary) -> tuple[str, ...]:
-    """The objects of a training set that are not the head's `objects`, as a further dataset's may be."""
-    return tuple(sorted(set(map(normalise_name, vocabulary.objects)) - set(objects)))
+def _further_objects(
+    objects: Sequence[str], labels: Split, training: bool, reads_text: bool
+) -> tuple[str, ...]:
+    """A split's objects that are kept in its images, though they are not among the head's `objects`.
+
+    A further dataset's are learned from. A head that `reads_text` is asked for a user's test split's.
+    """
+    if not (training or (reads_text and not labels.benchmark.published)):
+        return ()
+    names = labels.vocabulary.objects
+    if not training:  # whose synonyms of the head's objects are joined when they are scored
+        names = tuple(names[row] for row in np.flatnonzero(join_objects(names, objects) < 0))
+    return tuple(sorted(set(map(normalise_name, names)) - set(objects)))
 
 
 def _select(
-    settings: DetectSettings, objects: tuple[str, ...] | None, shard: ShardInputs
+    settings: DetectSettings, objects: tuple[str, ...] | None, reads_text: bool, shard: ShardInputs
 ) -> Results:
     """Boxes take the names in `objects`, and those that have none there are dropped."""
-    if objects is not None and shard.training:
-        objects += _further_objects(objects, shard.split.vocabulary)
+    if objects is not None:
+        objects += _further_objects(objects, shard.split, shard.training, reads_text)
     for row in range(len(shard)):
         image = shard.image(row)
         raw = DetectedBoxes(**shard.reader.read(BoxesNode.kind, row))
@@ -150,11 +161,13 @@ class SelectionNode(AllBoxesNode):
         settings: DetectSettings,
         objects: Sequence[str],
         splits: Sequence[str],
+        reads_text: bool,
     ) -> None:
         super().__init__(boxes)
         self._given = settings
         self.objects = tuple(sorted(map(normalise_name, objects)))
         self.splits = splits
+        self.reads_text = reads_text
 
     @cached_property
     def detect(self) -> DetectSettings:
@@ -181,14 +194,16 @@ class SelectionNode(AllBoxesNode):
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
         """Of the labelled boxes that are added to a training image, and of its set's further objects."""
-        if not images.training:
-            return [np.zeros(len(images), np.uint64)] if self.detect.add_annotated else []
-        fingerprints = [images.label_fingerprints.paired_boxes] if self.detect.add_annotated else []
-        further = _further_objects(self.objects, images.labels.vocabulary)
+        fingerprints = []
+        if self.detect.add_annotated and images.training:
+            fingerprints.append(images.label_fingerprints.paired_boxes)
+        elif self.detect.add_annotated:
+            fingerprints.append(np.zeros(len(images), np.uint64))
+        further = _further_objects(self.objects, images.labels, images.training, self.reads_text)
         if further and self._only_objects is not None:
             fingerprints.append(fingerprint_values([further]).repeat(len(images)))
         return fingerprints
 
     def computation(self) -> Computation:
         """Selects, and adds a training image's labelled boxes."""
-        return partial(_select, self.detect, self._only_objects)
+        return partial(_select, self.detect, self._only_objects, self.reads_text)

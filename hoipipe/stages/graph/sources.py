@@ -143,6 +143,10 @@ class NetworkSource(Source[T]):
     def inputs(self) -> dict[str, str]:
         """Its code and its files' content, which are the same wherever those files lie."""
         inputs = {self.keyed_as: digest(self.code(), list(self.checksums.values()))}
+        is_detector = self.keyed_as == "detect.boxes"
+        is_halved = self.config.precision in ("float16", "bfloat16")
+        if is_detector and is_halved and self.network.weights.model_type not in ("", "detr"):
+            inputs["half"] = str(version_of("half"))
         return inputs | {"int8": str(version_of("int8"))} if self.int8_on_cpu else inputs
 
     def code(self) -> str:

@@ -1,5 +1,6 @@
 """A vocabulary that a finished text head is asked to score, in place of the one that it trained on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -65,3 +66,12 @@ class AskedVerbs:
             "verb_embeddings": drawn_to_familiar(*np.split(embeddings, [len(phrases)])),
             "object_embeddings": object_embeddings(embed, self.vocabulary.objects),
         }
+
+    def over(
+        self, weights: dict[str, np.ndarray], buffers: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """A head's weights with those `buffers`. Objects that it knows keep their embeddings."""
+        objects = buffers["object_embeddings"].copy()
+        rows = self.known.object_positions(self.vocabulary.objects)
+        objects[rows >= 0] = weights["object_embeddings"][rows[rows >= 0]]
+        return weights | dict(buffers) | {"object_embeddings": objects}

@@ -17,7 +17,7 @@ from hoipipe.errors import HoipipeError
 from hoipipe.models.devices import prepare_process
 from hoipipe.models.perception.catalogue import TEXT_MODELS
 from hoipipe.models.perception.network import NetworkConfig
-from hoipipe.models.perception.weights.hub import tokenizer_beside, with_commit
+from hoipipe.models.perception.weights.hub import TEXT_MODEL, tokenizer_beside, with_commit
 from hoipipe.progress import progress
 from hoipipe.settings.head_settings import SIGLIP, TextSettings
 from hoipipe.settings.run_settings import Settings
@@ -28,7 +28,6 @@ from hoipipe.versions import version_of
 if TYPE_CHECKING:
     from hoipipe.models.phrases.text_tower import TextTower
 
-TEXT_MODEL = "text.model"
 MANY_PHRASES = 20  # from this many, embedding them gets a progress bar
 
 

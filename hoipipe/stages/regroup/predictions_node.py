@@ -66,12 +66,15 @@ class PredictionsNode(ImageNode):
 
     def __init__(self, scores: ScoresNode, regrouping: RegroupingNode) -> None:
         super().__init__(scores.cache, [scores, regrouping])
+        self.scores = scores
         self.regrouping = regrouping
 
     @cached_property
     def fitted(self) -> FittedRegrouping:
-        """The constants that it applies."""
-        return self.regrouping.fitted()
+        """The constants that it applies, for the classes that are scored."""
+        fitted = self.regrouping.fitted()
+        vocabulary = self.scores.vocabulary
+        return fitted if vocabulary == fitted.vocabulary else fitted.for_vocabulary(vocabulary)
 
     def settings(self) -> dict[str, Any]:
         """Those in use, as they were fitted. Until they are, none is known."""

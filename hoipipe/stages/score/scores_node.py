@@ -14,6 +14,7 @@ from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.own_code import own_checksums, own_key
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 from hoipipe.stages.input_nodes import InputNodes
+from hoipipe.stages.phrases.asked_verbs import AskedVerbs
 from hoipipe.stages.score.score_records import SCORES, SCORES_FORMAT
 from hoipipe.stages.score.stored_head import StoredHead
 from hoipipe.stages.train.model_node import ModelNode
@@ -27,17 +28,28 @@ def _score(stored: StoredHead, shard: ShardInputs) -> Results:
 
 
 class ScoresNode(ImageNode):
-    """A model's scores for every candidate triplet of an image, before they are fused."""
+    """A model's scores for every candidate triplet of an image, before they are fused.
+
+    A text head may be `asked` for other verbs than its own.
+    """
 
     stage = "score"
     kind = SCORES
     suffix = ".h5"
     format = SCORES_FORMAT
 
-    def __init__(self, run: Settings, head_inputs: InputNodes, model: ModelNode) -> None:
+    def __init__(
+        self,
+        run: Settings,
+        head_inputs: InputNodes,
+        model: ModelNode,
+        asked: AskedVerbs | None = None,
+    ) -> None:
         super().__init__(model.cache, [*head_inputs.nodes, model])
         self.run = run
         self.model = model
+        self.asked = asked
+        self.vocabulary = asked.vocabulary if asked else model.vocabulary
         self.text_model = head_inputs.text_model
 
     @property
@@ -57,7 +69,7 @@ class ScoresNode(ImageNode):
 
     @cached_property
     def _asked_buffers(self) -> dict[str, np.ndarray]:
-        asked = self.model.asked
+        asked = self.asked
         return asked.buffers(self.text_model.embed) if asked and self.text_model else {}
 
     @cached_property
@@ -65,7 +77,7 @@ class ScoresNode(ImageNode):
         """What it runs, once the model is there."""
         model = self.model
         return StoredHead(
-            model.stored_file(), self.run, self._own_code, model.asked, self._asked_buffers
+            model.stored_file(), self.run, self._own_code, self.asked, self._asked_buffers
         )
 
     def check_before(self) -> None:
@@ -82,8 +94,8 @@ class ScoresNode(ImageNode):
         inputs = {"model": self.model.stored_file().checksum}
         if self._own_code:
             inputs[HEAD] = self._own_code
-        if self.model.asked:
-            inputs["verbs"] = self.model.asked.key
+        if self.asked:
+            inputs["verbs"] = self.asked.key
         return inputs
 
     def code(self) -> str:
@@ -92,7 +104,7 @@ class ScoresNode(ImageNode):
 
     def notes(self) -> dict[str, Any]:
         """The vocabulary that numbers its actions and categories."""
-        return {"vocabulary": asdict(self.model.vocabulary)}
+        return {"vocabulary": asdict(self.vocabulary)}
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
         """Of the image's size, and of its labels if they choose the pairs."""

@@ -95,7 +95,8 @@ def score_shard(head: Head, settings: Settings, shard: ShardInputs) -> Results:
     split = translate_known(shard.split, vocabulary) if labelled_only else shard.split
     corpus = CachedCorpus(shard.reader, settings.needs, split, vocabulary, np.arange(len(shard)))
     sizes = replace(corpus.input_sizes(), text=head.inputs.text, close_ups=head.inputs.close_ups)
-    if sizes != head.inputs:
+    from_geometry = head.learns_without_pixels and not settings.needs.feature_sets
+    if sizes != head.inputs and not from_geometry:
         raise HoipipeError(f"the model was trained on {head.inputs}, not on {sizes}")
     admitted = head.admitted.cpu().numpy()
     paired = head.paired().cpu().numpy()

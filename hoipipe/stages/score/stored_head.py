@@ -40,7 +40,9 @@ class StoredHead:
         card = read_card(path)
         vocabulary = self.asked.vocabulary if self.asked else card.vocabulary
         head = build_head(self.settings.head, vocabulary, card.inputs, self.settings.own.get(HEAD))
-        tensors = TensorFile.open(path).tensors() | dict(self.buffers)
+        tensors = TensorFile.open(path).tensors()
+        if self.asked:
+            tensors = self.asked.over(tensors, self.buffers)
         try:
             head.load_state_dict({name: torch.tensor(values) for name, values in tensors.items()})
         except RuntimeError as error:

@@ -20,7 +20,6 @@ from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import FileNode, Node, locations
 from hoipipe.stages.graph.own_code import OwnCode, own_checksums, own_key
 from hoipipe.stages.input_nodes import InputNodes
-from hoipipe.stages.phrases.asked_verbs import AskedVerbs
 from hoipipe.stages.phrases.text_model import TEXT_MODEL
 from hoipipe.stages.train.further_sets import FurtherSet
 from hoipipe.stages.train.model_file import ModelFile
@@ -45,7 +44,6 @@ class ModelNode(FileNode, ABC):
     stage = "train"
     kind = "models"
     suffix = ".safetensors"
-    asked: AskedVerbs | None = None
 
     @property
     @abstractmethod
@@ -58,12 +56,11 @@ class ModelNode(FileNode, ABC):
 
 
 class GivenModelNode(ModelNode):
-    """A finished model's file, and the verbs that it is `asked` for in place of its own."""
+    """A finished model's file."""
 
-    def __init__(self, cache: Path, file: ModelFile, asked: AskedVerbs | None) -> None:
+    def __init__(self, cache: Path, file: ModelFile) -> None:
         super().__init__(cache)
         self.file = file
-        self.asked = asked
 
     @property
     def stored(self) -> bool:
@@ -72,8 +69,8 @@ class GivenModelNode(ModelNode):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """That which is asked for, or else its card's."""
-        return self.asked.vocabulary if self.asked else self.file.card.vocabulary
+        """Its card's."""
+        return self.file.card.vocabulary
 
     def stored_file(self) -> StoredFile:
         """The file that was given."""
@@ -147,6 +144,9 @@ class TrainedModelNode(ModelNode):
             "images": digest(records, images.size_fingerprints[rows]),
             "labels": digest(labels.triplets[rows], labels.name[rows], asdict(self.vocabulary)),
         }
+        sets = self.training_set.sets
+        if self.run.train.holdout and sets.max(initial=-1) + 1 < len(sets):
+            inputs["groups"] = digest(self.training_set.is_held_out)
         if start := self._starting_model():
             inputs["train.init"] = digest(start.file.checksum, start.same_backbone)
             if start.by_name and not start.file.card.vocabulary.has_same_names(self.vocabulary):
