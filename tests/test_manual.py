@@ -49,7 +49,7 @@ def test_the_path_for_photographs(shared, clone):
     for printed in follow(DOCS / "predict.md", clone):
         assert re.search(r"person \d +ride +horse", printed)
     written = {path.name for path in (clone / "found").iterdir()}
-    assert written >= {"index.html", "pictures", "predictions.parquet", "predictions.csv"}
+    assert written == {".hoipipe-outputs", "index.html", "pictures", "predictions.csv"}
 
 
 def test_the_path_for_own_labels(shared, clone):
@@ -101,7 +101,7 @@ def test_the_settings_page_is_what_its_script_writes():
 
 def test_the_changelog_begins_with_this_version():
     headings = re.findall(r"^## (.*)", (CHECKOUT / "CHANGELOG.md").read_text(), re.MULTILINE)
-    assert headings[0] == hoipipe.__version__
+    assert next(heading for heading in headings if heading != "Unreleased") == hoipipe.__version__
 
 
 def labels_by_image(root):

@@ -27,6 +27,7 @@ POSES = {"keypoints"} | BODY
 OBJECTS = {"object_parts"} | TRAINED
 SELECTION = {"selection", "masks", "crops"} | POSES | OBJECTS
 REBUILT = {  # by a setting's name, or else by its prefix
+    "labels": set(),  # only what is refused, or the labels themselves
     "detect": SELECTION,
     "detect.boxes": {"boxes"} | SELECTION,
     "detect.categories": {"boxes"} | SELECTION,
@@ -78,6 +79,7 @@ NAMES = [
     f"{prefix}.{name}" for prefix, section in sections().items() for name in section.model_fields
 ]
 NAMES.remove("train.zero_shot")  # see test_hicodet.py, as only HICO-DET has such splits
+NAMES.remove("labels.box_format")  # see test_custom.py, as it is for a user's own labels
 
 
 def another_value(name, value):

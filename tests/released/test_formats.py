@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -54,6 +55,9 @@ def assert_as_released(head, tolerance):
     order = [(name, "ascending") for name in NAMES + CORNERS]
     ours = pq.read_table("found/predictions.parquet").sort_by(order)
     expected = pq.read_table(f"{head}.parquet").sort_by(order)
+    if head == "text":  # whose table had only one posture a person
+        is_other = ~pc.field("verb").isin(["sit", "stand", "lay", "walk", "run"])
+        ours, expected = ours.filter(is_other), expected.filter(is_other)
     assert len(expected) > 100
     assert ours.select(NAMES) == expected.select(NAMES)
     for name in CORNERS:
@@ -78,7 +82,7 @@ def test_predict_gives_the_same_scores_and_runs_no_network(released, head, delet
     assert_as_released(head, tolerance)
 
 
-def test_a_new_cache_gets_the_same_keys_and_scores(released, head):
+def test_a_new_cache_gets_the_same_keys_and_scores(released, version, head):
     expected = keys(released)
     shutil.rmtree(released.cache)
     assert {"boxes", "maps", "scores"} <= written(
@@ -87,4 +91,17 @@ def test_a_new_cache_gets_the_same_keys_and_scores(released, head):
     assert keys(released) <= expected
     assert_as_released(head, 0.02)
     assert "models" in written(released, "train", *run_options(head))
-    assert keys(released) <= expected
+    assert {kind for kind, *_ in keys(released) - expected} <= RAISED[version, head] & {"models"}
+
+
+def test_outputs_that_a_release_listed_are_replaced_once_its_pictures_are_gone(
+    released, version, head
+):
+    if version > 1:
+        assert (
+            "pictures"
+            in hoipipe("predict", *predict_options(head, "earlier-out"), fails=True).stderr
+        )
+        shutil.rmtree("earlier-out/pictures")
+    hoipipe("predict", *predict_options(head, "earlier-out"))
+    assert len(list(Path("earlier-out/pictures").glob("*.jpg"))) == 3

@@ -22,7 +22,7 @@ def _check_backbones(model: FinishedModel, perception: Perception) -> None:
     for name, expected in trained_on.items():
         setting = f"{feature_prefix(name)}.backbone"
         checksums = feature_sets[name].source.weight_checksums if name in feature_sets else []
-        if expected and name not in feature_sets:
+        if card.inputs.channels and name not in feature_sets:
             if model.reads_text:  # which has also learned from boxes alone
                 continue
             raise HoipipeError(

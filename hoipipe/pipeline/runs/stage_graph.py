@@ -155,7 +155,7 @@ class StageGraph:
         model = TrainedModelNode(settings, perception.head_inputs, training_set, held_out_map)
         scores = ScoresNode(settings, perception.head_inputs, model)
         regrouping = FittedRegroupingNode(settings.regroup, scores, training_set)
-        asked_scores = asked and ScoresNode(settings, perception.head_inputs, model, asked)
+        asked_scores = ScoresNode(settings, perception.head_inputs, model, asked) if asked else None
         predictions = PredictionsNode(asked_scores or scores, regrouping)
         return cls(perception, model, scores, regrouping, predictions, asked_scores=asked_scores)
 

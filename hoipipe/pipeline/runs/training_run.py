@@ -158,7 +158,7 @@ class TrainingRun(Run):
         known = self._vocabulary
         scored = admitted(known, self.training.labels.observed, self.settings.train)
         asked = classes_to_ask(known, scored, self.scored.truth)
-        return asked and AskedVerbs.of(asked, known, scored)
+        return AskedVerbs.of(asked, known, scored) if asked else None
 
     def _graph(self) -> StageGraph:
         return StageGraph.for_training(self.perception, self.training_set, self._asked)

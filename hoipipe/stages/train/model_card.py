@@ -27,7 +27,7 @@ class ImageHashes(CardPart):
 
     learned: list[int]  # of their names
     learned_content: str | None = None  # of their files, pixels or labels, in base64
-    learned_thumbnails: str = ""  # in base64; files from before 0.3.0 have none
+    learned_thumbnails: str = ""  # in base64; 0.2.0 recorded none
     learned_unverified: list[int] | None = None  # of the names whose content is not known
 
 

@@ -43,7 +43,7 @@ def assert_as_the_command(results, out, printed):
     for triplet in ours:
         numbers = [triplet.score, *triplet.human_box, *(triplet.object_box or [None] * 4)]
         numbers += [triplet.person, triplet.object_number]
-        alike = [row[4:] for row in rows if tuple(row[:4]) == triplet[:4]]
+        alike = [row[4:15] for row in rows if tuple(row[:4]) == triplet[:4]]
         assert pytest.approx(numbers, abs=2e-3) in alike
     lines = {" ".join(line.split()[:-1]) for line in printed.splitlines()}
     assert all(f"person {t.person} {t.verb} {t.object}" in lines for t in ours if t.object)

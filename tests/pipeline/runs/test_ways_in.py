@@ -59,7 +59,7 @@ def test_predicts_whole_table_scores_as_the_model_does(own, riders):
     own.predict(*riders, "--min-score", 0)
     table = own.scores("--predictions", own.folder / "found/predictions.parquet")
     assert table["per_class"] == finished_scores(own, "fast", "extract.backbone=none")["per_class"]
-    assert set(table["per_class"]["default"].values()) == {100}
+    assert set(table["recall"]["default"].values()) == {100}
 
 
 @pytest.mark.parametrize("least", [0.02, 0.3])

@@ -184,7 +184,8 @@ def test_labels_that_were_made_on_another_size_are_refused(own):
     rows = own.rows("train")
     (own.root / "train.csv").unlink()
     tools.write_label_studio(own.root, "train", scaled(rows, 2), (800, 600))
-    assert "its labels were made for 800x600" in own("evaluate", fails=True).stderr
+    refusal = own("evaluate", "--set", "detect.boxes=annotations", fails=True).stderr
+    assert "its labels were made for 800x600" in refusal
 
 
 def test_corners_in_the_order_drawn_are_put_in_order(own):
