@@ -14,7 +14,7 @@ from hoipipe.data.images.extras import HEIC
 from hoipipe.errors import ImageError
 
 MAX_PIXELS = 250_000_000
-LARGE_PIXELS = 80_000_000  # from about here, Pillow objects to a size
+HUGE_PIXELS = 80_000_000  # from about here, Pillow objects to a size
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
 SUFFIXES |= {".ppm", ".pgm", ".avif"}
@@ -86,7 +86,7 @@ def _opened(file: Path | BinaryIO, path: Path | str) -> Iterator[Image.Image]:
                 raise ImageError(
                     f"{path}: over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
                 )
-            if image.width * image.height > LARGE_PIXELS:
+            if image.width * image.height > HUGE_PIXELS:
                 stack.enter_context(_without_pillows_limit())
             yield image
     except UnidentifiedImageError:
@@ -145,13 +145,26 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def load_image(file: Path | BinaryIO, upright: bool, name: str = "") -> Image.Image:
-    """Decode to RGB, applying the EXIF rotation if `upright`. An open file needs a `name`."""
+def _halved(image: Image.Image) -> Image.Image:
+    """An image that is not decoded yet, at half its size. A JPEG is never decoded at the full one."""
+    size = max(image.width // 2, 1), max(image.height // 2, 1)
+    image.draft(None, size)
+    return image.resize(size, Image.Resampling.NEAREST)
+
+
+def load_image(
+    file: Path | BinaryIO, upright: bool, name: str = "", reduced: bool = False
+) -> Image.Image:
+    """Decode to RGB, applying the EXIF rotation if `upright`. An open file needs a `name`.
+
+    If `reduced`, an image of over `HUGE_PIXELS` comes at half its size, which saves gigabytes.
+    """
     with _opened(file, name or str(file)) as image:
         has_deep_colour = _has_deep_colour(image)
         orientation = _orientation(image) if upright else 1
-        image.load()
-        pixels = to_rgb(image)
+        is_halved = reduced and image.width * image.height > HUGE_PIXELS
+        pixels = to_rgb(_halved(image) if is_halved else image)
+        pixels.load()
     if has_deep_colour:
         pixels = _in_8_bits(np.array(pixels, np.float32) * 257)
     if orientation in TURNS:

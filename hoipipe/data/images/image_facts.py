@@ -38,7 +38,7 @@ class ImageFacts(NamedTuple):
     problem: str = ""  # why it cannot be used
     thumbnail: str = ""  # by which a copy with other pixels is known
     has_more_frames: bool = False  # than the first, which is the image
-    # In its keys, unless it is 1. Up to 0.2.0, an EXIF turn or over 8 bits could give wrong pixels.
+    # In its keys, unless it is 1. 0.2.0 could give other pixels of a turned, deep or huge image.
     decoder_version: int = 1
 
     def as_read(self, upright: bool) -> "ImageFacts":
@@ -85,7 +85,7 @@ def read_image_facts(path: Path) -> ImageFacts:
 
     It is decoded whole with the stages' own loader, so that what passes here passes there.
     """
-    from hoipipe.data.images.decoding import load_image, read_header
+    from hoipipe.data.images.decoding import HUGE_PIXELS, load_image, read_header
 
     facts = ImageFacts()
     if not os.path.isfile(path):
@@ -93,13 +93,14 @@ def read_image_facts(path: Path) -> ImageFacts:
         return facts._replace(problem=f"{path}: is {what}")
     try:
         header = read_header(path)
+        is_huge = header.width * header.height > HUGE_PIXELS
         facts = ImageFacts(
             checksum(path),
             header.orientation,
             header.width,
             header.height,
             has_more_frames=header.has_more_frames,
-            decoder_version=2 if header.orientation != 1 or header.is_deep else 1,
+            decoder_version=2 if header.orientation != 1 or header.is_deep or is_huge else 1,
         )
         with ONE_LARGE_IMAGE if header.width * header.height > LARGE_PIXELS else nullcontext():
             decoded = facts_of_pixels(load_image(path, upright=False))

@@ -24,6 +24,10 @@ class ImageSource(ABC):
     def load(self, name: str, upright: bool) -> "Image":
         """An image in RGB, with its EXIF rotation applied if `upright`. Raises `ImageError`."""
 
+    def load_reduced(self, name: str, upright: bool) -> "Image":
+        """The same, for a reader that scales it down anyway. A huge image may come smaller."""
+        return self.load(name, upright)
+
     @abstractmethod
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
         """Each image's content, size and faults as it is stored, or None if it is not there."""
@@ -52,6 +56,12 @@ class ImageFolder(ImageSource):
         from hoipipe.data.images.decoding import load_image
 
         return load_image(self.path(name), upright)
+
+    def load_reduced(self, name: str, upright: bool) -> "Image":
+        """Decode the image's file, at half its size if it is huge."""
+        from hoipipe.data.images.decoding import load_image
+
+        return load_image(self.path(name), upright, reduced=True)
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
         """Each file's facts, remembered from an earlier run where it has not changed.

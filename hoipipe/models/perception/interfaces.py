@@ -55,6 +55,12 @@ class InputImage:
         return self.decoded or self.split.load_image(self.row)
 
     @property
+    def reduced(self) -> "Image":
+        """The same, for a network that scales it down anyway. A huge image may come smaller."""
+        source = self.split.images.source[self.row]
+        return self.decoded or source.load_reduced(self.name, self.split.upright)
+
+    @property
     def name(self) -> str:
         """Its name, as in the prediction table."""
         return str(self.split.images.name[self.row])

@@ -85,13 +85,17 @@ def _colour(person: int) -> str:
     return COLOURS[(person - 1) % len(COLOURS)]
 
 
-def draw(photo: Image.Image, triplets: Sequence[Triplet]) -> Image.Image:
+def draw(
+    photo: Image.Image, triplets: Sequence[Triplet], size: tuple[int, int] | None = None
+) -> Image.Image:
     """A resized copy of a photograph with its first pairs drawn and labelled, in a colour per person.
 
-    A person's tag has their number, and what they do with no object.
+    A person's tag has their number, and what they do with no object. `size` is the photograph's full
+    one, if `photo` is smaller.
     """
-    scale = float(np.clip(max(photo.size), *SIDES)) / max(photo.size)
-    width, height = (max(round(side * scale), 1) for side in photo.size)
+    size = size or photo.size
+    scale = float(np.clip(max(size), *SIDES)) / max(size)
+    width, height = (max(round(side * scale), 1) for side in size)
     canvas = Canvas(photo.resize((width, height), reducing_gap=3))
     pairs = dict(list(pair_labels(triplets).items())[:MOST_LINKS])
     human_boxes = {triplet.person: np.array(triplet.human_box) * scale for triplet in triplets}

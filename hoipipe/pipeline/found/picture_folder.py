@@ -12,6 +12,7 @@ from hoipipe.data.files import TEMPORARY_SUFFIX, write_whole
 from hoipipe.data.images.decoding import load_image
 from hoipipe.data.images.extras import VIDEO
 from hoipipe.data.images.finding import OUTPUT_MARK
+from hoipipe.data.images.image_facts import ImageFacts
 from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.images.video_frames import VideoFrame
 from hoipipe.errors import HoipipeError
@@ -96,13 +97,14 @@ class PictureFolder:
         paths = (path.relative_to(self.outputs.folder) for path in self.folder.rglob("*"))
         return sorted({path.as_posix() for path in paths} - wanted)
 
-    def write(self, name: str, photo: Path, checksum: str, found: Sequence[Triplet]) -> None:
+    def write(self, name: str, photo: Path, facts: ImageFacts, found: Sequence[Triplet]) -> None:
         """Draw a photograph with the triplets `found` in it, unless that very picture is there."""
-        shows = digest(STYLE, checksum, found)
+        shows = digest(STYLE, facts.checksum, found)
         if self.outputs.made_from(self.output_name(name), "picture") == shows:
             return
-        with unchanged({photo: checksum}):
-            picture = draw(load_image(photo, upright=True), found)
+        with unchanged({photo: facts.checksum}):
+            pixels = load_image(photo, upright=True, reduced=True)
+        picture = draw(pixels, found, (facts.width, facts.height))
         picture.info.clear()  # the photograph's comment is not the picture's
         with self.outputs.replacing(self.output_name(name), "picture", shows) as path:
             picture.save(path, "JPEG", quality=88)

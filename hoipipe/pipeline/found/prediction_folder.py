@@ -142,7 +142,7 @@ class PredictionFolder:
                 facts = images.facts[row]
                 assert facts
                 self._pictures.write(
-                    sighting.name, source.path(sighting.name), facts.checksum, sighting.shown
+                    sighting.name, source.path(sighting.name), facts, sighting.shown
                 )
                 bar.update()
             for frames in videos.values():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from hoipipe.data.images import decoding
 from hoipipe.data.images.decoding import load_image, read_header
 from hoipipe.data.images.image_facts import read_image_facts
 from hoipipe.errors import ImageError
@@ -91,3 +92,15 @@ def test_200_megapixels_are_read_within_2_gb(tmp_path, name):
     Image.new("RGB" if name == "phone.jpg" else "1", (16320, 12240)).save(tmp_path / name)
     kilobytes = subprocess.check_output([sys.executable, "-c", MEMORY, tmp_path / name])
     assert int(kilobytes) < 2e6
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_only_a_huge_image_is_reduced(tmp_path, monkeypatch, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray((RAMP * 255).astype(np.uint8)).save(tmp_path / name, exif=exif)
+    whole = load_image(tmp_path / name, upright=True, reduced=True)
+    assert whole.size == (48, 64)
+    monkeypatch.setattr(decoding, "HUGE_PIXELS", 3000)
+    halved = load_image(tmp_path / name, upright=True, reduced=True)
+    assert abs(np.asarray(halved, int) - whole.reduce(2)).max() <= 5

@@ -58,7 +58,7 @@ class TorchNetwork(Perceiver):
         """The image with its bytes (H, W, 3) staged for the device."""
         if image.staged is not None:
             return image
-        pixels = torch.from_numpy(np.array(self.on_host(image.pixels)))
+        pixels = torch.from_numpy(np.array(self.on_host(image.reduced)))
         return replace(image, decoded=None, staged=pinned(pixels, self.device))
 
     def uploaded(self, image: InputImage) -> Tensor:

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hoipipe.data.boxes import clip
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.implementations.transformers_network import (
     Shapes,
@@ -52,11 +53,14 @@ class CloseUpEncoder(TransformersNetwork):
         return [(self.side, self.side)]
 
     def read_ahead(self, image: InputImage) -> InputImage:
-        """Only decoded, as the windows are cut from the full size."""
-        return replace(image, decoded=image.pixels)
+        """Only decoded, as the windows are cut before they are scaled."""
+        return replace(image, decoded=image.reduced)
 
-    def _cut(self, photo: Image.Image, window: np.ndarray) -> np.ndarray:
-        box = tuple(window.tolist())
+    def _cut(
+        self, photo: Image.Image, full_size: tuple[int, int], window: np.ndarray
+    ) -> np.ndarray:
+        scaled = window * np.tile(np.divide(photo.size, full_size), 2)
+        box = tuple(clip(scaled, *photo.size).tolist())
         size = self.side, self.side
         return np.array(photo.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=3))
 
@@ -70,10 +74,10 @@ class CloseUpEncoder(TransformersNetwork):
         self, images: Sequence[InputImage], windows: Sequence[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """Per image, the embeddings (K, D), of length 1, of its windows (K, 4). Each has some."""
-        photos = (image.pixels for image in images)
+        photos = (image.reduced for image in images)
         cuts = [
-            self._cut(photo, window)
-            for photo, own in zip(photos, windows, strict=True)
+            self._cut(photo, image.size, window)
+            for image, photo, own in zip(images, photos, windows, strict=True)
             for window in own
         ]
         pixels = self.normalised(upload(np.stack(cuts), self.device).permute(0, 3, 1, 2))
