@@ -27,7 +27,7 @@ from hoipipe.stages.train.training_set import TrainingSet
 if sys.argv.pop(1) == "unchecked":
     Run.check = lambda run, stage: None
     TrainingSet.copies = []
-    TrainingSet.near_identical = {}
+    TrainingSet.near_identical = []
     Pictures.links_between_copies = lambda pictures: []
     Caveats.notes = lambda caveats: []
 main()

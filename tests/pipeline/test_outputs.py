@@ -207,11 +207,17 @@ def test_an_earlier_results_other_files_go_unless_they_were_edited(own):
     model, out = own.model(), own.folder / "found"
     labels = "--labels", "table", "--labels", "label-studio"
     own.predict([own.image("test0.jpg")], model, out, *labels)
-    own("export", "--out", out / "mine.csv")
+    own("export", "--out", out / "predictions.jsonl")
     (out / "label-studio.xml").write_text("<View/>")
     second = own.predict([own.image("test1.jpg")], model, out, "--format", "csv")
     left = {path.name for path in out.glob("[!.]*")}
-    assert left == {"predictions.csv", "index.html", "pictures", "label-studio.xml", "mine.csv"}
+    assert left == {
+        "predictions.csv",
+        "index.html",
+        "pictures",
+        "label-studio.xml",
+        "predictions.jsonl",
+    }
     assert "edited them: label-studio.xml" in second.stderr
 
 

@@ -31,6 +31,7 @@ SUFFIXES = ("parquet", "csv", "CSV", "tsv", "jsonl")
 # Those of files that may hold labels, in any tool's layout
 LABEL_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xml", ".yaml"}
 LABEL_SUFFIXES |= {".yml", ".pkl", ".mat", ".odgt", ".zip", *WORKBOOKS}
+LABEL_WORD = r"(instances|annotations?|labels?|hoi|coco|\d)"  # beside a split in such a name
 FOLDER_SAMPLE = 200  # images that are looked for, to choose their folder
 JSON_FILES = (
     "instances_*2015.json",
@@ -166,10 +167,11 @@ def custom_layouts(sized: bool = False) -> list[Layout]:
 
 def refuse_unread_labels(root: Path, split: str) -> None:
     """For a split that has no labels in any layout: refuse a file that is named as if it held them."""
+    name = re.compile(
+        rf"({LABEL_WORD}[\W_])*{re.escape(split)}([\W_]?{LABEL_WORD})*", re.IGNORECASE
+    )
     beside = [*root.glob("[!.]*"), *root.glob("annotations/[!.]*")]
-    named = [
-        path for path in beside if split.casefold() in re.split(r"[\W_]", path.stem.casefold())
-    ]
+    named = [path for path in beside if name.fullmatch(path.stem)]
     inside = root.glob(f"{glob.escape(split)}/[!.]*")
     unread = sorted(path for path in (*named, *inside) if path.suffix.lower() in LABEL_SUFFIXES)
     refuse_workbooks(unread)
@@ -177,5 +179,6 @@ def refuse_unread_labels(root: Path, split: str) -> None:
         raise HoipipeError(
             f"{unread[0]}: is named for the split {split!r}, but is in no layout that is read. Those "
             f"are a table of triplets, as {split}.csv, .tsv, .jsonl or .parquet; Label Studio's JSON "
-            f"export, as {split}.json; and fredzzhang's and PPDM's JSON."
+            f"export, as {split}.json; and fredzzhang's and PPDM's JSON. If it holds no labels, "
+            "rename it."
         )

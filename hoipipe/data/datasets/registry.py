@@ -12,7 +12,8 @@ from hoipipe.data.datasets.layout import Layout
 from hoipipe.data.files import file_version
 from hoipipe.data.formats.labels.own_classes import CLASSES_FILES
 from hoipipe.data.formats.tables.table_files import refuse_workbooks
-from hoipipe.data.split import Split, concatenate
+from hoipipe.data.images.image_sources import ImageFolder
+from hoipipe.data.split import Images, Split, concatenate
 from hoipipe.data.translation import merge_splits
 from hoipipe.errors import HoipipeError, listing
 
@@ -28,6 +29,18 @@ def _generate_demo(root: Path) -> None:
     from hoipipe.data.datasets.demo import generate
 
     generate(root)
+
+
+def _with_distinct_names(images: Images) -> Images:
+    """Where two files have one name, name them from their common folder, as tables join by name."""
+    counts = Counter(images.name)
+    rows = [row for row, name in enumerate(images.name) if counts[name] > 1]
+    paths = [Path(images.place(row)) for row in rows]
+    folder = Path(os.path.commonpath([images.source[row].folder for row in rows]))
+    names, sources = images.name.copy(), images.source.copy()
+    names[rows] = [path.relative_to(folder).as_posix() for path in paths]
+    sources[rows] = ImageFolder(folder)
+    return replace(images, name=names, source=sources)
 
 
 @dataclass(frozen=True)
@@ -121,11 +134,12 @@ class Dataset:
             part = layout.read(root.absolute(), name, path, *parsed)
             parts.append(replace(part, files={name: path}))
         split = self.merge(parts)
-        if len(set(split.images.name)) < len(split):
-            files = Counter(map(split.images.place, range(len(split))))
-            if twice := [file for file, count in files.items() if count > 1]:
-                raise HoipipeError(f"{root}: {split.name} lists images twice: {listing(twice, 3)}")
-        return split
+        if len(set(split.images.name)) == len(split):
+            return split
+        files = Counter(map(split.images.place, range(len(split))))
+        if twice := [file for file, count in files.items() if count > 1]:
+            raise HoipipeError(f"{root}: {split.name} lists images twice: {listing(twice, 3)}")
+        return replace(split, images=_with_distinct_names(split.images))
 
 
 DATASETS = {

@@ -33,6 +33,7 @@ from hoipipe.progress import progress
 from hoipipe.stages.graph.image_set import Subset
 
 FORMATS = ("parquet", "csv", "jsonl")
+BY_PREDICT = "predict"  # in the ledger, tells its table from an export of the same name
 INDEX = "index.html"
 LABEL_FILES = {"table": ["labels.csv"], "label-studio": ["label-studio.json", "label-studio.xml"]}
 NUMBERS = {"person": pa.int32(), "object_number": pa.int32()}
@@ -119,7 +120,9 @@ class PredictionFolder:
         earlier = [
             name
             for name, kind in others.items()
-            if outputs.is_listed(name, kind) and (self.folder / name).exists()
+            if outputs.is_listed(name, kind)
+            and (self.folder / name).exists()
+            and (kind != "table" or outputs.made_from(name, kind) in (None, BY_PREDICT))
         ]
         edited = [name for name in earlier if not outputs.delete(name, others[name])]
         if deleted := len(earlier) - len(edited):
@@ -190,7 +193,7 @@ class PredictionFolder:
             self.claim()
             self._pictures.mark()
             self._clear_earlier_result(sightings)
-            with self._outputs.replacing(self._table, "table") as path:
+            with self._outputs.replacing(self._table, "table", BY_PREDICT) as path:
                 write_table(self._as_table(predictions, photos, sightings), path)
             if self.labels:
                 self._write_labels(photos, sightings)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hoipipe.errors import listing
+from hoipipe.errors import counted, listing
 from hoipipe.pipeline.runs.input_checks import objects_never_named
 from hoipipe.pipeline.runs.stage_graph import Perception
 from hoipipe.stages.graph.image_set import Subset
@@ -21,7 +21,7 @@ class Caveats:
     scored: Subset
     of_model: Sequence[str]  # sentences on what its model has learned, and what not
     copies: int = 0  # of test images, which were left out of training
-    near_identical: int = 0  # test images that look nearly like a training image
+    near_identical: Sequence[int] = ()  # the rows of the images that look like one it learned from
 
     @property
     def annotations(self) -> list[str]:
@@ -56,6 +56,13 @@ class Caveats:
             notes.append(f"{skipped} images were skipped; their labels count as missed.")
         if unnamed := objects_never_named(self.perception, self.scored.images):
             notes.append(f"The boxes have no name for {listing(unnamed)}; those count as missed.")
+        if self.near_identical:
+            names = self.scored.images.labels.images.name[list(self.near_identical)]
+            notes.append(
+                f"Near-identical to an image that the model learned from: "
+                f"{counted(len(names), 'test image')} ({listing(names, 3)}). If they are frames of "
+                "one clip, the score is too high; keep each clip in one split."
+            )
         return [*notes, *self.of_model]
 
     def added_to(self, scores: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +71,6 @@ class Caveats:
             "boxes": self.boxes,
             "annotations": self.annotations,
             "copies_left_out": self.copies,
-            "near_identical": self.near_identical,
+            "near_identical": len(self.near_identical),
             "notes": scores["notes"] + self.notes(),
         }

@@ -87,4 +87,5 @@ class ModelRun(Run):
             )
         if self.model.asked:
             notes.append(ASKED)
-        return Caveats(self.perception, self.predicted, notes)
+        near_identical = self.model.learned.near_identical(self.test)
+        return Caveats(self.perception, self.predicted, notes, near_identical=near_identical)

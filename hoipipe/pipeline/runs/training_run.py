@@ -195,9 +195,7 @@ class TrainingRun(Run):
         for further in self.further:
             notes += [further.note] if further.note else []
             notes += set_aside_notes(replace(further.images.labels, name=f"data.{further.name}"))
-        near_identical = 0 if self.data.scores_holdout else len(training_set.near_identical)
-        if near_identical:
-            notes.append(training_set.near_identical_note)
+        near_identical = [] if self.data.scores_holdout else training_set.near_identical
         notes += self.scored.notes()
         notes += [ASKED] if self._asked else []
         fitted = [f"regroup.{name}" for name in free_settings(self.settings.regroup)]

@@ -13,7 +13,7 @@ from hoipipe.errors import HoipipeError, counted
 from hoipipe.settings.stage_settings import DataSettings
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.input_nodes import InputNodes
-from hoipipe.stages.train.leaks import LearnedImages
+from hoipipe.stages.train.leaks import LearnedImages, shared_groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +37,16 @@ class FurtherSet:
         main: ImageSet,
         test: ImageSet | None,
     ) -> Self:
-        """Hold its images against the run's `main` and `test` splits, by name and by content."""
+        """Hold its images against the run's `main` and `test` splits, by name, content and group."""
 
         def among(others: ImageSet) -> np.ndarray:
             return LearnedImages.of(Subset(others, np.arange(len(others)))).among(images)
 
-        is_test_image = among(test) if test else np.zeros(len(images), bool)
+        is_test_image = np.zeros(len(images), bool)
+        if test:
+            groups = set(shared_groups(images.labels, test.labels))
+            in_test_group = [group in groups for group in images.labels.images.group]
+            is_test_image = among(test) | np.array(in_test_group, bool)
         is_left_out = is_test_image | among(main)
         if not images.labels.benchmark.published:
             labels = without_labels_of(images.labels, np.flatnonzero(is_test_image))

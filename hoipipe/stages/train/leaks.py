@@ -21,7 +21,7 @@ from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.stages.graph.image_set import ImageSet, Subset
-from hoipipe.stages.train.copies import Pictures
+from hoipipe.stages.train.copies import Pictures, Search
 from hoipipe.stages.train.model_card import ImageHashes
 from hoipipe.stages.train.model_file import ModelFile
 
@@ -69,7 +69,7 @@ def shared_images(training: ImageSet, test: ImageSet) -> list[str]:
             continue
         is_one_file = training.labels.images.place(row) == test.labels.images.place(other)
         is_known_by_name = training.labels.benchmark.published or is_one_file
-        if is_known_by_name or not (training.facts[row] and test.facts[other]):
+        if is_known_by_name or not (training.facts[row] or test.facts[other]):
             shared.append(name)
     return sorted(shared)
 
@@ -162,16 +162,21 @@ class LearnedImages:
     def _index(self) -> ThumbnailIndex:
         return ThumbnailIndex(decode_thumbnails(self.thumbnails))
 
-    def _rows_of_copies(self, pictures: Pictures) -> list[int]:
-        """The rows of the pictures whose thumbnails agree with one of these. Many are remembered."""
+    def _rows_found(self, pictures: Pictures, search: Search) -> list[int]:
+        """The rows of the pictures that a search pairs with one of these. That of many is remembered."""
 
-        def search() -> list[int]:
-            rows = np.unique(self._index.copies(pictures.thumbnails)[:, 0])
+        def compute() -> list[int]:
+            rows = np.unique(search(self._index, pictures.thumbnails)[:, 0])
             return list(pictures.thumbnail_rows[rows].tolist())
 
         if len(pictures.encoded) < 2 or not self.thumbnails:
-            return search()
-        return list(remember_by_key(pictures.cache, digest(pictures.key, self.thumbnails), search))
+            return compute()
+        key = digest(search.__name__, pictures.key, self.thumbnails)
+        return list(remember_by_key(pictures.cache, key, compute))
+
+    def near_identical(self, images: ImageSet) -> list[int]:
+        """The rows of the images that look nearly like one of these, as a fixed camera's frames do."""
+        return self._rows_found(Pictures.of(images), ThumbnailIndex.near_identical)
 
     def among(self, images: ImageSet) -> np.ndarray:
         """Per image: whether it is one of these."""
@@ -180,7 +185,7 @@ class LearnedImages:
         same_name |= is_among(name_hashes(_base_names(names)), self.names)
         pictures = Pictures.of(images)
         same_content = _mask(images, pictures.hash_rows[is_among(pictures.hashes, self.content)])
-        same_content[self._rows_of_copies(pictures)] = True
+        same_content[self._rows_found(pictures, ThumbnailIndex.copies)] = True
         # Labels decide only where one side or the other has no file.
         has_no_file = ~_mask(images, pictures.hash_rows)
         same_labels = is_among(_label_hashes(images, with_file=False), self.content)

@@ -88,22 +88,11 @@ class TrainingSet:
         )
 
     @cached_property
-    def near_identical(self) -> dict[int, int]:
-        """By row, the test images that look nearly like one that is trained on, with its row."""
-        if not self.test:
-            return {}
-        return Pictures.of(self.test).near_identical_to(self._pictures.without(self.copies))
-
-    @property
-    def near_identical_note(self) -> str:
-        """A sentence that counts those, and names one."""
-        assert self.test
-        row, other = next(iter(self.near_identical.items()))
-        return (
-            f"Near-identical to a training image: {counted(len(self.near_identical), 'test image')}, "
-            f"such as {self.test.labels.images.name[row]} to {self.images.labels.images.name[other]}. "
-            "If they are frames of one clip, the score is too high; keep each clip in one split."
-        )
+    def near_identical(self) -> list[int]:
+        """The rows of the test images that look nearly like one that the model learns from."""
+        if not (self.test and Pictures.of(self.test).encoded):
+            return []
+        return self.learned().near_identical(self.test)
 
     @cached_property
     def usable(self) -> Subset:

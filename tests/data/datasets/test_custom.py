@@ -182,3 +182,10 @@ def test_a_file_of_several_pages_is_named(own):
     pages[0].save(own.image("test0.jpg"), "TIFF", save_all=True, append_images=pages[1:])
     assert f"first frame or page is read of {own.image('test0.jpg')}" in own("evaluate").stderr
     assert "test0.jpg" in own("check").stdout
+
+
+def test_a_file_that_only_mentions_a_split_is_not_taken_for_its_labels(own):
+    (own.root / "train.csv").unlink()
+    for name in ("train_config.yaml", "how to train.txt"):
+        (own.root / name).write_text("notes")
+    assert own.score("--predictions", own.table(own.rows("test"))) == 100

@@ -162,6 +162,15 @@ def test_a_test_image_in_a_further_dataset_brings_no_class(own, tmp_path):
     assert description(own("train", *options).stdout.strip())["weights"] == clean
 
 
+def test_a_test_group_in_a_further_dataset_is_left_out(own, tmp_path):
+    other = Own.create(tmp_path / "other", seed=1, counts=(("more", 6),))
+    own.write("test", [row | {"group": "clip0"} for row in own.rows("test")])
+    rows = enumerate(other.rows("more"))
+    other.write("more", [row | {"group": f"clip{number // 2}"} for number, row in rows])
+    options = with_further(other, "detect.boxes=annotations")
+    assert "as test images: 2 images" in " ".join(own.scores(*options)["notes"])
+
+
 def test_only_a_text_head_scores_from_geometry_alone(own):
     assert finished_scores(own, "fast", "extract.backbone=none")["summary"]["default_full"] > 50
     changes = sets(f"detect.boxes={own.results}", "extract.backbone=none")

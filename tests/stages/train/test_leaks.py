@@ -252,7 +252,9 @@ def test_frames_of_a_fixed_camera_are_counted_and_kept(own):
     frame.save(own.image("next frame.jpg"))
     result = own.scores()
     assert (result["copies_left_out"], result["near_identical"]) == (0, 1)
-    assert "test0.jpg to next frame.jpg" in " ".join(result["notes"])
+    assert "1 test image (test0.jpg)" in " ".join(result["notes"])
+    given = sets(f"detect.boxes={own.results}", "detect.masks=box")
+    assert "(test0.jpg)" in own.finished_model("evaluate", own.model(), *given).stdout
     assert "test0.jpg (like next frame.jpg)" in own("check").stdout
 
 
@@ -270,6 +272,14 @@ def test_other_pictures_may_have_one_name_in_each_split(own):
     assert (result["classes"], result["copies_left_out"]) == (expected, 0)
     own.write_results(own.entries())
     assert "use a file per split" in own.refusal()
+
+    together = {"train_split": "train,test", "split": "holdout"}
+    run = own.experiment({"detect.boxes": "annotations", "train.holdout": 0.5}, **together)
+    names = set(run.labels("train")["image"].to_pylist())
+    assert len(names) == 27 and {"train/frame00.jpg", "test/frame00.jpg"} <= names
+
+    own.image("test/frame03.jpg").unlink()
+    assert "1 of the 9 images of test are missing" in own("evaluate", *labelled, fails=True).stderr
 
 
 def test_one_file_in_both_splits_is_refused(own):
