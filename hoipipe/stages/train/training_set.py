@@ -90,9 +90,17 @@ class TrainingSet:
     @cached_property
     def near_identical(self) -> list[int]:
         """The rows of the test images that look nearly like one that the model learns from."""
-        if not (self.test and Pictures.of(self.test).encoded):
+        if not self.test:
             return []
-        return self.learned().near_identical(self.test)
+        thumbnails = [*self._pictures.without(self.copies).encoded]
+        for further in self.further:
+            left_out = np.flatnonzero(further.is_left_out).tolist()
+            thumbnails += Pictures.of(further.images).without(left_out).encoded
+        if self.start:
+            thumbnails.append(self.start.card.learned_thumbnails)
+        no_hashes = np.zeros(0, np.int64)
+        learned = LearnedImages(no_hashes, no_hashes, "".join(thumbnails), no_hashes)
+        return learned.near_identical(self.test)
 
     @cached_property
     def usable(self) -> Subset:
