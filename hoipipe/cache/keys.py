@@ -32,8 +32,9 @@ def item_keys(contents: Iterable[bytes]) -> np.ndarray:
 
 
 def is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Whether each 64-bit key is in `others`. `np.isin`'s default method overflows in NumPy 2.0."""
-    return np.isin(keys, others, kind="sort")
+    """Whether each 64-bit key is in `others`. `np.isin` would first make those distinct, slowly."""
+    ordered = np.sort(others)
+    return np.asarray(ordered.searchsorted(keys, "right") > ordered.searchsorted(keys))
 
 
 def combine(*columns: np.ndarray) -> np.ndarray:

@@ -7,11 +7,13 @@ import subprocess
 import sys
 
 import h5py
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 from hoipipe.cache import remembered as memo
+from hoipipe.cache.keys import is_among
 from tests.helpers.project import FEATURES, TRAINED
 
 
@@ -75,3 +77,12 @@ def test_light_commands_do_not_import_torch(built):
             capture_output=True,
         )
         assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("count", [0, 1, 500])
+def test_keys_are_found_as_in_a_set(count):
+    random = np.random.default_rng(count)
+    highest = np.uint64(2**64 - 1) - np.arange(50, dtype=np.uint64)  # alike as floats
+    pool = np.append(random.integers(2**64, size=200, dtype=np.uint64), highest)
+    keys, others = random.choice(pool, 300), random.choice(pool, count)
+    assert is_among(keys, others).tolist() == [key in set(others.tolist()) for key in keys.tolist()]
