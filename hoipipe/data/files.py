@@ -1,16 +1,19 @@
 """Reading JSON, telling whether a file has changed, and writing one whole or not at all."""
 
+import fcntl
 import gc
 import glob
 import hashlib
 import json
 import os
 import re
+import shutil
 import stat
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -139,6 +142,22 @@ def scratch_file(folder: Path) -> Iterator[Path]:
             yield path
         finally:
             path.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A temporary folder in `parent`. Those that killed processes left there are deleted first.
+
+    A lock, which dies with its process, lets only one be in use at a time.
+    """
+    parent.mkdir(parents=True, exist_ok=True)
+    with (parent / "lock").open("a") as lock:
+        with suppress(OSError):  # without file locks, a leftover cannot be told from one in use
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for leftover in parent.glob("tmp*/"):
+                shutil.rmtree(leftover)
+        with tempfile.TemporaryDirectory(prefix="tmp", dir=parent) as scratch:
+            yield Path(scratch)
 
 
 def write_whole(path: Path, content: bytes | str) -> None:

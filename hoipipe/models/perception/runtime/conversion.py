@@ -14,13 +14,12 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
-from hoipipe.data.files import checksum
+from hoipipe.data.files import checksum, scratch_folder
 from hoipipe.models.perception.runtime.compiled_network import (
     CompiledNetwork,
     import_openvino,
     openvino_core,
 )
-from hoipipe.models.perception.scratch import scratch_folder
 
 FLOAT_TOLERANCE = 1e-3  # of an output's norm: how far a converted network may lie from torch's
 SUFFIXES = (".xml", ".bin")  # of the graph and the weights

@@ -306,7 +306,7 @@ def test_a_conversion_that_failed_is_not_tried_again(tmp_path, kept, monkeypatch
 def test_the_next_conversion_deletes_what_a_killed_one_left(tmp_path, kept):
     script = """
 import os, pathlib, signal, sys
-from hoipipe.models.perception.scratch import scratch_folder
+from hoipipe.data.files import scratch_folder
 with scratch_folder(pathlib.Path(sys.argv[1])) as scratch:
     (scratch / "half.bin").touch()
     os.kill(os.getpid(), signal.SIGKILL)
