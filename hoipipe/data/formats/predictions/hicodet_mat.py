@@ -9,7 +9,6 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.arrays import starts
-from hoipipe.data.files import write_whole
 from hoipipe.data.formats.joining import to_table
 from hoipipe.data.formats.matlab import load_mat, mat_shape
 from hoipipe.data.formats.predictions.ican_results import ROW_FIELDS, read_ican_rows
@@ -159,4 +158,4 @@ def write_hicodet_mat(path: Path, predictions: ScoredTriplets, split: Split) -> 
         cells[place] = _matrix(DOUBLE_CLASS, block.shape, name="", content=content)
     shape = (class_count, len(split))
     packed = zlib.compress(_matrix(CELL_CLASS, shape, VARIABLE, b"".join(cells)), level=1)
-    write_whole(path, HEADER + struct.pack("<II", COMPRESSED, len(packed)) + packed)
+    path.write_bytes(HEADER + struct.pack("<II", COMPRESSED, len(packed)) + packed)

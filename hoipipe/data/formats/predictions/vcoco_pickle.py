@@ -11,7 +11,6 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.arrays import starts
-from hoipipe.data.files import write_whole
 from hoipipe.data.formats.entries import Entries
 from hoipipe.data.formats.joining import numbered_images, to_table
 from hoipipe.data.formats.safe_pickle import CacheTemplate
@@ -166,4 +165,4 @@ def write_vcoco_pickle(path: Path, predictions: ScoredTriplets, split: Split) ->
     """Write predictions as the pickle that V-COCO's evaluator reads. Every dict has every action."""
     entries = _entries(predictions, split) + _fillers(predictions, split)
     not_predicted = {key: _no_object_value(key, math.nan) for key in _keys(split)}
-    write_whole(path, pickle.dumps([not_predicted | entry for entry in entries], protocol=2))
+    path.write_bytes(pickle.dumps([not_predicted | entry for entry in entries], protocol=2))

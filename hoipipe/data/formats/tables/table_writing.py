@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hoipipe.data.files import scratch_file
 from hoipipe.data.formats.triplet_table import LEARNED, LEARNED_COLUMN
 from hoipipe.errors import HoipipeError
 
@@ -66,8 +65,6 @@ def check_table_name(path: Path) -> None:
 
 
 def write_table(table: pa.Table, path: Path) -> None:
-    """Write a table whole, in the format that the path's suffix names."""
+    """Write a table in the format that the path's suffix names."""
     check_table_name(path)
-    with scratch_file(path.parent) as scratch:
-        WRITERS[path.suffix.lower()](_with_learned_column(table), scratch)
-        scratch.replace(path)
+    WRITERS[path.suffix.lower()](_with_learned_column(table), path)
