@@ -65,9 +65,7 @@ class CodePickler(pickle.Pickler):
         # So that equal values are written alike, whether or not they are one object.
         self.fast = True
         self.files: set[str] = set()  # in which the functions were defined
-        self.statements: list[
-            Statement
-        ] = []  # of those functions, and for the values that they use
+        self.statements: list[Statement] = []  # of those functions, and of the values they use
         self._written: dict[int, Any] = {}
         self.dump(definition)
         self.digest = hashlib.sha256(written.getvalue()).hexdigest()

@@ -180,7 +180,7 @@ class LivePlugin(Plugin):
 
     @property
     def earlier_digests(self) -> list[str]:
-        """Likewise."""
+        """0.2.0's hashes of the class and of its modules."""
         pickled = CodePickler(self.load(), with_modules=False)
         return [pickled.digest[:DIGEST_LENGTH], *self._source_hashes]
 

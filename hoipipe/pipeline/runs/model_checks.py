@@ -74,10 +74,10 @@ def _check_learned_objects(model: FinishedModel, perception: Perception) -> None
     One that knows only some of COCO's is a user's choice, as every shipped model has all of those.
     """
     source = perception.boxes.source
-    offered = (
-        source.category_names(perception.splits) if isinstance(source, NetworkSource) else None
-    )
-    if model.asked or offered is None:
+    if model.asked or not isinstance(source, NetworkSource):
+        return
+    offered = source.category_names(perception.splits)
+    if offered is None:
         return
     objects = [model.vocabulary.objects[row] for row in np.flatnonzero(model.admitted[:-1].any(1))]
     lacking = [objects[row] for row in np.flatnonzero(join_objects(objects, offered) < 0)]

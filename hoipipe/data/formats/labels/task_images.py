@@ -11,11 +11,11 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from hoipipe.data.images.image_facts import ImageFacts
 from hoipipe.errors import HoipipeError, listing
 
 # An upload is stored under its project's number, with eight random digits before its name.
 UPLOADED = re.compile(r"(?:/data/upload/|(?:^|/)upload/(?=\d+/))(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")
-SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations
 
 
 def _served_path(address: str) -> str:
@@ -85,6 +85,8 @@ class TaskImages:
 
         for folder in self.folders:
             if os.path.isfile(folder / name):
-                width, height, orientation = read_header(folder / name)[:3]
-                return (height, width) if orientation in SIDEWAYS else (width, height)
+                header = read_header(folder / name)
+                stored = ImageFacts("", header.orientation, header.width, header.height)
+                shown = stored.as_read(upright=True)
+                return shown.width, shown.height
         return None
