@@ -89,7 +89,7 @@ test-gpu: $(READY)
 	$(BIN)/python -m benchmarks.gpu
 
 test-detectron2: .venv-detectron2/.ready
-	.venv-detectron2/bin/python -m pytest -m detectron2 tests/models/perception/implementations/test_detectron2.py $(ARGS)
+	.venv-detectron2/bin/python -m pytest -m detectron2 tests/models/networks/test_detectron2.py $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -18,7 +18,7 @@ from benchmarks.measure import Cost, Row, process, real_data, sets, slower
 from benchmarks.perception import photo_dataset
 from hoipipe import Experiment
 from hoipipe.models.perception.catalogue import BACKBONES, DETECTORS
-from hoipipe.models.perception.network import BackboneConfig, NetworkConfig
+from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.pipeline.execution.computing import LONG_TASK
 from hoipipe.pipeline.execution.pending_images import by_aspect
 from hoipipe.settings.run_settings import Settings
@@ -41,7 +41,7 @@ def batch_sizes(_scratch: Path) -> Iterator[Row]:
     settings = Settings.of({})
     for setting, family, config in (
         ("detect.boxes", DETECTORS, NetworkConfig()),
-        ("extract.backbone", BACKBONES, BackboneConfig(side=settings.extract.side)),
+        ("extract.backbone", BACKBONES, NetworkConfig(side=settings.extract.side)),
     ):
         name = settings.flat()[setting]
         network = family.find(setting, name, config, settings.detectron2, download=True).load("cpu")

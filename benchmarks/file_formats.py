@@ -17,7 +17,7 @@ from benchmarks.measure import Cost, Row, peak_megabytes, real_data, slower
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.detections import detection_files
 from hoipipe.data.formats.predictions.prediction_files import read_predictions
-from hoipipe.data.formats.tables.table_writing import write_table
+from hoipipe.data.formats.tables.table_files import write_table
 from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
 from references.tool_files import detections as detection_writers
 from references.tool_files import labels as label_writers

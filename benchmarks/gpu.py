@@ -18,8 +18,8 @@ import numpy as np
 from PIL import Image
 
 import hoipipe
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
-from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.models.training.trainer import Trainer
 from hoipipe.pipeline.execution import build
 from hoipipe.pipeline.printing import align_columns

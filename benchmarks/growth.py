@@ -25,13 +25,13 @@ from benchmarks.measure import (
     slower,
 )
 from benchmarks.scale import GEOMETRY
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.data.files import SETTLED_NS
 from hoipipe.data.formats.joining import to_table
-from hoipipe.data.formats.tables.table_writing import write_table
+from hoipipe.data.formats.tables.table_files import write_table
 from hoipipe.data.formats.triplet_table import NAMES
 from hoipipe.data.images.thumbnails import ThumbnailIndex, decode_thumbnails, thumbnail_of
-from hoipipe.data.published_lists import hico_vocabulary
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import ScoredTriplets
 
 ROWS, EARLIER_CALLS, ROUNDS, CROWD = 10_000_000, 10_000, 9, 1000
 

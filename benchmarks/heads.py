@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from benchmarks.measure import Row, call, faster
-from hoipipe.data.published_lists import hico_vocabulary
-from hoipipe.models.devices import prepare_process
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.regrouping import Prior, regroup
+from hoipipe.models.runtime.devices import prepare_process
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.layered_settings import layered_settings
 from hoipipe.settings.stage_settings import RegroupSettings

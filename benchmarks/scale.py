@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import HOIPIPE, Row, peak, process, sets, slower
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.data.datasets.demo import generate
 from hoipipe.data.formats.joining import to_table
-from hoipipe.data.formats.tables.table_writing import write_table
-from hoipipe.data.published_lists import hico_vocabulary
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.formats.tables.table_files import write_table
+from hoipipe.data.split import ScoredTriplets
 
 STAGES = ("detect", "parts", "extract", "train", "score", "regroup", "evaluate")
 GEOMETRY = sets(

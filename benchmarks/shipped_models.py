@@ -12,8 +12,8 @@ from PIL import Image
 
 import hoipipe
 from benchmarks.measure import Cost, Row, faster, peak_megabytes, real_data
+from hoipipe.data.benchmarks import vcoco_vocabulary
 from hoipipe.data.datasets.registry import DATASETS
-from hoipipe.data.published_lists import vcoco_vocabulary
 from hoipipe.settings.stage_settings import MIN_SCORE
 
 PHOTOGRAPHS = 20

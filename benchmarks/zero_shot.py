@@ -8,7 +8,7 @@ from pathlib import Path
 import hoipipe
 from benchmarks.measure import Row, real_data
 from hoipipe.data.formats.joining import to_table
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import ScoredTriplets
 from hoipipe.stages.graph.node import reader_for
 from hoipipe.stages.regroup.predictions_node import final_triplets
 from hoipipe.stages.score.score_records import read_scores

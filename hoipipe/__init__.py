@@ -7,13 +7,12 @@ from hoipipe.errors import HoipipeError
 
 if TYPE_CHECKING:
     from hoipipe.models.heads.batch import Batch
-    from hoipipe.models.heads.context.context_head import ContextHead
-    from hoipipe.models.heads.curriculum import AutomaticEpochs
+    from hoipipe.models.heads.context import ContextHead
     from hoipipe.models.heads.geometry import PAIR_FEATURES, pair_features
-    from hoipipe.models.heads.head import Head
-    from hoipipe.models.heads.idn.idn_head import IdnHead
-    from hoipipe.models.heads.spatial.spatial_head import SpatialHead
-    from hoipipe.models.heads.text.text_head import TextHead
+    from hoipipe.models.heads.head import AutomaticEpochs, Head
+    from hoipipe.models.heads.idn.head import IdnHead
+    from hoipipe.models.heads.spatial.head import SpatialHead
+    from hoipipe.models.heads.text.head import TextHead
     from hoipipe.models.perception.interfaces import (
         Backbone,
         DetectedBoxes,
@@ -69,13 +68,12 @@ __all__ = [
 # Each name's module is imported on first use, so that the commands and `evaluate` need no torch.
 _NAMES_BY_MODULE = {
     "models.heads.batch": ("Batch",),
-    "models.heads.context.context_head": ("ContextHead",),
-    "models.heads.text.text_head": ("TextHead",),
-    "models.heads.curriculum": ("AutomaticEpochs",),
+    "models.heads.context": ("ContextHead",),
     "models.heads.geometry": ("PAIR_FEATURES", "pair_features"),
-    "models.heads.head": ("Head",),
-    "models.heads.idn.idn_head": ("IdnHead",),
-    "models.heads.spatial.spatial_head": ("SpatialHead",),
+    "models.heads.head": ("AutomaticEpochs", "Head"),
+    "models.heads.idn.head": ("IdnHead",),
+    "models.heads.spatial.head": ("SpatialHead",),
+    "models.heads.text.head": ("TextHead",),
     "models.perception.interfaces": (
         "Backbone",
         "DetectedBoxes",

@@ -5,11 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from hoipipe.data.benchmarks import CUSTOM, VCOCO
+from hoipipe.data.benchmarks import CUSTOM, VCOCO, vcoco_vocabulary
 from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.data.published_lists import vcoco_vocabulary
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
+from hoipipe.data.split import (
+    Images,
+    LabelledInstances,
+    LabelledTriplets,
+    ScoredTriplets,
+    Split,
+    link_pairs,
+)
 from hoipipe.data.translation import vocabulary_of
 from hoipipe.models.features import ImageFeatures
 from hoipipe.models.heads.collation import collate
@@ -21,7 +26,7 @@ from hoipipe.models.heads.inputs import (
     candidate_pairs,
 )
 from hoipipe.models.perception.part_geometry import box_points, part_boxes
-from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
+from hoipipe.models.phrases import EmbeddedVocabulary
 from hoipipe.models.training.lessons import Lesson
 
 SMALL = vocabulary_of(

@@ -5,7 +5,7 @@ import zlib
 import torch
 import transformers
 
-from hoipipe.data.published_lists import coco_categories
+from hoipipe.data.benchmarks import coco_categories
 
 
 def _seeded(model):

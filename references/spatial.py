@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from hoipipe.models.heads.appearance import union_crops
-from hoipipe.models.heads.spatial.pose_map import pose_maps
-from hoipipe.models.heads.spatial.spatial_head import smaller
+from hoipipe.models.heads.spatial.encodings import pose_maps
+from hoipipe.models.heads.spatial.head import smaller
 
 
 def coordinate_crops(boxes, centres, unit):

@@ -13,9 +13,8 @@ from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.files import checksum
 from hoipipe.models.perception.catalogue import BACKBONES, DETECTORS
 from hoipipe.models.perception.interfaces import InputImage
-from hoipipe.models.perception.network import BackboneConfig, NetworkConfig
-from hoipipe.models.perception.runtime.calibration import input_ranges, save_peaks
-from hoipipe.models.perception.runtime.quantisation import int8_layers
+from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.models.runtime.quantisation import input_ranges, int8_layers, save_peaks
 from hoipipe.settings.run_settings import Settings
 
 PHOTOGRAPHS = 16
@@ -24,7 +23,7 @@ root, setting, model, *side = sys.argv[1:]
 settings = Settings.of({})
 family, config = {
     "detect.boxes": (DETECTORS, NetworkConfig()),
-    "extract.backbone": (BACKBONES, BackboneConfig(side=int(*side or [settings.extract.side]))),
+    "extract.backbone": (BACKBONES, NetworkConfig(side=int(*side or [settings.extract.side]))),
 }[setting]
 network = family.find(setting, model, config, settings.detectron2, download=True).load("cpu")
 core = network.core_of(network.load_model())

@@ -5,11 +5,11 @@ Run it after a change to `hoipipe/data/verbs/`. It takes four minutes.
 
 import numpy as np
 
+from hoipipe.data.benchmarks import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.files import checksum, write_whole
-from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.models.networks.siglip import TextTower
 from hoipipe.models.perception.weights.hub import snapshot, tokenizer_beside
-from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
-from hoipipe.models.phrases.text_tower import TextTower
+from hoipipe.models.phrases import EmbeddedVocabulary
 from hoipipe.settings.head_settings import SIGLIP
 from hoipipe.stages.phrases.shipped_phrases import PHRASES_FILE, ShippedPhrases
 

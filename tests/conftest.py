@@ -65,7 +65,7 @@ def own(tmp_path):
 @pytest.fixture(scope="session", params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def gpu(request):
     """`HOIPIPE_SIMULATE_GPU=1 make test-gpu` tries the real one's tests on a machine that has none."""
-    from hoipipe.models.devices import count_gpus
+    from hoipipe.models.runtime.devices import count_gpus
     from tests.helpers.gpus import RealGpu, SimulatedGpu
 
     if request.param == "simulated" or os.environ.get("HOIPIPE_SIMULATE_GPU"):

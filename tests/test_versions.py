@@ -20,8 +20,8 @@ from hoipipe.data.images.decoding import load_image
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
+from hoipipe.models.networks.siglip import CloseUpEncoder
 from hoipipe.models.perception import catalogue
-from hoipipe.models.perception.implementations.siglip import CloseUpEncoder
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.perception.pair_windows import choose_windows
 from hoipipe.settings.head_settings import HEADS

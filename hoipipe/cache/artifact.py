@@ -18,9 +18,9 @@ import numpy as np
 
 from hoipipe import __version__
 from hoipipe.cache import index
-from hoipipe.cache.checked_json import FORMAT, read_checked_json, write_checked_json
+from hoipipe.cache.file_formats import FORMAT, read_checked_json, write_checked_json
 from hoipipe.cache.keys import KEY_LENGTH, digest
-from hoipipe.cache.remembered import remember
+from hoipipe.cache.memo import remember
 from hoipipe.cache.shard_formats import FORMATS
 from hoipipe.data.arrays import Record
 from hoipipe.data.files import checksum, scratch_file, stamp

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.cache.artifact import MANIFEST
-from hoipipe.cache.checked_json import read_checked_json
+from hoipipe.cache.file_formats import read_checked_json
 from hoipipe.cache.keys import KEY_LENGTH
 from hoipipe.data.files import TEMPORARY_SUFFIX, checksum
 

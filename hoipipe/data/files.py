@@ -1,4 +1,4 @@
-"""Reading JSON, telling whether a file has changed, and writing one whole or not at all."""
+"""Files on disk: reading JSON, telling whether one has changed, and writing one whole or not at all."""
 
 import fcntl
 import gc
@@ -12,7 +12,7 @@ import stat
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -165,3 +165,51 @@ def write_whole(path: Path, content: bytes | str) -> None:
     with scratch_file(path.parent) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
         scratch.replace(path)
+
+
+def _stamp_if_there(path: Path) -> list[int] | None:
+    try:
+        return stamp(path)
+    except FileNotFoundError:
+        return None
+
+
+class WatchedFiles:
+    """Files with the checksums that they should have, watched from now on. `hash_file` gives one.
+
+    Their stamps catch a file that is changed and put back.
+    """
+
+    def __init__(
+        self, checksums: Mapping[Path, str], hash_file: Callable[[Path], str] = current_checksum
+    ) -> None:
+        self.checksums = checksums
+        self.hash_file = hash_file
+        self.stamps = {path: _stamp_if_there(path) for path in checksums}
+
+    def _is_unchanged(self, path: Path) -> bool:
+        try:
+            return self.hash_file(path) == self.checksums[path] and stamp(path) == self.stamps[path]
+        except FileNotFoundError:
+            return False
+
+    def confirm(self, paths: Iterable[Path] | None = None) -> None:
+        """Raise unless these files, or else all, have had their checksums all along."""
+        for path in self.checksums if paths is None else paths:
+            if not self._is_unchanged(path):
+                raise HoipipeError(
+                    f"{path} changed during the run, so what was computed from it is not kept. Other "
+                    "finished work is; run the same command again."
+                )
+
+
+@contextmanager
+def unchanged(checksums: Mapping[Path, str]) -> Iterator[None]:
+    """Raise unless each file has its checksum from the start of the block to its end.
+
+    Store results after the block.
+    """
+    files = WatchedFiles(checksums)
+    files.confirm()
+    yield
+    files.confirm()

@@ -12,6 +12,11 @@ def encode(mask: np.ndarray) -> str:
     return str(rle.encode(np.asfortranarray(mask, np.uint8))["counts"].decode())
 
 
+def encode_mask(mask: np.ndarray) -> str:
+    """Encode a mask (height, width) as a `Segmenter` gives it: an empty one is the empty string."""
+    return encode(mask) if mask.any() else ""
+
+
 def decode(counts: str, width: int, height: int) -> np.ndarray:
     """The mask (height, width) of a run-length string, as 0 and 1 in uint8."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from hoipipe.data.arrays import AlignedArrays, object_array, row_numbers, spans, take_or
-from hoipipe.data.benchmarks import Benchmark
+from hoipipe.data.benchmarks import CUSTOM, Benchmark
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
+from hoipipe.errors import HoipipeError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+PHOTOGRAPHS = "the photographs"  # the name of their split
 
 
 @dataclass(frozen=True)
@@ -274,3 +277,40 @@ def link_pairs(
     object_rows = np.full(len(image), -1)
     object_rows[has_object] = instance_of_box[len(image) :]
     return instances, LabelledTriplets(image, action, human_rows, object_rows)
+
+
+@dataclass(frozen=True)
+class ScoredTriplets(AlignedArrays):
+    """Predicted (person, action, object) triplets with their scores, one to a row."""
+
+    image: np.ndarray  # row in the split's images
+    action: np.ndarray  # position in the vocabulary's actions
+    category: np.ndarray  # -1 where there is no object, or it is not named
+    score: np.ndarray
+    human_box: np.ndarray  # (N, 4)
+    object_box: np.ndarray  # (N, 4), NaN where there is no object
+
+
+def photo_split(photos: Sequence[tuple[ImageSource, str]], vocabulary: Vocabulary) -> Split:
+    """A split of these photographs, each a source and a name in it, with no labels."""
+    for source, name in photos:
+        if name.encode(errors="ignore").decode() != name:
+            raise HoipipeError(
+                f"{source.path(name) or name!a}: its name is not valid Unicode; rename it"
+            )
+    sources, names = zip(*photos, strict=True)
+    no_rows = np.zeros(0, int)
+    no_boxes = np.zeros((0, 4))
+    instances, triplets = link_pairs(
+        image=no_rows, action=no_rows, category=no_rows, humans=no_boxes, targets=no_boxes, person=0
+    )
+    images = Images.listed(PHOTOGRAPHS, names, sources)
+    return Split(
+        name=PHOTOGRAPHS,
+        benchmark=CUSTOM,
+        vocabulary=vocabulary,
+        images=images,
+        instances=instances,
+        triplets=triplets,
+        upright=True,
+    )

@@ -8,8 +8,7 @@ import numpy as np
 
 from hoipipe.data.arrays import AlignedArrays, first_rows
 from hoipipe.data.boxes import MATCH_IOU, iou, merge_repeats
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.metrics.matching import Overlap, best_match
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.ranking import Ranking, count_over, mean_over

@@ -11,8 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.metrics.ranking import Ranking, mean_over

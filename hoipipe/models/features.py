@@ -18,7 +18,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError
 from hoipipe.models.roi_align import crop
-from hoipipe.models.transfers import Device, Download, upload
+from hoipipe.models.runtime.tensors import Device, Download, upload
 
 INSTANCE_CELLS = 7  # a side of an instance's crop
 PART_CELLS = 5  # and of a body part's

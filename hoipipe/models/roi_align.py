@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hoipipe.models.transfers import upload
+from hoipipe.models.runtime.tensors import upload
 
 # The values between the two products. On a CPU they are few enough to stay in its cache.
 STRIP_VALUES = {"cpu": 2**21, "cuda": 2**27}

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import file_checksum, remember_from_file
+from hoipipe.cache.memo import file_checksum, remember_from_file
 from hoipipe.data.datasets.custom import custom_layouts
 from hoipipe.data.datasets.registry import DATASETS, Dataset
 from hoipipe.data.translation import shared_vocabulary, translate, without_labels_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from hoipipe.cache.tensor_file import TensorFile, serialise
+from hoipipe.cache.file_formats import TensorFile, serialise
 from hoipipe.data.formats.detections.detection_files import is_results_file
 from hoipipe.data.formats.joining import to_table
 from hoipipe.data.formats.predictions.prediction_files import (
@@ -13,10 +13,9 @@ from hoipipe.data.formats.predictions.prediction_files import (
     check_official,
     write_official,
 )
-from hoipipe.data.formats.tables.table_writing import check_table_name, write_table
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
-from hoipipe.models.perception.weights.hub import with_commit
+from hoipipe.data.formats.tables.table_files import check_table_name, write_table
+from hoipipe.data.split import ScoredTriplets, Split
+from hoipipe.models.perception.weights.hub import TEXT_MODEL, with_commit
 from hoipipe.pipeline.execution.build import build
 from hoipipe.pipeline.housekeeping.differences import nearest_model
 from hoipipe.pipeline.outputs import Outputs
@@ -27,7 +26,6 @@ from hoipipe.settings.run_settings import PERCEPTION_SECTIONS, feature_prefix
 from hoipipe.settings.stage_settings import DetectSettings
 from hoipipe.stages.detect.source_choice import DETECT_TABLES
 from hoipipe.stages.graph.own_code import OwnCode
-from hoipipe.stages.phrases.text_model import TEXT_MODEL
 from hoipipe.stages.train.leaks import LearnedImages
 from hoipipe.stages.train.model_file import read_card
 

@@ -5,8 +5,10 @@ import os
 import pickle
 import re
 import sys
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +17,13 @@ from typing import Any, Self
 from hoipipe.errors import HoipipeError, suggest
 from hoipipe.plugins.data_files import Statement, checksums, named_files, statements_in_module
 from hoipipe.plugins.live_code import CodePickler
-from hoipipe.plugins.own_tracebacks import OWN_FILES
 from hoipipe.plugins.private_import import PrivateImporter
 from hoipipe.plugins.source_files import SourceFile, find_sources, module_at
 
 CLASS_NAME = re.compile(r"(?P<where>.+\.py|\w+(\.\w+)*):(?P<name>\w+)")
 FORMS = "FILE.py:Class or package.module:Class"
 DIGEST_LENGTH = 20
+OWN_FILES: set[str] = set()  # of all the plug-ins that this process has met
 
 
 def _hash_sources(sources: Mapping[str, SourceFile], module: str) -> str:
@@ -212,3 +214,26 @@ def installed_plugins(group: str) -> dict[str, str]:
         entry.name: f"{entry.module}:{entry.attr}"
         for entry in entry_points(group=f"hoipipe.{group}")
     }
+
+
+def _own_traceback(error: BaseException) -> str:
+    """An error's traceback from the user's own code on, or the empty string if it is not from there."""
+    step = error.__traceback__
+    while step and step.tb_frame.f_code.co_filename not in OWN_FILES:
+        step = step.tb_next
+    if step or (isinstance(error, SyntaxError) and error.filename in OWN_FILES):
+        return "".join(traceback.format_exception(type(error), error, step)).rstrip()
+    return ""
+
+
+@contextmanager
+def own_mistakes_as_messages() -> Iterator[None]:
+    """Raise an error from the user's own code as a `HoipipeError` that shows their traceback."""
+    try:
+        yield
+    except HoipipeError:
+        raise
+    except Exception as error:
+        if shown := _own_traceback(error):
+            raise HoipipeError(f"your own code failed:\n{shown}") from error
+        raise

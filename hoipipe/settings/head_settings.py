@@ -46,11 +46,21 @@ BOXES_ONLY = HeadNeeds(feature_sets=())
 
 
 class HeadSettings(OwnSettings):
-    """A head's own settings, and what it reads under them."""
+    """A head's settings, and its declaration of what it needs from the pipeline.
+
+    The stages read only this declaration, so they need neither torch nor the head's class to plan a run.
+    """
 
     prefix = "head"
     implementation: ClassVar[str]  # a shipped head, as `package.module:Class`
     streams: ClassVar[tuple[str, ...]] = ("verb_score",)  # the scores that it gives each action
+    # Whether it reads verbs and objects as embedded phrases, and so can be asked for new ones. It then
+    # has the settings `model` and `precision`, of the image-text model that embeds them.
+    reads_phrases: ClassVar[bool] = False
+    # Whether it can learn from, and score, an image of which it has only the boxes.
+    works_without_pixels: ClassVar[bool] = False
+    # Its settings that change the scores of a trained model. They are in the scores' key.
+    scoring_settings: ClassVar[tuple[str, ...]] = ()
 
     def needs(self) -> HeadNeeds:
         """What the head reads: unless this is overridden, the boxes and the main backbone's features."""
@@ -61,7 +71,7 @@ class SpatialSettings(HeadSettings):
     """The sizes of the two-direction spatial head, and the parts of it that are on."""
 
     prefix = "spatial"
-    implementation = "hoipipe.models.heads.spatial.spatial_head:SpatialHead"
+    implementation = "hoipipe.models.heads.spatial.head:SpatialHead"
 
     part_appearance: bool = setting(True, "read the appearance of the person's body parts")
     human_object: bool = setting(True, "read where the object lies, seen from each body part")
@@ -103,7 +113,7 @@ class IdnSettings(HeadSettings):
     """The sizes, losses and three training phases of the Integration-Decomposition Network."""
 
     prefix = "idn"
-    implementation = "hoipipe.models.heads.idn.idn_head:IdnHead"
+    implementation = "hoipipe.models.heads.idn.head:IdnHead"
     streams = IDN_STREAMS
 
     cells: int = setting(1, "an instance is pooled to this many cells a side", low=1, high=7)
@@ -160,7 +170,7 @@ class ContextSettings(HeadSettings):
     """The sizes and inputs of the context head."""
 
     prefix = "context"
-    implementation = "hoipipe.models.heads.context.context_head:ContextHead"
+    implementation = "hoipipe.models.heads.context:ContextHead"
     added: ClassVar = {"more_features": ()}
 
     width: Width = setting(
@@ -200,7 +210,10 @@ class TextSettings(HeadSettings):
     """The sizes and inputs of the text head."""
 
     prefix = "text"
-    implementation = "hoipipe.models.heads.text.text_head:TextHead"
+    implementation = "hoipipe.models.heads.text.head:TextHead"
+    reads_phrases = True
+    works_without_pixels = True
+    scoring_settings = ("likeness", "pairs")
 
     model: str = setting(SIGLIP, "the hub name or folder of the model that embeds phrases")
     close_ups: int | None = setting(

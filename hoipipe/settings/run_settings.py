@@ -14,7 +14,6 @@ from hoipipe.settings.head_settings import (
     USUAL_CLOSE_UPS,
     HeadNeeds,
     HeadSettings,
-    TextSettings,
 )
 from hoipipe.settings.own_parts import HEAD, ROLES, OwnPart, unknown_word
 from hoipipe.settings.section import Section
@@ -232,7 +231,7 @@ class Settings:
         body_parts = posed and (wanted.body_parts or part_crops)
         usual_close_ups = USUAL_CLOSE_UPS if MAIN_FEATURES in defined else 0
         close_ups = usual_close_ups if wanted.close_ups is None else wanted.close_ups
-        if close_ups and not isinstance(self.head, TextSettings):
+        if close_ups and not self.head.reads_phrases:
             raise HoipipeError(f"{HEAD}={self.train.head}: only a text head can have close-ups")
         return replace(
             wanted,

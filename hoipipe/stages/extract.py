@@ -18,7 +18,7 @@ from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.catalogue import BACKBONES
 from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
-from hoipipe.models.perception.network import BackboneConfig
+from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.settings.run_settings import Settings, feature_prefix
 from hoipipe.stages.graph.feature_names import FeatureNames
 from hoipipe.stages.graph.feeding import feed
@@ -49,7 +49,7 @@ class FeatureSet:
             cache,
             f"{feature_prefix(name)}.backbone",
             family=BACKBONES,
-            config=BackboneConfig(precision=extract.precision, side=extract.side),
+            config=NetworkConfig(precision=extract.precision, side=extract.side),
             settings=settings,
             download=download,
             keyed_as="extract.backbone",

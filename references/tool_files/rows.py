@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from hoipipe.data.published_lists import coco_categories, hico_vocabulary
+from hoipipe.data.benchmarks import coco_categories, hico_vocabulary
 from hoipipe.data.vocabulary import normalise_name
 
 COCO_IDS = {name: number for number, name in coco_categories().items()}

@@ -6,8 +6,7 @@ import hypothesis
 import numpy as np
 from hypothesis import given
 
-from hoipipe.cache import artifact, index
-from hoipipe.cache import remembered as memo
+from hoipipe.cache import artifact, index, memo
 from hoipipe.cache.artifact import Artifact
 from hoipipe.data.files import checksum
 from tests.helpers.strategies import generators

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from hoipipe.cache import remembered as memo
+from hoipipe.cache import memo
 from hoipipe.cache.keys import is_among
 from tests.helpers.project import FEATURES, TRAINED
 

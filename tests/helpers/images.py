@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image
 
-from hoipipe.data.datasets.unlabelled import photo_split
+from hoipipe.data.benchmarks import vcoco_vocabulary
 from hoipipe.data.images.image_sources import ImageInMemory
-from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.data.split import photo_split
 from hoipipe.models.perception.catalogue import BACKBONES, looking_for
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage
-from hoipipe.models.perception.network import BackboneConfig, DetectorConfig, NetworkConfig
+from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.detect.source_choice import DETECT_TABLES
 
@@ -46,11 +46,11 @@ def find_network(setting, value, changes=None, download=True, objects=()):
     settings = Settings.of({setting: value, **(changes or {})})
     if setting == "extract.backbone":
         family = BACKBONES
-        config = BackboneConfig(settings.extract.precision, side=settings.extract.side)
+        config = NetworkConfig(settings.extract.precision, side=settings.extract.side)
     else:
         family, config = DETECT_TABLES[setting].family, NetworkConfig(settings.detect.precision)
         if settings.detect.side:
-            config = DetectorConfig(settings.detect.precision, side=settings.detect.side)
+            config = NetworkConfig(settings.detect.precision, side=settings.detect.side)
     return looking_for(
         objects, family.find(setting, str(value), config, settings.detectron2, download)
     )

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
+from hoipipe.data.benchmarks import coco_categories
 from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
-from hoipipe.data.published_lists import coco_categories
 from tests.helpers.project import Project, hoipipe, sets
 
 SIZE = (400, 300)

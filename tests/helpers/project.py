@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from click.testing import CliRunner
 
 from hoipipe import Experiment
-from hoipipe.cache.tensor_file import TensorFile, serialise
+from hoipipe.cache.file_formats import TensorFile, serialise
 from hoipipe.pipeline.cli.main import main
 
 FEATURES = {"maps", "crops", "part_crops"}

@@ -8,8 +8,7 @@ from hypothesis import given
 from hoipipe.data import arrays as row_helpers
 from hoipipe.data.benchmarks import CUSTOM
 from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Images, Split, link_pairs
+from hoipipe.data.split import Images, ScoredTriplets, Split, link_pairs
 from hoipipe.metrics import diagnosis
 from hoipipe.metrics.diagnosis import CategorisedBoxes, Diagnosis
 from hoipipe.metrics.intervals import Resampled, difference, movers

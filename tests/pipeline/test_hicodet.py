@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from hoipipe.data.published_lists import hico_unseen
+from hoipipe.data.benchmarks import hico_unseen
 from hoipipe.stages.train.model_file import read_card
 from tests.helpers.hicodet_subset import cut
 from tests.helpers.project import TRAINED, Project, hoipipe, sets

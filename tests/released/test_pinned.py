@@ -1,6 +1,6 @@
 """Keys and outputs that no refactoring may move, held to `pinned.json`.
 
-After a change that is meant to move them: `HOIPIPE_RECORD=1 make test ARGS=tests/released/test_pinned.py`.
+To record a change that is meant: `HOIPIPE_RECORD=1 make test ARGS=tests/released/test_pinned.py`.
 """
 
 import json

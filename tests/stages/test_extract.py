@@ -7,7 +7,7 @@ import pytest
 
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.implementations.backbones import TransformersBackbone
+from hoipipe.models.networks.backbones import TransformersBackbone
 from tests.helpers.project import FEATURES, TRAINED, sets, status
 from tests.helpers.tiny_networks import save_backbone, save_detector
 

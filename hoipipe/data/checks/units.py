@@ -2,6 +2,11 @@
 
 A slip of units or order affects a whole file, so each rule asks for many boxes. A few odd ones pass,
 and so do boxes that are merely bad: only another reading that fits the labels well counts against them.
+
+Whether reversed boxes of labels are corners in the order in which they were drawn.
+
+labelme stores them so. But `x, y, width, height` looks reversed too, wherever the size is less than
+the position, and putting that in order would give wrong boxes.
 """
 
 from collections.abc import Iterator
@@ -28,6 +33,10 @@ DISTINCT_SAMPLE = 512  # boxes among which those are counted
 GOOD_FIT = 0.7  # the mean IoU that another reading must reach
 CLEAR_GAIN = 0.2  # and that it must add
 SAME_SCALE = 0.04  # logarithms of scales this close are votes for one scale
+FEWEST_ROWS = 15
+MOST_REVERSED = 1 / 3  # of the people's boxes, and of the objects'
+FAR = 1.25  # times a table's largest coordinate, which stands in for the size of its images
+LEAST_FAR = 0.1  # the share of boxes that must reach so far, if read as x, y, width, height
 
 
 @dataclass(frozen=True)
@@ -308,3 +317,29 @@ def check_image_boxes(
     in_shares = _in_shares(boxes) if max(size) > 2 * LARGEST_SHARE else ""
     if fault := in_shares or _beyond(boxes, np.array([size]), exact=False):
         raise HoipipeError(f"{source}: {fault}")
+
+
+def _is_reversed(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray((boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1]))
+
+
+def are_drawn_corners(human_box: np.ndarray, object_box: np.ndarray) -> bool:
+    """Whether some of these boxes (N, 4) are reversed, and they cannot be `x, y, width, height`.
+
+    Most people's and most objects' boxes must be in order, and as sizes many must pass every image.
+    """
+    if not (_is_reversed(human_box).any() or _is_reversed(object_box).any()):
+        return False
+    if len(human_box) < FEWEST_ROWS:
+        return False
+    kinds = [boxes[np.nan_to_num(boxes).any(1)] for boxes in (human_box, object_box)]
+    if any(_is_reversed(boxes).sum() > MOST_REVERSED * len(boxes) for boxes in kinds):
+        return False
+    corners = np.nan_to_num(np.concatenate(kinds)).reshape(-1, 2, 2)
+    is_far = (corners.sum(1) > FAR * corners.max((0, 1))).any(1)
+    return bool(is_far.mean() >= LEAST_FAR)
+
+
+def in_order(boxes: np.ndarray) -> np.ndarray:
+    """The boxes (N, 4) with their lesser x and y first."""
+    return np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)

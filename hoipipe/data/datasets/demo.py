@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from hoipipe.data.benchmarks import SKELETON, coco_categories, vcoco_vocabulary
 from hoipipe.data.datasets.vcoco import INSTANCES
 from hoipipe.data.files import writing
-from hoipipe.data.published_lists import coco_categories, vcoco_vocabulary
-from hoipipe.data.skeleton import SKELETON
 
 SPLITS = {"train": 240, "test": 80}
 WIDTH, HEIGHT = 384, 256

@@ -9,14 +9,12 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.arrays import positions
-from hoipipe.data.benchmarks import HICODET
-from hoipipe.data.datasets.layout import Layout
-from hoipipe.data.datasets.ppdm import OWN_CLASSES, read_ppdm
+from hoipipe.data.benchmarks import HICODET, hico_empty_test_images, hico_vocabulary
+from hoipipe.data.datasets.layout import OWN_CLASSES, Layout, read_ppdm
 from hoipipe.data.datasets.vcoco import image_number
 from hoipipe.data.files import read_json
-from hoipipe.data.formats.matlab import load_mat
+from hoipipe.data.formats.file_types import load_mat
 from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.data.published_lists import hico_empty_test_images, hico_vocabulary
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
 from hoipipe.data.vocabulary import PERSON, normalise_name
 from hoipipe.errors import HoipipeError, reading

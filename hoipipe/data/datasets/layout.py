@@ -8,7 +8,16 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from hoipipe.data.split import Split
+import numpy as np
+
+from hoipipe.data.arrays import looked_up
+from hoipipe.data.benchmarks import coco_categories
+from hoipipe.data.files import read_json
+from hoipipe.data.formats.linked_boxes import LinkedBoxes
+from hoipipe.data.split import LabelledInstances, LabelledTriplets, Split
+from hoipipe.data.vocabulary import PERSON, Vocabulary
+
+OWN_CLASSES = "For classes of your own, pass --dataset custom."
 
 
 @dataclass(frozen=True)
@@ -44,3 +53,38 @@ class Layout:
         for path in filter(self.holds, sorted(root.glob(self.pattern))):
             for name in self.splits_of(path):
                 yield name, path
+
+
+def read_ppdm(
+    path: Path, vocabulary: Vocabulary, actions: dict[int, int]
+) -> tuple[list[str], LabelledInstances, LabelledTriplets]:
+    """A PPDM file's image names and labels, with boxes as the file has them.
+
+    `actions` maps its verb ids to positions in the vocabulary's actions.
+    """
+    stored = read_json(path, "PPDM or QPIC labels in JSON")
+    linked = LinkedBoxes.of(path, stored, "annotations", "hoi_annotation")
+    coco = coco_categories()
+    category_of = dict(zip(coco, vocabulary.object_positions(coco.values()).tolist(), strict=True))
+    numbers = linked.boxes.whole_numbers("category_id", quoted=True)
+    category = looked_up(numbers, category_of)
+    action = looked_up(linked.verb, actions)
+    linked.boxes.refuse(
+        category < 0, lambda row: f"category_id {numbers[row]} is none of COCO's ids. {OWN_CLASSES}"
+    )
+    linked.pairs.refuse(
+        action < 0,
+        lambda row: (
+            f"category_id {linked.verb[row]} is none of the benchmark's verbs. {OWN_CLASSES}"
+        ),
+    )
+    is_person = category == vocabulary.object_positions([PERSON])[0]
+    instances = LabelledInstances(
+        image=linked.boxes.parent,
+        box=linked.box,
+        category=category,
+        labelled=is_person,
+        crowd=np.zeros_like(is_person),
+    )
+    triplets = LabelledTriplets(linked.pairs.parent, action, linked.human, linked.target)
+    return list(linked.names), instances, triplets

@@ -10,12 +10,10 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.arrays import object_array, positions
-from hoipipe.data.benchmarks import VCOCO
-from hoipipe.data.datasets.layout import Layout
-from hoipipe.data.datasets.ppdm import read_ppdm
+from hoipipe.data.benchmarks import VCOCO, coco_categories, vcoco_vocabulary
+from hoipipe.data.datasets.layout import Layout, read_ppdm
 from hoipipe.data.files import file_version, read_json
 from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.data.published_lists import coco_categories, vcoco_vocabulary
 from hoipipe.data.split import Images, LabelledInstances, LabelledTriplets, Split, link_pairs
 from hoipipe.data.vocabulary import PERSON
 from hoipipe.errors import HoipipeError, reading

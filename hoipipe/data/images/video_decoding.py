@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from hoipipe.data.images.decoding import MAX_PIXELS
-from hoipipe.data.images.moment import Moment
+from hoipipe.data.images.image_facts import Moment
 from hoipipe.errors import ImageError
 
 # No playlists, which would make FFmpeg open other files or addresses.

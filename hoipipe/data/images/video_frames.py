@@ -8,9 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hoipipe.data.images.image_facts import ImageFacts, hash_pixels
+from hoipipe.data.images.image_facts import ImageFacts, Moment, hash_pixels
 from hoipipe.data.images.image_sources import ImageSource, Remember
-from hoipipe.data.images.moment import Moment
 from hoipipe.errors import HoipipeError, ImageError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.vocabulary import Vocabulary, common_name, join_objects, normalise_name
 from hoipipe.errors import HoipipeError, reading
 
@@ -21,6 +21,23 @@ FORMS = "An entry is a verb, such as `wash`, or a verb and an object, such as `f
 SEPARATOR = re.compile("[,;\r\n\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
 COMMENT = re.compile(r"(?:^|(?<=[\s,;]))#.*")
 log = logging.getLogger(__name__)
+SITTING, STANDING, LYING = "sitting", "standing", "lying"
+# By a verb's first word, so "sit on" and "stand under" count too.
+POSTURES = {
+    "sit": SITTING,
+    "sitting": SITTING,
+    "stand": STANDING,
+    "standing": STANDING,
+    "lie": LYING,
+    "lying": LYING,
+}
+# V-COCO's. With an object in the user's words they mean other things: laying a table, running a horse.
+BY_ACTION = {
+    ("lay", "agent"): LYING,
+    ("lay", "instr"): LYING,
+    ("walk", "agent"): STANDING,
+    ("run", "agent"): STANDING,
+}
 
 
 def _file_lines(path: Path) -> list[tuple[str, str]]:
@@ -121,3 +138,9 @@ def read_verbs(verbs: Verbs, objects: Sequence[str]) -> Vocabulary:
         combinations=tuple(sorted(combinations)),
         by_object=False,
     )
+
+
+def posture_of(verb: str, role: str) -> str:
+    """The posture that an action puts a person in, or the empty string for none."""
+    name = normalise_name(verb)
+    return BY_ACTION.get((name, role), POSTURES.get(name.partition(" ")[0], ""))

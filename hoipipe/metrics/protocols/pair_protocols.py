@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from hoipipe.data.benchmarks import hico_rare
 from hoipipe.data.boxes import MATCH_IOU, iou
-from hoipipe.data.published_lists import hico_rare
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.metrics.matching import Matches, best_match
 from hoipipe.metrics.protocols.protocol import PAIR_HEADLINE, Mode, Protocol
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
-from hoipipe.data.zero_shot import unseen_classes
+from hoipipe.data.split import ScoredTriplets, Split
+from hoipipe.data.translation import unseen_classes
 from hoipipe.metrics.matching import Matches
 from hoipipe.metrics.ranking import Ranking, count_over, mean_over
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from hoipipe.data.arrays import starts, take_or
+from hoipipe.data.benchmarks import vcoco_unleaked_ids
 from hoipipe.data.boxes import MATCH_IOU, iou, to_inclusive
-from hoipipe.data.published_lists import vcoco_unleaked_ids
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.metrics.matching import Matches, best_match
 from hoipipe.metrics.protocols.protocol import ROLE_HEADLINE, Mode, Protocol
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hoipipe.models.features import QuantisedFeatures
-from hoipipe.models.transfers import Device
+from hoipipe.models.runtime.tensors import Device
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class EncodedFeatures:
 
 
 @dataclass(frozen=True)
-class Census:
+class BatchCounts:
     """Counts of a whole batch that are known on the host. Asking a GPU for one would wait for it."""
 
     allowed: int  # candidate triplets
@@ -82,7 +82,7 @@ class Batch:
     allowed: Tensor  # (P, A) whether the action is scored for the pair, or in training, learned
     instance_counts: list[int]  # (B,) instances per image
     pair_counts: list[int]  # (B,) pairs per image
-    census: Census
+    totals: BatchCounts
     labels: Tensor | None = None  # (P, A) whether the pair has the action; None in scoring
     keypoints: Tensor | None = None  # (N, 17, 3) x, y, and a value above 0 if seen; 0 for objects
     body_box: Tensor | None = None  # (N, 17, 4) body parts: a square around each keypoint

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from hoipipe.data.skeleton import OTHER_SIDE
+from hoipipe.data.benchmarks import OTHER_SIDE
 from hoipipe.models.features import QuantisedFeatures
-from hoipipe.models.heads.batch import Batch, Census, EncodedFeatures
+from hoipipe.models.heads.batch import Batch, BatchCounts, EncodedFeatures
 from hoipipe.models.heads.inputs import Example, Pairs, SelectedInstances
 from hoipipe.settings.head_settings import MAIN_FEATURES
 
@@ -141,7 +141,7 @@ def collate(
     # A pair counts instances within its image, and the batch counts them across the images.
     first_row = np.repeat(np.cumsum(instance_counts) - instance_counts, pair_counts)
 
-    census = Census(
+    totals = BatchCounts(
         allowed=int(np.count_nonzero(pairs.allowed)),
         people=int(instances.person.sum()),
         posed=0 if body_valid is None else int(body_valid.any(1).sum()),
@@ -164,7 +164,7 @@ def collate(
         allowed=torch.tensor(pairs.allowed),
         instance_counts=instance_counts,
         pair_counts=pair_counts,
-        census=census,
+        totals=totals,
         labels=_optional_tensor(pairs.labels),
         keypoints=_optional_tensor(instances.keypoints),
         body_box=_optional_tensor(instances.body_box),

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hoipipe.data.skeleton import KEYPOINTS
+from hoipipe.data.benchmarks import KEYPOINTS
 from hoipipe.models.heads.batch import Batch
 
 BOX_FEATURES = 10

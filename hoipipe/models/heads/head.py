@@ -1,9 +1,11 @@
 """What every head offers to training and scoring."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,11 +14,57 @@ from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.heads.appearance import Appearance, Standardiser
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.heads.curriculum import AutomaticEpochs, Curriculum
-from hoipipe.models.heads.inputs import Corpus, FeatureSizes, InputSizes
+from hoipipe.models.heads.inputs import Corpus, Example, FeatureSizes, InputSizes
 from hoipipe.models.heads.layers import masked_mean
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadSettings
 from hoipipe.settings.own_parts import OwnPart
+
+MEASURED_SIZES = (300, 4000, 36_000)  # images
+
+
+@dataclass(frozen=True)
+class AutomaticEpochs:
+    """The epochs that a head needs `on_few` images (300), `on_some` (4,000) and `on_many` (36,000)."""
+
+    on_few: float
+    on_some: float
+    on_many: float
+
+    def on(self, images: int) -> float:
+        """The epochs for any number of images: between those sizes on a log scale, and level beyond."""
+        return float(np.interp(np.log(images), np.log(MEASURED_SIZES), astuple(self)))
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A part of training, with its own length, learning rate and batch size."""
+
+    name: str
+    epochs: float = 1  # its share of all the epochs
+    rate: float = 1  # a factor on the learning rate
+    batch: int = 1  # a factor on the batch size
+
+
+class Curriculum:
+    """How a head is trained: its phases, and the hooks that training calls.
+
+    This one has a single phase, and its hooks do nothing. A head that needs more has a subclass.
+    """
+
+    def phases(self) -> list[Phase]:
+        """The phases, in order."""
+        return [Phase("training")]
+
+    def begin(self, phase: str) -> None:
+        """Prepare for a phase, as it starts or resumes."""
+
+    def augment(self, example: Example, image: int, random: np.random.Generator) -> Example:
+        """A training example as the head is to see it. `image` is its position in the corpus."""
+        return example
+
+    def findings(self) -> dict[str, Any]:
+        """Measurements of the trained head, to be stored with it."""
+        return {}
 
 
 class Head(nn.Module):
@@ -35,8 +83,6 @@ class Head(nn.Module):
     # further ones. None stands for all of them.
     by_backbone: ClassVar[tuple[str, ...] | None] = None
     by_more_backbones: ClassVar[tuple[str, ...] | None] = None
-    # Whether it can learn from a batch that lacks the appearance that it otherwise has.
-    learns_without_pixels: ClassVar[bool] = False
     # A candidate that scores less is left out of the scores.
     least_score: ClassVar[float] = 0
     stored_in_half: ClassVar[bool] = False  # whether its file has its weights in float16

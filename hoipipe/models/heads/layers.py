@@ -1,10 +1,12 @@
 """Small layers and reductions that the heads share."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 from torch import Tensor, nn
 
 RARE_LOGIT = -3.0  # where the actions' logits start, since few pairs have any one action
+ROWS_AT_ONCE = 32_768  # no ordinary image or training batch has more pairs
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
@@ -34,3 +36,21 @@ def zero_linear(inputs: int, outputs: int) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias=False)
     nn.init.zeros_(layer.weight)
     return layer
+
+
+def in_blocks(compute: Callable[[slice], Tensor], count: int, out: Tensor | None = None) -> Tensor:
+    """The result (count, ...) of `compute(rows)` for all `count` rows, a block of them at a time.
+
+    If there are several blocks, they are written into `out`, where that is given.
+    """
+    if count <= ROWS_AT_ONCE:
+        return compute(slice(0, count))
+    size = ROWS_AT_ONCE // 4  # smaller, to leave room for the tensors that hold every row
+    for start in range(0, count, size):
+        rows = slice(start, min(start + size, count))
+        block = compute(rows)
+        if out is None:
+            out = block.new_empty(count, *block.shape[1:])
+        out[rows] = block
+    assert out is not None
+    return out

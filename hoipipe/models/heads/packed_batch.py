@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.transfers import Device, upload
+from hoipipe.models.runtime.tensors import Device, upload
 
 ALIGNMENT = 64  # bytes: that of torch's own tensors, on which some kernels' order of sums depends
 

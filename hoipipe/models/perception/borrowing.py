@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from hoipipe.data.arrays import object_array
+from hoipipe.data.benchmarks import KEYPOINTS
 from hoipipe.data.boxes import MATCH_IOU, from_xywh, iou_matrix
-from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import common_name
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage, PoseEstimator, Segmenter

@@ -6,18 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from hoipipe.data.published_lists import coco_categories
+from hoipipe.data.benchmarks import coco_categories
 from hoipipe.data.vocabulary import PERSON, normalise_name
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.interfaces import Backbone, Detector, PoseEstimator, Segmenter
 from hoipipe.models.perception.network import (
-    CheckpointConfig,
-    DetectorConfig,
     Implementation,
     Network,
     NetworkConfig,
     NotDownloadedError,
-    PromptedConfig,
     Weights,
 )
 from hoipipe.models.perception.weights.hub import DETR
@@ -30,7 +27,7 @@ from hoipipe.settings.head_settings import SIGLIP
 from hoipipe.settings.stage_settings import Detectron2Settings
 
 T = TypeVar("T", covariant=True)
-PACKAGE = "hoipipe.models.perception.implementations"
+PACKAGE = "hoipipe.models.networks"
 RCNN = Implementation("rcnn:Rcnn", f"{PACKAGE}.rcnn:Rcnn", has_int8=False)
 COLOURS = Implementation("backbones:Colours", f"{PACKAGE}.backbones:ColourBackbone", has_int8=False)
 CHECKPOINT = Implementation("detr:Detector", f"{PACKAGE}.detr_checkpoint:CheckpointDetector")
@@ -106,7 +103,7 @@ class DetectorFamily(NetworkFamily[Detector]):
         path = Path(os.path.abspath(os.path.expanduser(value)))
         if not path.is_file():
             raise HoipipeError(f"{setting}={value} names no file")
-        side = config.side if isinstance(config, DetectorConfig) else DETR_SIDE
+        side = config.side or DETR_SIDE
         weights = Weights(
             location=(str(path),),
             files=(path,),
@@ -115,7 +112,7 @@ class DetectorFamily(NetworkFamily[Detector]):
         )
         dilated = "dc5" in path.name.lower()
         return Network(
-            CHECKPOINT, CheckpointConfig(config.precision, side=side, dilated=dilated), weights
+            CHECKPOINT, NetworkConfig(config.precision, side=side, dilated=dilated), weights
         )
 
 
@@ -123,10 +120,10 @@ def looking_for(objects: Iterable[str], network: Network[T]) -> Network[T]:
     """An OWLv2 with these objects and the person as its categories. Any other network stays as it is."""
     if network.weights.model_type != OWLV2_TYPE:
         return network
-    if isinstance(network.config, DetectorConfig):
+    if network.config.side:
         raise HoipipeError("OWLv2 has one input size; set detect.side=auto")
     names = tuple(sorted({PERSON, *map(normalise_name, objects)}))
-    config = PromptedConfig(network.config.precision, objects=names)
+    config = NetworkConfig(network.config.precision, objects=names)
     return Network(OWLV2, config, replace(network.weights, categories=names))
 
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from hoipipe.data.boxes import to_xywh
-from hoipipe.data.formats.detections.category_numbers import Numbering
 from hoipipe.data.formats.detections.detection_files import SPLIT, read_results
-from hoipipe.data.formats.detections.results_file import Detections, ResultsFile
+from hoipipe.data.formats.detections.results_file import Detections, Numbering, ResultsFile
 from hoipipe.models.perception.borrowing import SEEN_JOINT, Borrower, Offer, has_faint_joints
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
 

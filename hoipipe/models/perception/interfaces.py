@@ -114,7 +114,7 @@ class FeatureMap:
     stride: int = USUAL_STRIDE  # a cell's side, in pixels of the image that the network saw
 
 
-class Perceiver:
+class PerceptionModel:
     """What the four interfaces share. A user's own class is made once per process, with these two."""
 
     Settings: ClassVar[type[OwnSettings]] = OwnSettings
@@ -135,7 +135,7 @@ class Perceiver:
         return replace(image, decoded=image.pixels)
 
 
-class Detector(Perceiver, ABC):
+class Detector(PerceptionModel, ABC):
     """Finds people and objects. A subclass implements `detect`, and may list its `categories`."""
 
     role = "Detector"
@@ -146,7 +146,7 @@ class Detector(Perceiver, ABC):
         """Per image, every box that it proposes, however low its score."""
 
 
-class Segmenter(Perceiver, ABC):
+class Segmenter(PerceptionModel, ABC):
     """Gives the masks of boxes."""
 
     role = "Segmenter"
@@ -165,7 +165,7 @@ class Segmenter(Perceiver, ABC):
         return [self.segment(*given) for given in zip(images, instances, strict=True)]
 
 
-class PoseEstimator(Perceiver, ABC):
+class PoseEstimator(PerceptionModel, ABC):
     """Gives the keypoints of people."""
 
     role = "PoseEstimator"
@@ -181,7 +181,7 @@ class PoseEstimator(Perceiver, ABC):
         return [self.estimate_poses(*given) for given in zip(images, people, strict=True)]
 
 
-class Backbone(Perceiver, ABC):
+class Backbone(PerceptionModel, ABC):
     """Gives feature maps of whole images. A subclass implements `feature_maps`, and sets `stride`."""
 
     role = "Backbone"

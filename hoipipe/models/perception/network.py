@@ -5,11 +5,11 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from hoipipe.data.files import file_version
 from hoipipe.errors import HoipipeError
-from hoipipe.models.host_process import loaded_once
+from hoipipe.models.runtime.process import loaded_once
 
 T = TypeVar("T", covariant=True)
 
@@ -20,37 +20,19 @@ class NotDownloadedError(HoipipeError):
 
 @dataclass(frozen=True)
 class NetworkConfig:
-    """A network's options. Every field, a subclass's too, is in the key of what it computes."""
+    """A network's options. Each that is set is in the key of what it computes, under its name."""
 
     precision: str = "float32"
+    # As the network sees the image: a detector's shorter side, or a backbone's longer one. 0 is its own.
+    side: int = 0
+    dilated: bool | None = None  # of a DETR checkpoint: whether it is a DC5
+    objects: tuple[str, ...] = ()  # that a detector is prompted with
 
-
-@dataclass(frozen=True, kw_only=True)
-class DetectorConfig(NetworkConfig):
-    """The options of a detector that does not keep its own input size."""
-
-    side: int  # the image's shorter side, as the network sees it
-
-
-@dataclass(frozen=True, kw_only=True)
-class CheckpointConfig(DetectorConfig):
-    """The options of a DETR in its authors' format, whose weights do not show all of its shape."""
-
-    dilated: bool  # DC5: its ResNet's last stage keeps the resolution
-
-
-@dataclass(frozen=True, kw_only=True)
-class PromptedConfig(NetworkConfig):
-    """The options of a detector that is told in text what to look for."""
-
-    objects: tuple[str, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class BackboneConfig(NetworkConfig):
-    """A backbone's options."""
-
-    side: int  # the image's longer side, as the network sees it
+    def keyed(self) -> dict[str, Any]:
+        """The options that go into a key: the precision, and any other that is set."""
+        unset = vars(NetworkConfig())
+        options = {name: value for name, value in vars(self).items() if value != unset[name]}
+        return {"precision": self.precision} | options
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from hoipipe.data.benchmarks import KEYPOINTS
 from hoipipe.data.checks.units import check_image_boxes
-from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.interfaces import (
     Backbone,
@@ -35,7 +35,7 @@ class CheckedNetwork(Detector, Segmenter, PoseEstimator, Backbone):
         """The method's result, which must have `count` items."""
         import torch
 
-        from hoipipe.models.arithmetic import gpu_arithmetic
+        from hoipipe.models.runtime.tensors import gpu_arithmetic
 
         with torch.no_grad(), gpu_arithmetic(self.device):
             results = getattr(self.network, method)(*arguments)
@@ -79,7 +79,7 @@ class CheckedNetwork(Detector, Segmenter, PoseEstimator, Backbone):
 
     def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
         """As a `Segmenter`."""
-        from hoipipe.models.perception.implementations.inference import encode_mask
+        from hoipipe.data.masks import encode_mask
 
         width, height = image.size
         masks = self._call("segment", len(instances), image, instances)

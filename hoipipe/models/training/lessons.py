@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 import torch
 
-from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.data.verbs.phrasing import wordings_of
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads.batch import Batch, BatchPhrases
-from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
+from hoipipe.models.phrases import EmbeddedVocabulary
 
 REWORDED = 0.5  # the share of actions that a step words otherwise
 NOISE = 0.3  # the length of the noise on a phrase's embedding, which has length 1

@@ -8,8 +8,7 @@ import numpy as np
 
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.collation import collate
-from hoipipe.models.heads.curriculum import Curriculum
-from hoipipe.models.heads.head import Head
+from hoipipe.models.heads.head import Curriculum, Head
 from hoipipe.models.heads.inputs import Corpus, Example
 from hoipipe.models.training import sampling
 from hoipipe.models.training.lessons import Lesson

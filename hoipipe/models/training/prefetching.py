@@ -18,9 +18,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from hoipipe.errors import HoipipeError
-from hoipipe.models.devices import usable_cores
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.packed_batch import PackedBatch, sent_to
+from hoipipe.models.runtime.devices import usable_cores
 from hoipipe.models.training.loader import BatchLoader
 
 Request = tuple[Sequence[int], Sequence[int]]  # a step's images, and its seed

@@ -6,8 +6,13 @@ import numpy as np
 
 from hoipipe.data.boxes import MATCH_IOU, iou_matrix
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.models.heads.inputs import GroundTruth, Pairs, SelectedInstances, candidate_pairs
-from hoipipe.models.heads.labelling import label_pairs
+from hoipipe.models.heads.inputs import (
+    GroundTruth,
+    Pairs,
+    SelectedInstances,
+    candidate_pairs,
+    label_pairs,
+)
 from hoipipe.settings.stage_settings import TrainSettings
 
 ANNOTATED_SHARE = 0.3  # how often an annotated box replaces its detection, where only one may stay

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from hoipipe.errors import HoipipeError, StoppedError
-from hoipipe.models.arithmetic import autocast, check_precision, gpu_arithmetic
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.packed_batch import sent_to
+from hoipipe.models.runtime.tensors import autocast, check_precision, gpu_arithmetic
 from hoipipe.models.training.loader import BatchLoader
 from hoipipe.models.training.prefetching import loader_workers, prefetched
 from hoipipe.models.training.schedule import PhaseSchedule, optimizer_for, plan_phases

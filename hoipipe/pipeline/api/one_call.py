@@ -11,7 +11,7 @@ from hoipipe.cache.locks import lease
 from hoipipe.data.images.finding import find_photos
 from hoipipe.data.images.image_sources import ImageInMemory, ImageSource
 from hoipipe.data.verbs.verb_lists import Verbs
-from hoipipe.models.host_process import Shelf, as_guest
+from hoipipe.models.runtime.process import Shelf, as_guest
 from hoipipe.pipeline.api import arguments
 from hoipipe.pipeline.api.photos import PATH_TYPES, Photo, each_photo, upright_pixels
 from hoipipe.pipeline.api.predictor import Predictor, results_files_in

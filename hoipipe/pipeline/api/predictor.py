@@ -8,17 +8,17 @@ from typing import Any
 
 from PIL import Image
 
-from hoipipe.data.datasets.unlabelled import photo_split
 from hoipipe.data.files import checksum
 from hoipipe.data.formats.detections.detection_files import is_results_file
 from hoipipe.data.images.extras import VIDEO
 from hoipipe.data.images.finding import find_photos
+from hoipipe.data.images.image_facts import Moment
 from hoipipe.data.images.image_sources import ImageInMemory
-from hoipipe.data.images.moment import Moment
+from hoipipe.data.split import photo_split
 from hoipipe.data.verbs.verb_lists import Verbs
 from hoipipe.errors import HoipipeError
-from hoipipe.models.gpus import explaining_full_gpu
-from hoipipe.models.host_process import as_guest
+from hoipipe.models.runtime.gpus import explaining_full_gpu
+from hoipipe.models.runtime.process import as_guest
 from hoipipe.pipeline.api import arguments
 from hoipipe.pipeline.api.given_boxes import NoDetector, read_given_boxes
 from hoipipe.pipeline.api.photos import PATH_TYPES, Photo, check_photo, each_photo, upright_pixels

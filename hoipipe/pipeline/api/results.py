@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from hoipipe.data.arrays import Record
-from hoipipe.data.images.moment import Moment
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.images.image_facts import Moment
+from hoipipe.data.split import ScoredTriplets
 from hoipipe.data.vocabulary import PERSON
 from hoipipe.pipeline.found.drawing import draw
 from hoipipe.pipeline.found.named_triplets import (

@@ -149,7 +149,7 @@ class RunOptions:
 def running(run: "Run") -> Iterator[None]:
     """Hold a lease on the run's cache, and afterwards stop its workers and restore the process."""
     from hoipipe.cache.locks import lease, require_locks
-    from hoipipe.models.host_process import as_guest
+    from hoipipe.models.runtime.process import as_guest
 
     run.data.dataset.splits(run.data.home)  # a wrong root leaves no empty cache behind
     require_locks(run.cache)

@@ -13,11 +13,9 @@ from torch.utils.data import Dataset
 
 from hoipipe.cache.artifact import ShardLocations
 from hoipipe.data.formats.joining import to_table
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
-from hoipipe.data.translation import translate_known
+from hoipipe.data.split import ScoredTriplets, Split
+from hoipipe.data.translation import seen_labels, translate_known
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.heads.appearance import CALIBRATION_IMAGES, Appearance, Standardiser
 from hoipipe.models.heads.batch import Batch

@@ -196,11 +196,12 @@ def download(model: str | None, shipped: bool, with_text: bool, **given: Any) ->
     """Download the pretrained models that a recipe needs, for nodes that are offline."""
     import tempfile
 
+    from hoipipe.models.perception.weights.hub import TEXT_MODEL
     from hoipipe.pipeline.runs.finished_model import FinishedModel
     from hoipipe.pipeline.runs.photo_run import PhotoRun
     from hoipipe.pipeline.runs.stage_graph import Perception
     from hoipipe.settings.run_settings import Settings
-    from hoipipe.stages.phrases.text_model import TEXT_MODEL, TextModel
+    from hoipipe.stages.phrases.text_model import TextModel
 
     with tempfile.TemporaryDirectory() as scratch:
         cache = Path(scratch)

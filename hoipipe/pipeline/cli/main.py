@@ -13,14 +13,14 @@ import click
 from hoipipe import __version__
 from hoipipe.data.images.image_facts import ignore_image_warnings
 from hoipipe.errors import HoipipeError, StoppedError
-from hoipipe.models.host_process import as_owner
+from hoipipe.models.runtime.process import as_owner
 from hoipipe.pipeline.cli import (
     analysis_commands,
     housekeeping_commands,
     predict_command,
     stage_commands,
 )
-from hoipipe.plugins.own_tracebacks import own_mistakes_as_messages
+from hoipipe.plugins.plugin import own_mistakes_as_messages
 
 # Reading labels makes millions of small objects, none of them garbage, and the default is 700.
 YOUNG_OBJECTS = 200_000

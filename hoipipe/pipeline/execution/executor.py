@@ -15,8 +15,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from hoipipe.errors import HoipipeError, counted
-from hoipipe.models.devices import count_gpus, free_gpu, machine_memory, usable_cores
-from hoipipe.models.gpus import explaining_full_gpu, listed_gpus
+from hoipipe.models.runtime.devices import count_gpus, free_gpu, machine_memory, usable_cores
+from hoipipe.models.runtime.gpus import explaining_full_gpu, listed_gpus
 from hoipipe.pipeline.execution.resources import Resources
 from hoipipe.pipeline.execution.slurm_options import asks_for_gpu, read_slurm_options
 from hoipipe.stages.graph.task import LocalTask, Task

@@ -12,9 +12,8 @@ import numpy as np
 
 from hoipipe.cache.artifact import Artifact, ShardLocations
 from hoipipe.cache.shard_reader import ShardReader
-from hoipipe.cache.unchanged_files import WatchedFiles
 from hoipipe.data.arrays import Record
-from hoipipe.data.files import checksum
+from hoipipe.data.files import WatchedFiles, checksum
 from hoipipe.data.split import Images, Split
 from hoipipe.stages.graph.task import Computation, ShardInputs
 

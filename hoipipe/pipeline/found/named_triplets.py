@@ -6,11 +6,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from hoipipe.data.images.moment import Moment
+from hoipipe.data.images.image_facts import Moment
 from hoipipe.data.images.video_frames import VideoFrame
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
-from hoipipe.data.verbs.postures import posture_of
+from hoipipe.data.split import ScoredTriplets, Split
+from hoipipe.data.verbs.verb_lists import posture_of
 from hoipipe.data.vocabulary import NO_INTERACTION, PERSON, Vocabulary, normalise_name
 
 T = TypeVar("T")

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.unchanged_files import unchanged
-from hoipipe.data.files import TEMPORARY_SUFFIX, write_whole
+from hoipipe.data.files import TEMPORARY_SUFFIX, unchanged, write_whole
 from hoipipe.data.images.decoding import load_image
 from hoipipe.data.images.extras import VIDEO
 from hoipipe.data.images.finding import OUTPUT_MARK

@@ -11,11 +11,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from hoipipe.data.formats.joining import to_table
-from hoipipe.data.formats.tables.table_writing import write_table
+from hoipipe.data.formats.tables.table_files import write_table
 from hoipipe.data.images.extras import HEIC, VIDEO
 from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.images.video_frames import VideoFrame
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import ScoredTriplets
 from hoipipe.errors import counted, listing
 from hoipipe.pipeline.found.index_page import render_index
 from hoipipe.pipeline.found.named_triplets import Sighting, Triplet, sightings_in

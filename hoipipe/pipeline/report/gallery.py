@@ -11,8 +11,7 @@ import numpy as np
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.data.arrays import ranks_in_runs
 from hoipipe.data.boxes import MATCH_IOU, iou
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.data.translation import translate_triplets
 from hoipipe.errors import ImageError
 from hoipipe.metrics.diagnosis import CORRECT, MISSED

@@ -8,7 +8,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader
 
 from hoipipe import __version__
-from hoipipe.data.skeleton import SKELETON
+from hoipipe.data.benchmarks import SKELETON
 from hoipipe.metrics.diagnosis import KINDS
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.pipeline import printing, terms

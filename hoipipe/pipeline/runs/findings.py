@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hoipipe.data.formats.tables.table_files import IN_MEMORY
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.metrics.diagnosis import CategorisedBoxes, Diagnosis
 from hoipipe.pipeline.scored_split import ScoredSplit
 from hoipipe.settings.run_settings import Settings

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hoipipe.data.formats.detections.detection_files import SPLIT
-from hoipipe.data.formats.image_names import ImageKey
+from hoipipe.data.formats.joining import ImageKey
 from hoipipe.data.images.image_sources import ImageSource
 from hoipipe.data.split import Images
 from hoipipe.errors import HoipipeError, listing

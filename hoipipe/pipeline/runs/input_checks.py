@@ -8,8 +8,8 @@ import numpy as np
 
 from hoipipe.data.checks.names import renamed_objects, unnamed_objects
 from hoipipe.data.checks.units import TRUST, check_given_boxes, check_label_boxes, sample_images
-from hoipipe.data.formats.detections.category_numbers import COCO, are_cocos, coco_numbering
 from hoipipe.data.formats.detections.detection_files import SPLIT
+from hoipipe.data.formats.detections.results_file import COCO, are_cocos, coco_numbering
 from hoipipe.data.images.image_facts import warn_of_unread_frames
 from hoipipe.data.vocabulary import PERSON, join_objects
 from hoipipe.errors import HoipipeError, listing

@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 from hoipipe.data.arrays import Record
-from hoipipe.data.datasets.unlabelled import photo_split
 from hoipipe.data.images.image_sources import ImageInMemory
+from hoipipe.data.split import photo_split
 from hoipipe.pipeline.runs.input_checks import check_finds_people
 from hoipipe.pipeline.runs.model_checks import check_parts
 from hoipipe.pipeline.runs.photo_run import PhotoRun

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hoipipe.data.formats.detections.category_numbers import are_cocos
+from hoipipe.data.formats.detections.results_file import are_cocos
 from hoipipe.data.vocabulary import join_objects
 from hoipipe.errors import HoipipeError, listing, suggest
 from hoipipe.pipeline.runs.finished_model import FinishedModel, is_part_of_the_model

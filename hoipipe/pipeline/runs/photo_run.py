@@ -7,9 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from hoipipe.data.datasets.unlabelled import PHOTOGRAPHS, photo_split
 from hoipipe.data.images.image_sources import ImageSource
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import PHOTOGRAPHS, ScoredTriplets, photo_split
 from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.execution.build import build, repairing, settle_unusable_images
 from hoipipe.pipeline.execution.executor import Executor

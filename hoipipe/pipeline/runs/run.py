@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols.protocol import Protocol

@@ -7,9 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from hoipipe.cache.artifact import StoredFile
-from hoipipe.data.translation import translate
+from hoipipe.data.translation import seen_labels, translate
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.data.zero_shot import seen_labels
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.regrouping import check_prior
 from hoipipe.models.training.sampling import admitted

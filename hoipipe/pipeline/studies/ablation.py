@@ -18,7 +18,7 @@ from hoipipe.pipeline.printing import align_columns
 from hoipipe.pipeline.runs.training_run import TrainingRun
 from hoipipe.pipeline.studies.stored_results import store_study
 from hoipipe.pipeline.studies.study_file import Study
-from hoipipe.plugins.own_tracebacks import own_mistakes_as_messages
+from hoipipe.plugins.plugin import own_mistakes_as_messages
 from hoipipe.progress import progress
 from hoipipe.stages.graph.task import Task
 

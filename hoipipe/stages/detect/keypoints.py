@@ -7,8 +7,8 @@ from itertools import chain
 
 import numpy as np
 
+from hoipipe.data.benchmarks import KEYPOINTS
 from hoipipe.data.checks.units import TRUST
-from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import PERSON
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.interfaces import InputImage, PoseEstimator

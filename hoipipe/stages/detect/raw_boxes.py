@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import remember_by_key
+from hoipipe.cache.memo import remember_by_key
 from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_images
 from hoipipe.errors import listing
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hoipipe.cache.remembered import remember
-from hoipipe.data.formats.detections.category_numbers import listed_objects, read_numbering
+from hoipipe.cache.memo import remember
 from hoipipe.data.formats.detections.detection_files import is_results_file
+from hoipipe.data.formats.detections.results_file import listed_objects, read_numbering
 from hoipipe.models.perception.catalogue import (
     DETECTORS,
     POSE_ESTIMATORS,
@@ -16,7 +16,7 @@ from hoipipe.models.perception.catalogue import (
     NetworkFamily,
 )
 from hoipipe.models.perception.from_results import ResultsConfig
-from hoipipe.models.perception.network import DetectorConfig, NetworkConfig
+from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.sources import (
     AnnotationSource,
@@ -79,6 +79,6 @@ def choose_source(
         return ResultsSource(cache, setting, results)
     config = NetworkConfig(settings.detect.precision)
     if family is DETECTORS and settings.detect.side:
-        config = DetectorConfig(settings.detect.precision, side=settings.detect.side)
+        config = NetworkConfig(settings.detect.precision, side=settings.detect.side)
     source = network_source(cache, setting, family, config, settings, download, keyed_as=setting)
     return replace(source, objects=tuple(objects))

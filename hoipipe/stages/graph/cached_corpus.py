@@ -10,7 +10,6 @@ from hoipipe.cache.artifact import ShardLocations
 from hoipipe.cache.shard_reader import RecordReader, ShardReader
 from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
-from hoipipe.models.devices import machine_memory
 from hoipipe.models.features import ImageFeatures, QuantisedFeatures
 from hoipipe.models.heads.inputs import (
     CloseUps,
@@ -20,6 +19,7 @@ from hoipipe.models.heads.inputs import (
     Sample,
     SelectedInstances,
 )
+from hoipipe.models.runtime.devices import machine_memory
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadNeeds
 from hoipipe.stages.graph.feature_names import CLOSE_UPS, FeatureNames
 

@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
-from hoipipe.models.allocator import trim_heap_periodically
-from hoipipe.models.devices import usable_cores
-from hoipipe.models.gpus import empty_gpu_cache, is_out_of_memory
-from hoipipe.models.perception.interfaces import InputImage, Perceiver
+from hoipipe.models.perception.interfaces import InputImage, PerceptionModel
+from hoipipe.models.runtime.devices import usable_cores
+from hoipipe.models.runtime.gpus import empty_gpu_cache, is_out_of_memory
+from hoipipe.models.runtime.process import trim_heap_periodically
 from hoipipe.stages.graph.task import ShardInputs
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def batches_by_shape(
-    network: Perceiver, images: Iterable[InputImage], size: int
+    network: PerceptionModel, images: Iterable[InputImage], size: int
 ) -> list[list[InputImage]]:
     """The images in batches of at most `size`, within each of which the network needs no padding."""
     buckets = defaultdict(list)
@@ -72,7 +72,7 @@ def _finished(images: list[InputImage], results: Iterable[T]) -> list[tuple[int,
 
 
 def _overlapped(
-    network: Perceiver, batches: list[list[InputImage]], start: Start[T], threads: int
+    network: PerceptionModel, batches: list[list[InputImage]], start: Start[T], threads: int
 ) -> Iterator[tuple[int, T]]:
     waiting = iter(batches)
     reading: deque[list[Future[InputImage]]] = deque()
@@ -95,7 +95,7 @@ def _overlapped(
 
 
 def feed(
-    shard: ShardInputs, network: Perceiver, rows: Sequence[int], start: Start[T]
+    shard: ShardInputs, network: PerceptionModel, rows: Sequence[int], start: Start[T]
 ) -> Iterator[tuple[int, T]]:
     """Each of these images' rows with its result. `start` is called in this thread, batch by batch."""
     trim_heap_periodically()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hoipipe.cache.keys import combine
-from hoipipe.cache.remembered import remember
+from hoipipe.cache.memo import remember
 from hoipipe.data.images.image_facts import ImageFacts
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, listing

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hoipipe.cache.artifact import Artifact, DamagedError, ShardLocations, StoredFile
-from hoipipe.cache.checked_json import FORMAT
+from hoipipe.cache.file_formats import FORMAT
 from hoipipe.cache.keys import combine, digest
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.stages.graph.image_set import ImageSet, Subset

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import file_checksum
+from hoipipe.cache.memo import file_checksum
 from hoipipe.settings.own_parts import OwnPart
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -10,9 +10,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from hoipipe.cache.keys import digest, item_keys
-from hoipipe.cache.remembered import file_checksum, remember_from_file
+from hoipipe.cache.memo import file_checksum, remember_from_file
 from hoipipe.data.arrays import positions
-from hoipipe.models.devices import prepare_process
 from hoipipe.models.perception.borrowing import SEEN_JOINT
 from hoipipe.models.perception.catalogue import MIDPOINTS, NetworkFamily, looking_for
 from hoipipe.models.perception.from_annotations import FromAnnotations, annotated_values
@@ -20,6 +19,7 @@ from hoipipe.models.perception.from_results import FromResults, ResultsConfig
 from hoipipe.models.perception.interfaces import InputImage
 from hoipipe.models.perception.network import Network, NetworkConfig
 from hoipipe.models.perception.own_networks import OwnNetwork
+from hoipipe.models.runtime.devices import prepare_process
 from hoipipe.settings.own_parts import OwnPart
 from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import Detectron2Settings
@@ -138,7 +138,7 @@ class NetworkSource(Source[T]):
     def settings(self) -> dict[str, Any]:
         """The whole of its config."""
         prefix = self.keyed_as.partition(".")[0]
-        return {f"{prefix}.{name}": value for name, value in asdict(self.network.config).items()}
+        return {f"{prefix}.{name}": value for name, value in self.network.config.keyed().items()}
 
     def inputs(self) -> dict[str, str]:
         """Its code and its files' content, which are the same wherever those files lie."""

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import file_checksum, remember_from_file
+from hoipipe.cache.memo import file_checksum, remember_from_file
 from hoipipe.data.images.extras import VIDEO
-from hoipipe.data.images.image_facts import ImageFacts, facts_of_pixels
+from hoipipe.data.images.image_facts import ImageFacts, Moment, facts_of_pixels
 from hoipipe.data.images.image_sources import ImageSource
-from hoipipe.data.images.moment import Moment
 from hoipipe.data.images.video_frames import UnreadFrames, VideoFrame
 from hoipipe.errors import ImageError
 from hoipipe.progress import progress

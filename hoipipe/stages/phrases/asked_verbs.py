@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 
 from hoipipe.cache.keys import digest
-from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.verbs.phrasing import action_phrase, wording_of, wordings_of
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.models.phrases.embedded_vocabulary import (
+from hoipipe.models.phrases import (
     Embed,
     action_embeddings,
     drawn_to_familiar,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hoipipe.cache.tensor_file import TensorFile, serialise
+from hoipipe.cache.file_formats import TensorFile, serialise
 
 PHRASES_FILE = Path(__file__).parents[2] / "models/shipped/phrases.safetensors"
 

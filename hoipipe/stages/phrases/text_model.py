@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from hoipipe.cache.keys import digest
-from hoipipe.cache.remembered import is_remembered, remember_by_key
+from hoipipe.cache.memo import is_remembered, remember_by_key
 from hoipipe.errors import HoipipeError
-from hoipipe.models.devices import prepare_process
 from hoipipe.models.perception.catalogue import TEXT_MODELS
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.perception.weights.hub import TEXT_MODEL, tokenizer_beside, with_commit
+from hoipipe.models.runtime.devices import prepare_process
 from hoipipe.progress import progress
 from hoipipe.settings.head_settings import SIGLIP, TextSettings
 from hoipipe.settings.run_settings import Settings
@@ -26,7 +26,7 @@ from hoipipe.stages.phrases.shipped_phrases import shipped_phrases
 from hoipipe.versions import version_of
 
 if TYPE_CHECKING:
-    from hoipipe.models.phrases.text_tower import TextTower
+    from hoipipe.models.networks.siglip import TextTower
 
 MANY_PHRASES = 20  # from this many, embedding them gets a progress bar
 
@@ -79,7 +79,7 @@ class TextModel:
     def _tower(self) -> "TextTower":
         folder = self.folder()
         prepare_process("cpu")
-        from hoipipe.models.phrases.text_tower import TextTower
+        from hoipipe.models.networks.siglip import TextTower
 
         return TextTower(str(folder))
 

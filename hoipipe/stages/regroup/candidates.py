@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hoipipe.data.arrays import Record, take_or
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import ScoredTriplets
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.regrouping import ScoredCandidates
 

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.ranking import mean_over
 from hoipipe.models.regrouping import count_shares

@@ -10,7 +10,7 @@ import numpy as np
 
 from hoipipe.cache.keys import digest
 from hoipipe.data.arrays import Record
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.split import ScoredTriplets
 from hoipipe.data.translation import translate_triplets
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.stages.graph.image_set import Subset

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.cache.keys import digest
-from hoipipe.data.zero_shot import seen_labels
+from hoipipe.data.translation import seen_labels
 from hoipipe.settings.stage_settings import RegroupSettings
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import FileNode, Node, reader_for

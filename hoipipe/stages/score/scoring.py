@@ -11,12 +11,18 @@ from hoipipe.data.arrays import Record
 from hoipipe.data.translation import translate_known
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
-from hoipipe.models.arithmetic import gpu_arithmetic
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import Head
-from hoipipe.models.heads.inputs import Example, GroundTruth, Pairs, Sample, candidate_pairs
-from hoipipe.models.heads.labelling import label_pairs
+from hoipipe.models.heads.inputs import (
+    Example,
+    GroundTruth,
+    Pairs,
+    Sample,
+    candidate_pairs,
+    label_pairs,
+)
 from hoipipe.models.heads.packed_batch import sent_to
+from hoipipe.models.runtime.tensors import gpu_arithmetic
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.cached_corpus import CachedCorpus
 from hoipipe.stages.graph.task import Results, ShardInputs
@@ -95,7 +101,7 @@ def score_shard(head: Head, settings: Settings, shard: ShardInputs) -> Results:
     split = translate_known(shard.split, vocabulary) if labelled_only else shard.split
     corpus = CachedCorpus(shard.reader, settings.needs, split, vocabulary, np.arange(len(shard)))
     sizes = replace(corpus.input_sizes(), text=head.inputs.text, close_ups=head.inputs.close_ups)
-    from_geometry = head.learns_without_pixels and not settings.needs.feature_sets
+    from_geometry = settings.head.works_without_pixels and not settings.needs.feature_sets
     if sizes != head.inputs and not from_geometry:
         raise HoipipeError(f"the model was trained on {head.inputs}, not on {sizes}")
     admitted = head.admitted.cpu().numpy()

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hoipipe.cache.artifact import StoredFile
-from hoipipe.cache.tensor_file import TensorFile
+from hoipipe.cache.file_formats import TensorFile
 from hoipipe.errors import HoipipeError
-from hoipipe.models.devices import prepare_process
-from hoipipe.models.host_process import loaded_once
+from hoipipe.models.runtime.devices import prepare_process
+from hoipipe.models.runtime.process import loaded_once
 from hoipipe.settings.own_parts import HEAD
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.phrases.asked_verbs import AskedVerbs

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from hoipipe.cache.keys import digest, is_among
-from hoipipe.cache.remembered import remember_by_key
+from hoipipe.cache.memo import remember_by_key
 from hoipipe.data.arrays import first_rows, starts
 from hoipipe.data.images.thumbnails import ThumbnailIndex, decode_thumbnails
 from hoipipe.stages.graph.image_set import ImageSet

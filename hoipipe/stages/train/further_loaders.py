@@ -73,7 +73,7 @@ def further_loader(
         reader = shuffling_reader(spec.inputs)
         reader.open_all()
         weak_boxes = settings.weakens_boxes
-    elif needs == BOXES_ONLY or head.learns_without_pixels:
+    elif needs == BOXES_ONLY or settings.head.works_without_pixels:
         needs = BOXES_ONLY
     else:
         raise HoipipeError(

@@ -15,9 +15,9 @@ from typing import Self
 import numpy as np
 
 from hoipipe.cache.keys import combine, digest, is_among, item_keys
-from hoipipe.cache.remembered import remember_by_key
+from hoipipe.cache.memo import remember_by_key
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.data.images.thumbnails import ThumbnailIndex, decode_thumbnails
-from hoipipe.data.published_lists import hico_vocabulary
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.stages.graph.image_set import ImageSet, Subset

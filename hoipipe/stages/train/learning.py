@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from hoipipe.cache.artifact import Artifact
+from hoipipe.cache.file_formats import TensorFile, serialise
 from hoipipe.cache.shard_reader import ShardReader
-from hoipipe.cache.tensor_file import TensorFile, serialise
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.heads.appearance import CALIBRATION_IMAGES
 from hoipipe.models.heads.head import Head, build_head

@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from hoipipe.cache.remembered import file_checksum
-from hoipipe.cache.tensor_file import EXPECTED, TensorFile
-from hoipipe.cache.unchanged_files import unchanged
+from hoipipe.cache.file_formats import EXPECTED, TensorFile
+from hoipipe.cache.memo import file_checksum
+from hoipipe.data.files import unchanged
 from hoipipe.errors import HoipipeError, reading
 from hoipipe.stages.train.model_card import ModelCard
 

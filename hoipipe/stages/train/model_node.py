@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.cache.artifact import StoredFile, manifest_of
-from hoipipe.cache.checked_json import read_checked_json
+from hoipipe.cache.file_formats import read_checked_json
 from hoipipe.cache.keys import digest
 from hoipipe.data.formats.detections.detection_files import is_results_file
 from hoipipe.data.split import Split
+from hoipipe.data.translation import seen_labels
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.data.zero_shot import seen_labels
-from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
+from hoipipe.models.perception.weights.hub import TEXT_MODEL
+from hoipipe.models.phrases import EmbeddedVocabulary
 from hoipipe.settings.own_parts import HEAD
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import FileNode, Node, locations
 from hoipipe.stages.graph.own_code import OwnCode, own_checksums, own_key
 from hoipipe.stages.input_nodes import InputNodes
-from hoipipe.stages.phrases.text_model import TEXT_MODEL
 from hoipipe.stages.train.further_sets import FurtherSet
 from hoipipe.stages.train.model_file import ModelFile
 from hoipipe.stages.train.model_spec import (

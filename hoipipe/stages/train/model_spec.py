@@ -9,7 +9,7 @@ import numpy as np
 
 from hoipipe.cache.artifact import Artifact, ShardLocations
 from hoipipe.data.split import Split
-from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary
+from hoipipe.models.phrases import EmbeddedVocabulary
 from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import DataSettings
 from hoipipe.stages.graph.own_code import OwnCode

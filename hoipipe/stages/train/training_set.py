@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from hoipipe.data.translation import hidden_combinations, seen_labels
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.data.zero_shot import hidden_combinations, seen_labels
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.settings.stage_settings import TrainSettings
 from hoipipe.stages.graph.image_set import ImageSet, Subset

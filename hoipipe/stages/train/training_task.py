@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from hoipipe.cache.locks import exclusive
-from hoipipe.cache.unchanged_files import unchanged
-from hoipipe.models.devices import prepare_process
-from hoipipe.models.gpus import explaining_full_gpu
-from hoipipe.models.host_process import undo_stack
+from hoipipe.data.files import unchanged
+from hoipipe.models.runtime.devices import prepare_process
+from hoipipe.models.runtime.gpus import explaining_full_gpu
+from hoipipe.models.runtime.process import undo_stack
 from hoipipe.stages.train.model_spec import ModelSpec
 
 ONE_AT_A_TIME = threading.Lock()  # torch's random numbers belong to the process

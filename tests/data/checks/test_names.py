@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hoipipe.data.published_lists import coco_categories, hico_vocabulary
+from hoipipe.data.benchmarks import coco_categories, hico_vocabulary
 from tests.helpers.own import COCO_IDS, NAMES, entry, label, numbered
 from tests.helpers.project import sets
 

@@ -5,10 +5,10 @@ import pytest
 from scipy.io import savemat
 
 from hoipipe import Experiment
+from hoipipe.data.benchmarks import coco_categories
 from hoipipe.data.datasets import hicodet
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.triplet_table import COLUMNS
-from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError
 from tests.helpers.project import hoipipe, sets
 

@@ -1,7 +1,7 @@
 import pytest
 
 from hoipipe import HoipipeError
-from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.verbs.phrasing import action_phrase, object_phrase, wording_of, wordings_of
 from hoipipe.data.verbs.verb_lists import read_verbs
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from hoipipe.data.published_lists import coco_categories, hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.benchmarks import coco_categories, hico_vocabulary, vcoco_vocabulary
 from tests.helpers.project import hoipipe
 
 EXPECTED = Path(__file__).with_name("official_scores.json")

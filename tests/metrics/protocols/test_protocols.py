@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.data.published_lists import vcoco_unleaked_ids
+from hoipipe.data.benchmarks import vcoco_unleaked_ids
 from hoipipe.metrics.protocols import protocol_for
 from references import evaluators, random_inputs
 from tests.helpers.project import hoipipe

@@ -1,6 +1,6 @@
 import numpy as np
 
-from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary, vcoco_vocabulary
 from hoipipe.models.training.lessons import Lesson
 
 

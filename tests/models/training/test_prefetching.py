@@ -40,7 +40,7 @@ def test_a_packed_batch_is_the_same_batch(seed):
     torch.testing.assert_close(
         {name: getattr(unpacked, name) for name in tensors}, tensors, atol=0, rtol=0
     )
-    assert (unpacked.census, unpacked.pair_counts) == (batch.census, batch.pair_counts)
+    assert (unpacked.totals, unpacked.pair_counts) == (batch.totals, batch.pair_counts)
     for ours, theirs in zip(*(own.features["main"].maps for own in (unpacked, batch)), strict=True):
         assert torch.equal(ours.decoded(), theirs.decoded())
 

@@ -3,9 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hoipipe.data.published_lists import vcoco_vocabulary
-from hoipipe.models.heads.inputs import GroundTruth, Pairs, SelectedInstances, candidate_pairs
-from hoipipe.models.heads.labelling import label_pairs
+from hoipipe.data.benchmarks import vcoco_vocabulary
+from hoipipe.models.heads.inputs import (
+    GroundTruth,
+    Pairs,
+    SelectedInstances,
+    candidate_pairs,
+    label_pairs,
+)
 from hoipipe.models.training import sampling
 from hoipipe.models.training.loader import shuffled
 from hoipipe.settings.stage_settings import TrainSettings

@@ -3,7 +3,7 @@
 import pytest
 
 from hoipipe import HoipipeError
-from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.data.benchmarks import vcoco_vocabulary
 from hoipipe.pipeline.api.given_boxes import read_given_boxes
 
 PERSON = {"box": [20, 30, 120, 220], "category": "person"}

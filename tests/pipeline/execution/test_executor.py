@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hoipipe.errors import HoipipeError
-from hoipipe.models.host_process import loaded_once
+from hoipipe.models.runtime.process import loaded_once
 from hoipipe.pipeline.execution import cluster, executor
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.execution.resources import Resources

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import hoipipe
-from hoipipe.models.perception.implementations.detr import TransformersDetector
+from hoipipe.models.networks.detr import TransformersDetector
 from hoipipe.models.training import prefetching, trainer
 from tests.helpers.project import description, sets, stop_at, stored_records
 from tests.helpers.tiny_networks import SAVERS, save_backbone

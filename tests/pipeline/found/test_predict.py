@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import hoipipe as api
-from hoipipe.cache.tensor_file import serialise
+from hoipipe.cache.file_formats import serialise
 from hoipipe.data.boxes import iou
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.triplet_table import COLUMNS

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import hoipipe as api
-from hoipipe.data.published_lists import vcoco_vocabulary
-from hoipipe.data.scored_triplets import ScoredTriplets
+from hoipipe.data.benchmarks import vcoco_vocabulary
+from hoipipe.data.split import ScoredTriplets
 from hoipipe.pipeline.found.named_triplets import Sighting, Triplet
 from hoipipe.pipeline.found.prediction_folder import format_sighting
 from hoipipe.stages.phrases.text_model import TextModel

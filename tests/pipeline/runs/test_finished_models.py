@@ -9,7 +9,7 @@ import torch
 from safetensors.numpy import load_file
 
 import hoipipe as api
-from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.data.benchmarks import vcoco_vocabulary
 from hoipipe.data.translation import vocabulary_of
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head

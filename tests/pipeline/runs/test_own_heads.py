@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import hoipipe as api
-from hoipipe.cache.tensor_file import TensorFile, serialise
+from hoipipe.cache.file_formats import TensorFile, serialise
 from tests.helpers.own_code import edit, example_head, install
 from tests.helpers.project import TRAINED, ablate, description, hoipipe, sets, status
 

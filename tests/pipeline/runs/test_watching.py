@@ -7,7 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hoipipe.errors import StoppedError
-from hoipipe.models.heads.curriculum import AutomaticEpochs
+from hoipipe.models.heads.head import AutomaticEpochs
 from hoipipe.models.training.trainer import Trainer
 from tests.helpers.project import TRAINED, ablate, description, hoipipe, sets
 

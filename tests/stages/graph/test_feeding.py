@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hoipipe.models.perception.interfaces import Perceiver
+from hoipipe.models.perception.interfaces import PerceptionModel
 from hoipipe.pipeline.execution.computing import LONG_TASK
 from hoipipe.pipeline.execution.pending_images import by_aspect
 from hoipipe.stages.graph.feeding import batches_by_shape, feed
@@ -57,7 +57,7 @@ def test_batches_are_three_quarters_full_on_hicodet(shared, tmp_path, setting):
 def test_a_batch_starts_while_the_next_is_read_and_the_last_is_finished():
     second_is_read, second_has_started = threading.Event(), threading.Event()
 
-    class Network(Perceiver):
+    class Network(PerceptionModel):
         def read_ahead(self, image):
             if image.row == 1:
                 second_is_read.set()

@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hoipipe.data.published_lists import hico_vocabulary, vcoco_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.verbs.phrasing import action_phrase
-from hoipipe.models.phrases.embedded_vocabulary import EmbeddedVocabulary, drawn_to_familiar
-from hoipipe.models.phrases.text_tower import TextTower
+from hoipipe.models.networks.siglip import TextTower
+from hoipipe.models.phrases import EmbeddedVocabulary, drawn_to_familiar
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.phrases.shipped_phrases import shipped_phrases
 from hoipipe.stages.phrases.text_model import TextModel

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import hoipipe
-from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.errors import HoipipeError
 from hoipipe.stages.train.leaks import check_zero_shot
 from hoipipe.stages.train.model_card import ModelCard

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hoipipe.cache.tensor_file import TensorFile
+from hoipipe.cache.file_formats import TensorFile
 from hoipipe.stages.train.training_set import hold_out
 from tests.helpers.project import description, sets
 from tests.helpers.tiny_networks import save_backbone

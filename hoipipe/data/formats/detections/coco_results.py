@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from hoipipe.data.arrays import object_array
+from hoipipe.data.benchmarks import KEYPOINTS
 from hoipipe.data.boxes import from_xywh
-from hoipipe.data.formats.detections.category_numbers import (
+from hoipipe.data.formats.detections.results_file import (
+    Detections,
     Numbering,
+    ResultsFile,
     category_names,
+    check_detections,
     coco_numbering,
 )
-from hoipipe.data.formats.detections.results_file import Detections, ResultsFile, check_detections
 from hoipipe.data.formats.entries import Entries
-from hoipipe.data.formats.image_names import ImageKey
+from hoipipe.data.formats.joining import ImageKey
 from hoipipe.data.formats.triplet_table import image_name
-from hoipipe.data.skeleton import KEYPOINTS
 from hoipipe.data.vocabulary import PERSON
 from hoipipe.errors import HoipipeError
 

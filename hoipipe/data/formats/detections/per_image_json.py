@@ -11,14 +11,16 @@ import numpy as np
 
 from hoipipe.data.arrays import object_array
 from hoipipe.data.files import json_files, read_json
-from hoipipe.data.formats.detections.category_numbers import (
+from hoipipe.data.formats.detections.results_file import (
     COCO,
     HICODET,
+    Detections,
     Numbering,
+    ResultsFile,
     category_names,
+    check_detections,
     hicodet_numbering,
 )
-from hoipipe.data.formats.detections.results_file import Detections, ResultsFile, check_detections
 from hoipipe.data.formats.entries import Entries
 from hoipipe.data.formats.triplet_table import image_name
 from hoipipe.data.vocabulary import PERSON, join_objects

@@ -1,14 +1,132 @@
 """Other people's detections in memory, whichever format they came in."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from hoipipe.data.arrays import AlignedArrays
+from hoipipe.data.arrays import AlignedArrays, looked_up, object_array
+from hoipipe.data.benchmarks import coco_categories
+from hoipipe.data.files import read_json
 from hoipipe.data.formats.entries import Entries
-from hoipipe.data.formats.image_names import ImageKey, ImageKeys
+from hoipipe.data.formats.joining import ImageKey, ImageKeys
+from hoipipe.data.vocabulary import common_name
+from hoipipe.errors import HoipipeError, listing, reading
+
+COCO = "coco"
+HICODET = "hicodet"
+EXPECTED = "a YOLO data.yaml with `names`, or JSON with COCO's `categories` or a list of `objects`"
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """A detector's categories, each as its number and its name.
+
+    With `places`, the numbers are places in a list, which YOLO's tools write from 0 or from 1.
+    `images` are the ids and file names of a COCO dataset, to which SAHI's results refer.
+    """
+
+    categories: tuple[tuple[int, str], ...]
+    places: bool = False
+    images: tuple[tuple[int, str], ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The categories' names, in order."""
+        return [name for _, name in self.categories]
+
+    def for_file(self, numbers: Collection[Any]) -> dict[int, str]:
+        """Names by number, for a file that uses `numbers`. Places count from 1 unless it has a 0."""
+        first = 1 if self.places and 0 not in numbers else 0
+        return {first + number: name for number, name in self.categories}
+
+
+def coco_numbering() -> Numbering:
+    """COCO's 80 categories under their own ids."""
+    return Numbering(tuple(coco_categories().items()))
+
+
+def hicodet_numbering() -> Numbering:
+    """The same 80 from 0 in alphabetical order, as HICO-DET has them."""
+    return Numbering(tuple(enumerate(sorted(coco_categories().values()))))
+
+
+def are_cocos(names: Iterable[str]) -> bool:
+    """Whether every one of these objects is among COCO's 80."""
+    return set(map(common_name, names)) <= set(coco_categories().values())
+
+
+def _read_yolo(path: Path) -> Numbering:
+    import yaml
+
+    with reading(path, EXPECTED):
+        stored = yaml.load(path.read_bytes(), yaml.BaseLoader)  # all text: `no` is a name here
+        names = stored.get("names") if isinstance(stored, dict) else None
+        if not isinstance(names, list | dict):
+            raise ValueError("it has no list of names")
+        numbered = names.items() if isinstance(names, dict) else enumerate(names)
+        return Numbering(tuple((int(number), str(name)) for number, name in numbered), places=True)
+
+
+def _objects_in(stored: Any) -> list[str]:
+    objects = stored.get("objects") if isinstance(stored, dict) else None
+    return list(map(str, objects)) if isinstance(objects, list) else []
+
+
+def listed_objects(labels: Path) -> list[str]:
+    """The `objects` of a file of labels in fredzzhang's layout. Any other file lists none."""
+    return _objects_in(read_json(labels, "labels in JSON")) if labels.suffix == ".json" else []
+
+
+def _read_json_names(path: Path) -> Numbering:
+    stored = read_json(path, EXPECTED)
+    with reading(path, EXPECTED):
+        if (objects := _objects_in(stored)) and "categories" not in stored:
+            return Numbering(tuple(enumerate(objects)))
+        entries = stored["categories"] if isinstance(stored, dict) else stored
+        images = stored.get("images", ()) if isinstance(stored, dict) else ()
+        return Numbering(
+            categories=tuple((int(entry["id"]), str(entry["name"])) for entry in entries),
+            images=tuple((image["id"], image["file_name"]) for image in images),
+        )
+
+
+def read_numbering(source: str) -> Numbering | None:
+    """The numbering that a value of `detect.categories` states, or None if it is empty."""
+    if not source:
+        return None
+    if source == COCO:
+        return coco_numbering()
+    if source == HICODET:
+        return hicodet_numbering()
+    path = Path(source).expanduser()
+    numbering = _read_json_names(path) if path.suffix.lower() == ".json" else _read_yolo(path)
+    if len(dict(numbering.categories)) < len(numbering.categories):
+        raise HoipipeError(f"{path}: gives one number to two categories; change detect.categories")
+    return numbering
+
+
+def category_names(
+    entries: Entries, numbers: np.ndarray, stated: Numbering | None, usual: Numbering, whose: str
+) -> np.ndarray:
+    """The name for each entry's number: by the numbering that the user `stated`, or else the `usual`.
+
+    `whose` describes the usual one, for a message.
+    """
+    names = (stated or usual).for_file(set(np.unique(numbers).tolist()))
+    rows = looked_up(numbers, {number: row for row, number in enumerate(names)})
+    if stated:
+        cause = f"is not in detect.categories, whose numbers for this file are {listing(names)}"
+    else:
+        cause = (
+            f"is not one of {whose}. For another numbering, set detect.categories to the "
+            "detector's data.yaml or categories"
+        )
+    entries.refuse(rows < 0, lambda row: f"category_id {numbers[row]} {cause}")
+    return np.asarray(object_array(list(names.values()))[rows])
 
 
 @dataclass(frozen=True)

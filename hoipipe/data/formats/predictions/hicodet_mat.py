@@ -9,13 +9,12 @@ import numpy as np
 
 from hoipipe.data import boxes
 from hoipipe.data.arrays import starts
+from hoipipe.data.benchmarks import coco_categories
+from hoipipe.data.formats.file_types import load_mat, mat_shape
 from hoipipe.data.formats.joining import to_table
-from hoipipe.data.formats.matlab import load_mat, mat_shape
 from hoipipe.data.formats.predictions.ican_results import ROW_FIELDS, read_ican_rows
 from hoipipe.data.formats.triplet_table import TripletTable
-from hoipipe.data.published_lists import coco_categories
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.errors import HoipipeError, reading
 
 Files = list[tuple[Path, np.ndarray]]  # each with its classes

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from hoipipe.data.arrays import join, looked_up
+from hoipipe.data.benchmarks import coco_categories
 from hoipipe.data.boxes import from_inclusive
-from hoipipe.data.checks.class_numbers import check_class_numbers
+from hoipipe.data.checks.names import check_class_numbers
 from hoipipe.data.formats.entries import Entries
 from hoipipe.data.formats.joining import numbered_images, to_table
 from hoipipe.data.formats.triplet_table import TripletTable
-from hoipipe.data.published_lists import coco_categories
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 
 PAIR_FIELDS = "human box, object box, object, 600 scores, human score, object score"
 ROW_FIELDS = ("human box", "object box", "image number", "class", "score")

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from hoipipe.data.arrays import looked_up, take_or
+from hoipipe.data.benchmarks import coco_categories, hico_vocabulary
 from hoipipe.data.boxes import from_inclusive
-from hoipipe.data.checks.class_numbers import check_class_numbers
+from hoipipe.data.checks.names import check_class_numbers
 from hoipipe.data.formats.joining import image_rows, to_table
 from hoipipe.data.formats.linked_boxes import LinkedBoxes
 from hoipipe.data.formats.triplet_table import TripletTable
-from hoipipe.data.published_lists import coco_categories, hico_vocabulary
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.errors import HoipipeError, OtherImagesError
 
 UNSTATED = -(2**40)  # in place of a category_id that a box lacks

@@ -10,18 +10,17 @@ from hoipipe.data.arrays import first_rows
 from hoipipe.data.benchmarks import HICODET, VCOCO, Benchmark
 from hoipipe.data.checks.units import PlacedBoxes, check_given_boxes, sample_images
 from hoipipe.data.files import read_json
-from hoipipe.data.formats.detections.drg_pickle import has_drg_detections
+from hoipipe.data.formats.detections.detection_files import has_drg_detections
+from hoipipe.data.formats.file_types import kind_of_file
 from hoipipe.data.formats.joining import from_table, image_rows
 from hoipipe.data.formats.predictions.hicodet_mat import read_hicodet_mat, write_hicodet_mat
 from hoipipe.data.formats.predictions.ican_results import read_ican_pickle
 from hoipipe.data.formats.predictions.ppdm_results import read_ppdm_results
 from hoipipe.data.formats.predictions.vcoco_pickle import read_vcoco_pickle, write_vcoco_pickle
 from hoipipe.data.formats.safe_pickle import read_pickle
-from hoipipe.data.formats.signatures import kind_of_file
 from hoipipe.data.formats.tables.table_files import read_table
 from hoipipe.data.formats.triplet_table import TripletTable, image_name
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.errors import HoipipeError
 
 

@@ -15,8 +15,7 @@ from hoipipe.data.formats.entries import Entries
 from hoipipe.data.formats.joining import numbered_images, to_table
 from hoipipe.data.formats.safe_pickle import CacheTemplate
 from hoipipe.data.formats.triplet_table import TripletTable
-from hoipipe.data.scored_triplets import ScoredTriplets
-from hoipipe.data.split import Split
+from hoipipe.data.split import ScoredTriplets, Split
 from hoipipe.errors import suggest
 
 NO_OBJECT = (0.0, 0.0, 0.0, 0.0)  # the box of a role that has none

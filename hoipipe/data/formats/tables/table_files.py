@@ -1,21 +1,24 @@
 """Reading the table of predictions or labels, from Parquet, CSV, JSON Lines or memory."""
 
+import csv
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hoipipe.data.boxes import from_xywh
-from hoipipe.data.checks.drawn_corners import are_drawn_corners, in_order
+from hoipipe.data.checks.units import are_drawn_corners, in_order
 from hoipipe.data.files import read_json_lines
 from hoipipe.data.formats.entries import Entries
-from hoipipe.data.formats.signatures import kind_of_file
+from hoipipe.data.formats.file_types import kind_of_file
 from hoipipe.data.formats.triplet_table import (
+    COLUMNS,
     GROUP,
     HUMAN,
     LEARNED,
@@ -32,11 +35,76 @@ from hoipipe.data.formats.triplet_table import (
 )
 from hoipipe.errors import CellError, HoipipeError, reading
 
+BOXES = {"human_box": HUMAN, "object_box": OBJECT}
+SIZED = [f"{box}_{part}" for box in ("human", "object") for part in "xywh"]
+READ = (*COLUMNS, *SIZED, *BOXES, GROUP, LEARNED_COLUMN)
+KINDS = "an Arrow table, a DataFrame, a dict of columns or a list of dicts"
 IN_MEMORY = "the table"
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 NULL_NAMES = frozenset(
     {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none", "-"}
 )
+ROWS_AT_ONCE = 100_000
+
+
+def _column(rows: Entries, name: str) -> pa.Array:
+    """Numbers for a column of numbers. Names may be of any one type, as may numbers in text."""
+    values = rows.optional(name)
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):
+        kind = pa.string() if name in (*NAMES, GROUP) else pa.float64()
+        kind = pa.list_(kind) if name in BOXES else kind
+    wanted = "text" if name in (*NAMES, GROUP) else "numbers"
+    return rows.converted(
+        values,
+        lambda some: pa.array(some, kind),
+        lambda value: f"{name} is {value!r:.60}, in a column of {wanted}",
+    )
+
+
+def arrow_of_rows(rows: Entries) -> pa.Table:
+    """From dicts. A column that a row lacks is null there."""
+    rows.converted(
+        rows.items,
+        lambda some: [row.keys for row in some],
+        lambda row: f"is {row!r:.60}, but the rows must be dicts",
+    )
+    names = [name for name in READ if any(name in row for row in rows.items)] if rows else COLUMNS
+    return _with_corners(pa.table({name: _column(rows, name) for name in names}), str(rows.source))
+
+
+def _with_corners(table: pa.Table, source: str) -> pa.Table:
+    """A column of whole boxes becomes four of corners."""
+    for name, corners in BOXES.items():
+        if name not in table.column_names or corners[0] in table.column_names:
+            continue
+        boxes = table[name].cast(pa.list_(pa.float64()))
+        if pc.any(pc.not_equal(pc.list_value_length(boxes), 4)).as_py():
+            raise HoipipeError(f"{source}: each {name} must be four numbers: x1, y1, x2, y2")
+        for place, corner in enumerate(corners):
+            table = table.append_column(corner, pc.list_element(boxes, place))
+    return table
+
+
+def as_arrow(given: Any, source: str) -> pa.Table:
+    """One of the `KINDS` as an Arrow table. `source` is what a message calls it."""
+    try:
+        if isinstance(given, list | tuple):
+            rows = [row._asdict() if hasattr(row, "_asdict") else row for row in given]
+            return arrow_of_rows(Entries(rows, source, lambda row: f"row {row + 1}"))
+        if hasattr(given, "iloc") and hasattr(given, "columns"):
+            # pandas' other columns may hold anything, and Arrow would refuse some.
+            given = given.loc[:, given.columns.isin(READ)]
+        if (
+            isinstance(given, Mapping)
+            or hasattr(given, "__arrow_c_stream__")
+            or hasattr(given, "iloc")
+        ):
+            return _with_corners(pa.table(given), source)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise HoipipeError(f"{source}: cannot be read as a table: {error}") from error
+    raise HoipipeError(f"{source} must be {KINDS}, not {type(given).__name__}")
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -75,7 +143,6 @@ class _Columns:
     @classmethod
     def of_memory(cls, given: object, source: str, scored: bool) -> Self:
         """The columns of a table in memory of labels, or of `scored` rows."""
-        from hoipipe.data.formats.tables.memory_tables import as_arrow
 
         table = as_arrow(given, source)
         check_columns(source, table.column_names, scored)
@@ -98,7 +165,6 @@ class _Columns:
     @classmethod
     def of_json_lines(cls, path: Path, scored: bool) -> Self:
         """The columns of a file with a JSON object a line: of labels, or of `scored` rows."""
-        from hoipipe.data.formats.tables.memory_tables import arrow_of_rows
 
         rows, lines = read_json_lines(path)
         table = arrow_of_rows(Entries(rows, path, lambda row: f"line {lines[row]}"))
@@ -198,3 +264,57 @@ def read_table(
     pa.default_memory_pool().release_unused()
     table.refuse_all(row_faults(table, scored))
     return table
+
+
+def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+    for batch in table.to_batches(ROWS_AT_ONCE):
+        yield from zip(*batch.to_pydict().values(), strict=True)
+
+
+def _with_learned_column(table: pa.Table) -> pa.Table:
+    """The table with a column that says what its metadata does, if that lists any image."""
+    if LEARNED not in (table.schema.metadata or {}):
+        return table
+    learned = pa.array(json.loads(table.schema.metadata[LEARNED]))
+    return table.append_column(LEARNED_COLUMN, pc.is_in(table["image"], learned))
+
+
+def _write_parquet(table: pa.Table, path: Path) -> None:
+    pq.write_table(table, path, compression="zstd")
+
+
+def _write_csv(table: pa.Table, path: Path) -> None:
+    from hoipipe.data.formats.tables.spreadsheet import as_text
+
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(table.column_names)
+        for row in _rows(table):
+            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
+
+
+def _write_json_lines(table: pa.Table, path: Path) -> None:
+    names = table.column_names
+    with path.open("w", encoding="utf-8") as file:
+        for row in _rows(table):
+            file.write(json.dumps(dict(zip(names, row, strict=True))) + "\n")
+
+
+WRITERS = {
+    ".parquet": _write_parquet,
+    ".pq": _write_parquet,
+    ".csv": _write_csv,
+    ".jsonl": _write_json_lines,
+}
+
+
+def check_table_name(path: Path) -> None:
+    """Refuse a path whose suffix is that of no kind of table."""
+    if path.suffix.lower() not in WRITERS:
+        raise HoipipeError(f"{path}: a table's name must end in .parquet, .csv or .jsonl")
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    """Write a table in the format that the path's suffix names."""
+    check_table_name(path)
+    WRITERS[path.suffix.lower()](_with_learned_column(table), path)

@@ -6,8 +6,7 @@ import numpy as np
 
 from hoipipe.data.boxes import area
 from hoipipe.data.vocabulary import Vocabulary
-from hoipipe.models.heads.inputs import Corpus
-from hoipipe.models.heads.labelling import match_instances
+from hoipipe.models.heads.inputs import Corpus, match_instances
 
 # An image's position in the corpus, and an instance's id in that image.
 InstanceKey = tuple[int, int]

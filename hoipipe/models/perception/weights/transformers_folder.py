@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hoipipe.data.published_lists import coco_categories
+from hoipipe.data.benchmarks import coco_categories
 from hoipipe.data.vocabulary import common_name
 from hoipipe.errors import HoipipeError, reading, suggest
 from hoipipe.models.perception.network import Weights

@@ -11,8 +11,8 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from hoipipe.data.benchmarks import coco_categories
 from hoipipe.data.files import scratch_folder, write_whole, writing
-from hoipipe.data.published_lists import coco_categories
 from hoipipe.errors import HoipipeError, reading
 from hoipipe.models.perception.network import NotDownloadedError, Weights, require
 from hoipipe.settings.stage_settings import Detectron2Settings

@@ -8,7 +8,7 @@ import pytest
 
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.detections.detection_files import is_results_file, read_results
-from hoipipe.data.formats.image_names import ImageKeys
+from hoipipe.data.formats.joining import ImageKeys
 from hoipipe.errors import HoipipeError
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.detect.source_choice import choose_source

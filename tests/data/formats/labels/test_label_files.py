@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from hoipipe.data.checks.drawn_corners import are_drawn_corners
+from hoipipe.data.checks.units import are_drawn_corners
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.joining import labels_table
 from hoipipe.errors import HoipipeError

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import hoipipe as api
+from hoipipe.data.benchmarks import vcoco_vocabulary
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
-from hoipipe.data.published_lists import vcoco_vocabulary
 from references.tool_files import predictions as tools
 from references.tool_files.detections import write_drg
 from references.tool_files.rows import ALPHABETICAL, CLASSES, VERBS, corners, dump

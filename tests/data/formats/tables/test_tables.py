@@ -8,16 +8,14 @@ import pytest
 from hypothesis import given
 from scipy.io import savemat
 
-from hoipipe.data.benchmarks import HICODET
+from hoipipe.data.benchmarks import HICODET, coco_categories, hico_vocabulary
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.formats.joining import to_table
 from hoipipe.data.formats.predictions.prediction_files import read_predictions, write_official
 from hoipipe.data.formats.tables.spreadsheet import parse_numbers
-from hoipipe.data.formats.tables.table_files import read_table
-from hoipipe.data.formats.tables.table_writing import write_table
+from hoipipe.data.formats.tables.table_files import read_table, write_table
 from hoipipe.data.formats.triplet_table import COLUMNS
 from hoipipe.data.images.image_sources import ImageFolder
-from hoipipe.data.published_lists import coco_categories, hico_vocabulary
 from hoipipe.data.split import Images, Split, link_pairs
 from hoipipe.errors import HoipipeError
 from hoipipe.metrics.protocols import protocol_for

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.data.published_lists import hico_vocabulary
+from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.models.heads.collation import collate
-from hoipipe.models.heads.idn import idn_network, substitutes
-from hoipipe.models.heads.idn.banks import Bank, hinge
-from hoipipe.models.heads.idn.idn_head import IdnHead
+from hoipipe.models.heads.idn import network, substitutes
+from hoipipe.models.heads.idn.head import IdnHead
+from hoipipe.models.heads.idn.network import Bank, hinge
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.layered_settings import layered_settings
@@ -53,7 +53,7 @@ def test_scoring_admitted_verbs_equals_scoring_all(order, seed, rows_at_once, sh
     batch = collate([random_example(np.random.default_rng(seed), hico_vocabulary(), 2, 4, 4)])
     batch = replace(batch, allowed=torch.rand(batch.allowed.shape) < share)
     with torch.inference_mode(), pytest.MonkeyPatch.context() as patch:
-        patch.setitem(idn_network.VALUES_AT_ONCE, "cpu", rows_at_once * head.settings.code)
+        patch.setitem(network.VALUES_AT_ONCE, "cpu", rows_at_once * head.settings.code)
         parts = head.parts(batch)
         _, *distances = head.transform(*head.encode(parts.coherent, head.isolated(parts)))
         scores = head.score(batch)

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchvision.ops import roi_align
 
-from hoipipe.data.published_lists import vcoco_vocabulary
+from hoipipe.data.benchmarks import vcoco_vocabulary
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.spatial.pose_map import pose_maps
-from hoipipe.models.heads.spatial.spatial_head import SpatialHead
+from hoipipe.models.heads.spatial.encodings import pose_maps
+from hoipipe.models.heads.spatial.head import SpatialHead
 from hoipipe.settings.head_settings import SpatialSettings
 from references.random_inputs import random_example
 from references.spatial import LiteralHead, coordinate_crops, joined

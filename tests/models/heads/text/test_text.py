@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.models.heads.text.screening import SPARE_PAIRS, best_pairs
+from hoipipe.models.heads.text.network import SPARE_PAIRS, best_pairs
 from hoipipe.settings.head_settings import TextSettings
 from references.random_inputs import SMALL, as_text_batch, random_example
 from tests.helpers.heads import perturbed

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import transformers
 
-from hoipipe.data.published_lists import coco_categories
+from hoipipe.data.benchmarks import coco_categories
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.weights import hub, zoo
 from hoipipe.settings.run_settings import Settings

@@ -1,0 +1,81 @@
+"""Files that describe themselves: JSON with a checksum, and safetensors with a JSON description."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from hoipipe.cache.keys import digest
+from hoipipe.cache.shard_formats import METADATA
+from hoipipe.data.files import write_whole
+from hoipipe.errors import HoipipeError, reading
+
+FORMAT = 1  # of every file that does not state its own
+NEWEST_FORMAT = 2  # sparse scores; every other layout is still that of format 1
+EXPECTED = "a hoipipe model, as `hoipipe export --format model` writes"
+
+
+def refuse_newer(path: Path, version: Any) -> None:
+    """Raise if a file states a format version that only a later hoipipe can read."""
+    if isinstance(version, int) and version > NEWEST_FORMAT:
+        raise HoipipeError(
+            f"{path}: has format version {version}, and this hoipipe reads up to {NEWEST_FORMAT}. "
+            "Upgrade hoipipe to use it."
+        )
+
+
+def write_checked_json(path: Path, content: dict[str, Any]) -> None:
+    """Write a JSON object, whole or not at all, with its format and its checksum, as `seal`."""
+    # The checksum is of the content as a reader will see it, after a round trip through JSON.
+    content = json.loads(json.dumps({"format": FORMAT, **content}))
+    write_whole(path, json.dumps({**content, "seal": digest(content)}))
+
+
+def read_checked_json(path: Path) -> dict[str, Any] | None:
+    """What `write_checked_json` wrote, or None if the file is missing, damaged or not ours."""
+    try:
+        content = json.loads(path.read_bytes())
+        seal = content.pop("seal")
+    except (FileNotFoundError, IsADirectoryError, ValueError, KeyError, AttributeError, TypeError):
+        return None
+    refuse_newer(path, content.get("format"))
+    return dict(content) if seal == digest(content) else None
+
+
+def serialise(tensors: dict[str, np.ndarray], description: dict[str, Any]) -> bytes:
+    """The content of a file with these tensors. It has a checksum for them, and one for `description`."""
+    tensors = {name: np.asarray(values, order="C") for name, values in tensors.items()}
+    description = description | {"format": FORMAT, "weights": digest(tensors)}
+    description = json.loads(json.dumps(description))  # as it will be read
+    sealed = description | {"seal": digest(description)}
+    return save(tensors, {METADATA: json.dumps(sealed, sort_keys=True)})
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    """A file that `serialise` made, with its description."""
+
+    path: Path
+    description: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Read and verify the description only."""
+        with reading(path, EXPECTED), safe_open(path, "np") as file:
+            description = json.loads((file.metadata() or {})[METADATA])
+            refuse_newer(path, description["format"])
+            if description.pop("seal") != digest(description):
+                raise HoipipeError(f"{path}: is damaged: its description fails its checksum")
+        return cls(path, description)
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Read and verify the tensors."""
+        with reading(self.path, EXPECTED), safe_open(self.path, "np") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if digest(tensors) != self.description["weights"]:
+            raise HoipipeError(f"{self.path}: is damaged: its weights fail their checksum")
+        return tensors

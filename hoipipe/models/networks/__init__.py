@@ -1,0 +1,1 @@
+"""The pretrained networks that ship with hoipipe. Importing one imports torch."""

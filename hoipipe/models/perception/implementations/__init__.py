@@ -1,1 +1,0 @@
-"""The pretrained networks, and how they run. Everything here imports torch."""

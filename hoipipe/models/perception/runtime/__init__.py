@@ -1,1 +1,0 @@
-"""Pretrained networks on a CPU, through OpenVINO. Everything here imports torch."""

@@ -1,1 +1,0 @@
-"""From phrases to the embeddings that a head reads."""

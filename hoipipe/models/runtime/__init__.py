@@ -1,0 +1,1 @@
+"""Where and how networks run: devices, the process, precision, OpenVINO and int8."""
