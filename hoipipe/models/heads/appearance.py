@@ -14,7 +14,7 @@ from hoipipe.models.heads.inputs import FeatureSizes
 from hoipipe.models.heads.layers import rows_where
 from hoipipe.models.roi_align import POOLING_SAMPLES, crop_each, pool, pooled_crops
 
-CALIBRATION_IMAGES = 256  # from which a standardiser takes its means and spreads
+CALIBRATION_IMAGES = 256  # training images from which a `Standardiser` takes its statistics
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Appearance:
     _part_crops: Tensor | None  # (V, 5, 5, C)
 
     def projected(self, layer: Callable[[Tensor], Tensor]) -> "Appearance":
-        """The same with a linear `layer` applied to every cell, so that crops have fewer channels."""
+        """Return the features with a linear `layer` applied to every cell, to reduce the channels."""
         return replace(
             self,
             maps=[layer(values) for values in self.maps],
@@ -41,7 +41,7 @@ class Appearance:
         )
 
     def _per_instance(self, cut: Callable[..., Tensor], given: Tensor | None) -> Tensor:
-        """A row per instance (N, ...): from `given` (K, ...) if it has one, else `cut` from the maps."""
+        """Return a row per instance (N, ...): from `given` (K, ...), or else `cut` from the maps."""
         if given is not None and len(given) == len(self.batch.view):
             return given[self._cropped.argsort()]
         from_maps = cut(self.maps, self.batch.view, self.batch.instance_counts)
@@ -50,18 +50,18 @@ class Appearance:
         return from_maps.index_copy(0, self._cropped, given.to(from_maps.dtype))
 
     def instance_crops(self) -> Tensor:
-        """Each instance's crop (N, 7, 7, C)."""
+        """Return each instance's crop (N, 7, 7, C)."""
         cut = partial(crop_each, rows=INSTANCE_CELLS, columns=INSTANCE_CELLS)
         return self._per_instance(cut, self._crops)
 
     def pooled(self, cells: int = 1) -> Tensor:
-        """Each instance's crop, averaged down to `cells` a side, and flattened: (N, cells² · C)."""
+        """Return each instance's crop, averaged to `cells` a side and flattened: (N, cells² · C)."""
         cut = partial(pooled_crops, side=INSTANCE_CELLS, cells=cells)
         given = None if self._crops is None else pool(self._crops, cells)
         return self._per_instance(cut, given).flatten(1)
 
     def part_crops(self) -> Tensor:
-        """The body parts' crops (V, 5, 5, C): one per true value of the batch's `body_valid`."""
+        """Return the body parts' crops (V, 5, 5, C): one per true value of the batch's `body_valid`."""
         if self._part_crops is not None:
             return self._part_crops
         batch = self.batch
@@ -73,7 +73,7 @@ class Appearance:
 
 
 class Standardiser(nn.Module):
-    """Gives each channel of a feature set mean 0 and variance 1 over training images."""
+    """A module that gives each channel of a feature set mean 0 and variance 1 over training images."""
 
     mean: Tensor  # (C + S,): the map's channels, then the summary's
     spread: Tensor  # (C + S,): their standard deviations
@@ -85,7 +85,7 @@ class Standardiser(nn.Module):
         self.register_buffer("spread", torch.ones(sizes.channels + sizes.summary))
 
     def calibrate(self, batches: Iterable[Batch]) -> None:
-        """Take the means and spreads from these batches' images."""
+        """Set `mean` and `spread` from the images of these batches."""
         means = []
         squares = []
         for batch in batches:
@@ -102,7 +102,7 @@ class Standardiser(nn.Module):
         self.spread.copy_((variance + 0.01 * square.mean() + 1e-12).sqrt())
 
     def forward(self, batch: Batch) -> Appearance:
-        """The batch's features in this set, decoded and standardised."""
+        """Decode and standardise the batch's features in this feature set."""
         encoded = batch.features[self.sizes.name]
         lengths = [self.sizes.channels, self.sizes.summary]
         mean, summary_mean = self.mean.split(lengths)
@@ -120,12 +120,12 @@ class Standardiser(nn.Module):
 def union_crops(
     batch: Batch, maps: list[Tensor], rows: int, columns: int, samples: int = POOLING_SAMPLES
 ) -> Tensor:
-    """The flattened crop (P, rows · columns · C) of each pair's union box, from `maps` (H, W, C)."""
+    """Return the flattened crop (P, rows · columns · C) of each pair's union box, from maps (H, W, C)."""
     return crop_each(maps, batch.union_view, batch.pair_counts, rows, columns, samples).flatten(1)
 
 
 def drop_channels(values: Tensor, share: float, training: bool) -> Tensor:
-    """Dropout on (rows, ..., C) that drops whole channels: one draw per row and channel."""
+    """Apply dropout to whole channels of (rows, ..., C): one draw per row and channel."""
     if not (training and share):
         return values
     cell_axes = [1] * (values.dim() - 2)

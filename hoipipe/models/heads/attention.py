@@ -10,9 +10,9 @@ from hoipipe.models.heads.batch import Batch, BatchCounts, union_of
 from hoipipe.models.heads.layers import ROWS_AT_ONCE, in_blocks, zero_linear
 from hoipipe.models.roi_align import map_sides
 
-HEADS = 4  # of attention
+HEADS = 4  # attention heads
 MAP_WIDTH = 64  # of the queries, keys and values in `MapAttention`, over all its heads
-PADDED_AT_ONCE = 4 * ROWS_AT_ONCE
+PADDED_AT_ONCE = 4 * ROWS_AT_ONCE  # the most padded tokens in one attention call
 STEEPNESS = 20.0  # at the start: the logit that a cell loses per image width from a head's box
 
 
@@ -24,12 +24,12 @@ class Groups:
     """
 
     group: Tensor  # (T,) each token's row in the rectangle
-    slot: Tensor  # (T,) and its column
-    cells: Tensor  # (T,) and its place in the flattened rectangle
+    slot: Tensor  # (T,) each token's column
+    cells: Tensor  # (T,) each token's place in the flattened rectangle
     filled: Tensor  # (groups, size of the largest): where the rectangle holds a token
 
     def __init__(self, keys: Tensor, shape: tuple[int, int] | None = None) -> None:
-        """`shape` is the rectangle's. If it is not given, a GPU must be waited for."""
+        """Group the tokens. Passing the rectangle's `shape` avoids waiting for a GPU to compute it."""
         ordered, order = keys.sort(stable=True)
         begins_group = ordered.diff(prepend=ordered[:1] - 1) != 0
         rank = torch.arange(len(keys), device=keys.device)
@@ -48,7 +48,7 @@ class Groups:
         return self.filled.numel() <= PADDED_AT_ONCE
 
     def blocks(self) -> Iterator[Tensor]:
-        """The tokens' rows, a few whole groups at a time. Groups of similar size go together."""
+        """Yield the tokens' rows, a few whole groups at a time. Groups of similar size go together."""
         counts = self.filled.sum(1)
         # Sort the tokens by their group's size, largest first, and then by their group.
         rows = (self.group - counts[self.group] * len(counts)).argsort(stable=True)
@@ -72,14 +72,14 @@ class Groups:
 
 
 def image_groups(batch: Batch) -> Groups:
-    """A batch's instances, by their image."""
+    """Group a batch's instances by image."""
     return Groups(batch.image, (len(batch.instance_counts), max(batch.instance_counts)))
 
 
 def rival_groups(batch: Batch, totals: BatchCounts | None) -> list[Groups]:
-    """A batch's pairs by their person, and by their object. The `totals` may count more than it has.
+    """Group a batch's pairs by person, and by object. `totals` may be upper bounds.
 
-    An image's "no object" candidates form one group, in which its people meet.
+    An image's "no object" candidates form one group, so that its people attend to each other.
     """
     object_keys = torch.where(batch.alone, -1 - batch.image[batch.human], batch.target)
     by_person, by_object = (totals.by_person, totals.by_object) if totals else (None, None)
@@ -98,7 +98,7 @@ class GroupedLayer(nn.Module):
         )
 
     def forward(self, tokens: Tensor, groupings: Sequence[Groups]) -> Tensor:
-        """The tokens (T, width) after attention within their groups, and a feed-forward layer."""
+        """Update the tokens (T, width) by attention within their groups, then a feed-forward layer."""
         attended = self._attend(tokens, groupings)
 
         def update(rows: slice) -> Tensor:
@@ -110,7 +110,7 @@ class GroupedLayer(nn.Module):
         return in_blocks(update, len(tokens), out=reusable)
 
     def _attend(self, tokens: Tensor, groupings: Sequence[Groups]) -> Tensor:
-        """The outputs (T, width) of each grouping's heads, side by side."""
+        """Return the outputs (T, width) of each grouping's attention heads, side by side."""
         count = len(groupings)
         shape = (count, 3, HEADS // count, -1)  # grouping; query, key or value; head; D
         if all(groups.fits_at_once for groups in groupings):
@@ -128,7 +128,7 @@ class GroupedLayer(nn.Module):
 
 
 def _favoured_boxes(human: Tensor, target: Tensor) -> Tensor:
-    """A box per head (4, P, 4): the person, the object, their overlap or else their gap, their union."""
+    """Return a box per attention head (4, P, 4): person, object, their overlap or gap, and union."""
     low = torch.minimum(human, target)
     high = torch.maximum(human, target)
     inner_corners = torch.stack([high[:, :2], low[:, 2:]]).sort(0).values
@@ -137,9 +137,9 @@ def _favoured_boxes(human: Tensor, target: Tensor) -> Tensor:
 
 
 def _gaps(start: Tensor, stop: Tensor, lengths: Tensor, longest: int) -> Tensor:
-    """How far each cell along an axis lies outside each interval (heads, P), all from 0 to 1.
+    """Return how far each cell of an axis lies outside each interval (heads, P), in shares of the map.
 
-    Pair p's map has `lengths[p]` cells, and only so many of its values (heads, P, longest) count.
+    The result is (heads, P, longest). Only the first `lengths[p]` values count for pair p.
     """
     centres = (torch.arange(longest, device=start.device) + 0.5) / lengths[:, None]
     return (centres - centres.clamp(start[..., None], stop[..., None])).abs()
@@ -160,7 +160,7 @@ class MapAttention(nn.Module):
         self.merge = zero_linear(MAP_WIDTH, width)
 
     def forward(self, pairs: Tensor, batch: Batch, maps: Sequence[Tensor]) -> Tensor:
-        """The pairs' tokens (P, width), plus what each reads from its image's map (H, W, C)."""
+        """Add to each pair's token (P, width) what it attends to in its image's map (H, W, C)."""
         queries = self.query(pairs).unflatten(1, (HEADS, -1)).split(batch.pair_counts)
         sides, longest = map_sides(maps, batch.pair_counts)
         boxes = _favoured_boxes(batch.view[batch.human], batch.view[batch.target])

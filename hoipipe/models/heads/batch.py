@@ -14,7 +14,7 @@ from hoipipe.models.runtime.tensors import Device
 
 @dataclass(frozen=True)
 class EncodedFeatures:
-    """A batch's images in one feature set, still quantised. A head reads them through `Head.features`."""
+    """A batch's features in one feature set, still quantised. `Head.features` decodes them."""
 
     maps: list[QuantisedFeatures]  # per image, (1, H, W, C)
     summary: Tensor  # (B, S) the backbone's pooled output
@@ -23,7 +23,6 @@ class EncodedFeatures:
     part_crops: QuantisedFeatures | None  # (V, 5, 5, C), one per true value of `body_valid`
 
     def to(self, device: Device) -> "EncodedFeatures":
-        """The same features on another device."""
         return EncodedFeatures(
             maps=[values.to(device) for values in self.maps],
             summary=self.summary.to(device),
@@ -35,12 +34,12 @@ class EncodedFeatures:
 
 @dataclass(frozen=True)
 class BatchCounts:
-    """Counts of a whole batch that are known on the host. Asking a GPU for one would wait for it."""
+    """Counts over a whole batch, kept on the host because reading one from a GPU would wait for it."""
 
     allowed: int  # candidate triplets
     people: int
     posed: int  # people with any valid body part
-    # Of the groups of pairs that share a person, or an object: their number, and the largest's size.
+    # The number of groups of pairs that share a person, or an object, and the largest group's size.
     # The "no object" candidates of an image form one group.
     by_person: tuple[int, int]
     by_object: tuple[int, int]
@@ -48,13 +47,13 @@ class BatchCounts:
 
 @dataclass(frozen=True)
 class BatchPhrases:
-    """The vocabulary by which a training batch is numbered, as embeddings, with K of its classes."""
+    """The text embeddings of a training batch's vocabulary: A actions, O objects and K classes."""
 
     verbs: Tensor  # (A, D)
     objects: Tensor  # (O, D)
-    agent_side: Tensor  # (A,) as `Vocabulary`'s
-    interactive: Tensor  # (A,) as `Head`'s, as is the next
-    admitted: Tensor  # (O + 1, A)
+    agent_side: Tensor  # (A,) see `Vocabulary.agent_side`
+    interactive: Tensor  # (A,) see `Head.interactive`
+    admitted: Tensor  # (O + 1, A) see `Head.admitted`
     classes: Tensor  # (K, D)
     class_action: Tensor  # (K,)
     class_object: Tensor  # (K,)
@@ -98,7 +97,7 @@ class Batch:
     alongside: dict[str, "Batch"] = field(default_factory=dict)  # further datasets' batches
 
     def to(self, device: Device) -> Self:
-        """The same batch on another device."""
+        """Return the batch on `device`."""
         if torch.device(device) == self.box.device:
             return self
         values = {spec.name: getattr(self, spec.name) for spec in fields(self)}
@@ -109,12 +108,12 @@ class Batch:
         return replace(self, **moved, features=features)
 
     def pairs(self, rows: slice) -> Self:
-        """The same images and instances, with only a range of the pairs."""
+        """Return the batch with all its images and instances, but only this range of its pairs."""
         image_edges = np.cumsum([0, *self.pair_counts]).clip(rows.start, rows.stop)
         return self.with_pairs(rows, np.diff(image_edges).tolist())
 
     def with_pairs(self, rows: slice | Tensor, pair_counts: list[int]) -> Self:
-        """The same with only these pairs, in rising order, of which each image has `pair_counts`."""
+        """Return the batch with only the pairs at `rows` (ascending), `pair_counts` of them per image."""
         return replace(
             self,
             human=self.human[rows],
@@ -137,7 +136,7 @@ class Batch:
 
 
 def union_of(boxes: Tensor, others: Tensor) -> Tensor:
-    """The tightest box (P, 4) around each of `boxes` (P, 4) and the same row of `others`."""
+    """Return the union box (P, 4) of each of `boxes` (P, 4) and the same row of `others`."""
     top_left = torch.minimum(boxes[:, :2], others[:, :2])
     bottom_right = torch.maximum(boxes[:, 2:], others[:, 2:])
     return torch.cat([top_left, bottom_right], 1)

@@ -1,4 +1,4 @@
-"""From examples to a batch, with the augmentations that move boxes."""
+"""Collation of examples into a `Batch`, with the geometric augmentations: mirroring and box jitter."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ def _mirror_boxes(boxes: np.ndarray, width: int) -> np.ndarray:
 
 
 def _mirror_instances(instances: SelectedInstances, width: int) -> SelectedInstances:
-    """The instances of the mirrored image. Left and right keypoints and parts change places."""
+    """Mirror the instances horizontally. Left and right keypoints and parts change places."""
     changes: dict[str, Any] = {"box": _mirror_boxes(instances.box, width)}
     if instances.keypoints is not None:
         points = instances.keypoints[:, OTHER_SIDE]
@@ -48,7 +48,7 @@ def _collate_features(
     by_image: Sequence[SelectedInstances],
     flips: Sequence[bool],
 ) -> EncodedFeatures:
-    """One feature set of the examples. A mirrored image takes the stored features, columns reversed."""
+    """Collate one feature set. A mirrored image uses its stored features, with the columns reversed."""
     maps = []
     cropped = []  # the batch's row of each instance in `crops`
     crops = []
@@ -79,7 +79,7 @@ def _collate_features(
 
 
 def _collate_close_ups(examples: Sequence[Example], flips: Sequence[bool]) -> dict[str, Any]:
-    """The batch's `window` and `close_up`, if it has close-ups. A mirrored one keeps its embedding."""
+    """Return the batch's `window` and `close_up`, if any. Mirroring moves only the windows."""
     by_image = [example.sample.close_ups for example in examples if example.sample.close_ups]
     if not by_image:
         return {}
@@ -87,16 +87,16 @@ def _collate_close_ups(examples: Sequence[Example], flips: Sequence[bool]) -> di
     windows = np.zeros((*shape, 4), np.float32)
     embeddings = np.zeros((*shape, by_image[0].embedding.shape[1]), np.float32)
     for image, (example, flip) in enumerate(zip(examples, flips, strict=True)):
-        if own := example.sample.close_ups:
+        if close_ups := example.sample.close_ups:
             size = example.sample.size
-            boxes = _mirror_boxes(own.window, size[0]) if flip else own.window
-            windows[image, : len(own)] = boxes / np.tile(size, 2)
-            embeddings[image, : len(own)] = own.embedding
+            boxes = _mirror_boxes(close_ups.window, size[0]) if flip else close_ups.window
+            windows[image, : len(close_ups)] = boxes / np.tile(size, 2)
+            embeddings[image, : len(close_ups)] = close_ups.embedding
     return {"window": torch.tensor(windows), "close_up": torch.tensor(embeddings)}
 
 
 def _jitter_boxes(boxes: np.ndarray, jitter: np.ndarray | None) -> np.ndarray:
-    """The boxes (N, 4) with their edges moved. Jittered or not, each side is at least a pixel long."""
+    """Move the edges of boxes (N, 4) by `jitter`, if given, and make each side at least a pixel long."""
     if jitter is not None:
         sides = boxes[:, 2:] - boxes[:, :2]
         boxes = boxes + jitter.astype(np.float32) * np.tile(sides, 2)
@@ -108,8 +108,8 @@ def _optional_tensor(values: np.ndarray | None) -> torch.Tensor | None:
     return None if values is None else torch.tensor(values)
 
 
-def _groups(keys: np.ndarray) -> tuple[int, int]:
-    """The number of distinct keys, and how often the commonest occurs."""
+def _group_counts(keys: np.ndarray) -> tuple[int, int]:
+    """Return the number of distinct keys, and how often the commonest occurs."""
     _, counts = np.unique(keys, return_counts=True)
     return len(counts), int(counts.max(initial=0))
 
@@ -145,8 +145,8 @@ def collate(
         allowed=int(np.count_nonzero(pairs.allowed)),
         people=int(instances.person.sum()),
         posed=0 if body_valid is None else int(body_valid.any(1).sum()),
-        by_person=_groups(pairs.human + first_row),
-        by_object=_groups(np.where(alone, -1 - first_row, pairs.object + first_row)),
+        by_person=_group_counts(pairs.human + first_row),
+        by_object=_group_counts(np.where(alone, -1 - first_row, pairs.object + first_row)),
     )
 
     feature_sets = examples[0].sample.features

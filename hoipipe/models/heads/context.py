@@ -1,8 +1,8 @@
-"""The context head, which judges each pair beside its rivals.
+"""The context head, which scores each pair beside its rivals: those that share its person or object.
 
-Attention among instances and then among pairs, the focal loss and the power on detection scores
-are ideas of UPT (Zhang, Campbell and Gould, 2022). Attention from pairs to the image, guided by
-their boxes, is an idea of PViC (Zhang et al., 2023).
+Attention among instances and then among pairs, the focal loss and the power on detection scores are
+ideas of UPT (Zhang, Campbell and Gould, 2022). Attention from pairs to the image, guided by their boxes,
+is an idea of PViC (Zhang et al., 2023).
 """
 
 from dataclasses import dataclass
@@ -15,12 +15,7 @@ from torch.nn import functional
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import drop_channels, union_crops
-from hoipipe.models.heads.attention import (
-    GroupedLayer,
-    MapAttention,
-    image_groups,
-    rival_groups,
-)
+from hoipipe.models.heads.attention import GroupedLayer, MapAttention, image_groups, rival_groups
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.head import AutomaticEpochs, Head
 from hoipipe.models.heads.inputs import InputSizes
@@ -34,7 +29,7 @@ PROBE_GAIN = 10.0
 
 
 @dataclass(frozen=True)
-class VisualInput:
+class AppearanceInput:
     """A batch's appearance in one feature set, with the two layers that read that set."""
 
     means: Tensor  # (N, C): each instance's mean feature
@@ -70,7 +65,7 @@ class ContextHead(Head):
         channels = inputs.channels
         actions = len(vocabulary.actions)
 
-        # An instance's token is the sum of its category, box, pose and looks.
+        # An instance's token is the sum of its category, box, pose and appearance (`looks`).
         self.categories = nn.Embedding(len(vocabulary.objects) + 1, width)
         nn.init.normal_(self.categories.weight, std=0.3)
         self.boxes = mlp(geometry.BOX_FEATURES, width, width, last_relu=False)
@@ -107,19 +102,18 @@ class ContextHead(Head):
         )
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Logits of the actions (P, A) and of interactiveness (P,)."""
-        visuals = self._visual_inputs(batch)
-        instances = self._encode_instances(batch, visuals)
+        appearances = self._appearance_inputs(batch)
+        instances = self._encode_instances(batch, appearances)
         pairs = self._encode_pairs(batch, instances)
 
         def classify(rows: slice) -> Tensor:
-            return self._logits(batch.pairs(rows), pairs[rows], visuals)
+            return self._logits(batch.pairs(rows), pairs[rows], appearances)
 
         logits = in_blocks(classify, len(pairs))
         return logits[:, :-1], logits[:, -1]
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The focal loss of the allowed actions, and the cross-entropy of interactiveness.
+        """Return the focal loss of the allowed actions, and the cross-entropy of interactiveness.
 
         Both are sums, divided by the number of positive labels, or of images if that is larger.
         """
@@ -139,54 +133,56 @@ class ContextHead(Head):
             "interactiveness": INTERACTIVENESS_WEIGHT * interactiveness_loss / positives,
         }
 
-    def _visual_inputs(self, batch: Batch) -> list[VisualInput]:
-        """Each feature set with the layers that read it, the main one first. Empty with no backbone."""
+    def _appearance_inputs(self, batch: Batch) -> list[AppearanceInput]:
+        """Return each feature set with its layers, the main one first. Empty with no backbone."""
         layers: list[tuple[str, Any, Any]] = []
         if self.looks and self.probe:
             layers.append((MAIN_FEATURES, self.looks, self.probe))
         more_names = [sizes.name for sizes in self.inputs.more_features]
         layers.extend(zip(more_names, self.more_looks, self.more_probes, strict=True))
-        visuals = []
-        for name, looks, probe in layers:
-            appearance = self.features(batch, name)
+        appearances = []
+        for name, to_token, probe in layers:
+            features = self.features(batch, name)
             maps = [
                 drop_channels(values[None], self.settings.dropout, self.training)[0]
-                for values in appearance.maps
+                for values in features.maps
             ]
-            visuals.append(
-                VisualInput(
-                    means=appearance.pooled(),
+            appearances.append(
+                AppearanceInput(
+                    means=features.pooled(),
                     maps=maps,
-                    summary=appearance.summary,
-                    to_token=looks,
+                    summary=features.summary,
+                    to_token=to_token,
                     probe=probe,
                 )
             )
-        return visuals
+        return appearances
 
     def _drop_and_scale(self, values: Tensor, gain: float) -> Tensor:
-        """Features (rows, C) after dropout, times `gain` / √C.
+        """Apply dropout to features (rows, C), and multiply them by `gain` / √C.
 
         The root keeps a training step's effect alike for backbones of every width.
         """
         dropped = functional.dropout(values, self.settings.dropout, self.training)
         return dropped * (gain / values.shape[1] ** 0.5)
 
-    def _encode_instances(self, batch: Batch, visuals: list[VisualInput]) -> Tensor:
-        """The instances' tokens (N, width), after attention within each image."""
+    def _encode_instances(self, batch: Batch, appearances: list[AppearanceInput]) -> Tensor:
+        """Return the instances' tokens (N, width), after attention within each image."""
         tokens = self.categories(batch.category)
         tokens = tokens + self.boxes(geometry.box_features(batch.box, batch.size))
         if self.poses:
             tokens = tokens + self.poses(geometry.pose_features(batch))
-        for visual in visuals:
-            tokens = tokens + visual.to_token(self._drop_and_scale(visual.means, TOKEN_GAIN))
+        for appearance in appearances:
+            tokens = tokens + appearance.to_token(
+                self._drop_and_scale(appearance.means, TOKEN_GAIN)
+            )
         same_image = image_groups(batch)
         for layer in self.instances:
             tokens = layer(tokens, [same_image])
         return tokens
 
     def _encode_pairs(self, batch: Batch, instances: Tensor) -> Tensor:
-        """The pairs' tokens (P, width), after attention among rivals, from the instances' (N, width)."""
+        """Turn the instances' tokens (N, width) into the pairs' (P, width), and attend among rivals."""
 
         def embed(rows: slice) -> Tensor:
             return self._embed_pairs(batch.pairs(rows), instances)
@@ -198,7 +194,7 @@ class ContextHead(Head):
         return tokens
 
     def _embed_pairs(self, batch: Batch, instances: Tensor) -> Tensor:
-        """The pairs' tokens (P, width) before any attention, from the instances' (N, width)."""
+        """Return the pairs' tokens (P, width) before attention, from the instances' (N, width)."""
         no_object = self.categories.weight[-1:]  # its token follows those of the instances
         as_human, as_object = self.roles(torch.cat([instances, no_object])).chunk(2, 1)
         target = batch.target.masked_fill(batch.alone, len(instances))
@@ -210,28 +206,28 @@ class ContextHead(Head):
             summed = summed + self.parts(geometry.parts_to_person(batch))
         return self.pair(summed.relu())
 
-    def _logits(self, batch: Batch, pairs: Tensor, visuals: list[VisualInput]) -> Tensor:
-        """Logits (P, A + 1) from the pairs' tokens (P, width): the actions', then interactiveness."""
+    def _logits(self, batch: Batch, pairs: Tensor, appearances: list[AppearanceInput]) -> Tensor:
+        """Return logits (P, A + 1) of the pairs' tokens (P, width): actions, then interactiveness."""
         if self.image:
-            pairs = self.image(pairs, batch, visuals[0].maps)
+            pairs = self.image(pairs, batch, appearances[0].maps)
         pairs = self.norm(pairs)
         actions = self.actions(pairs)
-        for visual in visuals:
-            actions = actions + self._probe(batch, visual)
+        for appearance in appearances:
+            actions = actions + self._probe(batch, appearance)
         return torch.cat([actions, self.interactiveness(pairs)], 1)
 
-    def _probe(self, batch: Batch, visual: VisualInput) -> Tensor:
-        """Action logits (P, A) from a linear classifier on the person, object, union box and image.
+    def _probe(self, batch: Batch, appearance: AppearanceInput) -> Tensor:
+        """Return the action logits (P, A) of a linear probe on the person, object, union box and image.
 
         Being linear, it is applied per instance, cell and image, and only summed per pair.
         """
-        channels = visual.means.shape[1]
-        lengths = [channels, channels, channels, visual.summary.shape[1]]
-        on_human, on_object, on_union, on_image = visual.probe.weight.split(lengths, 1)
-        image_logits = self._drop_and_scale(visual.summary, PROBE_GAIN) @ on_image.T
-        means = self._drop_and_scale(visual.means, PROBE_GAIN)
+        channels = appearance.means.shape[1]
+        lengths = [channels, channels, channels, appearance.summary.shape[1]]
+        on_human, on_object, on_union, on_image = appearance.probe.weight.split(lengths, 1)
+        image_logits = self._drop_and_scale(appearance.summary, PROBE_GAIN) @ on_image.T
+        means = self._drop_and_scale(appearance.means, PROBE_GAIN)
         logits = (means @ on_human.T + image_logits[batch.image])[batch.human]
         logits = logits + (means @ on_object.T)[batch.target] * ~batch.alone[:, None]
-        logit_maps = [values @ on_union.T for values in visual.maps]
+        logit_maps = [values @ on_union.T for values in appearance.maps]
         union_logits = union_crops(batch, logit_maps, rows=1, columns=1)
         return logits + PROBE_GAIN / channels**0.5 * union_logits

@@ -14,27 +14,27 @@ PART_FEATURES = 3  # per object part
 
 
 def centre(boxes: Tensor) -> Tensor:
-    """The centres (..., 2) of boxes (..., 4)."""
+    """Return the centres (..., 2) of boxes (..., 4)."""
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 def extent(boxes: Tensor) -> Tensor:
-    """The widths and heights (..., 2) of boxes (..., 4)."""
+    """Return the widths and heights (..., 2) of boxes (..., 4)."""
     return boxes[..., 2:] - boxes[..., :2]
 
 
 def mean_side(boxes: Tensor) -> Tensor:
-    """The side (..., 1) of a square with the same area as each box (..., 4)."""
+    """Return the side (..., 1) of a square with the same area as each box (..., 4)."""
     return extent(boxes).prod(-1, keepdim=True).sqrt()
 
 
 def signed_log(values: Tensor) -> Tensor:
-    """The values, with large ones compressed: linear near 0, and logarithmic far from it."""
+    """Compress large values: the function is linear near 0, and logarithmic far from it."""
     return torch.asinh(3 * values) / 1.5
 
 
 def box_features(boxes: Tensor, size: Tensor) -> Tensor:
-    """Where each box (N, 4) lies in its image of `size` (N, 2), with its shape and scale: (N, 10)."""
+    """Encode the position, shape and scale of boxes (N, 4) in images of `size` (N, 2), as (N, 10)."""
     relative = boxes / size.repeat(1, 2)
     sides = extent(boxes)
     aspect = (sides[:, :1] / sides[:, 1:]).log()
@@ -46,9 +46,9 @@ def box_features(boxes: Tensor, size: Tensor) -> Tensor:
 
 
 def pair_features(batch: Batch) -> Tensor:
-    """Each pair's two boxes, how they lie to each other, and whether it has no object: (P, 46).
+    """Encode each pair's two boxes, their relative layout, and whether it has no object, as (P, 46).
 
-    What describes the object is zero for a "no object" candidate.
+    The values that describe the object are zero for a "no object" candidate.
     """
     boxes = box_features(batch.box, batch.size)
     human = batch.box[batch.human]
@@ -86,7 +86,7 @@ def pair_features(batch: Batch) -> Tensor:
 
 
 def pose_features(batch: Batch) -> Tensor:
-    """Each keypoint's position in its instance's box, and whether it is seen: (N, 17 · 3)."""
+    """Encode each keypoint's position in its instance's box, and whether it is seen, as (N, 17 · 3)."""
     assert batch.keypoints is not None
     points = batch.keypoints[..., :2]
     seen = batch.keypoints[..., 2:] > 0
@@ -95,7 +95,7 @@ def pose_features(batch: Batch) -> Tensor:
 
 
 def joints_to_object(batch: Batch) -> Tensor:
-    """The offset from each keypoint to the object's centre, and how near its box is: (P, 17 · 4)."""
+    """Encode each keypoint's offset to the object's centre and nearness to its box, as (P, 17 · 4)."""
     assert batch.keypoints is not None
     joints = batch.keypoints[batch.human]
     points = joints[..., :2]
@@ -111,7 +111,7 @@ def joints_to_object(batch: Batch) -> Tensor:
 
 
 def parts_to_person(batch: Batch) -> Tensor:
-    """The offset from each object part to the person's centre, and whether it is valid: (P, R² · 3)."""
+    """Encode each object part's offset to the person's centre, and its validity, as (P, R² · 3)."""
     assert batch.part_box is not None and batch.part_valid is not None
     human = batch.box[batch.human]
     part_centres = centre(batch.part_box[batch.target])

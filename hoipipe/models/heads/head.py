@@ -1,4 +1,4 @@
-"""What every head offers to training and scoring."""
+"""`Head`, the base class of networks that score pairs, and the classes that say how one is trained."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
@@ -24,14 +24,14 @@ MEASURED_SIZES = (300, 4000, 36_000)  # images
 
 @dataclass(frozen=True)
 class AutomaticEpochs:
-    """The epochs that a head needs `on_few` images (300), `on_some` (4,000) and `on_many` (36,000)."""
+    """A head's default epochs: `on_few` images (300), `on_some` (4,000) and `on_many` (36,000)."""
 
     on_few: float
     on_some: float
     on_many: float
 
     def on(self, images: int) -> float:
-        """The epochs for any number of images: between those sizes on a log scale, and level beyond."""
+        """Return the epochs for this many images: interpolated on a log scale, constant outside."""
         return float(np.interp(np.log(images), np.log(MEASURED_SIZES), astuple(self)))
 
 
@@ -46,24 +46,24 @@ class Phase:
 
 
 class Curriculum:
-    """How a head is trained: its phases, and the hooks that training calls.
+    """The phases in which a head is trained, and the hooks that training calls.
 
-    This one has a single phase, and its hooks do nothing. A head that needs more has a subclass.
+    The base class has a single phase, and its hooks do nothing. A head that needs more has a subclass.
     """
 
     def phases(self) -> list[Phase]:
-        """The phases, in order."""
+        """Return the phases, in order."""
         return [Phase("training")]
 
     def begin(self, phase: str) -> None:
         """Prepare for a phase, as it starts or resumes."""
 
     def augment(self, example: Example, image: int, random: np.random.Generator) -> Example:
-        """A training example as the head is to see it. `image` is its position in the corpus."""
+        """Return the example to train on in place of `example`, the corpus's image number `image`."""
         return example
 
     def findings(self) -> dict[str, Any]:
-        """Measurements of the trained head, to be stored with it."""
+        """Return measurements of the trained head, to be stored with it."""
         return {}
 
 
@@ -79,14 +79,14 @@ class Head(nn.Module):
     schedule: ClassVar[AutomaticEpochs] = AutomaticEpochs(on_few=20, on_some=12, on_many=12)
     # Whether a pair's score depends on other pairs. Such a head gets whole images, each instance once.
     sees_rivals: ClassVar[bool] = False
-    # The sub-modules that a starting model can give only if it had the same main backbone, and the same
-    # further ones. None stands for all of them.
+    # The sub-modules that are loaded from a starting model only if it had the same main backbone, and
+    # those loaded only if it had the same further backbones. None stands for every sub-module.
     by_backbone: ClassVar[tuple[str, ...] | None] = None
     by_more_backbones: ClassVar[tuple[str, ...] | None] = None
     # A candidate that scores less is left out of the scores.
     least_score: ClassVar[float] = 0
-    stored_in_half: ClassVar[bool] = False  # whether its file has its weights in float16
-    # The buffers that describe its vocabulary, which no starting model gives.
+    stored_in_half: ClassVar[bool] = False  # whether the model file stores the weights in float16
+    # The buffers that describe the vocabulary. They are never loaded from a starting model.
     by_vocabulary: ClassVar[tuple[str, ...]] = ("admitted",)
     admitted: Tensor  # (objects + 1, A): the combinations that are scored; "no object" is last
     interactive: Tensor  # (A,): the actions that make a pair an interacting one
@@ -112,7 +112,7 @@ class Head(nn.Module):
         }
 
     def features(self, batch: Batch, name: str = MAIN_FEATURES) -> Appearance:
-        """The batch's standardised maps and crops in one feature set. Call it once per batch."""
+        """Return the batch's standardised maps and crops in one feature set. Call it once per batch."""
         standardisers = self.standardisers
         if name not in standardisers:
             raise HoipipeError(
@@ -123,7 +123,7 @@ class Head(nn.Module):
         return standardisers[name](batch)
 
     def logits(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """What `forward` gives, checked: the actions' logits, and those of interactiveness if any."""
+        """Run `forward`, check the shapes, and return the action and interactiveness (or None) logits."""
         output = self(batch)
         is_pair = isinstance(output, tuple | list) and len(output) == 2
         actions, interactiveness = output if is_pair else (output, None)
@@ -133,7 +133,7 @@ class Head(nn.Module):
         return actions, interactiveness
 
     def require_shape(self, method: str, what: str, values: object, shape: Sequence[int]) -> None:
-        """Refuse a method's result that is no tensor of this shape: (), (P,) or (P, A)."""
+        """Raise unless `values`, which `method` returned, is a tensor of `shape`: (), (P,) or (P, A)."""
         if isinstance(values, Tensor) and values.shape == tuple(shape):
             return
         given = tuple(values.shape) if isinstance(values, Tensor) else f"a {type(values).__name__}"
@@ -144,21 +144,22 @@ class Head(nn.Module):
         )
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
-        """Probabilities by name: `interactiveness` (P,), and each of its settings' `streams` (P, A)."""
+        """Return probabilities by name: `interactiveness` (P,), and each of `settings.streams` (P, A)."""
         actions, interactiveness = self.logits(batch)
         if interactiveness is None:
             interactiveness = actions.new_full(batch.alone.shape, torch.inf)
         return {"verb_score": actions.sigmoid(), "interactiveness": interactiveness.sigmoid()}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted losses by name, each a scalar. Training minimises their sum.
+        """Return the weighted losses by name, each a scalar. Training minimises their sum.
 
-        These are the mean cross-entropy of the allowed actions, and a tenth of that of interactiveness.
+        The default is the mean cross-entropy of the allowed actions, and a tenth of that of
+        interactiveness.
         """
         return self.cross_entropies(batch, interactiveness_weight=0.1)
 
     def cross_entropies(self, batch: Batch, interactiveness_weight: float) -> dict[str, Tensor]:
-        """The mean cross-entropy of the allowed actions, and that of interactiveness times a weight."""
+        """Return the allowed actions' mean cross-entropy, and the weighted one of interactiveness."""
         assert batch.labels is not None
         actions, interactiveness = self.logits(batch)
         cross_entropy = functional.binary_cross_entropy_with_logits
@@ -170,30 +171,30 @@ class Head(nn.Module):
         return losses
 
     def paired(self) -> Tensor:
-        """The categories (objects + 1,) whose pairs it is given in scoring. "No object" is last."""
+        """Return a mask (objects + 1,) of the categories to pair in scoring. "No object" is last."""
         return self.admitted.any(1)
 
     def prepare(self, batches: Iterable[Batch]) -> None:
-        """Take any constants from these training batches, after a starting model has been loaded."""
+        """Compute any constants from these training batches. A starting model is already loaded."""
 
     def curriculum(self, corpus: Corpus) -> Curriculum:
-        """How this head is trained on these images."""
+        """Return the curriculum by which this head is trained on `corpus`."""
         return Curriculum()
 
     def interacts(self, batch: Batch) -> Tensor:
-        """Each pair's interactiveness label (P,): 1 if it has an interactive action, and else 0."""
+        """Return each pair's interactiveness label (P,): 1 if it has an interactive action, else 0."""
         assert batch.labels is not None
         return (batch.labels & self.interactive).any(1).float()
 
     def object_categories(self, batch: Batch) -> Tensor:
-        """The category (P,) of each pair's object, where "no object" comes after the last one."""
+        """Return the category (P,) of each pair's object. "No object" follows the last category."""
         return batch.category[batch.target].masked_fill(batch.alone, len(self.vocabulary.objects))
 
 
 def build_head(
     settings: HeadSettings, vocabulary: Vocabulary, inputs: InputSizes, own: OwnPart | None = None
 ) -> Head:
-    """The head that these settings belong to, with new weights. `own` is its class, if a user's."""
+    """Build the head that `settings` belong to, with new weights. `own` is a user's class, if any."""
     if not own:
         shipped: Head = resolve_name(settings.implementation)(settings, vocabulary, inputs)
         return shipped

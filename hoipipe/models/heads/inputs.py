@@ -1,4 +1,4 @@
-"""One image as a head sees it, and the pairs that it is asked about. No torch here."""
+"""A head's inputs for one image: its instances, candidate pairs and labels. Torch is not imported."""
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol, Self
@@ -13,7 +13,7 @@ from hoipipe.settings.head_settings import MAIN_FEATURES
 if TYPE_CHECKING:
     from hoipipe.models.features import ImageFeatures, QuantisedFeatures
 
-PAIRS_AT_ONCE = 8192
+PAIRS_AT_ONCE = 8192  # bounds the memory that a crowded image takes
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class FeatureSizes:
 
 @dataclass(frozen=True)
 class InputSizes:
-    """Which inputs a head has, and their sizes. 0 stands for an input that it lacks."""
+    """The sizes of a head's inputs. 0 stands for an input that the head lacks."""
 
     channels: int = 0  # C of the main feature set
     summary: int = 0  # S of the main feature set
@@ -35,7 +35,7 @@ class InputSizes:
     grid: int = 0  # R: an object has R² parts
     more_features: tuple[FeatureSizes, ...] = ()  # the feature sets besides the main one
     text: int = 0  # D of a phrase's embedding, and of a close-up's
-    close_ups: bool = False  # whether it had any to train on
+    close_ups: bool = False  # whether the head had close-ups to train on
 
     @property
     def feature_sets(self) -> list[FeatureSizes]:
@@ -61,13 +61,13 @@ class SelectedInstances(AlignedArrays):
     part_valid: np.ndarray | None = None  # (N, R²) whether the object part exists
 
     def object_categories(self, objects: np.ndarray) -> np.ndarray:
-        """The categories (P,) of pairs' `objects` (P,), given as rows. "No object" is -1 in both."""
+        """Return the categories (P,) of the instances at rows `objects`. "No object" is -1 in both."""
         return take_or(self.category, objects, absent=-1)
 
 
 @dataclass(frozen=True)
 class CloseUps(AlignedArrays):
-    """The K windows of an image that the text model has looked at."""
+    """The K windows of an image that the text model's image tower has embedded."""
 
     window: np.ndarray  # (K, 4) x1, y1, x2, y2 in pixels
     embedding: np.ndarray  # (K, D) of length 1
@@ -112,11 +112,11 @@ class Example:
 
     sample: Sample
     pairs: Pairs
-    # Crops (1, 7, 7, C) that stand in for some instances' own, by the instance's row.
+    # Crops (1, 7, 7, C) that replace those of some instances, by the instance's row.
     substitutes: dict[int, "QuantisedFeatures"] = field(default_factory=dict)
 
     def pruned(self) -> Self:
-        """The example without the instances that are in no pair."""
+        """Return the example without the instances that are in no pair."""
         instances = self.sample.instances
         pairs = self.pairs
         has_object = pairs.object >= 0
@@ -133,18 +133,18 @@ class Example:
 
 
 class Corpus(Protocol):
-    """The training images, by position."""
+    """The training images, addressed by position."""
 
     def __len__(self) -> int: ...
 
     def sample(self, image: int, features: bool = True) -> Sample:
-        """What a head reads of an image; without `features`, only its geometry."""
+        """Return a head's inputs for an image; without `features`, only its geometry."""
 
     def truth(self, image: int) -> GroundTruth:
-        """An image's labels."""
+        """Return an image's labels."""
 
     def crop(self, image: int, instance: int) -> "QuantisedFeatures":
-        """The crop (1, 7, 7, C) of one instance, by its id, from the main feature set."""
+        """Return the crop (1, 7, 7, C) of one instance, by its id, from the main feature set."""
 
 
 def candidate_pairs(
@@ -167,7 +167,7 @@ def candidate_pairs(
 def match_instances(
     instances: SelectedInstances, truth: GroundTruth, vocabulary: Vocabulary
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which instances match the person (N, T), and the object (N + 1, T), of each of T triplets.
+    """Return which instances match the person (N, T), and the object (N + 1, T), of T triplets.
 
     The last row is "no object". Categories count only where the evaluation checks them.
     """
@@ -182,7 +182,7 @@ def match_instances(
 def label_pairs(
     pairs: Pairs, instances: SelectedInstances, truth: GroundTruth, vocabulary: Vocabulary
 ) -> Pairs:
-    """The pairs with their labels (P, A): each takes the actions of every triplet that it matches.
+    """Return the pairs with labels (P, A): each takes the actions of every triplet that it matches.
 
     Nothing is learned from a person whom the evaluation would ignore, so their pairs allow no action.
     """

@@ -10,19 +10,19 @@ ROWS_AT_ONCE = 32_768  # no ordinary image or training batch has more pairs
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` where `mask`, of the same shape, is true; 0 if it is nowhere true."""
+    """Return the mean of `values` where `mask`, of the same shape, is true; 0 if it is nowhere true."""
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
 def rows_where(mask: Tensor, count: int) -> Tensor:
-    """The positions of the `count` true values of a mask (N,). On a GPU, `nonzero` would wait."""
+    """Return the positions of the `count` true values of a mask (N,). `nonzero` would wait for a GPU."""
     if not mask.is_cuda:
         return mask.nonzero()[:, 0]
     return (~mask).byte().argsort(stable=True)[:count]
 
 
 def mlp(*sizes: int, last_relu: bool = True) -> nn.Sequential:
-    """Linear layers from each size to the next, each with a ReLU; the last only if `last_relu`."""
+    """Build linear layers from each size to the next, each with a ReLU; the last only if `last_relu`."""
     stack: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
         stack += [nn.Linear(inputs, outputs), nn.ReLU()]
@@ -32,14 +32,14 @@ def mlp(*sizes: int, last_relu: bool = True) -> nn.Sequential:
 
 
 def zero_linear(inputs: int, outputs: int) -> nn.Linear:
-    """A linear layer that starts at zero, so that it at first changes nothing in a trained model."""
+    """Build a linear layer with zero weights, which at first adds nothing to a trained model."""
     layer = nn.Linear(inputs, outputs, bias=False)
     nn.init.zeros_(layer.weight)
     return layer
 
 
 def in_blocks(compute: Callable[[slice], Tensor], count: int, out: Tensor | None = None) -> Tensor:
-    """The result (count, ...) of `compute(rows)` for all `count` rows, a block of them at a time.
+    """Return `compute(rows)` for all `count` rows, computed a block at a time to bound the memory.
 
     If there are several blocks, they are written into `out`, where that is given.
     """

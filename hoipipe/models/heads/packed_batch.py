@@ -1,4 +1,4 @@
-"""A batch in one block of memory, in which it crosses to another process or a GPU in one copy."""
+"""A batch packed into one block of memory, so that it reaches another process or a GPU in one copy."""
 
 import io
 import math
@@ -12,11 +12,11 @@ from torch import Tensor
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.runtime.tensors import Device, upload
 
-ALIGNMENT = 64  # bytes: that of torch's own tensors, on which some kernels' order of sums depends
+ALIGNMENT = 64  # bytes, as in torch's allocator: some kernels' order of summation depends on it
 
 
 class _Packer(pickle.Pickler):
-    """Pickles all but the tensors, which it lays out one after the other."""
+    """A pickler that replaces each tensor by its place in a block of memory."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -47,14 +47,14 @@ class _Unpacker(pickle.Unpickler):
 
 @dataclass(frozen=True)
 class PackedBatch:
-    """A batch as the `block` of all its tensors' bytes, and the `outline` of all else."""
+    """A batch as one `block` of all its tensors' bytes, and a pickled `outline` of everything else."""
 
     block: Tensor
     outline: bytes
 
     @classmethod
     def of(cls, batch: Batch) -> Self:
-        """From a batch on the host."""
+        """Pack a batch that is on the host."""
         outline = io.BytesIO()
         packer = _Packer(outline)
         packer.dump(batch)
@@ -64,17 +64,17 @@ class PackedBatch:
         return cls(block, outline.getvalue())
 
     def pin_memory(self) -> Self:
-        """In pinned memory. A `DataLoader` calls this."""
+        """Return a copy in pinned memory. A `DataLoader` calls this."""
         return replace(self, block=self.block.pin_memory())
 
     def to(self, device: Device) -> Batch:
-        """The batch on a device. The copy is not waited for."""
+        """Unpack the batch on `device`, without waiting for the copy."""
         batch: Batch = _Unpacker(self.outline, upload(self.block, device)).load()
         return batch
 
 
 def sent_to(batch: Batch | PackedBatch, device: str) -> Batch:
-    """The batch on the device."""
+    """Return the batch on `device`. It travels to a GPU packed, in a single copy."""
     if isinstance(batch, PackedBatch):
         return batch.to(device)
     return batch if device == "cpu" else PackedBatch.of(batch).to(device)

@@ -85,14 +85,14 @@ def test_a_substitute_takes_the_place_of_one_instances_crop(random, flip):
     substitute = features.map.cut(donor.sample.instances.box[0] / np.tile(donor.sample.size, 2))
     expected = head.features(collate([donor], [flip])).instance_crops()[0]
     for example in both_ways(random):
-        own = head.features(collate([example, example], [flip, flip])).instance_crops()
-        own[len(example.sample.instances) + 1] = expected
+        crops = head.features(collate([example, example], [flip, flip])).instance_crops()
+        crops[len(example.sample.instances) + 1] = expected
         batch = collate([example, replace(example, substitutes={1: substitute})], [flip, flip])
-        torch.testing.assert_close(head.features(batch).instance_crops(), own, atol=5e-3, rtol=0)
+        torch.testing.assert_close(head.features(batch).instance_crops(), crops, atol=5e-3, rtol=0)
 
 
 @pytest.mark.parametrize(("channels", "name"), [(CHANNELS, "second"), (0, "main")])
 def test_asking_for_a_feature_set_that_is_not_there_is_an_error(channels, name):
     batch = collate([random_example(np.random.default_rng(0), SMALL, 2, 2, channels)])
-    with pytest.raises(HoipipeError, match=f"asks for the feature set '{name}'"):
+    with pytest.raises(HoipipeError, match=f"feature set '{name}'"):
         head_for(ContextSettings(), channels).features(batch, name)

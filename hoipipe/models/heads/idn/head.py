@@ -1,4 +1,4 @@
-"""IDN as a head: its network, trained in the paper's three phases."""
+"""IDN as a head: the paper's three phases of training, and its measurement of the distances D1 and D2."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -10,7 +10,7 @@ import torch
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import Curriculum, Phase
-from hoipipe.models.heads.idn.network import INTER_PAIR, PHASES, IdnNetwork, PairFeatures
+from hoipipe.models.heads.idn.network import INTER_PAIR, PHASES, IdnNetwork, PairInputs
 from hoipipe.models.heads.idn.substitutes import Pools, build_pools
 from hoipipe.models.heads.inputs import Corpus, Example, candidate_pairs, label_pairs
 
@@ -18,7 +18,7 @@ PAIRS_PER_VERB = 12
 
 
 def positive_weights(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:
-    """The weight (A,) of a positive label of each action, which is higher for a rare one.
+    """Return the loss weight (A,) of each action's positive labels, which is higher for a rare action.
 
     It is 10·log10(all pairs / a class's pairs), as the mean over the action's classes, and at least 1.
     """
@@ -46,7 +46,7 @@ class IdnCurriculum(Curriculum):
         self.pools: Pools = {}
 
     def phases(self) -> list[Phase]:
-        """The phases, in order. With no backbone there is no third: substitutes replace appearance."""
+        """Return the phases. The third swaps appearance, so a head with no backbone has only two."""
         settings = self.network.settings
         shares = [length / sum(settings.phases) for length in settings.phases]
         per_phase = zip(PHASES, shares, settings.rates, settings.batches, strict=True)
@@ -70,7 +70,7 @@ class IdnCurriculum(Curriculum):
             network.positive_weight.copy_(torch.tensor(weights))
 
     def augment(self, example: Example, image: int, random: np.random.Generator) -> Example:
-        """The example, with each instance's crop drawn at random from its own and its substitutes'."""
+        """Draw each instance's crop at random from among its own and its substitutes'."""
         if not self.pools:
             return example
         drawn = {}
@@ -82,7 +82,7 @@ class IdnCurriculum(Curriculum):
         return replace(example, substitutes=drawn)
 
     def findings(self) -> dict[str, Any]:
-        """The paper's D1 and D2 for each verb."""
+        """Measure the paper's D1 and D2 for each verb."""
         return {"exchange": exchange_distances(self.network, self.corpus)}
 
 
@@ -94,15 +94,14 @@ class IdnHead(IdnNetwork):
     """
 
     def curriculum(self, corpus: Corpus) -> Curriculum:
-        """The paper's three phases."""
         return IdnCurriculum(self, corpus)
 
 
-def _first_pairs(head: IdnNetwork, corpus: Corpus) -> dict[int, list[PairFeatures]]:
-    """Per verb, the features of its first training pairs that have an object, each from another image."""
+def _first_pairs(head: IdnNetwork, corpus: Corpus) -> dict[int, list[PairInputs]]:
+    """Return, per verb, the features of its first training pairs with an object, one per image."""
     vocabulary = head.vocabulary
     device = str(head.admitted.device)
-    by_verb: dict[int, list[PairFeatures]] = defaultdict(list)
+    by_verb: dict[int, list[PairInputs]] = defaultdict(list)
     for image in range(len(corpus)):
         truth = corpus.truth(image)
         with_object = vocabulary.interactive[truth.action] & (truth.category >= 0)
@@ -118,12 +117,12 @@ def _first_pairs(head: IdnNetwork, corpus: Corpus) -> dict[int, list[PairFeature
             (positives,) = pairs.labels[:, verb].nonzero()
             if len(positives):
                 example = Example(sample, pairs[positives[:1]]).pruned()
-                by_verb[verb].append(head.parts(collate([example]).to(device)))
+                by_verb[verb].append(head.pair_inputs(collate([example]).to(device)))
     return by_verb
 
 
-def _mean_distances(head: IdnNetwork, verb: int, pairs: PairFeatures) -> dict[str, float]:
-    """D1 and D2 of one verb, as means over every two of its pairs, in both orders."""
+def _mean_distances(head: IdnNetwork, verb: int, pairs: PairInputs) -> dict[str, float]:
+    """Return D1 and D2 of one verb, as means over every two of its pairs, in both orders."""
     count = len(pairs.coherent)
     different = ~torch.eye(count, dtype=torch.bool, device=pairs.coherent.device)
     first, second = different.nonzero().T
@@ -149,7 +148,7 @@ def _mean_distances(head: IdnNetwork, verb: int, pairs: PairFeatures) -> dict[st
 
 @torch.inference_mode()
 def exchange_distances(head: IdnNetwork, corpus: Corpus) -> dict[str, dict[str, float]]:
-    """D1, D2 and the number of pairs, by the name of each verb that has at least two training pairs.
+    """Return D1, D2 and the number of pairs, by name, for each verb with two or more training pairs.
 
     They are means over every two of the verb's first pairs, each from another image. D1 is the distance
     between their coherent features. D2 is the distance from the second's to the integration of the
@@ -159,5 +158,5 @@ def exchange_distances(head: IdnNetwork, corpus: Corpus) -> dict[str, dict[str, 
     for verb, pairs in sorted(_first_pairs(head, corpus).items()):
         if len(pairs) >= 2:
             name = "-".join(head.vocabulary.actions[verb])
-            distances[name] = _mean_distances(head, verb, PairFeatures.concatenate(pairs))
+            distances[name] = _mean_distances(head, verb, PairInputs.concatenate(pairs))
     return distances

@@ -34,13 +34,13 @@ LOSS_WEIGHTS = {
 }
 CATEGORY_WIDTH = 32
 PAIR_COORDINATES = 8  # the paper's location input: the corners of both boxes
-# Of codes in the banks. On a CPU they are few enough to stay in its cache.
+# How many code values go through the banks at once in scoring. On a CPU they fit in its cache.
 VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**25}
 
 
 @dataclass(frozen=True)
-class PairFeatures:
-    """What the encoder reads of each pair: the pieces of the isolated input, and the coherent input.
+class PairInputs:
+    """The encoder's inputs for each pair: the pieces of the isolated input, and the coherent input.
 
     With a backbone, an instance is its pooled crop, of D = cells² · C values, and the location feature
     has L. With none, an instance is its own location feature, and the isolated input has no other.
@@ -54,7 +54,6 @@ class PairFeatures:
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:
-        """The pairs of several batches as one."""
         return cls(
             human=torch.cat([pairs.human for pairs in batches]),
             object=torch.cat([pairs.object for pairs in batches]),
@@ -63,14 +62,88 @@ class PairFeatures:
         )
 
 
+class BatchNorm(nn.BatchNorm1d):
+    """Batch norm that uses its running statistics for a batch of one, where torch's would raise."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.batch_norm(
+            input,
+            running_mean=self.running_mean,
+            running_var=self.running_var,
+            weight=self.weight,
+            bias=self.bias,
+            training=self.training and len(input) > 1,
+            eps=self.eps,
+        )
+
+
+def linear_norm_relu(inputs: int, outputs: int) -> list[nn.Module]:
+    """Build one of IDN's hidden layers, as three modules to put in a `Sequential`."""
+    return [nn.Linear(inputs, outputs), BatchNorm(outputs), nn.ReLU()]
+
+
 def _location_mlp(inputs: int, outputs: int) -> nn.Sequential:
     hidden = outputs // 2
     return nn.Sequential(*linear_norm_relu(inputs, hidden), *linear_norm_relu(hidden, outputs))
 
 
 def _coder(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    """One half of the auto-encoder."""
+    """Build the encoder or the decoder of the auto-encoder."""
     return nn.Sequential(*linear_norm_relu(inputs, hidden), nn.Linear(hidden, outputs))
+
+
+class Bank(nn.Module):
+    """A two-layer MLP for each of A verbs: the paper's T_I or T_D.
+
+    The MLPs share one batch norm, whose statistics pool the batch and the verbs.
+    """
+
+    def __init__(self, verbs: int, width: int, hidden: int) -> None:
+        super().__init__()
+        bound = (width * hidden) ** -0.5
+        self.first = nn.Parameter(torch.empty(verbs, width, hidden).uniform_(-bound, bound))
+        self.first_bias = nn.Parameter(torch.zeros(verbs, hidden))
+        self.norm = BatchNorm(hidden)
+        self.second = nn.Parameter(torch.empty(verbs, hidden, width).uniform_(-bound, bound))
+        self.second_bias = nn.Parameter(torch.zeros(verbs, width))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Apply every verb's MLP, to one input (P, width) or one per verb, giving (A, P, width)."""
+        per_verb = inputs.expand(len(self.first), -1, -1)
+        hidden = torch.baddbmm(self.first_bias[:, None], per_verb, self.first)
+        hidden = self.norm(hidden.flatten(0, 1)).relu().view_as(hidden)
+        return torch.baddbmm(self.second_bias[:, None], hidden, self.second)
+
+    def by_verb(self, inputs: Tensor, counts: dict[int, int]) -> Tensor:
+        """Pass each row of (rows, width) through one verb's MLP only, giving (rows, width).
+
+        `counts` says how many consecutive rows each verb takes, in turn.
+        """
+        hidden = _linear_by_verb(inputs, self.first, self.first_bias, counts)
+        return _linear_by_verb(self.norm(hidden).relu_(), self.second, self.second_bias, counts)
+
+
+def _linear_by_verb(
+    inputs: Tensor, weights: Tensor, biases: Tensor, counts: dict[int, int]
+) -> Tensor:
+    runs = zip(counts, inputs.split(list(counts.values())), strict=True)
+    return torch.cat([torch.addmm(biases[verb], rows, weights[verb]) for verb, rows in runs])
+
+
+def hinge(distances: Tensor, labels: Tensor, allowed: Tensor) -> Tensor:
+    """Return the hinge loss (P, A) of each pair and verb, from three tensors of that shape.
+
+    A positive pays for how far it lies beyond its verb's nearest negative, and a negative for how far
+    it lies within the farthest positive. A verb that lacks positives or negatives in the batch gives 0.
+    Gradients flow through the thresholds too: as constants they are chased ever higher, and the
+    distances grow without limit.
+    """
+    negatives = allowed & ~labels
+    nearest_negative = distances.masked_fill(~negatives, torch.inf).amin(0)
+    farthest_positive = distances.masked_fill(~labels, -torch.inf).amax(0)
+    too_far = (distances - nearest_negative).relu() * labels
+    too_near = (farthest_positive - distances).relu() * negatives
+    return too_far + too_near
 
 
 class IdnNetwork(Head):
@@ -121,12 +194,12 @@ class IdnNetwork(Head):
         self.phase = WHOLE
 
     def score(self, batch: Batch) -> dict[str, Tensor]:
-        """The three streams' probabilities of each verb (P, A), and `interactiveness` (P,).
+        """Return the three streams' probabilities of each verb (P, A), and `interactiveness` (P,).
 
         The two streams that come from distances are 0 where the verb is not allowed.
         """
-        parts = self.parts(batch)
-        f_u, f_ho = self.encode(parts.coherent, self.isolated(parts))
+        pairs = self.pair_inputs(batch)
+        f_u, f_ho = self.encode(pairs.coherent, self.isolated(pairs))
         integration, decomposition = (-self.distances(f_u, f_ho, batch.allowed)).exp()
         return {
             "classifier": self.classifier(f_u).sigmoid(),
@@ -136,14 +209,14 @@ class IdnNetwork(Head):
         }
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The weighted losses: the auto-encoder's, and after its phase also the transformations'."""
-        parts = self.parts(batch)
+        """Return the auto-encoder's weighted losses, and after its phase also the transformations'."""
+        pairs = self.pair_inputs(batch)
         if self.phase == AUTO_ENCODER:
-            (f_u,) = self.encode(parts.coherent)
-            terms = self._auto_encoder_losses(batch, parts.coherent, f_u)
+            (f_u,) = self.encode(pairs.coherent)
+            terms = self._auto_encoder_losses(batch, pairs.coherent, f_u)
         else:
-            f_u, f_ho = self.encode(parts.coherent, self.isolated(parts))
-            terms = self._auto_encoder_losses(batch, parts.coherent, f_u)
+            f_u, f_ho = self.encode(pairs.coherent, self.isolated(pairs))
+            terms = self._auto_encoder_losses(batch, pairs.coherent, f_u)
             integrated, d_u, d_ho = self.transform(f_u, f_ho)
             terms["integration"] = self._validity_loss(d_u, batch)
             terms["decomposition"] = self._validity_loss(d_ho, batch)
@@ -154,8 +227,7 @@ class IdnNetwork(Head):
             )
         return {name: loss * self._loss_weight(name) for name, loss in terms.items()}
 
-    def parts(self, batch: Batch) -> PairFeatures:
-        """What the encoder reads of each pair."""
+    def pair_inputs(self, batch: Batch) -> PairInputs:
         location = self._pair_location(batch)
         if self.inputs.channels:
             cells = self.settings.cells
@@ -169,27 +241,27 @@ class IdnNetwork(Head):
             instances = self._instance_location(batch)
             isolated_location = location[:, :0]
             coherent = location
-        return PairFeatures(
+        return PairInputs(
             human=instances[batch.human],
             object=instances[batch.target] * ~batch.alone[:, None],
             isolated_location=isolated_location,
             coherent=coherent,
         )
 
-    def isolated(self, parts: PairFeatures) -> Tensor:
-        """The isolated input, f_h ⊕ f_o with the location, in the shape of the coherent one.
+    def isolated(self, pairs: PairInputs) -> Tensor:
+        """Return the isolated input, f_h ⊕ f_o with the location, in the shape of the coherent one.
 
         Where ⊕ is a sum, it fills both halves, so that the one encoder still fits.
         """
         if self.settings.combine == "sum":
-            summed = parts.human + parts.object
-            return torch.cat([summed, summed, parts.isolated_location], 1)
-        return torch.cat([parts.human, parts.object, parts.isolated_location], 1)
+            summed = pairs.human + pairs.object
+            return torch.cat([summed, summed, pairs.isolated_location], 1)
+        return torch.cat([pairs.human, pairs.object, pairs.isolated_location], 1)
 
     def encode(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """The code (P, code) of each coherent or isolated input.
+        """Return the code (P, code) of each coherent or isolated input.
 
-        They go in one batch, so that the batch norm treats them in training as it will in scoring.
+        The inputs form one batch, so that the batch norm treats them in training as it will in scoring.
         """
         joined = torch.cat(inputs)
         if self.training and self.inputs.channels:
@@ -211,7 +283,7 @@ class IdnNetwork(Head):
         return integrated, d_u, d_ho
 
     def distances(self, f_u: Tensor, f_ho: Tensor, allowed: Tensor) -> Tensor:
-        """Both distances of `transform` (2, P, A), for scoring.
+        """Return both distances of `transform` (2, P, A), for scoring.
 
         They are computed only where `allowed` (P, A), and are infinite elsewhere.
         """
@@ -231,7 +303,7 @@ class IdnNetwork(Head):
         return distances
 
     def _pair_location(self, batch: Batch) -> Tensor:
-        """The location feature (P, L) of each pair's two boxes together."""
+        """Return the location feature (P, L) of each pair's two boxes together."""
         if self.categories:
             category = self.categories(self.object_categories(batch))
             return self.location(torch.cat([geometry.pair_features(batch), category], 1))
@@ -241,14 +313,14 @@ class IdnNetwork(Head):
         return self.location(torch.cat([human, target], 1))
 
     def _instance_location(self, batch: Batch) -> Tensor:
-        """Each instance's own location feature (N, L / 2), which stands in for its appearance."""
+        """Return each instance's location feature (N, L / 2), which stands in for its appearance."""
         assert self.box_location and self.categories
         box = geometry.box_features(batch.box, batch.size)
         category = self.categories(batch.category)
         return self.box_location(torch.cat([box, category], 1))
 
     def _loss_weight(self, name: str) -> float:
-        """A loss's weight in the current phase. One that is switched off stays, with weight 0."""
+        """Return a loss's weight in the current phase. A loss that is switched off has weight 0."""
         if name not in self.settings.losses:
             return 0.0
         if self.phase != AUTO_ENCODER and name in ("reconstruction", "classification"):
@@ -258,7 +330,7 @@ class IdnNetwork(Head):
     def _auto_encoder_losses(
         self, batch: Batch, coherent: Tensor, f_u: Tensor
     ) -> dict[str, Tensor]:
-        """f_u should give back the coherent input, the pair's verbs, and whether it interacts."""
+        """Return the losses of predicting the coherent input, the verbs and interactiveness from f_u."""
         return {
             "reconstruction": functional.mse_loss(self.decoder(f_u), coherent.detach()),
             "classification": self._verb_loss(self.classifier(f_u), batch),
@@ -268,7 +340,7 @@ class IdnNetwork(Head):
         }
 
     def _verb_loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The mean cross-entropy of logits (P, A), over the allowed verbs."""
+        """Return the mean cross-entropy of logits (P, A), over the allowed verbs."""
         assert batch.labels is not None
         losses = functional.binary_cross_entropy_with_logits(
             logits, batch.labels.float(), pos_weight=self.positive_weight, reduction="none"
@@ -276,7 +348,7 @@ class IdnNetwork(Head):
         return masked_mean(losses, batch.allowed)
 
     def _validity_loss(self, distances: Tensor, batch: Batch) -> Tensor:
-        """Cross-entropy on the scores exp(-distance) (P, A), plus the hinge if that is on."""
+        """Return the cross-entropy of the scores exp(-distance) (P, A), plus the hinge if that is on."""
         assert batch.labels is not None
         log_score = -distances
         one_minus_score = -(-distances - 1e-6).expm1()
@@ -286,89 +358,14 @@ class IdnNetwork(Head):
         return loss
 
     def _isolated_loss(self, f_ho: Tensor) -> Tensor:
-        """A person and an object that are seen apart should never look interactive."""
+        """Penalise interactiveness in f_ho: a person and an object seen apart never interact."""
         logits = self.interactiveness(f_ho)[:, 0]
         return functional.binary_cross_entropy_with_logits(logits, torch.zeros_like(logits))
 
     def _integrated_loss(self, integrated: Tensor, batch: Batch) -> Tensor:
-        """An interacting pair should look interactive once integrated with its verbs, and no others."""
+        """Train an interacting pair to be interactive once integrated with its verbs, and no others."""
         assert batch.labels is not None
         logits = self.interactiveness(integrated)[..., 0].T
         labels = (batch.labels & self.interactive).float()
         losses = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
         return masked_mean(losses, batch.allowed & self.interacts(batch).bool()[:, None])
-
-
-class BatchNorm(nn.BatchNorm1d):
-    """Batch norm that uses its running statistics for a batch of one, where torch's would raise."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        """Normalise each column of (rows, width)."""
-        return functional.batch_norm(
-            input,
-            running_mean=self.running_mean,
-            running_var=self.running_var,
-            weight=self.weight,
-            bias=self.bias,
-            training=self.training and len(input) > 1,
-            eps=self.eps,
-        )
-
-
-def linear_norm_relu(inputs: int, outputs: int) -> list[nn.Module]:
-    """One of IDN's hidden layers, as the three modules to put in a `Sequential`."""
-    return [nn.Linear(inputs, outputs), BatchNorm(outputs), nn.ReLU()]
-
-
-class Bank(nn.Module):
-    """A two-layer MLP for each of A verbs: the paper's T_I or T_D.
-
-    They share one batch norm, whose statistics pool the batch and the verbs.
-    """
-
-    def __init__(self, verbs: int, width: int, hidden: int) -> None:
-        super().__init__()
-        bound = (width * hidden) ** -0.5
-        self.first = nn.Parameter(torch.empty(verbs, width, hidden).uniform_(-bound, bound))
-        self.first_bias = nn.Parameter(torch.zeros(verbs, hidden))
-        self.norm = BatchNorm(hidden)
-        self.second = nn.Parameter(torch.empty(verbs, hidden, width).uniform_(-bound, bound))
-        self.second_bias = nn.Parameter(torch.zeros(verbs, width))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Every verb's output (A, P, width), from one input (P, width) or one per verb (A, P, width)."""
-        per_verb = inputs.expand(len(self.first), -1, -1)
-        hidden = torch.baddbmm(self.first_bias[:, None], per_verb, self.first)
-        hidden = self.norm(hidden.flatten(0, 1)).relu().view_as(hidden)
-        return torch.baddbmm(self.second_bias[:, None], hidden, self.second)
-
-    def by_verb(self, inputs: Tensor, counts: dict[int, int]) -> Tensor:
-        """Each row of (rows, width) through one verb's MLP only, to (rows, width).
-
-        `counts` says how many consecutive rows each verb takes, in turn.
-        """
-        hidden = _linear_by_verb(inputs, self.first, self.first_bias, counts)
-        return _linear_by_verb(self.norm(hidden).relu_(), self.second, self.second_bias, counts)
-
-
-def _linear_by_verb(
-    inputs: Tensor, weights: Tensor, biases: Tensor, counts: dict[int, int]
-) -> Tensor:
-    runs = zip(counts, inputs.split(list(counts.values())), strict=True)
-    return torch.cat([torch.addmm(biases[verb], rows, weights[verb]) for verb, rows in runs])
-
-
-def hinge(distances: Tensor, labels: Tensor, allowed: Tensor) -> Tensor:
-    """The hinge loss (P, A) of each pair and verb, from three tensors of that shape.
-
-    A positive pays for how far it lies beyond its verb's nearest negative, and a negative for how far
-    it lies within the farthest positive. A verb that lacks positives or negatives in the batch gives 0.
-    Gradients flow through the thresholds too: as constants they are chased ever higher, and the
-    distances grow without limit.
-    """
-    negatives = allowed & ~labels
-    nearest_negative = distances.masked_fill(~negatives, torch.inf).amin(0)
-    farthest_positive = distances.masked_fill(~labels, -torch.inf).amax(0)
-    too_far = (distances - nearest_negative).relu() * labels
-    too_near = (farthest_positive - distances).relu() * negatives
-    return too_far + too_near

@@ -17,7 +17,7 @@ DISTANCES_AT_ONCE = 250_000
 
 
 def align_poses(poses: np.ndarray) -> np.ndarray:
-    """Poses (N, 17, 3) as points (N, 17, 2), with the pelvis at 0 and the nose at distance 1 from it.
+    """Turn poses (N, 17, 3) into points (N, 17, 2) with the pelvis at 0 and the nose at distance 1.
 
     An unseen keypoint is NaN, and so is all of a pose that cannot be aligned.
     """
@@ -28,7 +28,7 @@ def align_poses(poses: np.ndarray) -> np.ndarray:
 
 
 def pose_distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The distances (M, N) between aligned poses (M, 17, 2) and (N, 17, 2).
+    """Return the distances (M, N) between aligned poses (M, 17, 2) and (N, 17, 2).
 
     Each is the mean over the keypoints that both poses have.
     """
@@ -43,7 +43,7 @@ def pose_distances(some: np.ndarray, others: np.ndarray) -> np.ndarray:
 def similar_people(
     poses: np.ndarray, images: np.ndarray, groups: list[list[int]], count: int
 ) -> list[list[int]]:
-    """For each of N people, the rows of up to `count` people in other images with the nearest poses.
+    """Return, for each of N people, the rows of up to `count` in other images with the nearest poses.
 
     `poses` is (N, 17, 3) and `images` (N,). Only people who share one of `groups` are compared.
     """
@@ -66,9 +66,9 @@ def similar_people(
 def similar_objects(
     categories: np.ndarray, ratios: np.ndarray, images: np.ndarray, count: int
 ) -> list[list[int]]:
-    """For each of N objects, the rows of up to `count` of its category in other images, nearest in size.
+    """Return, for each of N objects, the rows of up to `count` of its category in other images.
 
-    All three arrays are (N,). `ratios` are the logs of each object's area over its person's.
+    The nearest in `ratios`, the log of an object's area over its person's, come first. Arrays are (N,).
     """
     neighbours: list[list[int]] = [[] for _ in categories]
     # Look this far each way in the sorted ratios: enough even if a whole image must be passed over.
@@ -85,15 +85,15 @@ def similar_objects(
 
 
 def _pools(keys: list[InstanceKey], neighbours: list[list[int]]) -> Pools:
-    """From each instance's neighbours as rows of `keys`, to the same as keys."""
+    """Translate each instance's neighbours from rows of `keys` to keys."""
     return {key: [keys[row] for row in rows] for key, rows in zip(keys, neighbours, strict=True)}
 
 
 def build_pools(corpus: Corpus, vocabulary: Vocabulary, count: int) -> Pools:
-    """Up to `count` substitutes for each instance of an interacting pair.
+    """Find up to `count` substitutes for each instance of an interacting pair.
 
-    A person's share an HOI class with them, and have a similar pose. An object's have its category, and
-    a similar size beside their person. A person who is a pair's object has only those of a person.
+    A person's substitutes share an HOI class and have a similar pose. An object's have its category, and
+    a similar size relative to their person. A person who is a pair's object is only treated as a person.
     """
     people: list[InstanceKey] = []
     poses = []

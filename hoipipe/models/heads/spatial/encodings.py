@@ -1,11 +1,9 @@
 """The spatial head's encodings of a pair: the first layers of f^ho and f^oh, and the pose map.
 
-The first layers of f^ho and f^oh, in factorised form.
-
-The paper concatenates 5×5 crops of the features and of a coordinate map, per pair, and applies one
-linear layer. Linear means that the appearance products can be taken per instance, and only summed
-per pair. The coordinate map is a ramp, so a crop of it is fixed by four numbers: the box's centre
-and size. Both forms have the same weights, outputs and gradients.
+The first layers are factorised. The paper concatenates 5×5 crops of the features and of a coordinate
+map, per pair, and applies one linear layer. Since it is linear, the appearance products can be taken per
+instance, and only summed per pair. The coordinate map is a ramp, so a crop of it is fixed by four
+numbers: the box's centre and size. Both forms have the same weights, outputs and gradients.
 """
 
 import torch
@@ -13,18 +11,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hoipipe.data.benchmarks import SKELETON
+from hoipipe.models.features import PART_CELLS
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.geometry import centre, extent
 from hoipipe.models.heads.layers import rows_where
 from hoipipe.models.runtime.tensors import upload
 
-CELLS = 5  # a side of a part's crop
 EDGE_STEP = 0.05  # the skeleton's edge j, from 1, is drawn with j times this value
 THICK_FROM = 48  # lines are 3 cells thick on maps this large, and 1 on smaller ones
 
 
 def _uniform(shape: tuple[int, ...], fan_in: int) -> nn.Parameter:
-    """A piece of a linear layer's weights, drawn as for the whole layer with its `fan_in` inputs."""
+    """Initialise a slice of a linear layer's weights as for the whole layer, with `fan_in` inputs."""
     bound = fan_in**-0.5
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
@@ -36,9 +34,9 @@ class Offsets(nn.Module):
 
     def __init__(self, crops: int, outputs: int, fan_in: int) -> None:
         super().__init__()
-        self.weight = _uniform((crops, 2 * CELLS**2, outputs), fan_in)
-        ramp = (torch.arange(CELLS) + 0.5) / CELLS - 0.5
-        basis = torch.zeros(4, 2, CELLS, CELLS)
+        self.weight = _uniform((crops, 2 * PART_CELLS**2, outputs), fan_in)
+        ramp = (torch.arange(PART_CELLS) + 0.5) / PART_CELLS - 0.5
+        basis = torch.zeros(4, 2, PART_CELLS, PART_CELLS)
         basis[0, 0] = 1  # the centre's x is in every cell of the x channel
         basis[1, 1] = 1  # and its y in every cell of the y channel
         basis[2, 0] = ramp  # the width spreads x over the columns
@@ -46,7 +44,7 @@ class Offsets(nn.Module):
         self.register_buffer("basis", basis.flatten(1), persistent=False)
 
     def forward(self, boxes: Tensor, origin: Tensor, unit: Tensor, weights: Tensor) -> Tensor:
-        """The layer's output (P, outputs) for the crops of `boxes` (P, K, 4), times `weights` (P, K).
+        """Return the output (P, outputs) for the crops of `boxes` (P, K, 4), times `weights` (P, K).
 
         Each pair's coordinate map is 0 at `origin` (P, 2), and rises by 1 every `unit` (P, 1) pixels.
         """
@@ -60,10 +58,10 @@ class PartAppearance(nn.Module):
 
     def __init__(self, parts: int, channels: int, outputs: int, fan_in: int) -> None:
         super().__init__()
-        self.weight = _uniform((parts, CELLS**2 * channels, outputs), fan_in)
+        self.weight = _uniform((parts, PART_CELLS**2 * channels, outputs), fan_in)
 
     def forward(self, crops: Tensor, batch: Batch, weights: Tensor) -> Tensor:
-        """The layer's output (P, outputs) for the parts of each pair's person, times `weights` (P, K).
+        """Return the output (P, outputs) for the parts of each pair's person, times `weights` (P, K).
 
         `crops` (V, 5, 5, C) has a row per true value of the batch's `body_valid` (N, K).
         """
@@ -80,7 +78,7 @@ class PartAppearance(nn.Module):
 
 
 def _draw_skeletons(points: Tensor, seen: Tensor, side: int) -> Tensor:
-    """Skeletons (P, side, side), from keypoints (P, 17, 2) in cells, and which are seen (P, 17).
+    """Draw skeletons (P, side, side) from keypoints (P, 17, 2) in cells, of those `seen` (P, 17).
 
     Later edges have higher values, so drawing them over earlier ones is a maximum.
     """
@@ -106,7 +104,7 @@ def _draw_skeletons(points: Tensor, seen: Tensor, side: int) -> Tensor:
 
 
 def _draw_boxes(corners: Tensor, present: Tensor, side: int) -> Tensor:
-    """Masks (P, side, side) of the boxes that are `present` (P,), from corners (P, 2, 2) in cells."""
+    """Draw masks (P, side, side) of the `present` (P,) boxes, from corners (P, 2, 2) in cells."""
     cells = torch.arange(side, device=corners.device)
     top_left, bottom_right = corners.clamp(0, side - 1)[..., None].unbind(1)
     within = ((cells >= top_left) & (cells < bottom_right)).float()  # (P, 2, side): along x and y
@@ -116,7 +114,7 @@ def _draw_boxes(corners: Tensor, present: Tensor, side: int) -> Tensor:
 
 
 def pose_maps(batch: Batch, side: int) -> Tensor:
-    """Each pair's spatial-pose map (P, 3, side, side): the skeleton, the person's box, the object's.
+    """Draw each pair's spatial-pose map (P, 3, side, side): skeleton, person's box, object's box.
 
     With no keypoints there is no first channel.
     """

@@ -8,18 +8,18 @@ from torch.nn import functional
 
 from hoipipe.data.benchmarks import KEYPOINTS
 from hoipipe.data.vocabulary import Vocabulary
+from hoipipe.models.features import INSTANCE_CELLS, PART_CELLS
 from hoipipe.models.heads import geometry
 from hoipipe.models.heads.appearance import Appearance, drop_channels, union_crops
 from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.head import AutomaticEpochs, Head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.heads.layers import RARE_LOGIT, mlp, rows_where, zero_linear
-from hoipipe.models.heads.spatial.encodings import CELLS, Offsets, PartAppearance, pose_maps
+from hoipipe.models.heads.spatial.encodings import Offsets, PartAppearance, pose_maps
 from hoipipe.models.roi_align import crop
 from hoipipe.models.runtime.tensors import upload
 from hoipipe.settings.head_settings import SpatialSettings
 
-HOLISTIC_CELLS = 7  # a side of the person's, the object's and the union's crop
 ATTENTION_WIDTH = 64
 # The paper's coordinate map has a cell every 4 pixels, of the image resized to fit these sides.
 RESIZED_SIDES = (800, 1333)
@@ -44,7 +44,7 @@ class Branch(nn.Module):
         self.second = mlp(hidden, width)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        """From inputs (rows, size) by name, to (rows, width). Inputs with no layer are ignored."""
+        """Map inputs (rows, size), by name, to (rows, width). Inputs with no layer are ignored."""
         summed = torch.stack([layer(inputs[name]) for name, layer in self.first.items()]).sum(0)
         return self.second(summed.relu())
 
@@ -61,18 +61,18 @@ class HumanToObject(nn.Module):
         parts = KEYPOINTS if keypoints else 0
         if not settings.part_appearance:
             channels = 0
-        fan_in = (parts + 1) * CELLS**2 * (channels + 2)
+        fan_in = (parts + 1) * PART_CELLS**2 * (channels + 2)
         # The next four are the pieces of one linear layer.
         self.bias = nn.Parameter(torch.zeros(hidden))
         self.parts = PartAppearance(parts, channels, hidden, fan_in) if channels and parts else None
-        self.object = nn.Linear(CELLS**2 * channels, hidden, bias=False) if channels else None
+        self.object = nn.Linear(PART_CELLS**2 * channels, hidden, bias=False) if channels else None
         self.offsets = Offsets(parts + 1, hidden, fan_in) if settings.human_object else None
         self.second = mlp(hidden, hidden // 2)
 
     def forward(self, batch: Batch, crops: Crops, attention: Tensor, unit: Tensor) -> Tensor:
-        """f^ho (P, part_width / 2), given the parts' `attention` (P, 17) and the offsets' `unit` (P, 1).
+        """Return f^ho (P, part_width / 2). `unit` (P, 1) is the offsets' unit, in pixels.
 
-        An `attention` of (P, 1) weighs all the parts alike.
+        `attention` (P, 17) weighs the body parts. One of (P, 1) weighs them all alike.
         """
         has_object = ~batch.alone[:, None]
         target = batch.box[batch.target]
@@ -102,11 +102,11 @@ class ObjectToHuman(nn.Module):
         super().__init__()
         boxes = grid**2 + 1
         self.bias = nn.Parameter(torch.zeros(width))
-        self.offsets = Offsets(boxes, width, fan_in=boxes * 2 * CELLS**2)
+        self.offsets = Offsets(boxes, width, fan_in=boxes * 2 * PART_CELLS**2)
         self.second = mlp(width, width)
 
     def forward(self, batch: Batch, unit: Tensor) -> Tensor:
-        """f^oh (P, width), given the offsets' `unit` (P, 1)."""
+        """Return f^oh (P, width). `unit` (P, 1) is the offsets' unit, in pixels."""
         assert batch.part_box is not None and batch.part_valid is not None
         human = batch.box[batch.human]
         boxes = torch.cat([batch.part_box[batch.target], human[:, None]], 1)
@@ -118,10 +118,10 @@ class ObjectToHuman(nn.Module):
 
 
 def smaller(crops: Tensor) -> Tensor:
-    """Instance crops (N, 7, 7, C) resampled to (N, 5, 5, C), so that only one size need be stored."""
+    """Resample instance crops (N, 7, 7, C) to (N, 5, 5, C), so that only one size need be stored."""
     as_one_map = crops.permute(1, 2, 0, 3).flatten(2)  # (7, 7, N · C)
     whole_map = upload([[0, 0, 1, 1]], crops.device, torch.float32)
-    resampled = crop(as_one_map, whole_map, rows=CELLS, columns=CELLS)[0]
+    resampled = crop(as_one_map, whole_map, rows=PART_CELLS, columns=PART_CELLS)[0]
     return resampled.unflatten(2, (len(crops), -1)).permute(2, 0, 1, 3)
 
 
@@ -155,7 +155,7 @@ class SpatialHead(Head):
         # The holistic branches, each from the sizes of its inputs.
         extras = settings.extras or not channels
         self.categories = nn.Embedding(len(vocabulary.objects) + 1, width) if extras else None
-        visual = {"crop": HOLISTIC_CELLS**2 * channels} if channels else {}
+        visual = {"crop": INSTANCE_CELLS**2 * channels} if channels else {}
         box = {"box": geometry.BOX_FEATURES} if extras else {}
         both_boxes = {"box": geometry.PAIR_FEATURES} if extras else {}
         category = {"category": width} if extras else {}
@@ -191,7 +191,7 @@ class SpatialHead(Head):
         self.probe = zero_linear(probe_width, actions) if settings.extras and probe_width else None
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Logits of the actions (P, A) and of interactiveness (P,): Eq. 4, before its sigmoids."""
+        """Return logits of the actions (P, A) and interactiveness (P,): Eq. 4, before its sigmoids."""
         appearance = self.features(batch) if self.inputs.channels else None
         crops = self._crops(batch, appearance) if appearance else Crops()
 
@@ -215,25 +215,24 @@ class SpatialHead(Head):
         return actions, interactiveness
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Eq. 5: the mean cross-entropy of the allowed actions, and λ times that of interactiveness."""
+        """Return Eq. 5: the allowed actions' mean cross-entropy, and λ times that of interactiveness."""
         return self.cross_entropies(batch, self.settings.interactiveness)
 
     def _dropout(self, values: Tensor) -> Tensor:
         return drop_channels(values, self.settings.dropout, self.training)
 
     def _crops(self, batch: Batch, appearance: Appearance) -> Crops:
-        """The crops of the instances, of the pairs' union boxes, and of the body parts."""
         reduced = appearance.projected(self.reduce)
         instances = self._dropout(reduced.instance_crops())
         maps = [self._dropout(values[None])[0] for values in reduced.maps]
-        unions = union_crops(batch, maps, rows=HOLISTIC_CELLS, columns=HOLISTIC_CELLS, samples=2)
+        unions = union_crops(batch, maps, rows=INSTANCE_CELLS, columns=INSTANCE_CELLS, samples=2)
         body_parts = None
         if self.human_object and self.human_object.parts:
             body_parts = self._dropout(reduced.part_crops())
         return Crops(instances, unions, body_parts)
 
     def _holistic(self, batch: Batch, crops: Crops) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """f_h, f_o, f_u and f_s, each (P, width). The first two are computed once per instance."""
+        """Return f_h, f_o, f_u and f_s, each (P, width). The first two are computed per instance."""
         per_instance = {}
         per_pair = {}
         if crops.instances is not None and crops.unions is not None:
@@ -256,7 +255,7 @@ class SpatialHead(Head):
         return f_h, f_o, f_u, f_s
 
     def _unit(self, batch: Batch) -> Tensor:
-        """The length in pixels (P, 1) that counts as 1 on each pair's coordinate map."""
+        """Return the length in pixels (P, 1) that counts as 1 on each pair's coordinate map."""
         if self.settings.offsets == "person":
             return geometry.extent(batch.box[batch.human]).amax(1, keepdim=True) / 2
         image_sides = batch.size[batch.human].sort(1).values
@@ -264,7 +263,7 @@ class SpatialHead(Head):
         return FINEST_STRIDE * shrinkage
 
     def _probe(self, batch: Batch, appearance: Appearance) -> Tensor:
-        """Action logits (P, A) from a linear classifier on mean features, which needs few examples."""
+        """Return action logits (P, A) of a linear probe on mean features, which needs few examples."""
         assert self.probe
         means = appearance.pooled()
         human = means[batch.human]

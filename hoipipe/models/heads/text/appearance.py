@@ -1,4 +1,4 @@
-"""What the text head reads of the pixels: a backbone's means, and the text model's close-ups."""
+"""The text head's appearance inputs, and their layers: a backbone's mean features, and close-ups."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,20 +22,19 @@ FULL_VIEW = 0.4
 
 @dataclass(frozen=True)
 class BackboneMeans:
-    """A batch's standardised features, each row scaled to a length of about 1."""
+    """A batch's mean feature per instance and summary per image, each scaled to a length of about 1."""
 
     instances: Tensor  # (N, C)
     summary: Tensor  # (B, S)
 
     @classmethod
     def of(cls, appearance: Appearance) -> Self:
-        """The means within the instances' boxes, and the summaries."""
         features = appearance.pooled(), appearance.summary
         return cls(*(values / values.shape[1] ** 0.5 for values in features))
 
 
 class BackboneReader(nn.Module):
-    """Adds a backbone's features to the instances' tokens, and to the pairs' finished ones."""
+    """Linear layers that add a backbone's features to the instances' tokens and the pairs' final ones."""
 
     def __init__(self, width: int, inputs: InputSizes, dropout: float) -> None:
         super().__init__()
@@ -44,30 +43,30 @@ class BackboneReader(nn.Module):
         self.roles = zero_linear(inputs.channels, 2 * width)
         self.image = zero_linear(inputs.summary, width)
 
-    def of_instances(self, means: BackboneMeans) -> Tensor:
-        """(N, width)."""
-        looks: Tensor = self.token(self.dropout(means.instances))
-        return TOKEN_GAIN * looks
+    def instance_term(self, means: BackboneMeans) -> Tensor:
+        """Return the term (N, width) to add to the instances' tokens."""
+        appearance: Tensor = self.token(self.dropout(means.instances))
+        return TOKEN_GAIN * appearance
 
-    def of_pairs(self, batch: Batch, means: BackboneMeans) -> Tensor:
-        """(Q, width). Being linear, it is computed per instance and image, and only summed per pair."""
+    def pair_term(self, batch: Batch, means: BackboneMeans) -> Tensor:
+        """Return the term (Q, width) to add to the pairs' tokens, projected per instance and image."""
         as_human, as_object = self.roles(self.dropout(means.instances)).chunk(2, 1)
         as_human = as_human + self.image(self.dropout(means.summary))[batch.image]
-        looks: Tensor = as_human[batch.human] + as_object[batch.target] * ~batch.alone[:, None]
-        return looks
+        appearance: Tensor = as_human[batch.human] + as_object[batch.target] * ~batch.alone[:, None]
+        return appearance
 
 
 @dataclass(frozen=True)
-class PairViews:
-    """For each of Q pairs, the one of a batch's V close-ups that shows it best."""
+class PairCloseUps:
+    """The close-up that best shows each of Q pairs, among a batch's V close-ups."""
 
-    embeddings: Tensor  # (V, D) less the training images' mean
-    row: Tensor  # (Q,)
-    weight: Tensor  # (Q, 1) how well, from 0 to 1
+    embeddings: Tensor  # (V, D) minus the training images' mean
+    row: Tensor  # (Q,) each pair's row of `embeddings`
+    weight: Tensor  # (Q, 1) how well that close-up shows the pair, from 0 to 1
 
     @classmethod
     def of(cls, batch: Batch, mean: Tensor) -> Self:
-        """By the IoU of a pair's union with each window of its image."""
+        """Choose for each pair the window of its image that has the highest IoU with its union box."""
         assert batch.window is not None and batch.close_up is not None
         image = batch.image[batch.human]
         windows = batch.window[image]
@@ -83,27 +82,27 @@ class PairViews:
         )
 
     def per_pair(self, values: Tensor) -> Tensor:
-        """From a row per close-up (V, ...) to one per pair (Q, ...)."""
+        """Gather values per close-up (V, ...) into weighted values per pair (Q, ...)."""
         return values.index_select(0, self.row) * self.weight
 
 
 class CloseUpReader(nn.Module):
-    """Adds a pair's close-up to its token, before attention and after it."""
+    """A linear layer that adds a pair's close-up to its token, before attention and after it."""
 
     def __init__(self, width: int, text: int, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
         self.project = zero_linear(text, 2 * width)
 
-    def forward(self, views: PairViews) -> tuple[Tensor, Tensor]:
-        """Both (Q, width)."""
-        embeddings = functional.dropout(views.embeddings, self.dropout, self.training)
-        before, after = views.per_pair(self.project(embeddings)).chunk(2, 1)
+    def forward(self, close_ups: PairCloseUps) -> tuple[Tensor, Tensor]:
+        """Return the terms (Q, width) to add before attention and after it."""
+        embeddings = functional.dropout(close_ups.embeddings, self.dropout, self.training)
+        before, after = close_ups.per_pair(self.project(embeddings)).chunk(2, 1)
         return TOKEN_GAIN * before, after
 
 
 def mean_close_up(batches: Iterable[Batch]) -> Tensor | None:
-    """The mean embedding (D,) of these batches' close-ups, or None if they have none."""
+    """Return the mean embedding (D,) of these batches' close-ups, or None if they have none."""
     padded = [batch.close_up.flatten(0, 1) for batch in batches if batch.close_up is not None]
     if not padded:
         return None

@@ -15,23 +15,23 @@ from hoipipe.models.heads.text.appearance import (
     BackboneMeans,
     BackboneReader,
     CloseUpReader,
-    PairViews,
+    PairCloseUps,
     mean_close_up,
 )
-from hoipipe.models.heads.text.network import PairNetwork, ScreenedPairs, screened
+from hoipipe.models.heads.text.network import PairNetwork, ScreenedPairs, screen_pairs
 from hoipipe.settings.head_settings import TextSettings
 
-LIKENESS_SCALE = 20.0  # brings a close-up's cosine with a phrase to a spread of about 1
-SCREENED_OUT = -30.0  # the logit of a pair that did not pass
+SIMILARITY_SCALE = 20.0  # brings a close-up's cosine with a phrase to a spread of about 1
+SCREENED_OUT = -30.0  # the logit of a pair that the screen pruned
 INTERACTIVENESS_WEIGHT = 0.2
-CLASS_WEIGHT = 0.5  # of the phrases that name an object too
-# Of a verb with an object that its dataset does not list. That is seldom true, but nobody has looked.
+CLASS_WEIGHT = 0.5  # the loss weight of phrases that name an object too
+# The loss weight of a verb-object combination that its dataset omits: seldom true, but never checked.
 UNLISTED_WEIGHT = 0.3
 
 
 @dataclass(frozen=True)
 class MemberLogits:
-    """What the M members say of a batch's Q screened pairs."""
+    """The logits that the ensemble's M members give to a batch's Q screened pairs."""
 
     pairs: ScreenedPairs
     screens: Tensor  # (M, P) of all the pairs
@@ -40,11 +40,11 @@ class MemberLogits:
 
 
 class TextHead(Head):
-    """The context head's transformer, with a vocabulary that is an argument and not a layer's shape.
+    """An ensemble of the context head's transformers, whose vocabulary is an input and not a shape.
 
     Categories enter as the embeddings of their names, beside the detector's scores. A cheap screen
     prunes the pairs. The others attend to their rivals, and each token is scored against a vector made
-    from the verb's phrase. The likeness of that phrase to a close-up of the pair is added.
+    from the verb's phrase. The cosine similarity of that phrase to a close-up of the pair is added.
 
     Every layer that adds appearance starts at zero, and is left out for a batch that has no pixels.
     """
@@ -67,7 +67,7 @@ class TextHead(Head):
     verb_embeddings: Tensor  # (A, D) of the actions that it scores
     object_embeddings: Tensor  # (O, D)
     agent_side: Tensor  # (A,)
-    had_no_object: Tensor  # (1,) set for other verbs than its own, if those had "no object"
+    had_no_object: Tensor  # (1,) set with new verbs, if the trained ones had "no object" candidates
     close_up_mean: Tensor  # (D,); 0 until it has trained on close-ups
 
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary, inputs: InputSizes) -> None:
@@ -88,16 +88,16 @@ class TextHead(Head):
         self.register_buffer("close_up_mean", torch.zeros(inputs.text))
 
     def paired(self) -> Tensor:
-        """All that it had in training, so that a pair's rivals do not depend on the verbs asked for."""
+        """Pair every category, as in training, so that rivals do not depend on the verbs asked for."""
         no_object = self.admitted[-1].any() | self.had_no_object
         return torch.cat([torch.ones_like(self.admitted[:-1, 0]), no_object])
 
     def prepare(self, batches: Iterable[Batch]) -> None:
-        """Take the close-ups' mean, unless the starting model has brought its own."""
+        """Set `close_up_mean`, unless the starting model has set it."""
         if not self.close_up_mean.any() and (mean := mean_close_up(batches)) is not None:
             self.close_up_mean.copy_(mean)
 
-    def _members(
+    def _member_logits(
         self, batch: Batch, phrases: Tensor, agent_side: Tensor, objects: Tensor
     ) -> MemberLogits:
         """Score a batch against `phrases` (A, D). The members' mean screen chooses the pairs for all."""
@@ -105,50 +105,56 @@ class TextHead(Head):
         readers: list[BackboneReader] = list(self.backbone_readers)  # type: ignore[arg-type]
         means = BackboneMeans.of(self.features(batch)) if batch.features else None
         roles = [
-            network.encode_instances(batch, objects, readers[m].of_instances(means) if means else 0)
+            network.encode_instances(
+                batch, objects, readers[m].instance_term(means) if means else 0
+            )
             for m, network in enumerate(networks)
         ]
         screens = torch.stack(
             [
-                network.screen_logits(batch, own)
-                for network, own in zip(networks, roles, strict=True)
+                network.screen_logits(batch, member_roles)
+                for network, member_roles in zip(networks, roles, strict=True)
             ]
         )
-        pairs = screened(batch, screens.mean(0), self.settings.pairs)
-        views = None if batch.close_up is None else PairViews.of(pairs.batch, self.close_up_mean)
+        pairs = screen_pairs(batch, screens.mean(0), self.settings.pairs)
+        close_ups = (
+            None if batch.close_up is None else PairCloseUps.of(pairs.batch, self.close_up_mean)
+        )
 
         phrase_logits = []
         interactiveness = []
         for m, network in enumerate(networks):
             before, after = (
-                self.close_up_readers[m](views) if views and self.inputs.close_ups else (0, 0)
+                self.close_up_readers[m](close_ups)
+                if close_ups and self.inputs.close_ups
+                else (0, 0)
             )
             tokens = network.encode_pairs(pairs.batch, roles[m], before) + after
             if means:
-                tokens = tokens + readers[m].of_pairs(pairs.batch, means)
+                tokens = tokens + readers[m].pair_term(pairs.batch, means)
             phrase_logits.append(network.phrase_logits(tokens, phrases, agent_side))
             interactiveness.append(network.interactiveness(tokens)[:, 0])
         logits = torch.stack(phrase_logits)
-        if views:
-            likeness = views.per_pair(views.embeddings @ phrases.T)
-            logits = logits + self.settings.likeness * LIKENESS_SCALE * likeness
+        if close_ups:
+            similarity = close_ups.per_pair(close_ups.embeddings @ phrases.T)
+            logits = logits + self.settings.likeness * SIMILARITY_SCALE * similarity
         return MemberLogits(pairs, screens, logits, torch.stack(interactiveness))
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The members' mean logits of the actions (P, A) and of interactiveness (P,)."""
-        members = self._members(
+        """Return the members' mean logits of the actions (P, A) and of interactiveness (P,)."""
+        members = self._member_logits(
             batch, self.verb_embeddings, self.agent_side, self.object_embeddings
         )
 
-        def of_every_pair(logits: Tensor) -> Tensor:
+        def scatter_mean(logits: Tensor) -> Tensor:
             mean = logits.float().mean(0)
             every = mean.new_full((len(batch.human), *mean.shape[1:]), SCREENED_OUT)
             return every.index_copy(0, members.pairs.rows, mean)
 
-        return of_every_pair(members.phrases), of_every_pair(members.interactiveness)
+        return scatter_mean(members.phrases), scatter_mean(members.interactiveness)
 
     def _targets(self, batch: Batch, phrases: BatchPhrases) -> tuple[Tensor, Tensor]:
-        """The labels and the weights (Q, A + K) of the actions, and then of the classes."""
+        """Return the labels and the loss weights (Q, A + K) of the actions, and then of the classes."""
         assert batch.labels is not None
         category = batch.category[batch.target].masked_fill(batch.alone, len(phrases.objects))
         weights = batch.allowed * torch.where(phrases.admitted[category], 1, UNLISTED_WEIGHT)
@@ -159,13 +165,13 @@ class TextHead(Head):
         return labels.float(), torch.cat([weights, class_weights], 1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Cross-entropies of each member by itself: of the phrases, and of interactiveness twice.
+        """Return cross-entropies, taken per member: of the phrases, interactiveness and the screen.
 
         They are sums, divided by the number of positive labels, or of images if that is larger.
         """
         phrases = batch.phrases
         assert phrases and batch.labels is not None
-        members = self._members(
+        members = self._member_logits(
             batch,
             phrases=torch.cat([phrases.verbs, phrases.classes]),
             agent_side=functional.pad(phrases.agent_side, (0, len(phrases.classes))),

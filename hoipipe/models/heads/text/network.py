@@ -1,4 +1,4 @@
-"""One member of the text head. None of its weights has a row per verb or per category."""
+"""One member of the text head's ensemble. None of its weights has a row per verb or per category."""
 
 import math
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from hoipipe.models.runtime.tensors import upload
 from hoipipe.settings.head_settings import TextSettings
 
 SCORE_FEATURES = 3
-SPARE_PAIRS = 12  # beyond those per instance, so that a simple scene loses none
+SPARE_PAIRS = 12  # kept per image on top of those per instance, so that a simple scene loses none
 
 
 def _score_features(scores: Tensor) -> Tensor:
-    """Detection scores (N,) on three scales, (N, 3). The last tells the surest boxes apart."""
+    """Encode detection scores (N,) on three scales, as (N, 3). The logit separates confident boxes."""
     scores = scores.clamp(0.001, 0.999)
     return torch.stack([2 * scores - 1, scores.log(), scores.logit() / 3], 1)
 
@@ -33,7 +33,7 @@ class ScreenedPairs:
 
 
 class PairNetwork(nn.Module):
-    """From boxes to a token per pair, and from phrases to the vectors that tokens are scored against."""
+    """A transformer that makes a token per pair, and scores it against vectors made from phrases."""
 
     def __init__(self, settings: TextSettings, text: int) -> None:
         super().__init__()
@@ -58,13 +58,13 @@ class PairNetwork(nn.Module):
         self.agent_side = nn.Linear(width, width)
         self.interactiveness = nn.Linear(width, 1)
 
-    def encode_instances(self, batch: Batch, objects: Tensor, looks: Tensor | float) -> Tensor:
-        """Each instance's terms (N + 1, 4 · width) as person and as object. "No object" is the last.
+    def encode_instances(self, batch: Batch, objects: Tensor, appearance: Tensor | float) -> Tensor:
+        """Return each instance's terms (N + 1, 4 · width) as person and as object. "No object" is last.
 
-        `objects` (O, D) are the categories' embeddings, and `looks` (N, width) is what appearance adds.
+        `objects` (O, D) are the categories' embeddings. `appearance` (N, width) is added to the tokens.
         """
         boxes = geometry.box_features(batch.box, batch.size)
-        tokens = self.categories(objects).index_select(0, batch.category) + looks
+        tokens = self.categories(objects).index_select(0, batch.category) + appearance
         tokens = tokens + self.boxes(torch.cat([boxes, _score_features(batch.score)], 1))
         same_image = image_groups(batch)
         for layer in self.instances:
@@ -73,14 +73,14 @@ class PairNetwork(nn.Module):
         return roles
 
     def _joined(self, batch: Batch, roles: Tensor) -> Tensor:
-        """Each pair's instances and geometry, (P, 2 · width), by additions and one small product."""
+        """Combine each pair's instances and geometry, (P, 2 · width), by sums and a small product."""
         as_human, as_object = roles.chunk(2, 1)
         target = batch.target.masked_fill(batch.alone, len(roles) - 1)
         summed = as_human.index_select(0, batch.human) + as_object.index_select(0, target)
         return torch.relu(summed + self.relation(geometry.pair_features(batch)))
 
     def screen_logits(self, batch: Batch, roles: Tensor) -> Tensor:
-        """A cheap logit (P,) of each pair's interactiveness."""
+        """Return a cheap logit (P,) of each pair's interactiveness."""
 
         def judge(rows: slice) -> Tensor:
             logits: Tensor = self.screen(self._joined(batch.pairs(rows), roles))
@@ -88,9 +88,9 @@ class PairNetwork(nn.Module):
 
         return in_blocks(judge, len(batch.human))
 
-    def encode_pairs(self, batch: Batch, roles: Tensor, looks: Tensor | float) -> Tensor:
-        """The tokens (Q, width) of screened pairs, after attention among rivals."""
-        tokens = self.pair(self._joined(batch, roles)) + looks
+    def encode_pairs(self, batch: Batch, roles: Tensor, appearance: Tensor | float) -> Tensor:
+        """Return the tokens (Q, width) of screened pairs, after attention among rivals."""
+        tokens = self.pair(self._joined(batch, roles)) + appearance
         rivals = rival_groups(batch, totals_after_screening(batch))
         for layer in self.pairs:
             tokens = layer(tokens, rivals)
@@ -98,23 +98,23 @@ class PairNetwork(nn.Module):
         return normalised
 
     def phrase_logits(self, tokens: Tensor, phrases: Tensor, agent_side: Tensor) -> Tensor:
-        """Logits (Q, A) of tokens (Q, width) against the phrases' embeddings (A, D)."""
+        """Return the logits (Q, A) of tokens (Q, width) against the phrases' embeddings (A, D)."""
         vectors, biases = self.verbs(phrases).split([tokens.shape[1], 1], 1)
         vectors = torch.where(agent_side[:, None], self.agent_side(vectors), vectors)
         logits: Tensor = tokens @ vectors.T + biases.T + RARE_LOGIT
         return logits
 
 
-def screened(batch: Batch, logits: Tensor, per_instance: int) -> ScreenedPairs:
-    """The pairs with the best of these `logits` (P,)."""
+def screen_pairs(batch: Batch, logits: Tensor, per_instance: int) -> ScreenedPairs:
+    """Keep the pairs that `best_pairs` chooses by these `logits` (P,)."""
     rows, counts = best_pairs(batch, logits, per_instance)
     return ScreenedPairs(rows, batch.with_pairs(rows, counts))
 
 
 def best_pairs(batch: Batch, logits: Tensor, per_instance: int) -> tuple[Tensor, list[int]]:
-    """The rows of each image's pairs with the highest `logits` (P,), in order, and each image's count.
+    """Return the rows, ascending, of each image's pairs with the top `logits` (P,), and their counts.
 
-    The "no object" candidates come before all others. The device is not waited for.
+    The "no object" candidates rank above all others. The device is not waited for.
     """
     counts = np.array(batch.pair_counts)
     kept = np.minimum(counts, SPARE_PAIRS + per_instance * np.array(batch.instance_counts))
@@ -128,7 +128,10 @@ def best_pairs(batch: Batch, logits: Tensor, per_instance: int) -> tuple[Tensor,
 
 
 def totals_after_screening(batch: Batch) -> BatchCounts | None:
-    """The whole batch's, where counting anew would wait for a GPU and the padding does no harm."""
+    """Return the counts from before screening, as upper bounds, or None to have them recounted.
+
+    Recounting would wait for a GPU, so there the old counts are kept while their padding is small.
+    """
     totals = batch.totals
     largest = max(math.prod(totals.by_person), math.prod(totals.by_object))
     return totals if batch.box.is_cuda and largest <= PADDED_AT_ONCE else None

@@ -54,8 +54,8 @@ def test_scoring_admitted_verbs_equals_scoring_all(order, seed, rows_at_once, sh
     batch = replace(batch, allowed=torch.rand(batch.allowed.shape) < share)
     with torch.inference_mode(), pytest.MonkeyPatch.context() as patch:
         patch.setitem(network.VALUES_AT_ONCE, "cpu", rows_at_once * head.settings.code)
-        parts = head.parts(batch)
-        _, *distances = head.transform(*head.encode(parts.coherent, head.isolated(parts)))
+        pairs = head.pair_inputs(batch)
+        _, *distances = head.transform(*head.encode(pairs.coherent, head.isolated(pairs)))
         scores = head.score(batch)
     for name, distance in zip(("integration", "decomposition"), distances, strict=True):
         torch.testing.assert_close(scores[name], (-distance).exp() * batch.allowed)
@@ -69,9 +69,9 @@ def test_hinge_equals_its_definition(seed):
     for pair, verb in allowed.nonzero():
         others = distances[allowed[:, verb] & (labels[:, verb] != labels[pair, verb]), verb]
         if len(others):
-            own = distances[pair, verb]
+            distance = distances[pair, verb]
             expected[pair, verb] = max(
-                0, own - others.min() if labels[pair, verb] else others.max() - own
+                0, distance - others.min() if labels[pair, verb] else others.max() - distance
             )
     torch.testing.assert_close(hinge(distances, labels, allowed), expected)
 
@@ -100,13 +100,13 @@ def test_pools_equal_a_search_of_all_pairs(seed):
         patch.setattr(substitutes, "DISTANCES_AT_ONCE", 20)
         people = substitutes.similar_people(poses, images, groups, 5)
     objects = substitutes.similar_objects(kinds, ratios, images, 5)
-    for own in range(count):
-        others = [other for other in range(count) if images[other] != images[own]]
+    for row in range(count):
+        others = [other for other in range(count) if images[other] != images[row]]
         akin = [
-            (pose_distance(poses[own], poses[o]), o)
+            (pose_distance(poses[row], poses[o]), o)
             for o in others
-            if any({own, o} <= set(g) for g in groups)
+            if any({row, o} <= set(g) for g in groups)
         ]
-        assert people[own] == [other for distance, other in sorted(akin) if distance < np.inf][:5]
-        alike = sorted((abs(ratios[o] - ratios[own]), o) for o in others if kinds[o] == kinds[own])
-        assert objects[own] == [other for _, other in alike[:5]]
+        assert people[row] == [other for distance, other in sorted(akin) if distance < np.inf][:5]
+        alike = sorted((abs(ratios[o] - ratios[row]), o) for o in others if kinds[o] == kinds[row])
+        assert objects[row] == [other for _, other in alike[:5]]

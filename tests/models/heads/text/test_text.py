@@ -51,7 +51,7 @@ def test_scores_depend_neither_on_other_images_nor_on_other_verbs():
     together = head.score(batch)["verb_score"]
     assert 0 < (together.amax(1) < head.least_score).sum() < len(together)
     random = np.random.default_rng(0)
-    apart = [head.score(as_text_batch(random, [own], WIDTH))["verb_score"] for own in examples]
+    apart = [head.score(as_text_batch(random, [one], WIDTH))["verb_score"] for one in examples]
     torch.testing.assert_close(together, torch.cat(apart))
     head.verb_embeddings, head.agent_side = head.verb_embeddings[[2, 0]], head.agent_side[:2]
     torch.testing.assert_close(head(batch)[0].sigmoid(), together[:, [2, 0]])
