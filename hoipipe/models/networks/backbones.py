@@ -1,4 +1,4 @@
-"""Feature maps of whole images."""
+"""Backbones, which give feature maps of whole images: transformers' models, and one of plain colours."""
 
 import inspect
 from collections.abc import Sequence
@@ -12,10 +12,7 @@ from torchvision.transforms.functional import to_tensor
 
 from hoipipe.errors import HoipipeError
 from hoipipe.models.networks.torch_network import resize_as_pillow, run_by_shape
-from hoipipe.models.networks.transformers_network import (
-    Shapes,
-    TransformersNetwork,
-)
+from hoipipe.models.networks.transformers_network import Shapes, TransformersNetwork
 from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.perception.weights.transformers_folder import backbone_stride
@@ -24,20 +21,20 @@ REDUCING_GAP = 3  # an image over twice this many times its input's size is firs
 
 
 def input_size(size: tuple[int, int], side: int, stride: int) -> tuple[int, int]:
-    """An image's width and height with the longer near `side`, and both multiples of `stride`."""
+    """Scale a width and height so that the longer is near `side`, and both are multiples of `stride`."""
     scale = side / max(size) / stride
     width, height = (max(round(length * scale), 1) * stride for length in size)
     return width, height
 
 
 def resized(image: Image.Image, side: int, stride: int) -> Image.Image:
-    """The image at its `input_size`."""
+    """Resize the image to its `input_size`."""
     size = input_size(image.size, side, stride)
     return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=REDUCING_GAP)
 
 
 class ImageTower(nn.Module):
-    """From images to a model's last layer, and its pooled output if it has one."""
+    """A model's image encoder, as a core that gives its last layer and any pooled output."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -49,7 +46,7 @@ class ImageTower(nn.Module):
             self.options["interpolate_pos_encoding"] = True
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """Tokens (B, T, C) or maps (B, C, H, W), and perhaps summaries (B, S, ...)."""
+        """Return tokens (B, T, C) or maps (B, C, H, W), and summaries (B, S, ...) if there are any."""
         output = self.tower(pixels, **self.options)
         pooled = getattr(output, "pooler_output", None)
         return (output.last_hidden_state,) if pooled is None else (output.last_hidden_state, pooled)
@@ -67,25 +64,23 @@ class TransformersBackbone(TransformersNetwork, Backbone):
         self.start()
 
     def core_of(self, model: Any) -> nn.Module:
-        """Its image tower alone."""
         return ImageTower(model)
 
     def example_shapes(self) -> Shapes:
-        """Any whole numbers of cells."""
         return [(5 * self.stride, 8 * self.stride), (9 * self.stride, 4 * self.stride)]
 
     def batch_shape(self, size: tuple[int, int]) -> tuple[int, int]:
-        """Its input's width and height."""
+        """Return the width and height of the network's input."""
         return input_size(size, self.side, self.stride)
 
     def on_host(self, image: Image.Image) -> Image.Image:
-        """A GPU resizes an image itself, unless that is so large that sending it would cost more."""
+        """Resize the image, or leave that to a GPU unless the upload would cost more than it saves."""
         if self.device == "cuda" and max(image.size) < 2 * REDUCING_GAP * self.side:
             return image
         return resized(image, self.side, self.stride)
 
     def input_of(self, image: InputImage) -> Tensor:
-        """(3, H, W): resized and normalised, on the device."""
+        """Return the image (3, H, W) resized and normalised, on the device."""
         width, height = self.batch_shape(image.size)
         return self.normalised(resize_as_pillow(self.uploaded(image), height, width, "bicubic"))
 
@@ -101,12 +96,12 @@ class TransformersBackbone(TransformersNetwork, Backbone):
         return [FeatureMap(cells, summary, self.stride) for cells, summary in images]
 
     def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
-        """The last layer's map, with the model's pooled output, or else the map's mean, as summary."""
+        """Return the last layer's maps. The summary is the pooled output, or else the map's mean."""
         return run_by_shape([self.input_of(image) for image in images], self._run)
 
 
 class ColourBackbone(Backbone):
-    """Each cell's mean colour, its square and its contrast. It needs no weights; the demo uses it."""
+    """A backbone with no weights, for the demo: each cell's mean colour, its square and its contrast."""
 
     stride = 4
 
@@ -114,7 +109,7 @@ class ColourBackbone(Backbone):
         self.side = config.side
 
     def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
-        """Maps of 9 channels, with their means as summary."""
+        """Return maps of 9 channels, with their means as summary."""
         maps = []
         for image in images:
             pixels = to_tensor(resized(image.pixels, self.side, self.stride))

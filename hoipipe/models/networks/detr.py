@@ -13,15 +13,8 @@ from torch.utils._pytree import tree_map_only
 from transformers.image_transforms import get_size_with_aspect_ratio
 
 from hoipipe.errors import HoipipeError
-from hoipipe.models.networks.torch_network import (
-    limited_size,
-    resize_as_pillow,
-    run_by_shape,
-)
-from hoipipe.models.networks.transformers_network import (
-    Shapes,
-    TransformersNetwork,
-)
+from hoipipe.models.networks.torch_network import limited_size, resize_as_pillow, run_by_shape
+from hoipipe.models.networks.transformers_network import Shapes, TransformersNetwork
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.runtime.tensors import HALF_TYPES, Download, autocast
@@ -29,7 +22,11 @@ from hoipipe.models.runtime.tensors import HALF_TYPES, Download, autocast
 # A detector of one fixed size needs its sides to be multiples of its coarsest stride.
 SIZE_STEP = 32
 FROZEN_EPSILON = 1e-5
-BACKBONES = ("backbone", "vit", "vision_model")  # what detectors call theirs
+BACKBONES = (
+    "backbone",
+    "vit",
+    "vision_model",
+)  # the names that detectors give their backbone module
 
 
 def fold_frozen_norms(model: nn.Module) -> None:
@@ -51,7 +48,7 @@ def fold_frozen_norms(model: nn.Module) -> None:
 
 
 def _without_masks(_module: nn.Module, arguments: Any, options: dict[str, Any]) -> tuple[Any, Any]:
-    """A hook that drops attention masks. No image is padded, and checking that waits for the device."""
+    """Drop attention masks, as a hook. No image is padded, and checking a mask waits for the device."""
     masks = {name: None for name in options if name.endswith("attention_mask")}
     return arguments, options | masks
 
@@ -61,21 +58,20 @@ def _in_float32(values: Tensor) -> Tensor:
 
 
 def _scaled_size(lengths: dict[str, int], side: int) -> dict[str, int]:
-    """A processor's `size`, scaled so that its shortest length is `side`."""
+    """Scale a processor's `size` so that its shortest length is `side`."""
     scale = side / min(lengths.values())
     step = SIZE_STEP if "height" in lengths else 1
     return {name: round(length * scale / step) * step for name, length in lengths.items()}
 
 
 class Queries(nn.Module):
-    """From images to a detector's logits (B, Q, classes) and boxes (B, Q, 4)."""
+    """A detector as a core: from images to logits (B, Q, classes) and raw boxes (B, Q, 4)."""
 
     def __init__(self, detector: nn.Module) -> None:
         super().__init__()
         self.detector = detector
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Boxes are as the model gives them."""
         output = self.detector(pixels)
         return output.logits, output.pred_boxes
 
@@ -96,7 +92,7 @@ class TransformersDetector(TransformersNetwork, Detector):
         self.start()
 
     def core_of(self, model: Any) -> nn.Module:
-        """DETR gets its norms folded, and no masks."""
+        """Wrap the whole detector. For DETR, also fold the batch norms and drop the attention masks."""
         if self.is_detr:
             fold_frozen_norms(model)
             for half in (model.model.encoder, model.model.decoder):
@@ -104,7 +100,7 @@ class TransformersDetector(TransformersNetwork, Detector):
         return Queries(self.with_halved_backbone(model))
 
     def with_halved_backbone(self, model: nn.Module) -> nn.Module:
-        """The model, of which only the backbone takes a half precision.
+        """Make only the model's backbone run in the half precision, if one is set.
 
         A box's edges would move by pixels in bfloat16, which has 128 values from 0.5 to 1.
         """
@@ -115,13 +111,13 @@ class TransformersDetector(TransformersNetwork, Detector):
         return model
 
     def _halved(self, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        """What `forward` gives in the half precision, as float32."""
+        """Call `forward` in the half precision, and return its outputs in float32."""
         with autocast(self.device, self.precision):
             outputs = forward(*arguments, **options)
         return tree_map_only(Tensor, _in_float32, outputs)
 
     def takes_int8(self, name: str) -> bool:
-        """Not the decoder, which places the boxes, nor the encoder's attention, which is narrow."""
+        """Leave out the decoder, which places the boxes, and the encoder's attention, which is narrow."""
         parts = name.split(".")
         return (
             "backbone" in parts
@@ -130,13 +126,12 @@ class TransformersDetector(TransformersNetwork, Detector):
         )
 
     def example_shapes(self) -> Shapes:
-        """Its fixed size, or else small ones."""
         if "height" in self.size:
             return [(self.size["height"], self.size["width"])]
         return [(160, 227), (259, 131)]
 
     def batch_shape(self, size: tuple[int, int]) -> tuple[int, int] | None:
-        """Its input's height and width, unless those are always the same."""
+        """Return the height and width of the network's input, or None if they are fixed."""
         if not {"shortest_edge", "longest_edge"} <= self.size.keys():
             return None
         width, height = limited_size(size)
@@ -145,7 +140,7 @@ class TransformersDetector(TransformersNetwork, Detector):
         return height, width
 
     def input_of(self, image: InputImage) -> Tensor:
-        """(3, H, W): as the model's processor resizes and normalises it, on the device."""
+        """Return the image (3, H, W) on the device, resized and normalised as the processor does it."""
         original = self.uploaded(image)
         options: dict[str, Any] = {
             "size": self.size,
@@ -162,15 +157,16 @@ class TransformersDetector(TransformersNetwork, Detector):
         return pixels
 
     def queries(self, pixels: Tensor) -> list[Tensor]:
-        """The logits (B, Q, classes) and boxes (B, Q, 4) of a batch, on the device."""
+        """Return the logits (B, Q, classes) and boxes (B, Q, 4) of a batch, on the device."""
         return self.run_core(pixels, halved=False)
 
     def _start(self, pixels: Tensor) -> list[tuple[Download, int]]:
+        """Queue a batch without waiting. Return, per image, the batch's download and its row in that."""
         queries = Download(self.queries(pixels))
         return [(queries, row) for row in range(len(pixels))]
 
     def extent(self, image: InputImage) -> np.ndarray:
-        """The width and height, in the image's pixels, of which the model's boxes are shares."""
+        """Return the width and height, in the image's pixels, that the model's boxes are relative to."""
         return np.array(image.size)
 
     def _boxes(self, image: InputImage, started: tuple[Download, int]) -> DetectedBoxes:
@@ -187,6 +183,5 @@ class TransformersDetector(TransformersNetwork, Detector):
         )
 
     def detect(self, images: Sequence[InputImage]) -> Iterator[DetectedBoxes]:
-        """Every box that the model proposes, however low its score."""
         started = run_by_shape([self.input_of(image) for image in images], self._start)
         return map(self._boxes, images, started)

@@ -1,6 +1,6 @@
 """A DETR from a checkpoint in its authors' format, as UPT's and PViC's fine-tuned ones are.
 
-It is rewritten as the hub's `facebook/detr-resnet-50` is laid out, and then runs as that does.
+The checkpoint is rewritten in the layout of the hub's `facebook/detr-resnet-50`, and then loaded.
 """
 
 import argparse
@@ -49,7 +49,7 @@ RESNETS = {6: "resnet50", 23: "resnet101"}  # by the blocks of their third stage
 
 
 def _read_tensors(path: Path) -> dict[str, Tensor]:
-    """A checkpoint's weights. torch's restricted unpickler builds only tensors and plain values."""
+    """Read a checkpoint's weights. torch's restricted unpickler builds only tensors and plain values."""
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):
             stored = torch.load(path, "cpu", weights_only=True)
@@ -66,19 +66,23 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
         if isinstance(stored.get(key), dict):
             stored = stored[key]
     # A whole UPT or PViC has the detector as a part.
-    tensors = {re.sub(r"^(module\.)?(detector\.)?", "", name): own for name, own in stored.items()}
+    tensors = {
+        re.sub(r"^(module\.)?(detector\.)?", "", name): value for name, value in stored.items()
+    }
     if missing := [name for name in NEEDED if name not in tensors]:
         raise HoipipeError(
             f"{path}: is not a checkpoint of the original DETR; it lacks {listing(missing, 2)}. For "
             "detectron2's weights, set detect.boxes=detectron2 and detectron2.detector_weights."
         )
-    if odd := [name for name in tensors if name.startswith(UNSUPPORTED)]:
-        raise HoipipeError(f"{path}: is a variant of DETR that is not read, as it has {odd[0]}")
+    if unsupported := [name for name in tensors if name.startswith(UNSUPPORTED)]:
+        raise HoipipeError(
+            f"{path}: is a variant of DETR that is not read, as it has {unsupported[0]}"
+        )
     return tensors
 
 
 def _names(path: Path, outputs: int) -> list[str]:
-    """The category of each output but the last, which is "no object"."""
+    """Return the category name of each output but the last, which is "no object"."""
     coco = coco_categories()
     if outputs == len(coco) + 1:
         return list(coco.values())
@@ -91,7 +95,7 @@ def _names(path: Path, outputs: int) -> list[str]:
 
 
 def _description(path: Path, tensors: dict[str, Tensor], dilated: bool) -> dict[str, Any]:
-    """The model's `config.json`, from the shapes of its weights."""
+    """Infer the model's `config.json` from the shapes of its weights."""
 
     def count(prefix: str) -> int:
         inside = (name.removeprefix(prefix) for name in tensors if name.startswith(prefix))
@@ -118,7 +122,7 @@ def _description(path: Path, tensors: dict[str, Tensor], dilated: bool) -> dict[
 
 
 def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Under the hub's names, with each attention's one projection as three."""
+    """Rename the weights as on the hub, and split each attention's joint projection into q, k and v."""
     renamed: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
         for pattern, replacement in RENAMED.items():
@@ -133,7 +137,7 @@ def _renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 class CheckpointDetector(TransformersDetector):
-    """It has eight attention heads, as every published one has."""
+    """A DETR from an original checkpoint. It gets eight attention heads, as all published ones have."""
 
     def __init__(self, file: str, config: NetworkConfig, device: str) -> None:
         tensors = _read_tensors(Path(file))

@@ -16,25 +16,24 @@ from hoipipe.models.networks.transformers_network import quietly
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage
 from hoipipe.models.perception.network import NetworkConfig
 
-MOST_BOXES = 300  # of an image's thousands, one for each patch
+MOST_BOXES = 300  # kept per image; the model gives thousands, one for each patch
 
 
 class Patches(nn.Module):
-    """From images to each patch's features (B, P, C) and box (B, P, 4), which no prompt affects."""
+    """OWLv2's core, which needs no prompt: each patch's features (B, P, C) and raw box (B, P, 4)."""
 
     def __init__(self, detector: Any) -> None:
         super().__init__()
         self.detector = detector
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Boxes are as the model gives them."""
         grid, _ = self.detector.image_embedder(pixels)
         features = grid.flatten(1, 2)
         return features, self.detector.box_predictor(features, grid)
 
 
 class PromptedDetector(TransformersDetector):
-    """Each box takes the name that suits it best. The names are embedded once."""
+    """OWLv2 as a detector. Object names are embedded once, and each box takes the best-scoring name."""
 
     model_class = "Owlv2ForObjectDetection"
     has_queries = False  # its boxes are in the order of its patches
@@ -63,27 +62,25 @@ class PromptedDetector(TransformersDetector):
         return embedding
 
     def core_of(self, model: Any) -> nn.Module:
-        """All but the text tower and the scoring of names."""
         return Patches(self.with_halved_backbone(model))
 
     def takes_int8(self, name: str) -> bool:
-        """Only the image tower."""
         return "vision_model" in name
 
     def queries(self, pixels: Tensor) -> list[Tensor]:
-        """Each patch's logit for each name, and its box."""
+        """Return each patch's logit for each name, and its box."""
         features, boxes = self.run_core(pixels, halved=False)
         with self.computing(halved=False):
             logits, _ = self.class_head(features, self.prompts.expand(len(pixels), -1, -1), None)
         return [logits, boxes]
 
     def extent(self, image: InputImage) -> np.ndarray:
-        """The square to which the image is padded, at its right or below."""
+        """Return the size of the square to which the image is padded, at its right or below."""
         seen = np.array(limited_size(image.size))
         return np.asarray(seen.max() / seen * image.size)
 
     def detect(self, images: Sequence[InputImage]) -> Iterator[DetectedBoxes]:
-        """The best `MOST_BOXES` of each image."""
+        """Return only the best `MOST_BOXES` of each image."""
         return (
             boxes[np.argsort(-boxes.score, kind="stable")[:MOST_BOXES]]
             for boxes in super().detect(images)

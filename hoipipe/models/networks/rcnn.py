@@ -39,7 +39,7 @@ from hoipipe.models.runtime.tensors import Download, upload
 
 
 class _Checkpointer(DetectionCheckpointer):
-    """detectron2's own loader runs whatever a pickle names. This one reads tensors only."""
+    """A checkpoint loader that reads only tensors. detectron2's runs whatever code a pickle names."""
 
     def _load_file(self, filename: str) -> dict[str, Any]:
         path = Path(filename)
@@ -81,7 +81,7 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
 
     @property
     def names(self) -> list[str]:
-        """Its categories: the config's own `CLASS_NAMES`, or else those of the dataset that it names."""
+        """The category names: the config's `CLASS_NAMES`, or else those of its training dataset."""
         count = self.cfg.MODEL.ROI_HEADS.NUM_CLASSES
         names = self.cfg.get("CLASS_NAMES") or []
         if not names and self.cfg.DATASETS.TRAIN:
@@ -93,13 +93,13 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
         return list(names)
 
     def batch_shape(self, size: tuple[int, int]) -> tuple[int, int]:
-        """Its input's height and width."""
+        """Return the height and width of the network's input."""
         width, height = limited_size(size)
         height, width = ResizeShortestEdge.get_output_shape(height, width, *self.sides)
         return height, width
 
     def on_host(self, image: Image.Image) -> Image.Image:
-        """It is resized by Pillow, as detectron2 does it."""
+        """Resize the image to the input size with Pillow, as detectron2 does."""
         height, width = self.batch_shape(image.size)
         return super().on_host(image).resize((width, height), Image.Resampling.BILINEAR)
 
@@ -114,7 +114,7 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
     def _run_on_boxes(
         self, images: Sequence[InputImage], boxes: Sequence[DetectedBoxes], head: str
     ) -> list[Instances]:
-        """Per image, the per-instance heads' output for its boxes, in pixels of the network's input."""
+        """Run the mask or keypoint head on given boxes. Results are in pixels of the network's input."""
         if not self.cfg.MODEL[head]:
             raise HoipipeError(
                 f"{self.config_file}: {head} is off, so this model cannot do that job"
@@ -125,11 +125,11 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
         ):
             inputs = []
             prompts = []
-            for image, own in run:
-                scaled = own.box * np.tile(np.divide((width, height), image.size), 2)
-                classes = np.zeros(len(own), int)
+            for image, detected in run:
+                scaled = detected.box * np.tile(np.divide((width, height), image.size), 2)
+                classes = np.zeros(len(detected), int)
                 if head == "MASK_ON":
-                    classes = join_objects(own.category, self.names).clip(0)
+                    classes = join_objects(detected.category, self.names).clip(0)
                 inputs.append({"image": self._input(image)})
                 prompts.append(
                     Instances(
@@ -161,9 +161,9 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
         )
 
     def detect(self, images: Sequence[InputImage]) -> Iterator[DetectedBoxes]:
-        """The boxes that pass the config's own threshold and NMS. The mask head is not run."""
+        """Return the boxes that pass the config's threshold and NMS. The mask head is not run."""
         found = run_by_shape([self._input(image) for image in images], self._find)
-        fields = [Download([own.pred_boxes.tensor, own.scores, own.pred_classes]) for own in found]
+        fields = [Download([out.pred_boxes.tensor, out.scores, out.pred_classes]) for out in found]
         return map(self._boxes, images, fields)
 
     def _masks(self, image: InputImage, instances: DetectedBoxes, small: Download) -> list[str]:
@@ -178,12 +178,11 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
     def segment_batch(
         self, images: Sequence[InputImage], instances: Sequence[DetectedBoxes]
     ) -> Iterator[list[str]]:
-        """The mask head needs a category, so an instance of one that it does not know gets no mask."""
+        """Segment the boxes. The mask head needs a category, so an unknown one gets an empty mask."""
         outputs = self._run_on_boxes(images, instances, "MASK_ON")
-        return map(self._masks, images, instances, [Download([own.pred_masks]) for own in outputs])
+        return map(self._masks, images, instances, [Download([out.pred_masks]) for out in outputs])
 
     def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
-        """The same for one image."""
         return next(self.segment_batch([image], [instances]))
 
     def _poses(self, image: InputImage, joints: Download) -> np.ndarray:
@@ -194,12 +193,10 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
     def estimate_batch(
         self, images: Sequence[InputImage], people: Sequence[DetectedBoxes]
     ) -> Iterator[np.ndarray]:
-        """The keypoint head's joints for these boxes."""
         outputs = self._run_on_boxes(images, people, "KEYPOINT_ON")
-        return map(self._poses, images, [Download([own.pred_keypoints]) for own in outputs])
+        return map(self._poses, images, [Download([out.pred_keypoints]) for out in outputs])
 
     def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
-        """The same for one image."""
         return next(self.estimate_batch([image], [people]))
 
     def _maps(self, pixels: Tensor) -> list[FeatureMap]:
@@ -215,5 +212,5 @@ class Rcnn(TorchNetwork, Detector, Segmenter, PoseEstimator, Backbone):
         return [FeatureMap(cells, summary, strides[finest]) for cells, summary in images]
 
     def feature_maps(self, images: Sequence[InputImage]) -> list[FeatureMap]:
-        """The finest level, at the config's own input size less the padding; the coarsest's mean."""
+        """Return the FPN's finest level, without padding. The summary is the coarsest level's mean."""
         return run_by_shape([self._input(image) for image in images], self._maps)

@@ -10,10 +10,7 @@ from torch import Tensor, nn
 
 from hoipipe.data.masks import encode_mask
 from hoipipe.errors import HoipipeError
-from hoipipe.models.networks.transformers_network import (
-    Shapes,
-    TransformersNetwork,
-)
+from hoipipe.models.networks.transformers_network import Shapes, TransformersNetwork
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage, Segmenter
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.runtime.tensors import Download, upload
@@ -22,14 +19,13 @@ PROMPTS = 16  # per image and call of the mask decoder, which bounds its memory
 
 
 class SamEncoder(nn.Module):
-    """From padded images to the embeddings (B, C, 64, 64) that prompts are decoded against."""
+    """SAM's core: from padded images to embeddings (B, C, 64, 64) that prompts are decoded against."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.encoder = model.vision_encoder
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
-        """The embeddings alone."""
         with pixels.device:  # or each layer would make its indices on the host, and wait for them
             return (self.encoder(pixels)[0],)
 
@@ -48,20 +44,18 @@ class Sam(TransformersNetwork, Segmenter):
         self.decoder = decoder.to(device)
 
     def core_of(self, model: Any) -> nn.Module:
-        """Its image encoder."""
         return SamEncoder(model)
 
     def takes_int8(self, name: str) -> bool:
-        """Not the neck, whose output the decoder reads."""
+        """Leave out the neck, whose output the decoder reads."""
         return "layers" in name.split(".")
 
     def example_shapes(self) -> Shapes:
-        """The square to which every image is padded."""
         side = self.config.vision_config.image_size
         return [(side, side)]
 
     def _decode(self, embeddings: Tensor, prompts: Sequence[np.ndarray]) -> list[Tensor]:
-        """Per image, its masks' coarse logits (boxes, 1, h, w). No box affects another's mask."""
+        """Return, per image, its masks' coarse logits (boxes, 1, h, w). No box affects another's mask."""
         most = max(map(len, prompts))
         repeated = np.stack([np.resize(boxes, (most, 4)) for boxes in prompts])
         with self.computing():
@@ -70,7 +64,7 @@ class Sam(TransformersNetwork, Segmenter):
                 for some in upload(repeated, self.device, torch.float32).split(PROMPTS, 1)
             ]
         logits = torch.cat([output.pred_masks for output in outputs], 1).float()
-        return [own[: len(boxes)] for own, boxes in zip(logits, prompts, strict=True)]
+        return [padded[: len(boxes)] for padded, boxes in zip(logits, prompts, strict=True)]
 
     def _masks(self, image: InputImage, inputs: dict[str, Any], logits: Download) -> list[str]:
         encoded = []
@@ -84,7 +78,6 @@ class Sam(TransformersNetwork, Segmenter):
     def segment_batch(
         self, images: Sequence[InputImage], instances: Sequence[DetectedBoxes]
     ) -> Iterator[list[str]]:
-        """A mask per box. Each image is encoded once."""
         squares = []
         sizes = []
         prompts = []
@@ -97,9 +90,8 @@ class Sam(TransformersNetwork, Segmenter):
             height, width = map(int, inputs["reshaped_input_sizes"][0])
             prompts.append(boxes.box * np.tile(np.divide((width, height), image.size), 2))
         (embeddings,) = self.run_core(torch.stack(squares))
-        logits = [Download([own]) for own in self._decode(embeddings, prompts)]
+        logits = [Download([coarse]) for coarse in self._decode(embeddings, prompts)]
         return map(self._masks, images, sizes, logits)
 
     def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
-        """The same for one image."""
         return next(self.segment_batch([image], [instances]))

@@ -13,30 +13,25 @@ from torch.nn import functional
 
 from hoipipe.data.boxes import clip
 from hoipipe.errors import HoipipeError
-from hoipipe.models.networks.transformers_network import (
-    Shapes,
-    TransformersNetwork,
-    quietly,
-)
+from hoipipe.models.networks.transformers_network import Shapes, TransformersNetwork, quietly
 from hoipipe.models.perception.interfaces import InputImage
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.runtime.tensors import Download, upload
 
 
 class PooledTower(nn.Module):
-    """From images to their embeddings (B, D), which lie in the space of the model's phrases."""
+    """SigLIP's core: from images to unnormalised embeddings (B, D), in the space of its phrases."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.tower = model.vision_model
 
     def forward(self, pixels: Tensor) -> tuple[Tensor]:
-        """They are not normalised."""
         return (self.tower(pixels).pooler_output,)
 
 
 class CloseUpEncoder(TransformersNetwork):
-    """Each window is stretched to the model's square input, as the images that it learned from were."""
+    """SigLIP's image tower, for windows of an image. Each is stretched to a square, as in training."""
 
     gpu_batch = 32
 
@@ -47,15 +42,13 @@ class CloseUpEncoder(TransformersNetwork):
         self.start()
 
     def core_of(self, model: Any) -> nn.Module:
-        """Its image tower with the pooling head."""
         return PooledTower(model)
 
     def example_shapes(self) -> Shapes:
-        """Its one size."""
         return [(self.side, self.side)]
 
     def read_ahead(self, image: InputImage) -> InputImage:
-        """Only decoded, as the windows are cut before they are scaled."""
+        """Only decode the image, since the windows are cut before they are scaled."""
         return replace(image, decoded=image.reduced)
 
     def _cut(
@@ -75,22 +68,22 @@ class CloseUpEncoder(TransformersNetwork):
     def embed(
         self, images: Sequence[InputImage], windows: Sequence[np.ndarray]
     ) -> Iterator[np.ndarray]:
-        """Per image, the embeddings (K, D), of length 1, of its windows (K, 4). Each has some."""
+        """Return, per image, the unit embeddings (K, D) of its windows (K, 4), of which it has some."""
         photos = (image.reduced for image in images)
         cuts = [
             self._cut(photo, image.size, window)
-            for image, photo, own in zip(images, photos, windows, strict=True)
-            for window in own
+            for image, photo, image_windows in zip(images, photos, windows, strict=True)
+            for window in image_windows
         ]
         pixels = self.normalised(upload(np.stack(cuts), self.device).permute(0, 3, 1, 2))
         # On a CPU, no other window may change a window's rounding.
         batches = [pixels] if self.device == "cuda" else pixels.split(1)
         embeddings = [functional.normalize(self.run_core(batch)[0]) for batch in batches]
-        return self._split(Download(embeddings), [len(own) for own in windows])
+        return self._split(Download(embeddings), list(map(len, windows)))
 
 
 class TextTower:
-    """Embeds phrases on the CPU, one at a time, so that none depends on the others or on a device."""
+    """SigLIP's text tower. It embeds one phrase at a time on the CPU, so no batch or device matters."""
 
     def __init__(self, folder: str) -> None:
         with quietly():
@@ -101,7 +94,7 @@ class TextTower:
         self.length = self.model.config.text_config.max_position_embeddings
 
     def tokens(self, phrase: str) -> list[int]:
-        """A phrase's tokens. SigLIP learned from text that was padded to the full length."""
+        """Tokenise a phrase, padded to the full length as in SigLIP's training. Raise if it is longer."""
         tokens = self.tokenizer(phrase, padding="max_length", max_length=self.length)["input_ids"]
         if len(tokens) > self.length:
             raise HoipipeError(
@@ -112,6 +105,6 @@ class TextTower:
 
     @torch.inference_mode()
     def embed(self, phrase: str) -> np.ndarray:
-        """(D,): a phrase's embedding, of length 1, in float16."""
+        """Return a phrase's unit embedding (D,), in float16."""
         embedding = self.model.text_model(torch.tensor([self.tokens(phrase)])).pooler_output[0]
         return np.array((embedding / embedding.norm()).half().numpy())

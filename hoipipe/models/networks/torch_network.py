@@ -1,4 +1,4 @@
-"""What the perception networks share: precision, input sizes, and batches that need no padding."""
+"""The base class of the perception networks that run in torch, with resizing and unpadded batching."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +22,7 @@ LONGEST_RATIO = 24
 
 
 def limited_size(size: tuple[int, int]) -> tuple[int, int]:
-    """The width and height to which a huge image is shrunk, or a thin one widened."""
+    """Return the width and height to use: a huge image is shrunk, and a tiny or thin one enlarged."""
     longest = min(max(*size, 32), LONGEST_SIDE)
     scale = longest / max(size)
     shortest = max(longest // LONGEST_RATIO, 8)
@@ -31,7 +31,7 @@ def limited_size(size: tuple[int, int]) -> tuple[int, int]:
 
 
 class TorchNetwork(PerceptionModel):
-    """A network on a device. Float32 weights are autocast to a half precision."""
+    """A perception network in torch. Its weights stay in float32; a half precision uses autocast."""
 
     def __init__(self, config: NetworkConfig, device: str) -> None:
         super().__init__(device=device)
@@ -40,7 +40,7 @@ class TorchNetwork(PerceptionModel):
 
     @contextmanager
     def computing(self, halved: bool = True) -> Iterator[None]:
-        """Within it, the network keeps no gradients. A half precision applies only if `halved`."""
+        """Enter inference mode at the network's precision. Autocast applies only if `halved`."""
         with (
             torch.inference_mode(),
             gpu_arithmetic(self.device, self.precision),
@@ -49,23 +49,23 @@ class TorchNetwork(PerceptionModel):
             yield
 
     def on_host(self, image: Image.Image) -> Image.Image:
-        """What is done to an image before it goes to the device."""
+        """Resize an image on the host, before it goes to the device."""
         return image.resize(limited_size(image.size), Image.Resampling.BILINEAR, reducing_gap=3)
 
     def read_ahead(self, image: InputImage) -> InputImage:
-        """The image with its bytes (H, W, 3) staged for the device."""
+        """Stage the image's bytes (H, W, 3) for upload: for a GPU, in pinned memory."""
         if image.staged is not None:
             return image
         pixels = torch.from_numpy(np.array(self.on_host(image.reduced)))
         return replace(image, decoded=None, staged=pinned(pixels, self.device))
 
     def uploaded(self, image: InputImage) -> Tensor:
-        """The image's bytes (3, H, W) on the device."""
+        """Return the image's bytes (3, H, W) on the device."""
         return upload(self.read_ahead(image).staged, self.device).permute(2, 0, 1)
 
 
 def resize_as_pillow(pixels: Tensor, height: int, width: int, mode: str) -> Tensor:
-    """An image (3, H, W) from 0 to 255, resized across and then down, and rounded after each.
+    """Resize an image (3, H, W) from 0 to 255 as Pillow does: across, then down, rounding after each.
 
     A GPU's own resizing rounds only once, and the networks notice even that difference.
     """
@@ -78,7 +78,10 @@ def resize_as_pillow(pixels: Tensor, height: int, width: int, mode: str) -> Tens
 
 
 def run_by_shape(tensors: Sequence[Tensor], run: Callable[[Tensor], Sequence[T]]) -> list[T]:
-    """Run on stacks of tensors of one shape. Padding would let a batch change a result."""
+    """Call `run` on stacks of tensors of one shape, and return the results in the tensors' order.
+
+    Padding them to one shape would let the rest of a batch change an image's result.
+    """
     groups = defaultdict(list)
     for position, tensor in enumerate(tensors):
         groups[tensor.shape].append(position)

@@ -1,4 +1,4 @@
-"""A model of transformers: loading it, and choosing between torch and OpenVINO for its heavy part."""
+"""The base class of networks from transformers: loading one, and running it in torch or OpenVINO."""
 
 import logging
 import platform
@@ -32,7 +32,7 @@ from hoipipe.versions import version_of
 
 Shapes = list[tuple[int, int]]
 # A trace keeps the branches that it took, so it may be wrong on an input of another size. The tests
-# show that those of these types are not. Any model converts whose input always has one size.
+# show that it is right for these model types. A model whose input has a fixed size can be of any type.
 TRACED_AT_ANY_SIZE = {"detr", "dinov2", "dinov2_with_registers", "vit", "resnet"}
 TRACED_AT_ANY_SIZE |= {"clip", "clip_vision_model", "siglip", "siglip_vision_model"}
 INT8_PROCESSORS = ("x86_64", "amd64")  # elsewhere, as on ARM, OpenVINO only simulates int8
@@ -41,25 +41,25 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Within it, transformers shows neither its notes nor its progress bars."""
-    notes = transformers.logging
-    verbosity = notes.get_verbosity()
-    had_bars = notes.is_progress_bar_enabled()
-    notes.set_verbosity_error()
-    notes.disable_progress_bar()
+    """Silence transformers' log messages and progress bars within the block."""
+    hf_logging = transformers.logging
+    verbosity = hf_logging.get_verbosity()
+    had_bars = hf_logging.is_progress_bar_enabled()
+    hf_logging.set_verbosity_error()
+    hf_logging.disable_progress_bar()
     try:
         yield
     finally:
-        notes.set_verbosity(verbosity)
+        hf_logging.set_verbosity(verbosity)
         if had_bars:
-            notes.enable_progress_bar()
+            hf_logging.enable_progress_bar()
 
 
 class TransformersNetwork(TorchNetwork, ABC):
     """A transformers model with its image processor. `model_class` names the class that loads it.
 
     Its `core` is the heavy part, from normalised images (B, 3, H, W) to a tuple of tensors (B, ...).
-    On a CPU, in float32 or int8, that runs through OpenVINO. A subclass ends its `__init__` by `start`.
+    On a CPU, in float32 or int8, that runs through OpenVINO. A subclass calls `start` in its `__init__`.
     """
 
     model_class = "AutoModel"
@@ -77,18 +77,18 @@ class TransformersNetwork(TorchNetwork, ABC):
 
     @abstractmethod
     def core_of(self, model: Any) -> nn.Module:
-        """The heavy part of the loaded model. It may rearrange that."""
+        """Return the heavy part of the loaded `model`, which this may modify."""
 
     @abstractmethod
     def example_shapes(self) -> Shapes:
-        """The height and width of the core's input; or two that differ in both, if they vary."""
+        """Return the height and width of the core's input; if they vary, two that differ in both."""
 
     def takes_int8(self, name: str) -> bool:
-        """Whether the core's layer of this name is quantised."""
+        """Return whether the core's layer of this name is quantised to int8."""
         return True
 
     def load_model(self) -> Any:
-        """The whole model, in float32 on the host."""
+        """Load the whole model in float32 on the host. Raise if the checkpoint lacks weights."""
         with quietly():
             model, report = getattr(transformers, self.model_class).from_pretrained(
                 self.folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
@@ -126,12 +126,12 @@ class TransformersNetwork(TorchNetwork, ABC):
         return converted_once([code, self._checksums, self.precision, shapes], self._convert)
 
     def _suits_int8(self) -> bool:
-        """Whether this processor has int8, and these very weights were measured in it."""
+        """Return whether this CPU has int8 arithmetic, and a calibration ships for these weights."""
         has_int8 = self.device == "cpu" and platform.machine().lower() in INT8_PROCESSORS
         return has_int8 and bool(shipped_peaks(self._checksums))
 
     def start(self) -> None:
-        """Make the `core`. The precision `auto` is int8 where that suits it, and else float32."""
+        """Build the `core`. The precision `auto` becomes int8 where that suits it, and else float32."""
         if self.is_auto and self._suits_int8():
             self.precision = "int8"
             with suppress(ConversionError):
@@ -157,12 +157,12 @@ class TransformersNetwork(TorchNetwork, ABC):
         return upload(colours, self.device, torch.float32).view(2, -1, 1, 1)
 
     def normalised(self, pixels: Tensor) -> Tensor:
-        """Images (..., 3, H, W) from 0 to 255, in the model's own units."""
+        """Normalise images (..., 3, H, W) from 0 to 255 by the processor's mean and deviation."""
         mean, spread = self._mean_and_spread
         return (pixels / 255 - mean) / spread
 
     def run_core(self, pixels: Tensor, halved: bool = True) -> list[Tensor]:
-        """The core's outputs, in float32."""
+        """Run the core, and return its outputs in float32."""
         if isinstance(self.core, nn.Module):
             pixels = pixels.contiguous(memory_format=torch.channels_last)
         with self.computing(halved):

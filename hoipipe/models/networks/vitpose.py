@@ -12,21 +12,18 @@ from torch.nn import functional
 from hoipipe.data.benchmarks import KEYPOINTS
 from hoipipe.errors import HoipipeError
 from hoipipe.models.networks.torch_network import limited_size
-from hoipipe.models.networks.transformers_network import (
-    Shapes,
-    TransformersNetwork,
-)
+from hoipipe.models.networks.transformers_network import Shapes, TransformersNetwork
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage, PoseEstimator
 from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.runtime.tensors import Download, upload
 
-# Every heatmap has a highest point, even for a joint that is out of sight.
+# The least peak at which a joint counts as seen. Every heatmap has one, even for a hidden joint.
 SEEN = 0.2
 MARGIN = 1.25  # a crop's side over its box's, which the processor assumes when it places the joints
 
 
 def person_crops(pixels: Tensor, boxes: np.ndarray, width: int, height: int) -> Tensor:
-    """Crops (N, 3, height, width) around boxes (N, 4) of x, y, width and height, from (3, H, W) bytes.
+    """Cut crops (N, 3, height, width) from bytes (3, H, W), around boxes (N, 4) of x, y, width, height.
 
     The model's processor makes the same ones, but on the host and one at a time.
     """
@@ -47,7 +44,7 @@ def person_crops(pixels: Tensor, boxes: np.ndarray, width: int, height: int) -> 
 
 
 class Heatmaps(nn.Module):
-    """From people's crops to their joints' heatmaps (N, joints, h, w)."""
+    """ViTPose's core: from people's crops to their joints' heatmaps (N, joints, h, w)."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -55,7 +52,7 @@ class Heatmaps(nn.Module):
         self.has_experts = getattr(model.config.backbone_config, "num_experts", 1) > 1
 
     def forward(self, crops: Tensor) -> tuple[Tensor]:
-        """Of a model's experts, the first is COCO's."""
+        # Expert 0 is the one for COCO's keypoints.
         expert = crops.new_zeros(len(crops), dtype=torch.long) if self.has_experts else None
         return (self.model(crops, dataset_index=expert).heatmaps,)
 
@@ -75,15 +72,13 @@ class VitPose(TransformersNetwork, PoseEstimator):
         self.start()
 
     def core_of(self, model: Any) -> nn.Module:
-        """All of it."""
         return Heatmaps(model)
 
     def takes_int8(self, name: str) -> bool:
-        """Not the head, which places the joints."""
+        """Leave out the head, which places the joints."""
         return "backbone" in name.split(".")
 
     def example_shapes(self) -> Shapes:
-        """A crop's."""
         return [(self.height, self.width)]
 
     def _poses(self, prompts: np.ndarray, factors: np.ndarray, heatmaps: Download) -> np.ndarray:
@@ -101,19 +96,17 @@ class VitPose(TransformersNetwork, PoseEstimator):
     def estimate_batch(
         self, images: Sequence[InputImage], people: Sequence[DetectedBoxes]
     ) -> Iterator[np.ndarray]:
-        """Per image (people, 17, 3): x, y and a confidence, which is 0 for a joint that was not found."""
         factors = [np.divide(limited_size(image.size), image.size) for image in images]
         prompts = []
         crops = []
-        for image, own, scale in zip(images, people, factors, strict=True):
-            corners = own.box * np.tile(scale, 2)
+        for image, detected, scale in zip(images, people, factors, strict=True):
+            corners = detected.box * np.tile(scale, 2)
             sizes = np.maximum(corners[:, 2:] - corners[:, :2], 1)
             prompts.append(np.concatenate([corners[:, :2], sizes], 1))
             crops.append(person_crops(self.uploaded(image), prompts[-1], self.width, self.height))
         (heatmaps,) = self.run_core(self.normalised(torch.cat(crops)))
-        by_image = [Download([own]) for own in heatmaps.split([len(own) for own in people])]
+        by_image = [Download([maps]) for maps in heatmaps.split(list(map(len, people)))]
         return map(self._poses, prompts, factors, by_image)
 
     def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
-        """The same for one image."""
         return next(self.estimate_batch([image], [people]))

@@ -164,13 +164,13 @@ def test_each_of_its_settings_is_in_the_keys_of_what_it_gives(files, fresh, sett
 )
 def test_a_zoo_model_that_is_no_fpn_rcnn_is_refused_before_its_download(name, part):
     changes = {"detectron2.detector": f"COCO-Detection/{name}"}
-    with pytest.raises(HoipipeError, match=f"is no FPN R-CNN: it has {part}"):
+    with pytest.raises(HoipipeError, match=f"FPN.*{part}"):
         find_network("detect.boxes", "detectron2", changes, download=False)
 
 
 def test_a_batch_gives_what_single_images_do(files, photos):
     pixels = load_image(photos[0], False)
-    images = [as_input(own) for own in (pixels, pixels.resize((200, 330)), pixels.rotate(180))]
+    images = [as_input(photo) for photo in (pixels, pixels.resize((200, 330)), pixels.rotate(180))]
     detector, poser = load("detect.boxes", files), load("detect.keypoints", files)
     boxes = list(detector.detect(images))
     together = (detector.feature_maps(images), detector.segment_batch(images, boxes))
@@ -183,7 +183,10 @@ def test_a_batch_gives_what_single_images_do(files, photos):
         assert (
             np.mean(
                 np.not_equal(
-                    *(decoded(own, image) for own in (masks, detector.segment(image, found)))
+                    *(
+                        decoded(encoded, image)
+                        for encoded in (masks, detector.segment(image, found))
+                    )
                 )
             )
             < 1e-4

@@ -25,10 +25,10 @@ def assert_among(found, expected):
     assert len(set(found.score.round(3))) > len(found) / 2
     for box, score, name in zip(found.box, found.score, found.category, strict=True):
         assert any(
-            own["label"].endswith(name)
-            and abs(own["score"] - score) < 2e-3
-            and np.abs(list(own["box"].values()) - box).max() < 1.1
-            for own in expected
+            entry["label"].endswith(name)
+            and abs(entry["score"] - score) < 2e-3
+            and np.abs(list(entry["box"].values()) - box).max() < 1.1
+            for entry in expected
         )
 
 
@@ -87,7 +87,7 @@ def test_owlv2_is_asked_for_the_heads_objects_and_they_are_in_its_key(own):
     assert "boxes" in own.rebuilt(*changes)
     own.write("train", [row | {"object": "very " * 9 + "long"} for row in own.rows("train")])
     own.write("test", [row | {"object": "person"} for row in own.rows("test")])
-    assert "use fewer words" in own("detect", *changes, fails=True).stderr
+    assert "tokens" in own("detect", *changes, fails=True).stderr
 
 
 def test_with_owlv2_a_verb_may_name_any_object(shared, tmp_path):
@@ -134,7 +134,7 @@ def test_a_checkpoint_gives_the_original_detrs_boxes(tmp_path, monkeypatch, name
     np.testing.assert_allclose(found.box, corners.numpy() * np.tile(image.size, 2), atol=0.05)
     np.testing.assert_allclose(found.score, probabilities.amax(1), atol=1e-3)
     names = (
-        dict(enumerate(COCO_ORDER)) if outputs == 81 else {n: own for own, n in COCO_IDS.items()}
+        dict(enumerate(COCO_ORDER)) if outputs == 81 else {n: name for name, n in COCO_IDS.items()}
     )
     assert found.category.tolist() == [names.get(n, "") for n in probabilities.argmax(1).tolist()]
     assert np.ptp(found.box, axis=0).max() > 1
@@ -151,20 +151,20 @@ class Sneaky:
 def test_a_checkpoint_that_is_not_one_is_refused_and_runs_nothing(tmp_path):
     path = tmp_path / "detr.pth"
     for content, message in (
-        ({"model": Sneaky(tmp_path / "ran")}, "could run code"),
-        ({"model": {"weight": torch.zeros(9)}}, "not a checkpoint of the original DETR"),
+        ({"model": Sneaky(tmp_path / "ran")}, r"detr\.pth: .*run code"),
+        ({"model": {"weight": torch.zeros(9)}}, r"detr\.pth: .*lacks"),
     ):
         torch.save(content, path)
         with pytest.raises(HoipipeError, match=message):
             load_network("detect.boxes", path)
     assert not (tmp_path / "ran").exists()
     path.write_bytes(path.read_bytes()[:-99])
-    with pytest.raises(HoipipeError, match="cut off"):
+    with pytest.raises(HoipipeError, match=r"detr\.pth: .*cut off"):
         load_network("detect.boxes", path)
 
 
 @pytest.mark.parametrize("stored", [torch.zeros(2), [1], {"model": "resnet"}])
 def test_a_file_of_other_tensors_is_no_checkpoint(tmp_path, stored):
     torch.save(stored, tmp_path / "other.pth")
-    with pytest.raises(HoipipeError, match=r"other\.pth: is not a checkpoint of the original DETR"):
+    with pytest.raises(HoipipeError, match=r"other\.pth: .*not a checkpoint"):
         load_network("detect.boxes", tmp_path / "other.pth")

@@ -35,13 +35,17 @@ def results(setting, network, batch):
     prompts = [as_instances(BOXES[: 1 + (image.size[0] > 380)]) for image in batch]
     if setting == "detect.boxes":
         found = zip(batch, network.detect(batch), strict=True)
-        return [np.append(own.box / np.tile(image.size, 2), own.score) for image, own in found]
+        return [
+            np.append(result.box / np.tile(image.size, 2), result.score) for image, result in found
+        ]
     if setting == "detect.masks":
         found = zip(batch, network.segment_batch(batch, prompts), strict=True)
-        return [decoded(own, image)[0][:256, :350].ravel() * 1.0 for image, own in found]
+        return [decoded(result, image)[0][:256, :350].ravel() * 1.0 for image, result in found]
     if setting == "detect.keypoints":
-        return [own[0].ravel() for own in network.estimate_batch(batch, prompts)]
-    return [own.values[:, :8, :8].cpu().numpy().ravel() for own in network.feature_maps(batch)]
+        return [result[0].ravel() for result in network.estimate_batch(batch, prompts)]
+    return [
+        result.values[:, :8, :8].cpu().numpy().ravel() for result in network.feature_maps(batch)
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -67,13 +67,13 @@ def test_sam_masks_agree_with_the_stored_ones(shared, photos, count):
     segmenter, overlaps = load_network("detect.masks", "sam"), []
     entries = json.loads((shared / "datasets/vcoco-mini/detections.json").read_text())
     for path in photos[:count]:
-        image, own = (
+        image, stored = (
             as_input(load_image(path, False)),
             [e for e in entries if e["image_id"] == int(path.stem[-12:])],
         )
-        prompts = boxes.from_xywh(np.array([entry["bbox"] for entry in own]))
+        prompts = boxes.from_xywh(np.array([entry["bbox"] for entry in stored]))
         for mask, entry in zip(
-            decoded(segmenter.segment(image, as_instances(prompts)), image), own, strict=True
+            decoded(segmenter.segment(image, as_instances(prompts)), image), stored, strict=True
         ):
             expected = masks.decode(entry["segmentation"]["counts"], *image.size) > 0
             overlaps.append((mask & expected).sum() / max((mask | expected).sum(), 1))
