@@ -1,6 +1,7 @@
-"""An artifact: a folder of files named by their checksums, each with a manifest beside it.
+"""Artifacts: cached results, each a folder of files that are named by their checksums.
 
-The manifest is written last, so a file without one is unfinished, and is never read.
+Every file has a manifest beside it: a JSON description with its checksum. The manifest is written last,
+so a file without one is unfinished, and is never read. `items` are images' 64-bit keys.
 """
 
 import json
@@ -29,22 +30,22 @@ from hoipipe.errors import HoipipeError
 MANIFEST = ".manifest.json"
 # A write changes a file's stamp. Only decay of the disk does not, so a hash is trusted for this long.
 TRUSTED_NS = 24 * 3600 * 10**9
-_HASHED_AT: dict[tuple[object, ...], int] = {}  # by this process, by a shard's path and stamp
+_HASHED_AT: dict[tuple[object, ...], int] = {}  # when this process last hashed each (path, *stamp)
 log = logging.getLogger(__name__)
 
 
 def manifest_of(path: Path) -> Path:
-    """The path of a data file's manifest."""
+    """Return the path of a data file's manifest."""
     return path.with_name(path.name + MANIFEST)
 
 
 def _image_keys(manifest: dict[str, Any]) -> np.ndarray:
-    """The keys of a shard's images."""
+    """Return the keys of the images that a shard's manifest lists."""
     return np.frombuffer(bytes.fromhex(manifest["items"]), ">u8").astype(np.uint64)
 
 
 class DamagedError(HoipipeError):
-    """A file failed its checksum. It has been withdrawn, so planning again rebuilds it."""
+    """A cached file failed its checksum. Its manifest is deleted, so planning again rebuilds it."""
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,15 @@ class StoredFile:
 
     path: Path
     checksum: str
-    tally: dict[str, int] = field(default_factory=dict, compare=False)  # what its stage counted
-    stamp: Sequence[int] = field(default=(), compare=False)  # as it was written
+    tally: dict[str, int] = field(default_factory=dict, compare=False)  # its stage's counts
+    stamp: Sequence[int] = field(default=(), compare=False)  # size and times when it was written
 
     def withdraw(self) -> None:
         """Delete the file's manifest, so that it counts as unfinished."""
         manifest_of(self.path).unlink(missing_ok=True)
 
     def verified(self) -> Path:
-        """The file's path, once its checksum is confirmed. If it is not, withdraw the file and raise."""
+        """Return the file's path if its checksum is right. Otherwise withdraw the file and raise."""
         try:
             intact = checksum(self.path) == self.checksum
         except FileNotFoundError:
@@ -72,7 +73,7 @@ class StoredFile:
         return self.path
 
     def trusted(self) -> Path:
-        """As `verified`, for a shard: one that is untouched since a recent hash is not hashed again."""
+        """Return a shard's path as `verified` does, but reuse a recent hash if it is unmodified."""
         try:
             current = stamp(self.path)
         except FileNotFoundError:
@@ -86,13 +87,13 @@ class StoredFile:
         return self.path
 
     def read_json(self) -> Any:
-        """The content of a JSON file, after verifying it."""
+        """Verify the file, and return its parsed JSON."""
         return json.loads(self.verified().read_bytes())
 
 
 @dataclass(frozen=True)
 class ShardLocations:
-    """Where each of a list of images is stored. Indexing it gives the locations of some of them."""
+    """The shard, and the position in it, of each of a list of images. Indexing selects images."""
 
     shards: Sequence[StoredFile]
     shard: np.ndarray  # per image: which of `shards` holds it, or -1 if none does
@@ -106,7 +107,7 @@ class ShardLocations:
 
     @staticmethod
     def concatenate(parts: Sequence["ShardLocations"]) -> "ShardLocations":
-        """Those of several lists of images that are all stored, one list after the other."""
+        """Join the locations of several lists of images, all of which must be stored."""
         shards: list[StoredFile] = []
         numbers = []
         for part in parts:
@@ -116,7 +117,7 @@ class ShardLocations:
         return ShardLocations(shards, np.concatenate(numbers), positions)
 
     def reading_order(self) -> np.ndarray:
-        """The images in the order that reads each shard once. Shards come as they are first needed."""
+        """Return the image order that reads each shard once, taking shards as first needed."""
         _, first_need, shard = np.unique(self.shard, return_index=True, return_inverse=True)
         return np.lexsort((self.position, first_need[shard]))
 
@@ -125,8 +126,8 @@ class ShardLocations:
 class Artifact:
     """One stage's cached result, in a folder that is named by a hash of what the result depends on.
 
-    That is its `kind`, its `version`, its `settings` and its `inputs` (keys and checksums, by name).
-    `notes` are provenance that is not part of the key, such as the path of a hashed file.
+    The hash covers `kind`, `version`, `settings` and `inputs` (keys and checksums, by name). `notes`
+    are provenance that is not part of the key, such as the path of a hashed file.
     """
 
     cache: Path
@@ -140,16 +141,16 @@ class Artifact:
 
     @cached_property
     def key(self) -> str:
-        """The hash of all that the content depends on."""
+        """The hash of everything that the content depends on."""
         return digest(self.kind, self.version, self.settings, self.inputs)
 
     @property
     def folder(self) -> Path:
-        """The folder of its files, which may not exist yet."""
+        """The artifact's folder, which may not exist yet."""
         return self.cache / self.kind / self.key
 
     def about(self) -> dict[str, Any]:
-        """The description of the artifact that goes into its files and their manifests."""
+        """Return the description of the artifact that goes into its files and their manifests."""
         return {
             "format": self.format,
             "kind": self.kind,
@@ -162,11 +163,11 @@ class Artifact:
         }
 
     def manifests(self) -> list[tuple[StoredFile, dict[str, Any]]]:
-        """Every finished and intact file, with its manifest."""
+        """Return every finished and intact file, with its manifest."""
         return self._intact(sorted(self.folder.glob(f"*{MANIFEST}")))
 
     def _intact(self, manifests: Sequence[Path]) -> list[tuple[StoredFile, dict[str, Any]]]:
-        """The intact files of these manifests. One whose size or times have changed is hashed again."""
+        """Return the intact files among these manifests', rehashing any whose stamp has changed."""
         files = {}
         changed = []
         for path in manifests:
@@ -187,7 +188,7 @@ class Artifact:
         return list(files.values())
 
     def single(self) -> StoredFile | None:
-        """The file of an artifact that is not split by image, or None if it is not made yet."""
+        """Return the file of an artifact that is not split by image, or None if it is not made yet."""
         return next((stored for stored, _ in self.manifests()), None)
 
     def clear(self, keep: StoredFile | None = None) -> None:
@@ -200,7 +201,7 @@ class Artifact:
             self.folder.rmdir()
 
     def _shards_holding(self, items: np.ndarray) -> list[tuple[StoredFile, dict[str, Any]]]:
-        """The intact shards that, by the index, may hold any of these images, with their manifests."""
+        """Return the intact shards that the index lists for these images, with their manifests."""
         ending = self.suffix + MANIFEST
 
         def items_of(stem: str) -> np.ndarray:
@@ -211,7 +212,7 @@ class Artifact:
         return self._intact([self.folder / (stem + ending) for stem in stems])
 
     def locate(self, items: np.ndarray) -> ShardLocations:
-        """Where the images with these keys are stored."""
+        """Find the shard and position of each image key. A missing image gets shard -1."""
         manifests = self._shards_holding(items)
         if not manifests:
             nowhere = np.full(len(items), -1)
@@ -249,7 +250,7 @@ class Artifact:
     def write_shard(
         self, items: np.ndarray, names: Sequence[str], records: list[Record], tally: dict[str, int]
     ) -> StoredFile:
-        """Store a shard, and enter it in the index. Each of its images has a key, a name and a record."""
+        """Store a shard, with a key, a name and a record per image, and add it to the index."""
         hex_keys = items.astype(">u8").tobytes().hex()
         about = self.about() | {"items": hex_keys}
         shard_format = FORMATS[self.suffix]

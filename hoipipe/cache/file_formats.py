@@ -1,4 +1,4 @@
-"""Files that describe themselves: JSON with a checksum, and safetensors with a JSON description."""
+"""Self-describing files with checksums: JSON for manifests and memos, and safetensors for models."""
 
 import json
 from dataclasses import dataclass
@@ -29,14 +29,14 @@ def refuse_newer(path: Path, version: Any) -> None:
 
 
 def write_checked_json(path: Path, content: dict[str, Any]) -> None:
-    """Write a JSON object, whole or not at all, with its format and its checksum, as `seal`."""
+    """Write a JSON object atomically, adding its format version and its checksum (`seal`)."""
     # The checksum is of the content as a reader will see it, after a round trip through JSON.
     content = json.loads(json.dumps({"format": FORMAT, **content}))
     write_whole(path, json.dumps({**content, "seal": digest(content)}))
 
 
 def read_checked_json(path: Path) -> dict[str, Any] | None:
-    """What `write_checked_json` wrote, or None if the file is missing, damaged or not ours."""
+    """Read what `write_checked_json` wrote. Return None if it is missing, damaged or foreign."""
     try:
         content = json.loads(path.read_bytes())
         seal = content.pop("seal")
@@ -47,7 +47,7 @@ def read_checked_json(path: Path) -> dict[str, Any] | None:
 
 
 def serialise(tensors: dict[str, np.ndarray], description: dict[str, Any]) -> bytes:
-    """The content of a file with these tensors. It has a checksum for them, and one for `description`."""
+    """Return the bytes of a safetensors file, with checksums of the tensors and the description."""
     tensors = {name: np.asarray(values, order="C") for name, values in tensors.items()}
     description = description | {"format": FORMAT, "weights": digest(tensors)}
     description = json.loads(json.dumps(description))  # as it will be read
@@ -57,7 +57,7 @@ def serialise(tensors: dict[str, np.ndarray], description: dict[str, Any]) -> by
 
 @dataclass(frozen=True)
 class TensorFile:
-    """A file that `serialise` made, with its description."""
+    """A safetensors file that `serialise` made. The tensors are read only on request."""
 
     path: Path
     description: dict[str, Any]

@@ -21,7 +21,7 @@ _COMPARED: dict[Path, int] = {}
 
 
 def _entries(shards: Mapping[str, np.ndarray]) -> np.ndarray:
-    """An `ENTRY` for each image of these shards."""
+    """Return an `ENTRY` for each image of these shards."""
     entries = np.empty(sum(map(len, shards.values())), ENTRY)
     if len(entries):
         entries["item"] = np.concatenate(list(shards.values()))
@@ -30,7 +30,7 @@ def _entries(shards: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def _read(folder: Path) -> np.ndarray:
-    """The index's complete entries; none if it cannot be read."""
+    """Return the index's complete entries, or none if it cannot be read."""
     try:
         content = (folder / INDEX).read_bytes()
     except OSError:
@@ -57,7 +57,7 @@ def remove(folder: Path) -> None:
 
 
 def _unindexed(folder: Path, entries: np.ndarray, ending: str) -> list[str]:
-    """The stems of the shards that have a manifest in the folder, but none of `entries`."""
+    """Return the stems of the shards that have a manifest in the folder but are not in `entries`."""
     indexed = set(entries["shard"].tolist())
     try:
         names = os.listdir(folder)
@@ -70,7 +70,7 @@ def _unindexed(folder: Path, entries: np.ndarray, ending: str) -> list[str]:
 def shards_holding(
     folder: Path, items: np.ndarray, ending: str, items_of: Callable[[str], np.ndarray]
 ) -> list[str]:
-    """The stems of the shards that may hold any of `items`, in order.
+    """Return the sorted stems of the shards that may hold any of the image keys `items`.
 
     Where the index lacks an image, the folder is listed, once per process, for shards that were
     never entered: those of a killed job, or of another cache that was copied in. Their manifests'

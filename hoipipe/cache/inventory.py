@@ -1,4 +1,4 @@
-"""Everything that hoipipe wrote in a cache. Any other file is not listed, and so never deleted."""
+"""Listing the files that hoipipe wrote in a cache. Other files are not listed, so never deleted."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,6 @@ class ArtifactFolder:
 
     @property
     def kind(self) -> str:
-        """The kind of artifact, such as `scores`."""
         return self.folder.parent.name
 
     @property
@@ -36,7 +35,7 @@ class ArtifactFolder:
 
 
 def any_manifest(folder: Path) -> dict[str, Any] | None:
-    """One of an artifact's manifests, or None if it has none. They agree on its settings and inputs."""
+    """Return one of an artifact's manifests, or None. All have the same settings and inputs."""
     for path in folder.glob(f"*{MANIFEST}"):
         if manifest := read_checked_json(path):
             return manifest
@@ -44,12 +43,12 @@ def any_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def size_of(paths: list[Path]) -> int:
-    """The total size in bytes of those of the files that exist."""
+    """Return the total size of these files in bytes, skipping missing ones."""
     return sum(path.stat().st_size for path in paths if path.exists())
 
 
 def _is_leftover(path: Path) -> bool:
-    """Whether a file with no manifest is ours: a scratch file, or one named by its own checksum."""
+    """Return whether a file with no manifest is hoipipe's: temporary, or named by its checksum."""
     if SCRATCH.fullmatch(path.name):
         return True
     return bool(DATA.fullmatch(path.name)) and checksum(path).startswith(path.stem)
@@ -68,7 +67,7 @@ def _read_folder(folder: Path) -> ArtifactFolder:
 
 
 def artifact_folders(cache: Path, kind: str = "*") -> Iterator[ArtifactFolder]:
-    """The folder of every artifact in a cache, or of those of one kind, in the order of their paths."""
+    """Yield the folder of every artifact in a cache, or of one `kind`, sorted by path."""
     for folder in sorted(cache.glob(f"{kind}/*")):
         if KEY.fullmatch(folder.name) and folder.is_dir():
             yield _read_folder(folder)

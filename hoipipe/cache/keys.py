@@ -1,4 +1,4 @@
-"""Hashes. An artifact's key is text; the keys of images within it are 64-bit numbers."""
+"""The hashes that make cache keys: hexadecimal text for an artifact, and a uint64 for an image."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ KEY_LENGTH = 20
 
 
 def _as_json(value: Any) -> Any:
-    """What stands for an array in the JSON text that is hashed."""
+    """Return a JSON stand-in for an array, so that `digest` can hash it."""
     if isinstance(value, np.ndarray):
         if value.dtype == object:
             return value.tolist()
@@ -20,25 +20,25 @@ def _as_json(value: Any) -> Any:
 
 
 def digest(*values: Any) -> str:
-    """A hash of JSON values and arrays, as `KEY_LENGTH` hexadecimal digits."""
+    """Hash JSON values and arrays to `KEY_LENGTH` hexadecimal digits."""
     text = json.dumps(values, sort_keys=True, default=_as_json)
     return hashlib.sha256(text.encode()).hexdigest()[:KEY_LENGTH]
 
 
 def item_keys(contents: Iterable[bytes]) -> np.ndarray:
-    """A 64-bit key for each byte string."""
+    """Hash each byte string to a 64-bit key."""
     hashes = (hashlib.blake2b(content, digest_size=8).digest() for content in contents)
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
 def is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Whether each 64-bit key is in `others`. `np.isin` would first make those distinct, slowly."""
+    """Return a mask of the `keys` that are in `others`. `np.isin` is slower, as it deduplicates."""
     ordered = np.sort(others)
     return np.asarray(ordered.searchsorted(keys, "right") > ordered.searchsorted(keys))
 
 
 def combine(*columns: np.ndarray) -> np.ndarray:
-    """One key per row of aligned integer columns, by SplitMix64's mixing function."""
+    """Mix aligned integer columns into one 64-bit key per row, with SplitMix64's function."""
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         keys = (keys ^ column.astype(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)

@@ -1,4 +1,4 @@
-"""Locks that the operating system releases when their process dies."""
+"""File locks on a cache, which the operating system releases when their process dies."""
 
 import fcntl
 import logging
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def _try_lock(file: IO[str]) -> bool:
-    """Lock the file unless another holds it. Returns whether that worked."""
+    """Try to lock the file without waiting, and return whether that worked."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -60,7 +60,7 @@ def exclusive(folder: Path, waiting: str) -> Iterator[None]:
 
 @contextmanager
 def lease(cache: Path) -> Iterator[None]:
-    """Tell `gc` that a job uses this cache during a block. One that cannot be written needs no lease."""
+    """Mark the cache as in use during a block, so `gc` leaves it. A read-only cache needs no mark."""
     path = cache / LEASES / (uuid.uuid4().hex + LEASE_SUFFIX)
     file = None
     with suppress(OSError):
@@ -78,7 +78,7 @@ def lease(cache: Path) -> Iterator[None]:
 
 
 def running_jobs(cache: Path) -> int:
-    """The number of jobs that hold a lease on the cache. The leases of killed jobs are removed.
+    """Count the jobs that hold a lease on the cache, and remove the leases of killed jobs.
 
     Call it while holding `exclusive` on the leases' folder.
     """

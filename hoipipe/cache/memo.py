@@ -1,4 +1,4 @@
-"""What was learned by reading a file, remembered until the file changes.
+"""Memoisation on disk: small JSON results, kept until the file or the key behind them changes.
 
 Where `cache` is None, as for a `Predictor`, nothing is kept and everything is computed.
 """
@@ -24,12 +24,12 @@ MANY_FILES = 2000  # from this many, reading them gets a progress bar
 
 
 def _may_exist(name: str, listed: set[str]) -> bool:
-    """Whether a folder with this case-folded listing may hold `name`. Only ASCII ones are ruled out."""
+    """Return False if a folder's case-folded listing rules out `name`, which it can only for ASCII."""
     return not name.isascii() or name.partition("/")[0].lower() in listed
 
 
 def _stamps(folder: str, names: Sequence[str]) -> dict[str, list[int]]:
-    """The stamps (size and times) of those of the named files that exist."""
+    """Return the stamp (size and times) of each named file that exists."""
     if len(names) > MANY_FILES:  # labels often come without their images, and a listing shows that
         with suppress(OSError):
             listed = {entry.casefold() for entry in os.listdir(folder)}
@@ -44,7 +44,6 @@ def _stamps(folder: str, names: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _read_all(paths: Sequence[Path], read: Callable[[Path], Any]) -> list[Any]:
-    """`read(path)` for each path, in several threads."""
     with ThreadPoolExecutor(READERS) as pool:
         arriving = pool.map(read, paths)
         if len(paths) < MANY_FILES:
@@ -58,7 +57,7 @@ def _read_all(paths: Sequence[Path], read: Callable[[Path], Any]) -> list[Any]:
 
 
 def _settled(entries: dict[str, list[Any]], before_ns: int) -> dict[str, list[Any]]:
-    """The entries of files last changed before a time. A younger one may change and keep its stamp."""
+    """Keep the entries of files last changed before a time. Newer ones may change unnoticed."""
     settled = {}
     for name, entry in entries.items():
         _size, _modified_ns, changed_ns = entry[0]
@@ -70,9 +69,10 @@ def _settled(entries: dict[str, list[Any]], before_ns: int) -> dict[str, list[An
 def remember(
     cache: Path | None, folder: Path, names: Sequence[str], read: Callable[[Path], Any]
 ) -> list[Any]:
-    """`read(folder / name)` for each name, or None where no such file can be reached.
+    """Return `read(folder / name)` for each name, or None where the file cannot be reached.
 
-    The results, which must be JSON values, are kept in the cache. Only new or changed files are read.
+    The results must be JSON values. They are kept in the cache, in a file whose key includes
+    `read.__name__`, and only new or changed files are read.
     """
     absolute = os.path.abspath(folder)
     if not os.path.isdir(absolute):
@@ -99,12 +99,12 @@ def remember(
 
 
 def is_remembered(cache: Path | None, key: str) -> bool:
-    """Whether `remember_by_key` has stored a value under this key."""
+    """Return whether `remember_by_key` has stored a value under this key."""
     return cache is not None and (cache / FOLDER / f"{key}.json").is_file()
 
 
 def remember_by_key(cache: Path | None, key: str, compute: Callable[[], Any]) -> Any:
-    """The JSON value of `compute()`, kept in the cache. It must depend only on what `key` hashes."""
+    """Return the JSON value of `compute()`, memoised. It must depend only on what `key` hashes."""
     if cache is None:
         return compute()
     path = cache / FOLDER / f"{key}.json"
@@ -119,7 +119,7 @@ def remember_by_key(cache: Path | None, key: str, compute: Callable[[], Any]) ->
 def remember_from_file(
     cache: Path | None, key: str, path: Path, checksum: str, read: Callable[[], Any]
 ) -> Any:
-    """`remember_by_key` for what `read` finds in a file, which must keep its checksum meanwhile."""
+    """Memoise `read()` under `key`, and raise if `path` loses its `checksum` while it is read."""
 
     def watched() -> Any:
         with unchanged({path: checksum}):
@@ -129,7 +129,7 @@ def remember_from_file(
 
 
 def file_checksum(cache: Path | None, path: Path, setting: str) -> str:
-    """The remembered checksum of a file. If the file is missing, the error says to change `setting`."""
+    """Return a file's memoised checksum. For a missing file, the error says to change `setting`."""
     if not path.exists():
         raise HoipipeError(f"{path}: no such file; change {setting}")
     return str(remember(cache, path.parent, [path.name], current_checksum)[0])

@@ -1,4 +1,4 @@
-"""Shards on disk. A record is one image's arrays, each with any number of rows."""
+"""The file formats of shards. A shard holds many images' records; a record is one image's arrays."""
 
 import json
 import math
@@ -17,19 +17,19 @@ METADATA = "hoipipe"  # the key under which a file holds its description
 class OpenShard(Protocol):
     """A shard that is open for reading."""
 
-    weight: int  # what keeping it open costs, in bytes
+    memory_bytes: int  # the cost of keeping it open
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
-        """The record of the shard's image at `position`. Of a field named in `rows`, only that row."""
+        """Return the record of the image at `position`. `rows` picks one row of a named field."""
 
 
 def _edges(counts: Sequence[int]) -> list[int]:
-    """The row at which each image begins, and at which the last one ends."""
+    """Return the row at which each image begins, followed by the total number of rows."""
     return [0, *np.cumsum(counts).tolist()]
 
 
 def _rows_at(position: int, edges: np.ndarray, only: int | None) -> slice:
-    """One image's rows of a field, or `only` this one of them."""
+    """Return the slice of one image's rows in a field, or of `only` one of those rows."""
     start, stop = edges[position : position + 2].tolist()
     return slice(start, stop) if only is None else slice(start + only, start + only + 1)
 
@@ -77,10 +77,9 @@ class Parquet:
                 column = column.flatten()
             self.fields[name] = column.to_numpy(zero_copy_only=False).reshape(-1, *shape)
         self.edges = np.array(layout["edges"])
-        self.weight = 2 * table.nbytes
+        self.memory_bytes = 2 * table.nbytes
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
-        """The record of the image at `position`. Of a field named in `rows`, only that row."""
         return {
             name: values[_rows_at(position, self.edges, rows.get(name))]
             for name, values in self.fields.items()
@@ -88,14 +87,14 @@ class Parquet:
 
 
 class StoredRows(NamedTuple):
-    """An array that lies in a file from `offset` on. Each of its rows has this `shape`."""
+    """A contiguous array that starts at `offset` in a file. `shape` is that of one row."""
 
     offset: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
     def read(self, file: BufferedReader, rows: slice) -> np.ndarray:
-        """A range of its rows. Raises `EOFError` if the file ends before them."""
+        """Read a range of rows. Raise `EOFError` if the file ends before them."""
         values = np.empty((rows.stop - rows.start, *self.shape), self.dtype)
         file.seek(self.offset + rows.start * math.prod(self.shape) * values.itemsize)
         if values.size and file.readinto(values.data) < values.nbytes:
@@ -106,8 +105,8 @@ class StoredRows(NamedTuple):
 class Hdf5:
     """A shard as an HDF5 file, with a contiguous dataset per field. It is read an image at a time.
 
-    `edges/<field>` says where each image's rows begin. Opening it only notes where the datasets lie.
-    So it holds no file open, takes none of h5py's locks, and survives a fork.
+    `edges/<field>` says where each image's rows begin. Opening a shard only notes the datasets'
+    offsets, so it holds no file open, takes none of h5py's locks, and survives a fork.
     """
 
     @staticmethod
@@ -136,10 +135,9 @@ class Hdf5:
                 dataset = file[name]
                 offset = dataset.id.get_offset() or 0  # an empty dataset lies nowhere
                 self.fields[name] = StoredRows(offset, dataset.dtype, dataset.shape[1:])
-        self.weight = sum(edges.nbytes for edges in self.edges.values())
+        self.memory_bytes = sum(edges.nbytes for edges in self.edges.values())
 
     def read(self, position: int, rows: dict[str, int]) -> Record:
-        """The record of the image at `position`. Of a field named in `rows`, only that row."""
         with self.path.open("rb") as file:
             return {
                 name: stored.read(file, _rows_at(position, self.edges[name], rows.get(name)))

@@ -14,27 +14,27 @@ BUDGET = 256 * 2**20
 
 
 class RecordReader(Protocol):
-    """Images' records, by their artifact's name and the image's position."""
+    """Anything that reads a record, given an artifact's name and an image's position."""
 
     def __contains__(self, name: str) -> bool: ...
 
     def read(self, name: str, image: int, **rows: int) -> Record:
-        """An image's record. `rows` picks one row of a field."""
+        """Return an image's record in the named artifact. `rows` picks one row of a field."""
 
 
 class ShardReader:
-    """Reads images' records from several artifacts, given each one's locations by its name.
+    """A `RecordReader` over cached shards. `places` has each artifact's locations, by its name.
 
-    It keeps `budget` bytes of shards in memory, and no file open.
+    It keeps at most `budget` bytes of shards in memory (but always one shard), and no file open.
     """
 
     def __init__(self, places: Mapping[str, ShardLocations], budget: int = BUDGET) -> None:
         self.places = places
-        self._room = budget
+        self._free_bytes = budget
         self._open: OrderedDict[str, OpenShard] = OrderedDict()
 
     def _shard(self, stored: StoredFile) -> OpenShard:
-        """The file as an open shard. Opening one closes the least recently used, to make room."""
+        """Return the open shard for a file, evicting the least recently used to stay in budget."""
         checksum = stored.checksum
         if checksum not in self._open:
             try:
@@ -42,10 +42,10 @@ class ShardReader:
             except (OSError, ValueError):
                 stored.verified()  # a damaged file is withdrawn, and any other error stands
                 raise
-            self._room -= self._open[checksum].weight
-            while len(self._open) > 1 and self._room < 0:
+            self._free_bytes -= self._open[checksum].memory_bytes
+            while len(self._open) > 1 and self._free_bytes < 0:
                 _, closed = self._open.popitem(last=False)
-                self._room += closed.weight
+                self._free_bytes += closed.memory_bytes
         self._open.move_to_end(checksum)
         return self._open[checksum]
 
@@ -59,7 +59,6 @@ class ShardReader:
         return name in self.places
 
     def read(self, name: str, image: int, **rows: int) -> Record:
-        """An image's record in the named artifact. `rows` picks one row of a field."""
         if name not in self.places:
             raise HoipipeError(f"there are no {name} to read here, only {listing(self.places)}")
         locations = self.places[name]
