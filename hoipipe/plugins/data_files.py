@@ -1,4 +1,4 @@
-"""The files that a user's code names, such as a `conf.json` beside it. The code is read, not run."""
+"""Finding the data files that a user's code reads, such as a `conf.json`, without running the code."""
 
 import ast
 import dis
@@ -22,7 +22,7 @@ SCRIPT_TEST = "__name__ == '__main__'"
 
 @dataclass
 class Statement:
-    """The strings that a statement holds, the names that it uses, and those that it assigns to."""
+    """The string literals, the names read and the names assigned in one statement of user code."""
 
     strings: list[str] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
@@ -30,18 +30,18 @@ class Statement:
 
     @property
     def writes(self) -> bool:
-        """Whether it writes a file."""
+        """Whether the statement writes a file."""
         has_mode = "open" in self.names and any(map(WRITE_MODE.fullmatch, self.strings))
         return has_mode or any(map(WRITING.fullmatch, self.names))
 
     @property
     def reads(self) -> bool:
-        """Whether it reads one, so that its targets hold content and not a path."""
+        """Whether the statement reads a file, so that its targets hold content and not a path."""
         return any(map(READING.fullmatch, self.names))
 
 
 def strings_in(value: Any) -> list[str]:
-    """A string or a path, or those in a collection."""
+    """Return the strings and paths in a value, searching lists, tuples and dicts' values."""
     if isinstance(value, str | Path):
         return [str(value)]
     if isinstance(value, dict):
@@ -52,9 +52,9 @@ def strings_in(value: Any) -> list[str]:
 
 
 def statements_of(code: CodeType) -> Iterator[Statement]:
-    """Those of compiled code, and of the functions and classes that it defines.
+    """Yield the statements of compiled code, including those of its nested functions and classes.
 
-    A class's `Settings` are left out: what counts is their values, and not their defaults.
+    A nested `Settings` class is skipped: the settings' values count, and their defaults do not.
     """
     statement = Statement()
     for instruction in dis.get_instructions(code):
@@ -74,7 +74,7 @@ def statements_of(code: CodeType) -> Iterator[Statement]:
 
 
 def statements_in_module(content: bytes) -> Iterator[Statement]:
-    """Those of a module's text, without what it does only as a script."""
+    """Return the statements of a module's source, without its `if __name__ == "__main__"` block."""
     try:
         module = ast.parse(content)
     except (SyntaxError, ValueError):  # importing it will say where
@@ -88,7 +88,7 @@ def statements_in_module(content: bytes) -> Iterator[Statement]:
 
 
 def _input_strings(statements: Sequence[Statement]) -> list[str]:
-    """Their strings, without those that name an output: directly, or through a variable."""
+    """Return the statements' strings, except those that name an output, directly or by a variable."""
     written = {name for statement in statements if statement.writes for name in statement.names}
     return [
         string
@@ -98,8 +98,10 @@ def _input_strings(statements: Sequence[Statement]) -> list[str]:
     ]
 
 
-def _places(string: str, folders: Sequence[Path], modules: Sequence[Path]) -> Iterator[str]:
-    """Where a string may point, the likeliest first. It may be a path, or the end of one."""
+def _candidate_paths(
+    string: str, folders: Sequence[Path], modules: Sequence[Path]
+) -> Iterator[str]:
+    """Yield the paths that a string may mean, the likeliest first. It may be only a path's end."""
     yield from (os.path.join(folder, string) for folder in folders)
     if string.startswith("/"):
         yield from (f"{folder}{string}" for folder in folders)
@@ -108,9 +110,10 @@ def _places(string: str, folders: Sequence[Path], modules: Sequence[Path]) -> It
 
 
 def named_files(statements: Sequence[Statement], modules: Sequence[Path]) -> list[Path]:
-    """The files that these statements name and do not write: beside `modules`, or in the working folder.
+    """Return the existing files that these statements name and do not write.
 
-    They may lie in a sub-folder that is named too. Only a name with a suffix counts, and no module's.
+    Files are looked for beside `modules`, in the working folder, and in any sub-folder that is also
+    named. A name must have a suffix, and one other than `.py`.
     """
     strings = list(dict.fromkeys(_input_strings(statements)))
     beside = list(dict.fromkeys(module.parent for module in modules))
@@ -123,16 +126,16 @@ def named_files(statements: Sequence[Statement], modules: Sequence[Path]) -> lis
     files = []
     for string in strings:
         if "." in string and not string.endswith(".py"):
-            found = filter(os.path.isfile, _places(string, folders, modules))
-            if place := next(found, None):
-                files.append(Path(os.path.abspath(place)))
+            found = filter(os.path.isfile, _candidate_paths(string, folders, modules))
+            if path := next(found, None):
+                files.append(Path(os.path.abspath(path)))
     return list(dict.fromkeys(files))
 
 
 def checksums(files: Iterable[Path]) -> tuple[tuple[Path, str], ...]:
-    """Each file that can be read, with its SHA-256."""
-    totals = []
+    """Return each readable file with its SHA-256."""
+    hashed = []
     for path in files:
         with suppress(OSError), path.open("rb") as file:
-            totals.append((path, hashlib.file_digest(file, "sha256").hexdigest()))
-    return tuple(totals)
+            hashed.append((path, hashlib.file_digest(file, "sha256").hexdigest()))
+    return tuple(hashed)

@@ -14,10 +14,10 @@ from typing import Any
 from hoipipe.plugins.data_files import Statement, statements_of, strings_in
 from hoipipe.plugins.source_files import find_sources, is_library, is_users_module
 
-CACHES = ("_abc_impl",)  # attributes that Python gives a class, besides those in double underscores
+PYTHON_ATTRIBUTES = ("_abc_impl",)  # that Python gives a class, besides those in double underscores
 
 
-def _is_own(module_name: str) -> bool:
+def _is_user_code(module_name: str) -> bool:
     if module_name in sys.stdlib_module_names:
         return False
     file = getattr(sys.modules.get(module_name), "__file__", None)
@@ -27,7 +27,7 @@ def _is_own(module_name: str) -> bool:
 
 
 def _names_in(code: CodeType, *operations: str) -> Iterator[str]:
-    """The names that these operations take, in the code and in the functions that it defines."""
+    """Yield the arguments of these bytecode operations, in the code and its nested functions."""
     for instruction in dis.get_instructions(code):
         if instruction.opname in operations:
             yield instruction.argval
@@ -37,24 +37,25 @@ def _names_in(code: CodeType, *operations: str) -> Iterator[str]:
 
 
 def _imported_sources(code: CodeType) -> list[bytes]:
-    """The text of the user's modules that a function imports only when it runs."""
+    """Return the source of the user's modules that a function imports in its body."""
     modules = [name for name in _names_in(code, "IMPORT_NAME") if is_users_module(name)]
     return [source.content for name in modules for source in find_sources(name).values()]
 
 
 def _members(owner: type | ModuleType) -> list[tuple[str, Any]]:
-    """The attributes that its author wrote."""
+    """Return the attributes of a class or module, without those that Python adds."""
     return [
         (name, value)
         for name, value in sorted(vars(owner).items())
-        if isinstance(value, FunctionType) or not (name.startswith("__") or name in CACHES)
+        if isinstance(value, FunctionType)
+        or not (name.startswith("__") or name in PYTHON_ATTRIBUTES)
     ]
 
 
 class CodePickler(pickle.Pickler):
-    """Writes the user's classes and functions by their content, with all that they refer to.
+    """A pickler that hashes a user's class by its bytecode and everything that it refers to.
 
-    Where they stand in a file or a notebook is left out. What it writes is only for hashing.
+    Positions in a file or a notebook are left out. The result is `digest`; the pickle is never loaded.
     """
 
     def __init__(self, definition: type, with_modules: bool = True) -> None:
@@ -71,13 +72,13 @@ class CodePickler(pickle.Pickler):
         self.digest = hashlib.sha256(written.getvalue()).hexdigest()
 
     def _note_values(self, named: Iterable[tuple[str, Any]]) -> None:
-        """Each counts as the statement that assigned it."""
+        """Record each named value as a statement that assigns it, so its strings are searched."""
         self.statements += [Statement(strings_in(value), targets={name}) for name, value in named]
 
-    def _library_name(self, name: str, home: str) -> str:
-        """Built-in names are unique, and so are hoipipe's, whose modules may move between versions."""
-        is_unique = home.partition(".")[0] in ("builtins", "hoipipe")
-        return f"{home}.{name}" if self.with_modules and not is_unique else name
+    def _library_name(self, name: str, module_name: str) -> str:
+        """Qualify a library's name by its module, except built-ins and hoipipe's, which may move."""
+        is_unique = module_name.partition(".")[0] in ("builtins", "hoipipe")
+        return f"{module_name}.{name}" if self.with_modules and not is_unique else name
 
     def _function(self, function: FunctionType) -> list[Any]:
         code = function.__code__
@@ -100,13 +101,11 @@ class CodePickler(pickle.Pickler):
         ]
 
     def _definition(self, value: type | FunctionType | ModuleType) -> Any:
-        if isinstance(value, ModuleType):
-            name = home = value.__name__
-        else:
-            name = value.__name__
-            home = value.__module__ or "builtins"
-        if not _is_own(home):
-            return [name if isinstance(value, ModuleType) else self._library_name(name, home)]
+        name = value.__name__
+        is_module = isinstance(value, ModuleType)
+        module_name = name if is_module else value.__module__ or "builtins"
+        if not _is_user_code(module_name):
+            return [name if is_module else self._library_name(name, module_name)]
         if id(value) in self._written:
             return [name]
         self._written[id(value)] = value
@@ -116,7 +115,7 @@ class CodePickler(pickle.Pickler):
         return [name, getattr(value, "__bases__", ()), _members(value)]
 
     def persistent_id(self, value: Any) -> Any:
-        """What is written in place of a value that pickle would name, refuse, or write unrepeatably."""
+        """Return a stand-in for a value that pickle would only name, reject or write unrepeatably."""
         if isinstance(value, type | FunctionType | ModuleType):
             return self._definition(value)
         if isinstance(value, CodeType):

@@ -1,4 +1,4 @@
-"""A plug-in: a class of the user's, with the hash of its code and of the files that this names."""
+"""Plug-ins: a user's class, with a hash of its code and of the data files that the code names."""
 
 import hashlib
 import os
@@ -23,11 +23,11 @@ from hoipipe.plugins.source_files import SourceFile, find_sources, module_at
 CLASS_NAME = re.compile(r"(?P<where>.+\.py|\w+(\.\w+)*):(?P<name>\w+)")
 FORMS = "FILE.py:Class or package.module:Class"
 DIGEST_LENGTH = 20
-OWN_FILES: set[str] = set()  # of all the plug-ins that this process has met
+USER_FILES: set[str] = set()  # the source files of every plug-in that this process has met
 
 
 def _hash_sources(sources: Mapping[str, SourceFile], module: str) -> str:
-    """Of the files' content, and the names by which `module` imports the others."""
+    """Hash the content of source files, and the module names of all but `module` itself."""
     digest = hashlib.sha256()
     for name, source in sources.items():
         label = "" if name == module else name
@@ -37,64 +37,64 @@ def _hash_sources(sources: Mapping[str, SourceFile], module: str) -> str:
 
 @dataclass(frozen=True)
 class Plugin(ABC):
-    """A class by its `module` and `name`. It pickles, and a worker that loads it runs the same code."""
+    """Base class of plug-ins. A plug-in pickles, and a worker that loads it runs the same code."""
 
     module: str
     name: str
-    code: str  # a hash of it
-    data: tuple[tuple[Path, str], ...] = field(default=(), kw_only=True)  # its files' checksums
+    code: str  # a hash of the class's code
+    data: tuple[tuple[Path, str], ...] = field(default=(), kw_only=True)  # data files' checksums
 
     @property
     def import_path(self) -> str:
-        """`package.module:Class`."""
+        """The class's name as `package.module:Class`."""
         return f"{self.module}:{self.name}"
 
     @property
     def digest(self) -> str:
-        """A hash of its code, and of the content of the files that this names."""
+        """A hash of the class's code and of the content of its data files."""
         return self._with_data(self.code)
 
     def _with_data(self, code: str) -> str:
-        content = " ".join([code, *sorted(total for _, total in self.data)])
+        content = " ".join([code, *sorted(checksum for _, checksum in self.data)])
         return hashlib.sha256(content.encode()).hexdigest()[:DIGEST_LENGTH] if self.data else code
 
     @property
     def digests(self) -> list[str]:
-        """Each hash by which it may be known."""
+        """Every hash by which a model may know this plug-in."""
         return [self.digest]
 
     @property
     def earlier_digests(self) -> list[str]:
-        """The hashes by which a model of hoipipe 0.2.0 knows it, which cover less."""
+        """The hashes that models of hoipipe 0.2.0 store for this plug-in. They cover less."""
         return [self.code]
 
     def with_named_files(self, strings: Sequence[str], counted: Collection[Path]) -> Self:
-        """With the files that its code or these `strings` name, but for those `counted` elsewhere."""
+        """Return a copy whose `data` has the files that its code or `strings` name, less `counted`."""
         statements, modules = self._statements()
         files = named_files([*statements, Statement(list(strings))], modules)
         return replace(self, data=checksums(path for path in files if path not in counted))
 
     def check_files(self) -> None:
-        """Refuse to go on if one of those files is no longer what was hashed."""
+        """Raise if a data file has changed since it was hashed."""
         now = dict(checksums(path for path, _ in self.data))
-        for path, total in self.data:
-            if now.get(path) != total:
+        for path, checksum in self.data:
+            if now.get(path) != checksum:
                 raise HoipipeError(
                     f"{path}, which {self.name} names, has changed since this run began; start it anew"
                 )
 
     @abstractmethod
     def _statements(self) -> tuple[list[Statement], list[Path]]:
-        """Those of its code, and the files that this is in."""
+        """Return the statements of the class's code, and the files that the code is in."""
 
     @abstractmethod
     def load(self) -> Any:
-        """The class."""
+        """Return the user's class."""
 
 
 @dataclass(frozen=True)
 class SourcePlugin(Plugin):
-    """A class in a file, with the text that its modules had when it was named."""
+    """A plug-in named by its file or module, with the source that its modules had at that time."""
 
     sources: Mapping[str, SourceFile] = field(compare=False, repr=False)
 
@@ -107,7 +107,7 @@ class SourcePlugin(Plugin):
 
     @classmethod
     def named(cls, text: str) -> Self:
-        """The class that `text` names, in one of the `FORMS`. Its module is imported."""
+        """Import the class that `text` names, in one of the `FORMS`, and return its plug-in."""
         parts = CLASS_NAME.fullmatch(text)
         if not parts:
             raise HoipipeError(f"it is not of the form {FORMS}")
@@ -124,14 +124,15 @@ class SourcePlugin(Plugin):
 
     def _statements(self) -> tuple[list[Statement], list[Path]]:
         sources = self.sources.values()
-        statements = [own for source in sources for own in statements_in_module(source.content)]
+        statements = [
+            statement for source in sources for statement in statements_in_module(source.content)
+        ]
         return statements, [source.path for source in sources]
 
     def load(self) -> Any:
-        """The class, from the text that was hashed."""
-        OWN_FILES.update(str(source.path) for source in self.sources.values())
-        place = hashlib.sha256(bytes(self.sources[self.module].path)).hexdigest()[:4]
-        module = PrivateImporter(self.sources, self.digest + place).load(self.module)
+        USER_FILES.update(str(source.path) for source in self.sources.values())
+        path_hash = hashlib.sha256(bytes(self.sources[self.module].path)).hexdigest()[:4]
+        module = PrivateImporter(self.sources, self.digest + path_hash).load(self.module)
         if not hasattr(module, self.name):
             classes = [name for name, value in vars(module).items() if isinstance(value, type)]
             advice = suggest(self.name, classes) if classes else "it has none at all."
@@ -141,13 +142,13 @@ class SourcePlugin(Plugin):
 
 @dataclass(frozen=True)
 class LivePlugin(Plugin):
-    """A class that the caller passed. On its way to a worker, `definition` is its pickle."""
+    """A plug-in passed as a class object. On its way to a worker, `definition` is its pickle."""
 
     definition: type | bytes = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, definition: type) -> Self:
-        """The class as it is now."""
+        """Hash a class as it is now in memory, and return its plug-in."""
         try:
             pickled = CodePickler(definition)
         except (pickle.PicklingError, TypeError, AttributeError, ValueError) as error:
@@ -155,7 +156,7 @@ class LivePlugin(Plugin):
                 f"{definition.__name__} refers to something that cannot be hashed ({error}); put it "
                 "in a file, and name it as FILE.py:Class"
             ) from error
-        OWN_FILES.update(pickled.files)
+        USER_FILES.update(pickled.files)
         return cls(
             definition.__module__, definition.__name__, pickled.digest[:DIGEST_LENGTH], definition
         )
@@ -167,7 +168,7 @@ class LivePlugin(Plugin):
 
     @cached_property
     def _source_hashes(self) -> list[str]:
-        """The hash of its modules' text, if it is in a file."""
+        """The hash of the source of the class's modules, in a list; empty if it has no file."""
         file = getattr(sys.modules.get(self.module), "__file__", None)
         if not (file and file.endswith(".py") and os.path.isfile(file)):
             return []
@@ -177,12 +178,11 @@ class LivePlugin(Plugin):
 
     @property
     def digests(self) -> list[str]:
-        """Also that of its modules, if it has any, so that it may later be named by them."""
+        """The class's hash and its source files', so that it can later be named by its file."""
         return [self.digest, *map(self._with_data, self._source_hashes)]
 
     @property
     def earlier_digests(self) -> list[str]:
-        """0.2.0's hashes of the class and of its modules."""
         pickled = CodePickler(self.load(), with_modules=False)
         return [pickled.digest[:DIGEST_LENGTH], *self._source_hashes]
 
@@ -194,7 +194,7 @@ class LivePlugin(Plugin):
         return vars(self)
 
     def load(self) -> Any:
-        """The class. A worker imports the modules that it refers to, which may have been edited."""
+        """Return the class. On a worker, raise if a module that it imports has been edited."""
         if isinstance(self.definition, type):
             return self.definition
         definition = pickle.loads(self.definition)
@@ -207,7 +207,7 @@ class LivePlugin(Plugin):
 
 
 def installed_plugins(group: str) -> dict[str, str]:
-    """The entry points in the group `hoipipe.<group>`, each with its `package.module:Class`."""
+    """Return `package.module:Class` by name, for the entry points in the group `hoipipe.<group>`."""
     from importlib.metadata import entry_points
 
     return {
@@ -216,24 +216,24 @@ def installed_plugins(group: str) -> dict[str, str]:
     }
 
 
-def _own_traceback(error: BaseException) -> str:
-    """An error's traceback from the user's own code on, or the empty string if it is not from there."""
+def _user_traceback(error: BaseException) -> str:
+    """Format a traceback from its first frame in the user's code. It is empty if none is there."""
     step = error.__traceback__
-    while step and step.tb_frame.f_code.co_filename not in OWN_FILES:
+    while step and step.tb_frame.f_code.co_filename not in USER_FILES:
         step = step.tb_next
-    if step or (isinstance(error, SyntaxError) and error.filename in OWN_FILES):
+    if step or (isinstance(error, SyntaxError) and error.filename in USER_FILES):
         return "".join(traceback.format_exception(type(error), error, step)).rstrip()
     return ""
 
 
 @contextmanager
 def own_mistakes_as_messages() -> Iterator[None]:
-    """Raise an error from the user's own code as a `HoipipeError` that shows their traceback."""
+    """Turn an error in the user's code into a `HoipipeError` that shows their traceback."""
     try:
         yield
     except HoipipeError:
         raise
     except Exception as error:
-        if shown := _own_traceback(error):
+        if shown := _user_traceback(error):
             raise HoipipeError(f"your own code failed:\n{shown}") from error
         raise

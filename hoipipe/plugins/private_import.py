@@ -1,7 +1,7 @@
-"""Importing a user's modules from the very text that was hashed.
+"""Importing a user's modules from exactly the source that was hashed.
 
-Each version of them gets module names of its own. So an edit takes effect in a process that has run the
-earlier text, a worker runs what the command read, and the caller's own modules are left as they are.
+Each version of the source is imported under its own module names. So an edit takes effect in a process
+that ran the earlier source, workers run what the command read, and the caller's modules are untouched.
 """
 
 import builtins
@@ -18,14 +18,14 @@ from typing import Any
 from hoipipe.errors import HoipipeError
 from hoipipe.plugins.source_files import SourceFile
 
-_ONE_AT_A_TIME = threading.RLock()
+_IMPORT_LOCK = threading.RLock()
 _FIRST_CONTENT: dict[Path, bytes] = {}  # of the modules that are not private
-_UNDER_WAY: set[str] = set()  # the versions that are being imported
+_BEING_IMPORTED: set[str] = set()  # versions
 
 
 @dataclass(frozen=True)
 class PrivateImporter:
-    """Imports these `sources` under names that end in `version`."""
+    """An importer of `sources`, which adds `version` to their top-level names."""
 
     sources: Mapping[str, SourceFile]
     version: str
@@ -54,7 +54,7 @@ class PrivateImporter:
 
     def _module(self, name: str) -> ModuleType:
         parent, _, child = name.rpartition(".")
-        with _ONE_AT_A_TIME:
+        with _IMPORT_LOCK:
             package = self._module(parent) if parent else None
             module = sys.modules.get(self._private_name(name))
             if not module:
@@ -72,7 +72,7 @@ class PrivateImporter:
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
-        """`__import__` for a private module in `package`."""
+        """Stand in for `__import__` inside a private module of `package`."""
         absolute = resolve_name("." * level + name, package)
         if not self._is_private(absolute):
             return builtins.__import__(absolute, globals, locals, fromlist or ())
@@ -85,7 +85,7 @@ class PrivateImporter:
         return module
 
     def _check_shared(self) -> None:
-        """Refuse if a module that is imported in the usual way may not be the text that was hashed."""
+        """Raise if a module that is imported normally may differ from the source that was hashed."""
         for source in self.sources.values():
             if source.private or not source.path.is_file():
                 continue
@@ -95,16 +95,16 @@ class PrivateImporter:
                 )
 
     def load(self, name: str) -> ModuleType:
-        """One of the modules. Each is run once per process."""
+        """Import and return one of the modules. Each is executed once per process."""
         self._check_shared()
-        with _ONE_AT_A_TIME:
-            if self.version in _UNDER_WAY:
+        with _IMPORT_LOCK:
+            if self.version in _BEING_IMPORTED:
                 raise HoipipeError(
                     f"{self.sources[name].path} starts a run when it is imported. Put that under "
                     '`if __name__ == "__main__":`'
                 )
-            _UNDER_WAY.add(self.version)
+            _BEING_IMPORTED.add(self.version)
             try:
                 return self._module(name)
             finally:
-                _UNDER_WAY.remove(self.version)
+                _BEING_IMPORTED.remove(self.version)

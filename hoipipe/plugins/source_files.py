@@ -1,4 +1,4 @@
-"""The source files of a user's module, and of all the user's modules that it imports. None is run."""
+"""Finding the source of a user's module and of the user's modules that it imports, running none."""
 
 import ast
 import site
@@ -16,7 +16,7 @@ PACKAGE_FILE = "__init__.py"
 
 @dataclass(frozen=True)
 class SourceFile:
-    """A module's text. A package with no `__init__.py` has that path all the same, and no content."""
+    """A module's source. A package with no `__init__.py` still has that path, with no content."""
 
     path: Path
     content: bytes
@@ -24,20 +24,23 @@ class SourceFile:
 
     @property
     def is_package(self) -> bool:
-        """Whether it has sub-modules."""
         return self.path.name == PACKAGE_FILE
 
     def package(self, module: str) -> str:
-        """The package in which its relative imports start, given its own name."""
+        """Return the package that relative imports start from, given this module's name."""
         return module if self.is_package else module.rpartition(".")[0]
 
 
 def is_library(module: str, path: Path) -> bool:
-    """Whether a module is hoipipe's, Python's or an installed package's, and so no user's own."""
+    """Return whether a module is part of hoipipe, Python or an installed package."""
     if module.partition(".")[0] == "hoipipe":
         return True
-    homes = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return "site-packages" in path.parts or any(map(path.is_relative_to, homes))
+    library_folders = [
+        sysconfig.get_path("stdlib"),
+        site.getusersitepackages(),
+        *site.getsitepackages(),
+    ]
+    return "site-packages" in path.parts or any(map(path.is_relative_to, library_folders))
 
 
 def _file_in(folder: Path, name: str) -> Path | None:
@@ -50,7 +53,7 @@ def _bare_package_in(folder: Path, name: str) -> Path | None:
 
 
 def _importable_file(name: str) -> Path | None:
-    """The file from which this process would import a top-level module."""
+    """Return the file from which this process would import a top-level module."""
     spec = None
     with suppress(ValueError):  # a loaded module that has no spec
         spec = find_spec(name)
@@ -60,7 +63,7 @@ def _importable_file(name: str) -> Path | None:
 
 
 def _top_level_file(name: str, beside: Sequence[Path]) -> Path | None:
-    """As for a script, the folders `beside` come first. The working folder comes last."""
+    """Find a top-level module's file: in `beside`, then on `sys.path`, then in the working folder."""
     if name == "hoipipe" or name in sys.stdlib_module_names:
         return None
     last_resorts = [*beside, Path.cwd()]
@@ -74,7 +77,7 @@ def _top_level_file(name: str, beside: Sequence[Path]) -> Path | None:
 
 
 def is_users_module(module: str) -> bool:
-    """Whether a module that may not be imported yet is there, and is no library's."""
+    """Return whether a module, imported or not, can be found and is not a library's."""
     top = module.partition(".")[0]
     file = _top_level_file(top, beside=()) if top else None
     return file is not None and not is_library(top, file)
@@ -82,7 +85,7 @@ def is_users_module(module: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _imports(content: bytes, package: str) -> list[str]:
-    """Every name that an import statement in this text may stand for, within functions too."""
+    """Return every module name that this source may import, inside functions too."""
     names = []
     with suppress(SyntaxError, ValueError):  # importing it will say where
         for node in ast.walk(ast.parse(content)):
@@ -96,13 +99,13 @@ def _imports(content: bytes, package: str) -> list[str]:
 
 
 def _with_parents(module: str) -> Iterator[str]:
-    """`a`, `a.b` and `a.b.c`."""
+    """Yield `a`, `a.b` and `a.b.c` for the module `a.b.c`."""
     parts = module.split(".")
     return (".".join(parts[:length]) for length in range(1, len(parts) + 1))
 
 
 def module_at(path: Path) -> tuple[str, list[Path]]:
-    """A file's name as a module, and the folders beside it in which its imports are looked for."""
+    """Return a file's module name, and the folders in which its imports are looked for first."""
     parts = [path.stem.replace(".", "_")]
     folder = path.parent
     while (folder / PACKAGE_FILE).is_file() and folder.name.isidentifier():
@@ -112,12 +115,13 @@ def module_at(path: Path) -> tuple[str, list[Path]]:
 
 
 def find_sources(module: str, path: Path | None = None) -> dict[str, SourceFile]:
-    """By name, a module and those that it draws on: its package's, and any that is no library's.
+    """Return the source of a module and of the user's code that it imports, by module name.
 
-    `path` is its file, if it was named by that. A module that is not found is left out.
+    That code is the module's own package and any module that is not a library's. `path` is the module's
+    file, if it was named by one. Modules that are not found are left out.
     """
     beside = module_at(path)[1] if path else []
-    own_package = module.partition(".")[0]
+    top_package = module.partition(".")[0]
     sources: dict[str, SourceFile] = {}
     waiting = list(_with_parents(module))
     looked_for = set()
@@ -136,14 +140,14 @@ def find_sources(module: str, path: Path | None = None) -> dict[str, SourceFile]
             file = _file_in(folder, child) or _bare_package_in(folder, child)
         else:
             continue
-        in_own_package = name.partition(".")[0] == own_package
-        if not file or (is_library(name, file) and not in_own_package):
+        in_same_package = name.partition(".")[0] == top_package
+        if not file or (is_library(name, file) and not in_same_package):
             continue
         if parent:
             private = sources[parent].private
         else:
             home = file.parents[1] if file.name == PACKAGE_FILE else file.parent
-            private = in_own_package or home in (*beside, Path.cwd())
+            private = in_same_package or home in (*beside, Path.cwd())
         source = SourceFile(file, file.read_bytes() if file.is_file() else b"", private)
         sources[name] = source
         for imported in _imports(source.content, source.package(name)):

@@ -79,7 +79,7 @@ def test_a_file_that_names_itself_when_imported_is_refused(tmp_path):
     text = (
         "from hoipipe.plugins.plugin import *\nclass A: pass\nSourcePlugin.named(__file__ + ':A')"
     )
-    with pytest.raises(HoipipeError, match="starts a run when it is imported"):
+    with pytest.raises(HoipipeError, match="starts a run"):
         SourcePlugin.named(f"{write(tmp_path, {'main.py': text})}/main.py:A")
 
 
@@ -191,5 +191,5 @@ def test_a_file_that_changes_after_it_was_hashed_is_refused(tmp_path):
     plugin = SourcePlugin.named(f"{folder}/main.py:A").with_named_files([], counted=())
     plugin.check_files()
     edit(folder / "conf.json", "1", "2")
-    with pytest.raises(HoipipeError, match=r"conf\.json, which A names, has changed"):
+    with pytest.raises(HoipipeError, match=r"conf\.json.* changed"):
         plugin.check_files()
