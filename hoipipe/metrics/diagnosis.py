@@ -1,4 +1,4 @@
-"""Why predictions are wrong, over the classes of the headline score."""
+"""Error analysis: sorts false positives and misses into kinds, and measures each kind's cost in mAP."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ CROWDS = {"0 or 1": (0, 1), "2": (2, 2), "3 or 4": (3, 4), "5 or more": (5, np.i
 
 
 def _has_match(keys: np.ndarray, others: np.ndarray, overlap: Overlap) -> np.ndarray:
-    """A mask of the rows whose `best_match` overlaps them enough."""
+    """Return a mask of the rows whose `best_match` overlaps them by at least `MATCH_IOU`."""
     _, best_overlap = best_match(keys, others, overlap)
     return best_overlap >= MATCH_IOU
 
@@ -47,7 +47,7 @@ class CategorisedBoxes(AlignedArrays):
 
     @classmethod
     def predicted(cls, split: Split, predictions: ScoredTriplets) -> Self:
-        """The distinct boxes that these predictions use."""
+        """Return the distinct person and object boxes in these predictions."""
         paired = predictions[~np.isnan(predictions.object_box[:, 0])]
         people = cls(
             predictions.image, np.full(len(predictions), split.person), predictions.human_box
@@ -57,7 +57,7 @@ class CategorisedBoxes(AlignedArrays):
         return boxes[first_rows(boxes.image, boxes.category, *boxes.box.T)]
 
     def cover(self, others: "CategorisedBoxes", same: SameCategory) -> np.ndarray:
-        """A mask of those of `others` that one of these boxes, of the `same` category, matches."""
+        """Return a mask of the `others` that match one of these boxes of the `same` category."""
 
         def overlap(other_rows: np.ndarray, rows: np.ndarray) -> np.ndarray:
             alike = same(others.category[other_rows], self.category[rows])
@@ -66,10 +66,10 @@ class CategorisedBoxes(AlignedArrays):
         return _has_match(others.image, self.image, overlap)
 
 
-def _ends_covered(
+def _boxes_covered(
     split: Split, boxes: CategorisedBoxes, triplets: ScoredTriplets
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Whether `boxes` cover each triplet's person, and its object. "No object" is always covered."""
+    """Return masks of the triplets whose person, and whose object (if any), `boxes` cover."""
     people = CategorisedBoxes(
         triplets.image, np.full(len(triplets), split.person), triplets.human_box
     )
@@ -80,8 +80,8 @@ def _ends_covered(
     return person_covered, object_covered
 
 
-def _labelled(split: Split) -> ScoredTriplets:
-    """The split's labels in the form of predictions, each with the score 1."""
+def _ground_truth(split: Split) -> ScoredTriplets:
+    """Return the split's ground truth as predictions, each with the score 1."""
     human_box, object_box = split.pair_boxes
     return ScoredTriplets(
         image=split.triplets.image,
@@ -93,9 +93,9 @@ def _labelled(split: Split) -> ScoredTriplets:
     )
 
 
-def _false_kinds(split: Split, predictions: ScoredTriplets) -> np.ndarray:
-    """The kind of error, as a position in `KINDS`, of false positives that are no duplicates."""
-    labels = _labelled(split)
+def _false_positive_kinds(split: Split, predictions: ScoredTriplets) -> np.ndarray:
+    """Classify false positives that are not duplicates, as positions in `KINDS`."""
+    labels = _ground_truth(split)
     vocabulary = split.vocabulary
 
     def person_overlap(rows: np.ndarray, label_rows: np.ndarray) -> np.ndarray:
@@ -123,7 +123,7 @@ def _false_kinds(split: Split, predictions: ScoredTriplets) -> np.ndarray:
     instances = CategorisedBoxes(
         split.instances.image, split.instances.category, split.instances.box
     )
-    right_person, right_object = _ends_covered(split, instances, predictions)
+    right_person, right_object = _boxes_covered(split, instances, predictions)
     no_object = np.isnan(predictions.object_box[:, 0])
     cases = [  # the first that holds decides
         (pair_is_labelled, VERB),
@@ -142,21 +142,21 @@ def _blocks(rows: np.ndarray) -> list[np.ndarray]:
 def _proposed(
     split: Split, predictions: ScoredTriplets, proposals: CategorisedBoxes | None
 ) -> np.ndarray:
-    """A mask of the labelled triplets whose person and object are each covered by an offered box."""
-    labels = _labelled(split)
+    """Return a mask of the labelled triplets whose person and object both have a proposed box."""
+    labels = _ground_truth(split)
     if proposals is not None:
-        person_covered, object_covered = _ends_covered(split, proposals, labels)
+        person_covered, object_covered = _boxes_covered(split, proposals, labels)
         return np.asarray(person_covered & object_covered)
     covered = np.zeros((2, len(labels)), bool)  # the people, and the objects
     for rows in _blocks(np.arange(len(predictions))):
         covered |= np.array(
-            _ends_covered(split, CategorisedBoxes.predicted(split, predictions[rows]), labels)
+            _boxes_covered(split, CategorisedBoxes.predicted(split, predictions[rows]), labels)
         )
     return np.asarray(covered.all(0))
 
 
 def count_people(split: Split) -> np.ndarray:
-    """How many people each image has, (images,). One who was boxed several times counts once."""
+    """Count the people in each image, (images,). A person boxed several times counts once."""
     people = split.instances[split.instances.category == split.person]
     counts = np.bincount(people.image, minlength=len(split))
     if split.repeats:
@@ -169,7 +169,7 @@ def count_people(split: Split) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The kind of error of each prediction, and what became of each labelled triplet."""
+    """The kind of error of each prediction, and whether each labelled triplet was found."""
 
     split: Split
     ranking: Ranking
@@ -180,35 +180,35 @@ class Diagnosis:
     def of(
         cls, split: Split, predictions: ScoredTriplets, proposals: CategorisedBoxes | None = None
     ) -> Self:
-        """Diagnose predictions. Without the detector's `proposals`, their own boxes stand for those."""
+        """Diagnose predictions. Without the detector's `proposals`, the predicted boxes are used."""
         protocol = protocol_for(split)
         matches = protocol.match(predictions)
         ranking = protocol.headline_ranking(matches, predictions.score)
         target = matches.target[ranking.row]
         kind = np.where(ranking.hit, np.int8(CORRECT), np.int8(DUPLICATE))
-        for places in _blocks(np.flatnonzero(target < 0)):
-            kind[places] = _false_kinds(split, predictions[ranking.row[places]])
+        for ranks in _blocks(np.flatnonzero(target < 0)):
+            kind[ranks] = _false_positive_kinds(split, predictions[ranking.row[ranks]])
         fate = np.where(_proposed(split, predictions, proposals), MISSED, UNPROPOSED)
         fate[target[ranking.hit]] = CORRECT
         fate[~protocol.headline_classes[split.classes]] = -1
         return cls(split=split, ranking=ranking, kind=kind, fate=fate)
 
-    def _mended(self, kind: int) -> Ranking:
-        """The ranking with every error of one kind mended.
+    def _with_fixed(self, kind: int) -> Ranking:
+        """Return the ranking with every error of one kind fixed.
 
-        A false positive is mended by dropping it, and a missed triplet by finding it first.
+        A false positive is dropped, and a missed triplet becomes a hit at the top of its class.
         """
         if kind in (MISSED, UNPROPOSED):
             return self.ranking.with_found(self.fate == kind)
         return self.ranking.without(self.kind == kind)
 
     def _errors(self, precision: np.ndarray, classes: np.ndarray) -> list[dict[str, Any]]:
-        """A row per kind of error: how many there are, how many affect the mean AP, and their cost."""
+        """Return a row per kind of error: its count, how many affect the mAP, and their cost."""
         affecting_kinds = self.kind[self.ranking.above_a_hit()]
         rows = []
         for kind in range(DUPLICATE, len(KINDS)):
-            mended = self._mended(kind).average_precision()
-            gains = (mended - precision).clip(0)  # rounding may go below
+            fixed = self._with_fixed(kind).average_precision()
+            gains = (fixed - precision).clip(0)  # rounding may go below
             labels = int((self.fate == kind).sum())
             rows.append(
                 {
@@ -221,7 +221,7 @@ class Diagnosis:
         return rows
 
     def _by_people(self, classes: np.ndarray) -> list[dict[str, Any]]:
-        """A row per group of `CROWDS`, with the mean AP on its images alone."""
+        """Return a row per group of `CROWDS`, with the mAP on that group's images."""
         people = count_people(self.split)
         rows = []
         for name, (fewest, most) in CROWDS.items():
@@ -238,7 +238,7 @@ class Diagnosis:
         return rows
 
     def summary(self) -> dict[str, Any]:
-        """The headline score, what each kind of error costs it, and the score by number of people."""
+        """Return the headline score, the cost of each kind of error, and the score by crowd size."""
         protocol = protocol_for(self.split)
         classes = protocol.headline_classes
         precision = self.ranking.average_precision()

@@ -1,4 +1,4 @@
-"""Paired intervals, from subsamples of the images. Predictions are matched once for all of them.
+"""Paired confidence intervals, from subsamples of the images. Predictions are matched only once.
 
 A bootstrap repeats some images, and AP counts a repeated hit of a rare class as a better ranking, so
 its draws lie to one side of the score. A subsample repeats none. Only the draws' spread is used,
@@ -28,14 +28,14 @@ def _left_out(images: int) -> int:
 class Resampled:
     """The headline score of one set of predictions, on a split and on subsamples of its images.
 
-    All on one split share their subsamples.
+    The subsamples depend only on the seed and the split's size, so two runs' draws are paired.
     """
 
     per_class: np.ndarray  # (classes,) AP; NaN outside the headline classes, or with no label
     score: float
     draws: np.ndarray  # the score on each subsample; NaN on one with no label
-    images: int  # how many the split has
-    means: dict[str, float] = field(default_factory=dict)  # all that its protocol reports
+    images: int  # the size of the split
+    means: dict[str, float] = field(default_factory=dict)  # every mean AP that the protocol reports
 
     @classmethod
     def of(
@@ -70,7 +70,7 @@ class Resampled:
 
 
 def difference(baseline: Sequence[Resampled], other: Sequence[Resampled]) -> dict[str, float]:
-    """The difference of the means over each side's runs, with its 95% interval if there can be one."""
+    """Return the difference of two sides' mean scores, with its 95% interval where possible."""
     from scipy.special import stdtrit
 
     gain = float(np.mean([run.score for run in other]) - np.mean([run.score for run in baseline]))
@@ -86,7 +86,6 @@ def difference(baseline: Sequence[Resampled], other: Sequence[Resampled]) -> dic
 
 
 def _over_runs(scores: Sequence[float]) -> dict[str, float | None]:
-    """The mean, and the standard deviation if there are several."""
     spread = float(np.std(scores, ddof=1)) if len(scores) > 1 else None
     return {"mean": float(np.mean(scores)), "spread": spread}
 
@@ -94,9 +93,9 @@ def _over_runs(scores: Sequence[float]) -> dict[str, float | None]:
 def summarise(
     protocol: Protocol, variants: dict[str, list[Resampled]], baseline: str
 ) -> dict[str, Any]:
-    """A comparison of variants, a row for each: its runs' mean and standard deviation, and its gain.
+    """Compare variants, with a row each: its runs' mean and standard deviation, and its gain.
 
-    Those are of the headline score. A row's `means` has the first two of every score.
+    Those figures are for the headline score. A row's `means` has the mean and spread of every score.
     """
     split = protocol.split
     rows: list[dict[str, Any]] = []
@@ -119,7 +118,7 @@ def summarise(
 
 
 def movers(split: Split, a: Resampled, b: Resampled) -> list[dict[str, Any]]:
-    """The classes whose AP differs from `a` to `b`, the largest change first."""
+    """Return the classes whose AP differs from `a` to `b`, the largest change first."""
     change = np.nan_to_num(b.per_class - a.per_class)
     positives = np.bincount(split.classes, minlength=len(change))
     changed = np.argsort(-np.abs(change), kind="stable")[: np.count_nonzero(change)]

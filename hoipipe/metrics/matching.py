@@ -1,4 +1,4 @@
-"""Which labelled triplet each prediction would count for, whatever its score."""
+"""Matching predictions to ground-truth triplets, which does not depend on the scores."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,17 +14,17 @@ Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of pairs of rows, fr
 
 @dataclass(frozen=True)
 class Matches:
-    """The labelled triplet that each prediction fits. None of it depends on the scores."""
+    """The ground-truth triplet that each prediction overlaps. Each array has a row per prediction."""
 
     split: Split
-    label: np.ndarray  # its class
+    label: np.ndarray  # the predicted class
     image: np.ndarray
-    target: np.ndarray  # the triplet that it fits, or -1
+    target: np.ndarray  # the labelled triplet that it overlaps enough, or -1
     counts: np.ndarray  # false where the protocol ignores it
     eleven_points: bool  # whether AP is the mean precision at eleven recalls, or the whole area
 
     def order(self, scores: np.ndarray) -> np.ndarray:
-        """The predictions' rows by class and falling score. Ties keep image order, then row order."""
+        """Return the rows sorted by class and falling score. Ties keep image order, then row order."""
         order = np.argsort(self.image, kind="stable")
         order = order[np.argsort(-scores[order], kind="stable")]
         # The narrowest type that holds a class sorts fastest.
@@ -32,7 +32,7 @@ class Matches:
         return order[np.argsort(self.label.astype(narrow)[order], kind="stable")]
 
     def ranked(self, order: np.ndarray) -> Ranking:
-        """The ranking of the rows of `order` that count. The first to fit a triplet is its hit."""
+        """Rank the rows of `order` that are not ignored. The first to match a triplet is its hit."""
         rows = order[self.counts[order]].astype(np.int32)
         return Ranking(
             row=rows,
@@ -49,7 +49,7 @@ class Matches:
 def best_match(
     keys: np.ndarray, others: np.ndarray, overlap: Overlap
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of `keys`, the row of `others` with its key and the most overlap, and that overlap.
+    """Return the most overlapping row of `others` with the same key as each row, and that overlap.
 
     `overlap(rows, other_rows)` measures pairs of rows. The first wins a tie. A row whose key is not
     among `others` gets -1 and 0.

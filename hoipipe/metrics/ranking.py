@@ -13,14 +13,13 @@ RECALL_POINTS = np.array([k * 0.1 for k in range(6)] + [1 - k * 0.1 for k in ran
 
 
 def _running_total(values: np.ndarray) -> np.ndarray:
-    """The cumulative sum, after a leading 0."""
     return np.concatenate([[0], values.cumsum()])
 
 
 class _Hits(NamedTuple):
-    """Where a ranking's true positives are."""
+    """The positions of a ranking's true positives."""
 
-    place: np.ndarray  # (hits,) in the ranking
+    rank: np.ndarray  # (hits,) in the ranking
     label: np.ndarray  # (hits,)
     first_row: np.ndarray  # (classes + 1,) where each class begins in the ranking
     first_hit: np.ndarray  # (classes + 1,) and where among the hits
@@ -33,40 +32,40 @@ class Ranking:
     The positives are the labelled triplets. Each has a class and an image too.
     """
 
-    row: np.ndarray  # in the predictions
+    row: np.ndarray  # each one's row in the predictions
     label: np.ndarray  # its class
     image: np.ndarray
     hit: np.ndarray  # whether it is a true positive
     positive_label: np.ndarray
     positive_image: np.ndarray
-    classes: int  # how many there are
+    classes: int  # the number of classes
     eleven_points: bool  # whether AP is the mean precision at eleven recalls, or the whole area
 
     @cached_property
     def _hits(self) -> _Hits:
-        place = np.flatnonzero(self.hit)
-        label = self.label[place]
+        rank = np.flatnonzero(self.hit)
+        label = self.label[rank]
         edges = np.arange(self.classes + 1, dtype=np.int32)
         return _Hits(
-            place=place,
+            rank=rank,
             label=label,
             first_row=self.label.searchsorted(edges),
             first_hit=label.searchsorted(edges),
         )
 
     def positives(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """How many labelled triplets each class has, (classes,), under `weights` (images,)."""
+        """Count each class's labelled triplets, (classes,), weighted by `weights` (images,)."""
         counted = None if weights is None else weights[self.positive_image]
         return np.bincount(self.positive_label, counted, self.classes)
 
     def _curves(self, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The running count of hits from 0, (hits + 1,), and the precision envelope (hits,)."""
+        """Return the running count of hits from 0, (hits + 1,), and the precision envelope (hits,)."""
         hits = self._hits
         counts = np.ones(len(self.hit), np.int64) if weights is None else weights[self.image]
         rows_so_far = _running_total(counts)
-        hits_so_far = _running_total(counts[hits.place])
+        hits_so_far = _running_total(counts[hits.rank])
         hits_in_class = hits_so_far[1:] - hits_so_far[hits.first_hit][hits.label]
-        rows_in_class = rows_so_far[hits.place + 1] - rows_so_far[hits.first_row][hits.label]
+        rows_in_class = rows_so_far[hits.rank + 1] - rows_so_far[hits.first_row][hits.label]
         precision = hits_in_class / rows_in_class.clip(1)
         # Earlier classes are lifted clear of later ones, so one running maximum serves them all.
         lift = 2.0 * (self.classes - hits.label)
@@ -74,7 +73,7 @@ class Ranking:
         return hits_so_far, envelope
 
     def precision_at(self, recalls: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """Interpolated precision (classes, recalls): the highest at that recall or more."""
+        """Return interpolated precision (classes, recalls): the highest at that recall or more."""
         hits_so_far, envelope = self._curves(weights)
         first_hit = self._hits.first_hit
         positives = self.positives(weights).clip(1)[:, None]
@@ -86,7 +85,7 @@ class Ranking:
         return take_or(envelope, np.where(reached, hit, -1), absent=0)
 
     def average_precision(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """Each class's AP in percent, (classes,); NaN with no positive.
+        """Return each class's AP in percent, (classes,); NaN for a class with no positive.
 
         `weights` (images,) repeat or leave out images.
         """
@@ -100,13 +99,13 @@ class Ranking:
         return np.where(positives > 0, 100 * area, np.nan)
 
     def above_a_hit(self) -> np.ndarray:
-        """A mask of the predictions down to their class's last hit. The others cannot affect its AP."""
+        """Mask the predictions down to their class's last hit. The others cannot affect its AP."""
         last_hit = np.full(self.classes, -1)
-        np.maximum.at(last_hit, self._hits.label, self._hits.place)
+        np.maximum.at(last_hit, self._hits.label, self._hits.rank)
         return np.asarray(np.arange(len(self.hit)) <= last_hit[self.label])
 
     def without(self, dropped: np.ndarray) -> "Ranking":
-        """The ranking without the predictions that a mask marks."""
+        """Return the ranking without the predictions that a mask marks."""
         kept = ~dropped
         return replace(
             self,
@@ -117,31 +116,31 @@ class Ranking:
         )
 
     def with_found(self, positives: np.ndarray) -> "Ranking":
-        """The ranking with a hit for each positive that a mask marks, at the top of its class.
+        """Return the ranking with a hit added at the top of its class for each masked positive.
 
         The `row` of such a hit is -1.
         """
         label = self.positive_label[positives]
         image = self.positive_image[positives]
         order = np.argsort(label, kind="stable")
-        places = self.label.searchsorted(label[order])
+        ranks = self.label.searchsorted(label[order])
         return replace(
             self,
-            row=np.insert(self.row, places, -1),
-            label=np.insert(self.label, places, label[order]),
-            image=np.insert(self.image, places, image[order]),
-            hit=np.insert(self.hit, places, True),
+            row=np.insert(self.row, ranks, -1),
+            label=np.insert(self.label, ranks, label[order]),
+            image=np.insert(self.image, ranks, image[order]),
+            hit=np.insert(self.hit, ranks, True),
         )
 
     def recall(self) -> np.ndarray:
-        """Each class's recall over all its predictions, in percent; NaN with no positive."""
+        """Return each class's recall over all its predictions, in percent; NaN with no positive."""
         positives = self.positives()
         hits = np.diff(self._hits.first_hit)
         return np.where(positives > 0, 100 * hits / positives.clip(1), np.nan)
 
 
 def first_claims(targets: np.ndarray) -> np.ndarray:
-    """True where a target (not -1) is named for the first time."""
+    """Return a mask of the first occurrence of each target other than -1."""
     rows = np.flatnonzero(targets >= 0)
     rows = rows[np.argsort(targets[rows], kind="stable")]
     hit = np.zeros(len(targets), bool)
@@ -150,11 +149,11 @@ def first_claims(targets: np.ndarray) -> np.ndarray:
 
 
 def count_over(values: np.ndarray, classes: np.ndarray) -> int:
-    """How many classes `mean_over` takes in."""
+    """Count the classes that `mean_over` averages."""
     return int((classes & ~np.isnan(values)).sum())
 
 
 def mean_over(values: np.ndarray, classes: np.ndarray) -> float | None:
-    """The mean of `values` (classes,) over the masked classes that have one; None if none has."""
+    """Average `values` (classes,) over the masked classes, skipping NaN. None if none is left."""
     kept = values[classes & ~np.isnan(values)]
     return float(kept.mean()) if len(kept) else None

@@ -14,5 +14,5 @@ PROTOCOLS: dict[str, type[Protocol]] = {
 
 
 def protocol_for(split: Split, training: Split | None = None, zero_shot: str = "none") -> Protocol:
-    """The protocol that scores predictions on `split`. `Protocol` explains the other arguments."""
+    """Return the protocol that scores predictions on `split`. `Protocol` explains the arguments."""
     return PROTOCOLS[split.benchmark.name](split, training, zero_shot)

@@ -1,4 +1,4 @@
-"""HICO-DET's protocol, whose rules also score users' own labels: a class is a verb with an object."""
+"""HICO-DET's protocol, which also scores custom datasets: a class is a verb with an object."""
 
 from dataclasses import replace
 
@@ -52,36 +52,34 @@ def match_pairs(split: Split, predictions: ScoredTriplets) -> Matches:
 
 
 class PairProtocol(Protocol):
-    """HICO-DET's rules on any classes. Those with under 10 training pairs are rare."""
+    """HICO-DET's rules on any classes. A class with under 10 training pairs is rare.
+
+    The headline score is the mAP over all classes (Full) in the Default setting.
+    """
 
     @property
     def headline_name(self) -> str:
-        """The key of the mAP over all classes (Full), in the Default setting."""
         return PAIR_HEADLINE
 
     @property
     def headline_classes(self) -> np.ndarray:
-        """A mask (classes,) of every class."""
         return np.ones(len(self.split.vocabulary.combinations), bool)
 
     @property
     def paper_columns(self) -> dict[str, str]:
-        """The Default setting's means."""
         return {f"default_{group}": heading for group, heading in GROUP_HEADINGS.items()}
 
     def match(self, predictions: ScoredTriplets) -> Matches:
-        """The label that each prediction counts for, in the Default setting."""
         return match_pairs(self.split, predictions)
 
     def rare_classes(self) -> np.ndarray | None:
-        """A mask (classes,) of the rare classes, counted on the training labels if they are given."""
         if self.training is None:
             return None
         pairs = np.bincount(self.training.classes, minlength=len(self.headline_classes))
         return pairs < RARE_BELOW
 
     def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
-        """The Default ranking; and Known Object's, if the split says which objects each image holds."""
+        """Rank in the Default setting, and in Known Object if the split has image-level labels."""
         default = self.match(predictions)
         settings = {"default": default}
         if self.split.present is not None:
@@ -102,14 +100,12 @@ class PairProtocol(Protocol):
 
 
 class HicoDetProtocol(PairProtocol):
-    """The official protocol of HICO-DET."""
+    """The official protocol of HICO-DET, with its fixed list of 138 rare classes."""
 
     def rare_classes(self) -> np.ndarray:
-        """A mask (600,) of the official 138 rare classes."""
         return hico_rare()
 
     def caveats(self) -> list[str]:
-        """A sentence that says so if Known Object is left out."""
         if self.split.present is not None:
             return []
         return ["Known Object is left out: it needs the test split, and anno.mat under the root."]

@@ -1,4 +1,4 @@
-"""What every protocol offers, and the scores that it reports, as dicts that go straight into JSON."""
+"""The base class of evaluation protocols, which report their scores as dicts ready for JSON."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -30,17 +30,17 @@ class Mode:
     names: list[str]
 
     def per_class(self, values: np.ndarray) -> dict[str, float]:
-        """The listed classes' values, by name."""
+        """Return the listed classes' values by class name, skipping NaN."""
         scored = np.flatnonzero(self.listed & ~np.isnan(values))
         return {self.names[number]: float(values[number]) for number in scored}
 
     def summary(self, values: np.ndarray) -> dict[str, float]:
-        """Each mean that has a class to be taken over."""
+        """Return each of the `means` that has at least one labelled class."""
         means = {name: mean_over(values, classes) for name, classes in self.means.items()}
         return {name: mean for name, mean in means.items() if mean is not None}
 
     def class_counts(self, values: np.ndarray) -> dict[str, int]:
-        """How many classes each mean of `summary` is over."""
+        """Return the number of classes in each mean of `summary`."""
         counts = {name: count_over(values, classes) for name, classes in self.means.items()}
         return {name: count for name, count in counts.items() if count}
 
@@ -70,11 +70,11 @@ class Protocol(ABC):
 
     @abstractmethod
     def match(self, predictions: ScoredTriplets) -> Matches:
-        """The label that each prediction counts for, by the rules of the headline score."""
+        """Match each prediction to a labelled triplet, by the rules of the headline score."""
 
     @abstractmethod
     def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
-        """Every ranking that is reported, by its key in `per_class`."""
+        """Return every ranking that is reported, by its key in the result's `per_class`."""
 
     @property
     @abstractmethod
@@ -82,22 +82,22 @@ class Protocol(ABC):
         """The keys in `summary` of the means that a paper's table has, each with its heading."""
 
     def summary(self, predictions: ScoredTriplets) -> dict[str, float]:
-        """Every mean AP, as in `evaluate`'s result."""
+        """Return every mean AP, as in the `summary` of `evaluate`'s result."""
         means: dict[str, float] = {}
         for mode in self.modes(predictions).values():
             means |= mode.summary(mode.ranking.average_precision())
         return means
 
     def rare_classes(self) -> np.ndarray | None:
-        """A mask (classes,) of the rare classes, if this protocol reports them apart."""
+        """Return a mask (classes,) of the rare classes, or None if they are not reported apart."""
         return None
 
     def image_subsets(self) -> dict[str, np.ndarray]:
-        """Masks of the images that are also scored by themselves, by their keys in the result."""
+        """Return masks of the images that are also scored separately, by their keys in the result."""
         return {}
 
     def caveats(self) -> list[str]:
-        """A sentence for each way in which the scores fall short of the official ones."""
+        """Return a sentence for each way in which the scores fall short of the official ones."""
         return []
 
     @cached_property
@@ -113,12 +113,12 @@ class Protocol(ABC):
         return groups
 
     def headline_ranking(self, matches: Matches, scores: np.ndarray) -> Ranking:
-        """The ranking, by `scores`, of the matched predictions that are in the headline classes."""
+        """Rank the matched predictions of the headline classes by `scores`."""
         order = matches.order(scores)
         return matches.ranked(order[self.headline_classes[matches.label[order]]])
 
     def _notes(self, predictions: ScoredTriplets) -> list[str]:
-        """The caveats, and a sentence for each sign that the predictions do not suit the split."""
+        """Return the caveats, and a sentence for each sign that the predictions misfit the split."""
         notes = self.caveats()
         classes = self.split.vocabulary.class_table[predictions.category, predictions.action]
         strays = np.count_nonzero(classes < 0)
@@ -132,7 +132,7 @@ class Protocol(ABC):
         return notes
 
     def evaluate(self, predictions: ScoredTriplets) -> dict[str, Any]:
-        """The predictions' AP and recall in percent, per class and as means, ready for JSON.
+        """Return the predictions' AP and recall in percent, per class and as means, ready for JSON.
 
         A class with no ground truth is left out of the means, and named in `left_out`.
         """
@@ -165,7 +165,7 @@ class Protocol(ABC):
 
 
 def _on_subset(modes: dict[str, Mode], images: np.ndarray) -> dict[str, Any]:
-    """The means on the masked images alone."""
+    """Return the mean APs on the masked images alone."""
     subset: dict[str, Any] = {"images": int(images.sum()), "summary": {}, "classes": {}}
     for mode in modes.values():
         precision = mode.ranking.average_precision(images.astype(int))

@@ -15,12 +15,12 @@ UNOFFICIAL = "unofficial_"
 
 
 def _official(boxes: np.ndarray) -> np.ndarray:
-    """Boxes as the official V-COCO script computes with them: pixel-inclusive, in float32."""
+    """Convert boxes to the official V-COCO script's form: pixel-inclusive, in float32."""
     return to_inclusive(boxes).astype(np.float32)
 
 
 def _nearest_people(split: Split, predictions: ScoredTriplets) -> tuple[np.ndarray, np.ndarray]:
-    """Each prediction's nearest person, as a row of the instances, and whether their boxes match.
+    """Return each prediction's nearest person, as an instance row, and whether their boxes match.
 
     The nearest has the largest IoU, however small. It is -1 in an image with no person.
     """
@@ -41,7 +41,7 @@ def _nearest_people(split: Split, predictions: ScoredTriplets) -> tuple[np.ndarr
 
 
 def _triplets_of(split: Split, person: np.ndarray, action: np.ndarray) -> np.ndarray:
-    """The labelled triplet in which each `person` does their `action`, or -1.
+    """Return the labelled triplet in which each `person` does their `action`, or -1.
 
     A person is a row of the instances, or -1 for nobody.
     """
@@ -90,7 +90,10 @@ def match_roles(split: Split, predictions: ScoredTriplets) -> tuple[Matches, Mat
 
 
 class VCocoProtocol(Protocol):
-    """The official protocol of V-COCO. On other labels than the official ones, its keys say so."""
+    """The official protocol of V-COCO. The headline score is role mAP in scenario 1, over 24 classes.
+
+    On labels other than the official ones, the scores' keys begin with `unofficial_`.
+    """
 
     @property
     def _prefix(self) -> str:
@@ -98,7 +101,6 @@ class VCocoProtocol(Protocol):
 
     @property
     def headline_name(self) -> str:
-        """The key of role mAP in scenario 1, over 24 classes."""
         return self._prefix + ROLE_HEADLINE
 
     @property
@@ -109,15 +111,13 @@ class VCocoProtocol(Protocol):
 
     @property
     def paper_columns(self) -> dict[str, str]:
-        """Role mAP in both scenarios, over 24 classes."""
         return {f"{self._prefix}role_s{number}_24": f"Scenario {number}" for number in (1, 2)}
 
     def match(self, predictions: ScoredTriplets) -> Matches:
-        """The label that each prediction counts for, in scenario 1."""
         return match_roles(self.split, predictions)[0]
 
     def modes(self, predictions: ScoredTriplets) -> dict[str, Mode]:
-        """The rankings of the agent alone, and of the roles in scenarios 1 and 2."""
+        """Rank for agent AP, and for role AP in scenarios 1 and 2."""
         vocabulary = self.split.vocabulary
         strict, lenient = match_roles(self.split, predictions)
         order = strict.order(predictions.score)
@@ -134,12 +134,11 @@ class VCocoProtocol(Protocol):
         return modes
 
     def image_subsets(self) -> dict[str, np.ndarray]:
-        """The test images in COCO val2017, which COCO's detectors did not train on."""
+        """Mask the test images that are in COCO val2017, which COCO detectors did not train on."""
         unleaked = np.isin(self.split.images.number, vcoco_unleaked_ids())
         return {"unleaked": unleaked} if unleaked.any() else {}
 
     def caveats(self) -> list[str]:
-        """A sentence that says so if the labels are not the official ones."""
         if not self.split.lacks:
             return []
         return [f"These are not official scores. Those need {self.split.lacks}."]

@@ -52,8 +52,10 @@ def test_image_weights_equal_repeated_images(random, make):
     detections = replace(detections, score=random.random(len(detections)))
     weights = random.integers(3, size=len(split))
     rows = np.repeat(np.arange(len(split)), weights)
-    own = [detections[detections.image == row] for row in rows]
-    copies = [replace(part, image=np.full(len(part), place)) for place, part in enumerate(own)]
+    per_image = [detections[detections.image == row] for row in rows]
+    copies = [
+        replace(part, image=np.full(len(part), place)) for place, part in enumerate(per_image)
+    ]
     copies = type(detections).concatenate([detections[:0], *copies])
     ours, theirs = (
         protocol_for(split).match(detections),
