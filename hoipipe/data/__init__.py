@@ -1,1 +1,1 @@
-"""Dataset readers, the image loader and box geometry."""
+"""The in-memory types of datasets, and readers of labels, detections, predictions and images."""

@@ -1,4 +1,4 @@
-"""Columns that stay aligned, and the index arithmetic for grouping and joining them."""
+"""Tables of aligned NumPy columns, and the index arithmetic for grouping and joining them."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -29,7 +29,7 @@ class AlignedArrays:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """One table with the rows of all `parts`, in order."""
+        """Return one table with the rows of all `parts`, in order."""
         columns: dict[str, Any] = {}
         for field in fields(cls):
             values = [getattr(part, field.name) for part in parts]
@@ -38,24 +38,24 @@ class AlignedArrays:
 
 
 def positions(values: Iterable[Hashable], known: Iterable[Hashable]) -> np.ndarray:
-    """Where each value stands in `known`, or -1."""
+    """Return each value's index in `known` (the last, if it is repeated), or -1."""
     index = {value: position for position, value in enumerate(known)}
     return np.array([index.get(value, -1) for value in values], np.int64)
 
 
 def take_or(values: np.ndarray, rows: np.ndarray, absent: float | str | np.generic) -> np.ndarray:
-    """`values[rows]`, where row -1 gives `absent`, as for the object of a triplet that has none."""
+    """Return `values[rows]`, where row -1 gives `absent`, as for a triplet with no object."""
     blank = np.full((1, *values.shape[1:]), absent, values.dtype)
     return np.concatenate([values, blank])[rows]
 
 
 def object_array(values: Sequence[Any]) -> np.ndarray:
-    """A one-dimensional array of Python objects, even where they are lists of one length."""
+    """Return a one-dimensional array of Python objects, even if they are lists of one length."""
     return np.fromiter(values, object, len(values))
 
 
 def spans(start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The ranges `start[i]:stop[i]` laid end to end: each number's `i`, and the numbers.
+    """Concatenate the ranges `start[i]:stop[i]`. Return each number's `i`, and the numbers.
 
     Starts [5, 0] and stops [7, 1] give [0, 0, 1] and [5, 6, 0].
     """
@@ -65,7 +65,7 @@ def spans(start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def join(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers of every (left, right) pair with equal keys, in left then right order."""
+    """Return the row numbers of every (left, right) pair with equal keys, sorted by left, then right."""
     order = np.argsort(right, kind="stable")
     keys = right[order]
     left_rows, sorted_rows = spans(
@@ -75,7 +75,7 @@ def join(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def join_in_blocks(left: np.ndarray, right: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """`join` for a sorted `right`, in blocks of about `BLOCK` pairs. A left row's pairs stay together."""
+    """Yield `join` with a sorted `right` in blocks of about `BLOCK` pairs. No left row is split."""
     for first in range(0, len(left), BLOCK):
         keys = left[first : first + BLOCK]
         start = right.searchsorted(keys, "left")
@@ -87,14 +87,14 @@ def join_in_blocks(left: np.ndarray, right: np.ndarray) -> Iterator[tuple[np.nda
 
 
 def starts(groups: np.ndarray) -> np.ndarray:
-    """True at the first row of each run of equal values."""
+    """Return a mask of the first row of each run of equal values."""
     first = np.ones(len(groups), bool)
     first[1:] = groups[1:] != groups[:-1]
     return first
 
 
 def best_of_runs(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The row of the largest value in each run of equal `groups`; the first on ties."""
+    """Return the row of the largest value in each run of equal `groups`; the first on ties."""
     if not len(groups):
         return np.zeros(0, np.int64)
     first = starts(groups)
@@ -104,12 +104,12 @@ def best_of_runs(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def ranks_in_runs(keys: np.ndarray) -> np.ndarray:
-    """Each row's place among those with its key. The sorted keys [4, 4, 7] give [0, 1, 0]."""
+    """Number each row within its run of equal sorted keys: [4, 4, 7] gives [0, 1, 0]."""
     return np.arange(len(keys)) - keys.searchsorted(keys)
 
 
 def first_rows(*columns: np.ndarray) -> np.ndarray:
-    """Where each distinct row of aligned columns first occurs, in the rows' sorted order."""
+    """Return the first index of each distinct row of aligned columns, in the rows' sorted order."""
     return np.unique(row_numbers(*columns), return_index=True)[1]
 
 
@@ -123,11 +123,11 @@ def row_numbers(*columns: np.ndarray) -> np.ndarray:
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    """The logistic function, which overflows for no input."""
+    """Apply the logistic function, without overflow for any input."""
     return np.asarray(np.exp(-np.logaddexp(0, -logits)))
 
 
 def looked_up(numbers: np.ndarray, table: Mapping[int, int]) -> np.ndarray:
-    """What `table` has for each of many numbers, or -1."""
+    """Map an array of numbers through `table`. A number that it lacks gives -1."""
     distinct, inverse = np.unique(numbers, return_inverse=True)
     return np.array([table.get(number, -1) for number in distinct.tolist()], np.int64)[inverse]

@@ -27,9 +27,9 @@ OTHER_SIDE = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
 class Benchmark:
     """The benchmark that a split belongs to.
 
-    A `published` one has a fixed list of classes, labels that can be trusted to be in pixels, and
-    file names that each stand for one photograph, in whatever folder. With `reuses_image_numbers`,
-    an image's number says which image it is only within its split.
+    A `published` benchmark has a fixed list of classes, labels that are known to be in pixels, and file
+    names that are unique without their folders. With `reuses_image_numbers`, an image id is unique only
+    within its split.
     """
 
     name: str
@@ -48,13 +48,13 @@ def _table(name: str) -> Any:
 
 @cache
 def coco_categories() -> dict[int, str]:
-    """COCO's 80 names by their ids, which run from 1 to 90."""
+    """Return COCO's 80 category names by their ids, which run from 1 to 90."""
     return {int(number): name for number, name in _table("coco_categories").items()}
 
 
 @cache
 def vcoco_vocabulary() -> Vocabulary:
-    """V-COCO's 26 agent and 25 role classes, with the categories that it allows in each role."""
+    """Return V-COCO's 26 agent and 25 role classes, with the categories allowed in each role."""
     names = list(coco_categories().values())
     actions: list[tuple[str, str]] = []
     combinations = []
@@ -68,7 +68,7 @@ def vcoco_vocabulary() -> Vocabulary:
 
 
 def vcoco_unleaked_ids() -> list[int]:
-    """V-COCO's test images that lie in COCO val2017, which COCO detectors do not train on."""
+    """Return the ids of V-COCO's test images in COCO val2017, which detectors do not train on."""
     return list(_table("vcoco_test_in_val2017"))
 
 
@@ -79,7 +79,7 @@ def _hico_rows() -> list[dict[str, str]]:
 
 @cache
 def hico_vocabulary() -> Vocabulary:
-    """HICO-DET's verbs and objects in alphabetical order, and its 600 classes in the official one."""
+    """Return HICO-DET's vocabulary: names in alphabetical order, 600 classes in the official one."""
     rows = _hico_rows()
     verbs = sorted({row["verb"] for row in rows})
     objects = sorted({row["object"] for row in rows})
@@ -89,15 +89,15 @@ def hico_vocabulary() -> Vocabulary:
 
 
 def hico_rare() -> np.ndarray:
-    """A mask (600,) of the rare classes: those with fewer than 10 pairs in the official training set."""
+    """Return a mask (600,) of the rare classes, which have under 10 official training pairs."""
     return np.array([row["rare"] == "1" for row in _hico_rows()])
 
 
 def hico_unseen(split: str) -> np.ndarray:
-    """A mask (600,) of the classes that the zero-shot split of this name hides."""
+    """Return a mask (600,) of the classes that the zero-shot split of this name hides."""
     return np.isin(np.arange(len(_hico_rows())), _table("hico_unseen")[split])
 
 
 def hico_empty_test_images() -> dict[str, list[int]]:
-    """Names and sizes of the 112 test images that have no visible pair."""
+    """Return the sizes, by file name, of the 112 test images that have no visible pair."""
     return dict(_table("hico_empty_test_images"))

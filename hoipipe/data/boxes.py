@@ -6,56 +6,56 @@ MATCH_IOU = 0.5  # from which two boxes count as the same instance
 
 
 def area(boxes: np.ndarray, pad: int = 0) -> np.ndarray:
-    """The area of each box: (..., 4) to (...). `pad=1` reads them as pixel-inclusive."""
+    """Return the area of each box: (..., 4) to (...). `pad=1` reads them as pixel-inclusive."""
     return (boxes[..., 2] - boxes[..., 0] + pad) * (boxes[..., 3] - boxes[..., 1] + pad)
 
 
 def intersection(a: np.ndarray, b: np.ndarray, pad: int = 0) -> np.ndarray:
-    """The area that broadcast boxes share. `pad=1` reads them as pixel-inclusive."""
+    """Return the intersection area of broadcast boxes. `pad=1` reads them as pixel-inclusive."""
     width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0]) + pad
     height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1]) + pad
     return np.maximum(width, 0) * np.maximum(height, 0)
 
 
 def iou(a: np.ndarray, b: np.ndarray, pad: int = 0) -> np.ndarray:
-    """IoU of broadcast boxes; 0 where one is NaN. `pad=1` reads them as pixel-inclusive."""
+    """Return the IoU of broadcast boxes; 0 where one is NaN. `pad=1` reads them as pixel-inclusive."""
     shared = intersection(a, b, pad)
     union = area(a, pad) + area(b, pad) - shared
     return np.divide(shared, union, out=np.zeros_like(union), where=union > 0)
 
 
 def iou_matrix(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The IoU (N, M) of each box of `a` (N, 4) with each of `b` (M, 4)."""
+    """Return the IoU (N, M) of each box of `a` (N, 4) with each of `b` (M, 4)."""
     return iou(a[:, None], b[None])
 
 
 def from_xywh(boxes: np.ndarray) -> np.ndarray:
-    """Corner boxes from COCO's `x, y, width, height`."""
+    """Convert COCO's `x, y, width, height` to `x1, y1, x2, y2`."""
     return np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], axis=-1)
 
 
 def to_xywh(boxes: np.ndarray) -> np.ndarray:
-    """Corner boxes as COCO's `x, y, width, height`."""
+    """Convert `x1, y1, x2, y2` to COCO's `x, y, width, height`."""
     return np.concatenate([boxes[..., :2], boxes[..., 2:] - boxes[..., :2]], axis=-1)
 
 
 def to_inclusive(boxes: np.ndarray) -> np.ndarray:
-    """The 0-based, pixel-inclusive form that both official evaluators take."""
+    """Convert to the 0-based, pixel-inclusive boxes that both official evaluators take."""
     return boxes - np.array([0, 0, 1, 1], boxes.dtype)
 
 
 def from_inclusive(boxes: np.ndarray, base: int = 0) -> np.ndarray:
-    """Continuous boxes from pixel-inclusive ones whose first pixel is numbered `base`."""
+    """Convert pixel-inclusive boxes, whose first pixel is numbered `base`, to continuous ones."""
     return np.asarray(boxes, np.float64) + np.array([0, 0, 1, 1]) - base
 
 
 def clip(boxes: np.ndarray, width: float, height: float) -> np.ndarray:
-    """The boxes, cut to an image of this size."""
+    """Clip boxes to an image of this size."""
     return np.clip(boxes, 0, np.array([width, height, width, height], boxes.dtype))
 
 
 def group_overlaps(boxes: np.ndarray, categories: np.ndarray, threshold: float) -> np.ndarray:
-    """Groups of overlapping boxes of one category, as the row (N,) of each box's leader.
+    """Group overlapping boxes of one category, and return the row (N,) of each box's leader.
 
     A box's leader is the first earlier leader of its category that it overlaps, or else itself.
     On boxes sorted by falling score, the leaders are those that class-wise NMS keeps.
@@ -70,7 +70,7 @@ def group_overlaps(boxes: np.ndarray, categories: np.ndarray, threshold: float) 
 
 
 def merge_repeats(boxes: np.ndarray, categories: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Average the boxes that were drawn for one instance. Returns boxes and categories."""
+    """Average the boxes that were drawn for one instance. Return the boxes and their categories."""
     order = np.lexsort((*boxes.T, -area(boxes)))
     boxes = boxes[order]
     categories = categories[order]

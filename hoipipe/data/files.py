@@ -1,4 +1,4 @@
-"""Files on disk: reading JSON, telling whether one has changed, and writing one whole or not at all."""
+"""File helpers: reading JSON, detecting changes by checksum and stamp, and writing atomically."""
 
 import fcntl
 import gc
@@ -25,13 +25,63 @@ TEMPORARY_SUFFIX = ".hoipipe-tmp"
 SETTLED_NS = 2 * 10**9
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector, which would scan a parser's millions of objects for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _describe_json_error(error: json.JSONDecodeError) -> str:
+    """Describe where and why parsing stopped, quoting the text, as JSON files often have one line."""
+    rest = error.doc[error.pos :].strip()
+    is_cut_off = error.msg.startswith("Unterminated") or bool(re.fullmatch(r"[^]}]{0,8}", rest))
+    stop = len(error.doc) if is_cut_off else error.pos
+    cause = "it is cut off" if is_cut_off else error.msg.lower()
+    return f"{cause} at character {stop:,}, after {error.doc[max(stop - 80, 0) : stop]!r}"
+
+
+def read_json(path: Path, expected: str) -> Any:
+    """Parse a JSON file. `expected` says what it should hold, for the error message."""
+    with reading(path, expected), without_collection():
+        try:
+            return json.loads(path.read_bytes())
+        except json.JSONDecodeError as error:
+            raise HoipipeError(
+                f"{path}: cannot be read as {expected}: {_describe_json_error(error)}"
+            ) from None
+
+
+def read_json_lines(path: Path) -> tuple[list[Any], list[int]]:
+    """Return the values of a JSON Lines file and their line numbers, skipping blank lines."""
+    values = []
+    numbers = []
+    with reading(path, "JSON Lines"), path.open(encoding="utf-8-sig") as file, without_collection():
+        for number, line in enumerate(file, 1):
+            if line.isspace():
+                continue
+            try:
+                values.append(json.loads(line))
+            except json.JSONDecodeError as error:
+                raise HoipipeError(
+                    f"{path}, line {number}: {_describe_json_error(error)}"
+                ) from None
+            numbers.append(number)
+    return values, numbers
+
+
 def json_files(folder: Path | str) -> list[str]:
-    """The paths from a folder to the JSON files under it, sorted. Hidden ones are passed over."""
+    """Return the sorted relative paths of the JSON files under a folder, skipping hidden ones."""
     return sorted(glob.glob("**/*.json", root_dir=folder, recursive=True))
 
 
 def checksum(path: Path) -> str:
-    """The SHA-256 of a file's content, in hexadecimal. A folder's is that of its `json_files`."""
+    """Return a file's SHA-256 in hexadecimal. For a folder, hash its `json_files`."""
     if path.is_dir():
         listed = [(name, checksum(path / name)) for name in json_files(path)]
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
@@ -40,21 +90,21 @@ def checksum(path: Path) -> str:
 
 
 def stamp(path: Path | str) -> list[int]:
-    """A file's size, modification time and change time. A folder's is that of its `json_files`.
+    """Return a file's size, modification time and change time. A folder's cover its `json_files`.
 
     The change time catches an edit that puts the modification time back.
     """
     status = os.stat(path)
-    own = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    itself = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     if not stat.S_ISDIR(status.st_mode):
-        return own
+        return itself
     inside = (stamp(f"{path}/{name}") for name in json_files(path))
-    sizes, modified, changed = zip(own, *inside, strict=True)
+    sizes, modified, changed = zip(itself, *inside, strict=True)
     return [sum(sizes), max(modified), max(changed)]
 
 
 def file_version(path: Path) -> tuple[int | str, ...]:
-    """A value that changes with the file's content: the key for what a process keeps in memory."""
+    """Return a value that changes with a file's content, as a key for in-memory caches."""
     size, modified, changed = stamp(path)
     if changed < time.time_ns() - SETTLED_NS:
         return size, modified, changed
@@ -67,104 +117,8 @@ def _checksum_of_version(path: Path, _version: tuple[int | str, ...]) -> str:
 
 
 def current_checksum(path: Path) -> str:
-    """`checksum`, which a process computes once for each version of a file."""
+    """Return a file's `checksum`, computed once per process for each version of the file."""
     return _checksum_of_version(path, file_version(path))
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Within it, Python looks for no garbage. Parsing makes millions of objects, and none is."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _json_fault(error: json.JSONDecodeError) -> str:
-    """Where and why parsing stopped, with the text there, as such files often have one line."""
-    rest = error.doc[error.pos :].strip()
-    is_cut_off = error.msg.startswith("Unterminated") or bool(re.fullmatch(r"[^]}]{0,8}", rest))
-    stop = len(error.doc) if is_cut_off else error.pos
-    cause = "it is cut off" if is_cut_off else error.msg.lower()
-    return f"{cause} at character {stop:,}, after {error.doc[max(stop - 80, 0) : stop]!r}"
-
-
-def read_json(path: Path, expected: str) -> Any:
-    """A JSON file's content. `expected` says what it should hold, for the error message."""
-    with reading(path, expected), without_collection():
-        try:
-            return json.loads(path.read_bytes())
-        except json.JSONDecodeError as error:
-            raise HoipipeError(
-                f"{path}: cannot be read as {expected}: {_json_fault(error)}"
-            ) from None
-
-
-def read_json_lines(path: Path) -> tuple[list[Any], list[int]]:
-    """The values of a file with one a line, and their lines' numbers. Blank lines are passed over."""
-    values = []
-    numbers = []
-    with reading(path, "JSON Lines"), path.open(encoding="utf-8-sig") as file, without_collection():
-        for number, line in enumerate(file, 1):
-            if line.isspace():
-                continue
-            try:
-                values.append(json.loads(line))
-            except json.JSONDecodeError as error:
-                raise HoipipeError(f"{path}, line {number}: {_json_fault(error)}") from None
-            numbers.append(number)
-    return values, numbers
-
-
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Turn a full disk or a missing permission into a message."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise HoipipeError(
-            f"cannot write in {folder}: {cause}. Finished work is kept; "
-            "run the same command again once that is mended."
-        ) from error
-
-
-@contextmanager
-def scratch_file(folder: Path) -> Iterator[Path]:
-    """A unique temporary path in `folder`. Whatever still has that name afterwards is removed."""
-    path = folder / (uuid.uuid4().hex + TEMPORARY_SUFFIX)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            yield path
-        finally:
-            path.unlink(missing_ok=True)
-
-
-@contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A temporary folder in `parent`. Those that killed processes left there are deleted first.
-
-    A lock, which dies with its process, lets only one be in use at a time.
-    """
-    parent.mkdir(parents=True, exist_ok=True)
-    with (parent / "lock").open("a") as lock:
-        with suppress(OSError):  # without file locks, a leftover cannot be told from one in use
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            for leftover in parent.glob("tmp*/"):
-                shutil.rmtree(leftover)
-        with tempfile.TemporaryDirectory(prefix="tmp", dir=parent) as scratch:
-            yield Path(scratch)
-
-
-def write_whole(path: Path, content: bytes | str) -> None:
-    """Write a file atomically, so that no reader sees a part of it."""
-    with scratch_file(path.parent) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
-        scratch.replace(path)
 
 
 def _stamp_if_there(path: Path) -> list[int] | None:
@@ -175,9 +129,9 @@ def _stamp_if_there(path: Path) -> list[int] | None:
 
 
 class WatchedFiles:
-    """Files with the checksums that they should have, watched from now on. `hash_file` gives one.
+    """Files that must keep their `checksums` from now on. `hash_file` computes a checksum.
 
-    Their stamps catch a file that is changed and put back.
+    Stamps are compared too, to catch a file that is changed and then restored.
     """
 
     def __init__(
@@ -194,7 +148,7 @@ class WatchedFiles:
             return False
 
     def confirm(self, paths: Iterable[Path] | None = None) -> None:
-        """Raise unless these files, or else all, have had their checksums all along."""
+        """Raise if any of `paths` (by default, of all the files) has changed since watching began."""
         for path in self.checksums if paths is None else paths:
             if not self._is_unchanged(path):
                 raise HoipipeError(
@@ -213,3 +167,51 @@ def unchanged(checksums: Mapping[Path, str]) -> Iterator[None]:
     files.confirm()
     yield
     files.confirm()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Turn an `OSError`, such as a full disk or a missing permission, into a `HoipipeError`."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise HoipipeError(
+            f"cannot write in {folder}: {cause}. Finished work is kept; "
+            "run the same command again once that is mended."
+        ) from error
+
+
+@contextmanager
+def scratch_file(folder: Path) -> Iterator[Path]:
+    """Yield a unique temporary path in `folder`, and afterwards delete any file left there."""
+    path = folder / (uuid.uuid4().hex + TEMPORARY_SUFFIX)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a temporary folder in `parent`, first deleting those that killed processes left there.
+
+    A file lock ensures that only one such folder is in use at a time.
+    """
+    parent.mkdir(parents=True, exist_ok=True)
+    with (parent / "lock").open("a") as lock:
+        with suppress(OSError):  # without file locks, a leftover cannot be told from one in use
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for leftover in parent.glob("tmp*/"):
+                shutil.rmtree(leftover)
+        with tempfile.TemporaryDirectory(prefix="tmp", dir=parent) as scratch:
+            yield Path(scratch)
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Write a file atomically, so that no reader sees a part of it."""
+    with scratch_file(path.parent) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+        scratch.replace(path)

@@ -7,27 +7,21 @@ import numpy as np
 from pycocotools import mask as rle
 
 
-def encode(mask: np.ndarray) -> str:
-    """The run-length string of a binary mask (height, width)."""
+def encode_mask(mask: np.ndarray) -> str:
+    """Return the run-length string of a binary mask (height, width), or "" for an empty mask."""
+    if not mask.any():
+        return ""
     return str(rle.encode(np.asfortranarray(mask, np.uint8))["counts"].decode())
 
 
-def encode_mask(mask: np.ndarray) -> str:
-    """Encode a mask (height, width) as a `Segmenter` gives it: an empty one is the empty string."""
-    return encode(mask) if mask.any() else ""
-
-
 def decode(counts: str, width: int, height: int) -> np.ndarray:
-    """The mask (height, width) of a run-length string, as 0 and 1 in uint8."""
+    """Decode a run-length string into a mask (height, width) of 0 and 1 in uint8."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return np.asarray(rle.decode({"size": [height, width], "counts": counts}))
 
 
 def from_coco(segmentation: Any, width: int, height: int) -> str:
-    """The run-length string of a COCO segmentation: polygons, or either kind of RLE.
-
-    It is empty if no polygon has three points.
-    """
+    """Convert COCO polygons or either RLE to a run-length string; "" if no polygon has three points."""
     if isinstance(segmentation, list):
         polygons = [polygon for polygon in segmentation if len(polygon) >= 6]
         if not polygons:
@@ -42,7 +36,7 @@ def from_coco(segmentation: Any, width: int, height: int) -> str:
 
 
 def bounding_box(counts: str, width: int, height: int) -> list[float]:
-    """The mask's box as x, y, width, height."""
+    """Return the box of a run-length mask as x, y, width, height; zeros if the mask is empty."""
     if not counts:
         return [0.0] * 4
     return list(rle.toBbox({"size": [height, width], "counts": counts}))

@@ -1,4 +1,4 @@
-"""The in-memory form of a dataset split, whatever files it came from."""
+"""The in-memory form of a split's images, labels and predictions, whatever files they came from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ from hoipipe.errors import HoipipeError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-PHOTOGRAPHS = "the photographs"  # the name of their split
+PHOTOGRAPHS = "the photographs"  # the name of a split of unlabelled photographs
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Images(AlignedArrays):
     size: np.ndarray  # (N, 2) width and height, 0 where the labels do not say
     number: np.ndarray  # the benchmark's image id, or -1
     split: np.ndarray  # the name of the split that it came from
-    group: np.ndarray  # what must not be split, such as its clip; or the empty string
+    group: np.ndarray  # a group that must stay on one side of a hold-out, such as a clip; or ""
 
     @classmethod
     def listed(
@@ -40,7 +40,7 @@ class Images(AlignedArrays):
         sizes: Sequence[Sequence[int]] | np.ndarray | None = None,
         numbers: Sequence[int] | None = None,
     ) -> Self:
-        """The images with these names. `sources` is one for each, or one for them all."""
+        """Build the table of the named images. `sources` is one per image, or one for all."""
         count = len(names)
         if isinstance(sources, ImageSource):
             sources = [sources] * count
@@ -56,12 +56,12 @@ class Images(AlignedArrays):
         )
 
     def path(self, row: int) -> Path | None:
-        """An image's file, which may be missing. None for an image that is not kept in one."""
+        """Return an image's path, which may not exist; or None if the image has no file."""
         source: ImageSource = self.source[row]
         return source.path(self.name[row])
 
     def place(self, row: int) -> str:
-        """What a message calls an image: its file, or else its name."""
+        """Describe an image for a message: by its path, or else by its name."""
         return str(self.path(row) or f"image {self.name[row]}")
 
 
@@ -89,15 +89,20 @@ class LabelledTriplets(AlignedArrays):
 
 
 @dataclass(frozen=True)
-class Split:
-    """Images with their labels.
+class ScoredTriplets(AlignedArrays):
+    """Predicted (person, action, object) triplets with their scores, one to a row."""
 
-    `upright` says that boxes refer to images with their EXIF rotation applied; `repeats`, that one
-    instance may have been boxed several times. `present` (images, objects) holds HICO's image-level
-    labels. `lacks` names the files without which scores are not official. `files` are those that it
-    was read from, by their splits' names. `set_aside` has their entries that cannot be labels, by cause.
-    For a `trusted` split, the user has turned off the checks that guess.
-    """
+    image: np.ndarray  # row in the split's images
+    action: np.ndarray  # position in the vocabulary's actions
+    category: np.ndarray  # -1 where there is no object, or it is not named
+    score: np.ndarray
+    human_box: np.ndarray  # (N, 4)
+    object_box: np.ndarray  # (N, 4), NaN where there is no object
+
+
+@dataclass(frozen=True)
+class Split:
+    """A dataset split: images with their labelled instances and triplets."""
 
     name: str
     benchmark: Benchmark
@@ -105,13 +110,13 @@ class Split:
     images: Images
     instances: LabelledInstances
     triplets: LabelledTriplets
-    upright: bool = False
-    repeats: bool = False
-    present: np.ndarray | None = None
-    lacks: str = ""
-    files: dict[str, Path] = field(default_factory=dict)
-    set_aside: dict[str, list[str]] = field(default_factory=dict)
-    trusted: bool = False
+    upright: bool = False  # whether boxes refer to images with their EXIF rotation applied
+    repeats: bool = False  # whether one instance may have been boxed several times
+    present: np.ndarray | None = None  # (images, objects) HICO's image-level labels
+    lacks: str = ""  # names the missing files without which scores are not official
+    files: dict[str, Path] = field(default_factory=dict)  # the label files, by split name
+    set_aside: dict[str, list[str]] = field(default_factory=dict)  # invalid entries, by cause
+    trusted: bool = False  # whether the user has turned off the heuristic checks
 
     def __len__(self) -> int:
         return len(self.images)
@@ -123,17 +128,17 @@ class Split:
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where each image's rows begin (images + 1,), among the instances and among the triplets."""
+        """The first row of each image (images + 1,), among the instances and among the triplets."""
         edges = np.arange(len(self) + 1)
         return self.instances.image.searchsorted(edges), self.triplets.image.searchsorted(edges)
 
     def instance_rows(self, image: int) -> slice:
-        """The rows of `instances` that belong to one image."""
+        """Return the slice of `instances` that belongs to one image."""
         bounds, _ = self._bounds
         return slice(*bounds[image : image + 2].tolist())
 
     def triplet_rows(self, image: int) -> slice:
-        """The rows of `triplets` that belong to one image."""
+        """Return the slice of `triplets` that belongs to one image."""
         _, bounds = self._bounds
         return slice(*bounds[image : image + 2].tolist())
 
@@ -175,12 +180,12 @@ class Split:
         return boxes[self.triplets.human], take_or(boxes, self.triplets.object, absent=np.nan)
 
     def load_image(self, row: int) -> "Image":
-        """An image's pixels in RGB, turned as its boxes are. Raises `ImageError`."""
+        """Load an image in RGB, in the orientation that its boxes refer to. Raises `ImageError`."""
         source: ImageSource = self.images.source[row]
         return source.load(self.images.name[row], self.upright)
 
     def take(self, rows: np.ndarray) -> "Split":
-        """The images at `rows`, with their labels."""
+        """Return the images at `rows`, with their labels, as a `Split`."""
         if len(rows) == len(self) and (rows == np.arange(len(self))).all():
             return self
         instance_bounds, triplet_bounds = self._bounds
@@ -192,15 +197,15 @@ class Split:
             self,
             images=self.images[rows],
             instances=replace(self.instances[kept_instances], image=instance_image),
-            triplets=_moved(self.triplets[kept_triplets], triplet_image, shift[triplet_image]),
+            triplets=_reindexed(self.triplets[kept_triplets], triplet_image, shift[triplet_image]),
             present=None if self.present is None else self.present[rows],
         )
 
 
-def _moved(
+def _reindexed(
     triplets: LabelledTriplets, image: np.ndarray, shift: np.ndarray | int
 ) -> LabelledTriplets:
-    """The triplets with new image rows, and with the rows of their instances moved by `shift`."""
+    """Return the triplets with new image rows, and with `shift` added to their instance rows."""
     return LabelledTriplets(
         image=image,
         action=triplets.action,
@@ -219,7 +224,9 @@ def concatenate(splits: Sequence[Split]) -> Split:
     first_instance = 0
     for split in splits:
         instances.append(replace(split.instances, image=split.instances.image + first_image))
-        triplets.append(_moved(split.triplets, split.triplets.image + first_image, first_instance))
+        triplets.append(
+            _reindexed(split.triplets, split.triplets.image + first_image, first_instance)
+        )
         first_image += len(split)
         first_instance += len(split.instances)
     set_aside: dict[str, list[str]] = {}
@@ -247,10 +254,10 @@ def link_pairs(
     targets: np.ndarray,
     person: int,
 ) -> tuple[LabelledInstances, LabelledTriplets]:
-    """The instances and triplets of labels that come as one row per triplet.
+    """Build instances and triplets from labels that come as one row per triplet.
 
-    `humans` and `targets` (N, 4) are the people's and the objects' boxes; equal boxes become one
-    instance. `category` is the object's, or -1 where a row has none. `person` is that of people.
+    `humans` and `targets` (N, 4) are the person and object boxes; equal boxes become one instance.
+    `category` is the object's, or -1 for no object. `person` is the category of people.
     """
     order = np.argsort(image, kind="stable")
     image = image[order]
@@ -279,20 +286,8 @@ def link_pairs(
     return instances, LabelledTriplets(image, action, human_rows, object_rows)
 
 
-@dataclass(frozen=True)
-class ScoredTriplets(AlignedArrays):
-    """Predicted (person, action, object) triplets with their scores, one to a row."""
-
-    image: np.ndarray  # row in the split's images
-    action: np.ndarray  # position in the vocabulary's actions
-    category: np.ndarray  # -1 where there is no object, or it is not named
-    score: np.ndarray
-    human_box: np.ndarray  # (N, 4)
-    object_box: np.ndarray  # (N, 4), NaN where there is no object
-
-
 def photo_split(photos: Sequence[tuple[ImageSource, str]], vocabulary: Vocabulary) -> Split:
-    """A split of these photographs, each a source and a name in it, with no labels."""
+    """Build an unlabelled split of photographs, each given as an image source and a name in it."""
     for source, name in photos:
         if name.encode(errors="ignore").decode() != name:
             raise HoipipeError(

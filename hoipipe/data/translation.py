@@ -1,4 +1,4 @@
-"""Making vocabularies, and renumbering labels from one vocabulary to another by their names."""
+"""Building vocabularies, renumbering labels between them by name, and hiding zero-shot classes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,9 +15,9 @@ Triple = tuple[str, str, str]  # verb, role, and the object or ""
 
 
 def vocabulary_of(classes: Iterable[Triple]) -> Vocabulary:
-    """The vocabulary with these classes, its names sorted.
+    """Build the vocabulary that has these classes, with its names sorted.
 
-    Of several spellings of one name, the first in sorted order stands.
+    Of several spellings of one name, the first in sorted order is kept.
     """
     given = sorted(set(classes))
     verb_spelling: dict[str, str] = {}
@@ -40,14 +40,14 @@ def vocabulary_of(classes: Iterable[Triple]) -> Vocabulary:
 
 
 def shared_vocabulary(vocabularies: Iterable[Vocabulary]) -> Vocabulary:
-    """The vocabulary with every combination that any of these has."""
+    """Return the union of these vocabularies' combinations, as one vocabulary."""
     return vocabulary_of(triple for known in vocabularies for triple in known.triples)
 
 
 def translate(split: Split, vocabulary: Vocabulary, across_roles: bool = False) -> Split:
-    """The same labels, numbered by another vocabulary. Names that it lacks become -1.
+    """Renumber a split's labels by another vocabulary. Names that it lacks become -1.
 
-    With `across_roles`, actions are joined as two datasets' are, by `Vocabulary.join_actions`.
+    With `across_roles`, a verb may match under another role, as in `Vocabulary.join_actions`.
     """
     category = vocabulary.object_positions(split.vocabulary.objects)[split.instances.category]
     if across_roles:
@@ -63,7 +63,7 @@ def translate(split: Split, vocabulary: Vocabulary, across_roles: bool = False) 
 
 
 def translate_known(split: Split, vocabulary: Vocabulary, across_roles: bool = False) -> Split:
-    """The split as `translate` gives it, with only the triplets whose names `vocabulary` holds."""
+    """Renumber as `translate` does, and drop the triplets whose names `vocabulary` lacks."""
     translated = translate(split, vocabulary, across_roles)
     triplets = translated.triplets
     known_action = triplets.action >= 0
@@ -72,7 +72,7 @@ def translate_known(split: Split, vocabulary: Vocabulary, across_roles: bool = F
 
 
 def without_labels_of(split: Split, rows: np.ndarray) -> Split:
-    """A user's split without the labels of the images at `rows`, or the classes that only they have."""
+    """Drop from a custom split the labels of the images at `rows`, and classes that only they have."""
     is_kept = ~np.isin(split.instances.image, rows)
     if is_kept.all():
         return split
@@ -95,7 +95,7 @@ def merge_splits(splits: Sequence[Split]) -> Split:
 def translate_triplets(
     triplets: ScoredTriplets, source: Vocabulary, target: Vocabulary
 ) -> ScoredTriplets:
-    """Triplets that `source` numbers, numbered by `target`, less those that it has no name for."""
+    """Renumber predictions from the vocabulary `source` to `target`, dropping those that it lacks."""
     action = positions(range(len(source.actions)), source.join_actions(target))[triplets.action]
     category = take_or(target.object_positions(source.objects), triplets.category, absent=-1)
     known = action >= 0
@@ -106,7 +106,7 @@ def translate_triplets(
 
 
 def unseen_classes(split: Split, name: str) -> np.ndarray:
-    """A mask (classes,) of the classes that the zero-shot split `name` hides; `none` hides none."""
+    """Return a mask (classes,) of the classes that the zero-shot split `name` hides, if not `none`."""
     if name == "none":
         return np.zeros(len(split.vocabulary.class_names), bool)
     if split.benchmark != HICODET:
@@ -115,11 +115,11 @@ def unseen_classes(split: Split, name: str) -> np.ndarray:
 
 
 def hidden_combinations(split: Split, name: str) -> np.ndarray:
-    """The unseen classes as a mask (objects + 1, actions). The last row is "no object"."""
+    """Return the unseen classes as a mask (objects + 1, actions). The last row is "no object"."""
     return take_or(unseen_classes(split, name), split.vocabulary.class_table, absent=False)
 
 
 def seen_labels(split: Split, name: str) -> Split:
-    """The split without the triplets of its unseen classes."""
+    """Return the split without the triplets of its unseen classes."""
     unseen = unseen_classes(split, name)[split.classes]
     return replace(split, triplets=split.triplets[~unseen])

@@ -1,4 +1,4 @@
-"""The names that a dataset or a model knows."""
+"""The vocabulary of a dataset or a model: its actions, object categories and classes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,17 +25,17 @@ SYNONYMS = {  # PASCAL VOC's names for COCO's objects, which RT-DETR's and D-FIN
 
 
 def normalise_name(name: str) -> str:
-    """A name in the form in which names are compared: `Dining_Table` and `dining table` are one."""
+    """Normalise a name for comparison, so that `Dining_Table` equals `dining table`."""
     return " ".join(name.replace("_", " ").casefold().split())
 
 
 def common_name(name: str) -> str:
-    """An object's normalised name, or COCO's word for it if that is another."""
+    """Normalise an object's name, and replace a synonym by COCO's name for it."""
     return SYNONYMS.get(normalise_name(name), normalise_name(name))
 
 
 def join_objects(names: Iterable[str], known: Sequence[str]) -> np.ndarray:
-    """Where each object's name stands in `known`; failing that, its synonym; or -1."""
+    """Return the position in `known` of each object name, or else of its synonym, or else -1."""
     index = {common_name(name): position for position, name in enumerate(known)}
     index |= {normalise_name(name): position for position, name in enumerate(known)}
     rows = [index.get(normalise_name(name), index.get(common_name(name), -1)) for name in names]
@@ -57,28 +57,28 @@ class Vocabulary:
     by_object: bool
 
     def object_positions(self, names: Iterable[str]) -> np.ndarray:
-        """The position in `objects` of each name or its synonym, or -1."""
+        """Return the position in `objects` of each name or its synonym, or -1."""
         return join_objects(names, self.objects)
 
     def with_every_combination(self) -> Self:
-        """A copy with a class for every verb and object, besides the classes that have no object."""
+        """Return a copy that adds every combination of a non-agent action and an object."""
         verbs = np.flatnonzero(~self.agent).tolist()
         every = {*self.combinations, *product(verbs, range(len(self.objects)))}
         return replace(self, combinations=tuple(sorted(every)))
 
     def action_positions(self, actions: Iterable[tuple[str, str]]) -> np.ndarray:
-        """The position in this vocabulary's `actions` of each (verb, role), or -1."""
+        """Return the position in this vocabulary's `actions` of each (verb, role), or -1."""
         known = ((normalise_name(verb), role) for verb, role in self.actions)
         return positions(((normalise_name(verb), role) for verb, role in actions), known)
 
     def has_same_names(self, other: "Vocabulary") -> bool:
-        """Whether the two number their actions and objects alike."""
+        """Return whether both vocabularies have the same actions and objects, in the same order."""
         return (self.actions, self.objects) == (other.actions, other.objects)
 
     def join_actions(self, other: "Vocabulary") -> np.ndarray:
-        """The position here of each of another dataset's or model's actions, or -1.
+        """Return the position in this vocabulary of each of `other`'s actions, or -1.
 
-        Roles are joined only where they tell a verb's actions apart: "ride" is V-COCO's `ride-instr`.
+        Roles matter only where they tell a verb's actions apart: "ride" matches V-COCO's `ride-instr`.
         """
         joined = self.action_positions(other.actions)
         taken = set(joined.tolist())
@@ -91,7 +91,7 @@ class Vocabulary:
 
     @cached_property
     def _principal_actions(self) -> dict[str, list[int]]:
-        """By verb, its actions that take an object; or if it has none, that of the person alone."""
+        """Each verb's actions that take an object, or its agent action if it has no others."""
         by_verb = defaultdict(list)
         for row, (verb, _) in enumerate(self.actions):
             by_verb[normalise_name(verb)].append(row)
@@ -101,7 +101,7 @@ class Vocabulary:
         }
 
     def same_object(self, categories: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Whether broadcast categories count as the same object. All do where a class is an action."""
+        """Compare broadcast categories. Any two count as the same where a class is an action."""
         return np.asarray((categories == others) | (not self.by_object))
 
     @property
@@ -134,13 +134,13 @@ class Vocabulary:
 
     @cached_property
     def agent_side(self) -> np.ndarray:
-        """A mask (actions,) of those that score the person alone, of a verb that also takes an object."""
+        """A mask (actions,) of the agent actions of verbs that also have a role with an object."""
         with_object = {verb for verb, role in self.actions if role != "agent"}
         return self.agent & np.array([verb in with_object for verb, _ in self.actions], bool)
 
     @cached_property
     def interactive(self) -> np.ndarray:
-        """A mask (actions,) of the actions that make their pair an interacting one."""
+        """A mask (actions,) of the interactions: all but agent actions and `no_interaction`."""
         idle = [normalise_name(verb) == normalise_name(NO_INTERACTION) for verb, _ in self.actions]
         return ~self.agent & ~np.array(idle, bool)
 

@@ -1,4 +1,4 @@
-"""What a dataset holds, and which of its boxes are odd."""
+"""Statistics of a split's labels, and its suspicious boxes."""
 
 from collections import Counter
 from typing import Any
@@ -8,12 +8,12 @@ import numpy as np
 from hoipipe.data.split import Split
 
 SLACK = 2  # pixels by which a box may pass its image's edge; the benchmarks' own boxes do
-SLACK_SHARE = 0.01
+SLACK_FRACTION = 0.01
 CROSSING = "boxes over the border"  # a few are normal
 
 
 def counts(split: Split) -> dict[str, Any]:
-    """How many images, boxes and triplets a split has, and how many triplets of each class."""
+    """Count a split's images, boxes and triplets, and the triplets of each class."""
     per_class = Counter(split.classes.tolist())
     return {
         "images": len(split),
@@ -28,10 +28,10 @@ def counts(split: Split) -> dict[str, Any]:
 
 
 def odd_boxes(split: Split, sizes: np.ndarray) -> dict[str, list[str]]:
-    """The labelled boxes that deserve a look, by kind. `sizes` (images, 2) are 0 where unknown."""
+    """List the suspicious labelled boxes by kind. `sizes` (images, 2) are 0 where unknown."""
     box = split.instances.box
     size = sizes[split.instances.image]
-    slack = SLACK + SLACK_SHARE * size
+    slack = SLACK + SLACK_FRACTION * size
     size_known = size[:, 0] > 0
     crossing = ((box[:, :2] < -slack) | (box[:, 2:] > size + slack)).any(1) & size_known
     outside = ((box[:, 2:] <= 0) | (box[:, :2] >= size)).any(1) & crossing

@@ -1,4 +1,4 @@
-"""Whether a source of boxes calls the objects what the labels call them."""
+"""Checks that detections and predictions name and number their categories as the labels do."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,28 +16,28 @@ from hoipipe.errors import HoipipeError
 
 CLOSE_IOU = 0.7  # a box this close to a labelled one is of that very thing
 COMMON = 10  # an object that is labelled this often is not missed every time by chance
-FEWEST_PAIRS = 8  # from which another numbering can be told from luck
+MIN_PAIRS = 8  # needed to tell another numbering from chance
 
 
 class Renaming(NamedTuple):
-    """A labelled object that a source finds, and nearly always gives another name."""
+    """A labelled category that a detector finds, but nearly always under another name."""
 
     labelled: str  # its name in the labels
-    called: str  # the source's name for it
+    called: str  # the detector's name for it
     boxes: int  # how many of its boxes were called so
 
 
 def label_counts(split: Split) -> dict[str, int]:
-    """How many boxes of each object take part in a triplet, people included."""
+    """Count the boxes that take part in a triplet, by category name, people included."""
     counts = np.bincount(split.instances.category[split.paired]).tolist()
     return {split.vocabulary.objects[row]: count for row, count in enumerate(counts) if count}
 
 
 def unnamed_objects(split: Split, offered: Sequence[str], complete: bool) -> list[str]:
-    """The labelled objects that are not among `offered`.
+    """Return the labelled categories that are not among a detector's names, `offered`.
 
-    Unless those are the `complete` list of the source's names, only common objects count: a rare one
-    may just never have been found.
+    Unless `offered` is the detector's `complete` list, only common categories count: a rare one may
+    just never have been detected.
     """
     counts = label_counts(split)
     rows = join_objects(counts, offered)
@@ -48,7 +48,7 @@ def unnamed_objects(split: Split, offered: Sequence[str], complete: bool) -> lis
 def _names_given(
     split: Split, row: int, boxes: np.ndarray, names: np.ndarray
 ) -> list[tuple[str, str]]:
-    """For each labelled instance of one image that a box lies on: its name, and that box's."""
+    """Return (labelled name, detected name) for each interacting instance that a detection covers."""
     rows = split.instance_rows(row)
     labelled = np.array([common_name(name) for name in split.category_names[rows]], object)
     called = np.array([common_name(name) for name in names], object)
@@ -65,7 +65,7 @@ def _names_given(
 
 
 def _too_many(renamed: Sequence[Renaming], detected: int, stated: bool) -> bool:
-    """Whether confusion cannot explain `renamed`, when a box lies on `detected` labelled objects."""
+    """Return whether `renamed` are too many for ordinary confusion, out of `detected` objects."""
     wrong = sum(renaming.boxes for renaming in renamed)
     if stated:
         return wrong >= 3 and wrong > detected / 2
@@ -79,10 +79,10 @@ def renamed_objects(
     ignored: Sequence[str],
     stated: bool,
 ) -> list[Renaming]:
-    """The objects that a source keeps giving another name, if they are too many for honest confusion.
+    """Return the categories that a detector keeps misnaming, if ordinary confusion cannot explain it.
 
-    `detections` are images' rows with their boxes and names. More must be wrong where the names
-    are `stated`, and not just assumed to be COCO's.
+    `detections` has a (row in the split, boxes, names) per image. More must be wrong where the
+    detector's names are `stated`, and not just assumed to be COCO's.
     """
     votes = defaultdict[str, Counter[str]](Counter)
     for row, boxes, names in detections:
@@ -103,9 +103,9 @@ def renamed_objects(
 
 
 def check_class_numbers(path: Path, split: Split, predictions: ScoredTriplets) -> None:
-    """Refuse predictions whose classes are mostly right only when each is taken for its neighbour.
+    """Raise if the predictions' class numbers seem to be off by one.
 
-    They are judged by the best prediction on each labelled pair of some images.
+    The evidence is the best prediction on each labelled pair, in a sample of the images.
     """
     if split.trusted:
         return
@@ -126,7 +126,7 @@ def check_class_numbers(path: Path, split: Split, predictions: ScoredTriplets) -
     as_given = right_with(0)
     for shift, direction in ((-1, "lower"), (1, "higher")):
         shifted = right_with(shift)
-        if len(best) >= FEWEST_PAIRS and 2 * shifted >= len(best) and shifted > 2 * as_given:
+        if len(best) >= MIN_PAIRS and 2 * shifted >= len(best) and shifted > 2 * as_given:
             raise HoipipeError(
                 f"{path}: on {len(best)} labelled pairs, such as one in "
                 f"{split.images.name[sample.image[best[0]]]}, its class is right {as_given} times, but "

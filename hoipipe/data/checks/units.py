@@ -1,12 +1,8 @@
-"""Whether boxes are `x1, y1, x2, y2` in pixels of their image at its full size.
+"""Checks that boxes are `x1, y1, x2, y2` in pixels of their image at its full size.
 
-A slip of units or order affects a whole file, so each rule asks for many boxes. A few odd ones pass,
-and so do boxes that are merely bad: only another reading that fits the labels well counts against them.
-
-Whether reversed boxes of labels are corners in the order in which they were drawn.
-
-labelme stores them so. But `x, y, width, height` looks reversed too, wherever the size is less than
-the position, and putting that in order would give wrong boxes.
+A mistake of units or order affects a whole file, so each rule needs many boxes as evidence. A few odd
+boxes pass, and so do inaccurate ones: only another interpretation that fits the labels well counts
+against them. The helpers that return text give an error message, or "" if they find nothing wrong.
 """
 
 from collections.abc import Iterator
@@ -22,21 +18,22 @@ from hoipipe.errors import HoipipeError
 
 PIXELS = "Give them in pixels of the upright image at its full size."
 TRUST = "If they are right as they are, set labels.trusted=true."
-LARGEST_SHARE = 1.5  # no corner of a box that is given in shares of its image passes this
+MAX_NORMALISED = 1.5  # no coordinate of a box that is normalised to 0-1 passes this
 BORDER = 0.05  # of an image's side: a box that passes the border by more crosses it
-SAMPLE_IMAGES = 64  # by which a file is judged
+SAMPLE_IMAGES = 64  # the number of images by which a file is judged
 SAMPLE_PEOPLE = 10  # labelled people of each such image
 SAMPLE_BOXES = 100  # given boxes of each such image
-FEWEST_IMAGES = 4  # from which another reading can be told from luck
-MANY_BOXES = 8  # distinct ones, from which their places are no accident
-DISTINCT_SAMPLE = 512  # boxes among which those are counted
-GOOD_FIT = 0.7  # the mean IoU that another reading must reach
-CLEAR_GAIN = 0.2  # and that it must add
+MIN_IMAGES = 4  # needed to tell another order or unit from chance
+MANY_BOXES = 8  # distinct boxes needed before their positions count as evidence
+DISTINCT_SAMPLE = 512  # the most boxes that `_count_distinct` looks at
+GOOD_FIT = 0.7  # the mean IoU that another order or unit must reach
+CLEAR_GAIN = 0.2  # the mean IoU that it must add
 SAME_SCALE = 0.04  # logarithms of scales this close are votes for one scale
-FEWEST_ROWS = 15
-MOST_REVERSED = 1 / 3  # of the people's boxes, and of the objects'
+# For `are_drawn_corners`
+MIN_ROWS = 15
+MAX_REVERSED = 1 / 3  # of the people's boxes, and of the objects'
 FAR = 1.25  # times a table's largest coordinate, which stands in for the size of its images
-LEAST_FAR = 0.1  # the share of boxes that must reach so far, if read as x, y, width, height
+MIN_FAR = 0.1  # the share of boxes that must reach so far, if read as x, y, width, height
 
 
 @dataclass(frozen=True)
@@ -47,31 +44,31 @@ class PlacedBoxes(AlignedArrays):
     box: np.ndarray
 
     def first(self, count: int) -> "PlacedBoxes":
-        """The first `count` distinct boxes of each image, in image order."""
+        """Return the first `count` distinct boxes of each image, in image order."""
         distinct = np.sort(first_rows(self.image, *self.box.T))
         rows = distinct[np.argsort(self.image[distinct], kind="stable")]
         return self[rows[ranks_in_runs(self.image[rows]) < count]]
 
 
 def sample_images(rows: np.ndarray) -> np.ndarray:
-    """Enough of these images to judge a file by, spread evenly over them."""
+    """Return up to `SAMPLE_IMAGES` of these image rows, evenly spaced."""
     count = min(len(rows), SAMPLE_IMAGES)
     return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
 
 
 def _count_distinct(box: np.ndarray) -> int:
-    """How many of a sample of boxes lie apart. A fixed camera's frames repeat the same few."""
+    """Count the non-overlapping boxes in a sample. A fixed camera's frames repeat the same few."""
     box = box[:: len(box) // DISTINCT_SAMPLE + 1]
     return len(np.unique(group_overlaps(box, np.zeros(len(box)), GOOD_FIT)))
 
 
-def _in_shares(boxes: PlacedBoxes) -> str:
-    """A message if many images have only boxes within one pixel, or else an empty string."""
+def _report_normalised(boxes: PlacedBoxes) -> str:
+    """Report boxes normalised to 0-1: many images have only boxes within their first pixel."""
     far_corner = np.maximum(boxes.box[:, 2], boxes.box[:, 3])
-    with_tiny_box = np.unique(boxes.image[(far_corner > 0) & (far_corner <= LARGEST_SHARE)])
+    with_tiny_box = np.unique(boxes.image[(far_corner > 0) & (far_corner <= MAX_NORMALISED)])
     if not len(with_tiny_box):
         return ""
-    all_tiny = len(np.setdiff1d(with_tiny_box, boxes.image[far_corner > LARGEST_SHARE]))
+    all_tiny = len(np.setdiff1d(with_tiny_box, boxes.image[far_corner > MAX_NORMALISED]))
     images = len(np.unique(boxes.image))
     if 2 * all_tiny >= images or (all_tiny >= 3 and 10 * all_tiny >= images):
         return (
@@ -80,11 +77,11 @@ def _in_shares(boxes: PlacedBoxes) -> str:
     return ""
 
 
-def _in_percent(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
-    """A message if the boxes seem to be in percent, or else an empty string.
+def _report_percent(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
+    """Report boxes in percent of their image.
 
-    The sign is many large images, with fractional boxes that come close to 100 both ways and never
-    pass it.
+    The sign is many large images whose fractional boxes come close to 100 on both axes, and never pass
+    it.
     """
     if not len(boxes) or boxes.box.max() > 100.5 or boxes.box[:, 2:].max(0).min() < 90:
         return ""
@@ -95,15 +92,15 @@ def _in_percent(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
 
 
 def _crossing(box: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """A mask of the boxes (N, 4) that cross the border of their image, if its `size` (N, 2) is known."""
+    """Return a mask of the boxes (N, 4) that cross their image's border, if `size` (N, 2) is known."""
     crossing = (box[:, :2] < -BORDER * size) | (box[:, 2:] > (1 + BORDER) * size)
     return np.asarray((crossing[:, 0] | crossing[:, 1]) & (size[:, 0] > 0))
 
 
-def _beyond(boxes: PlacedBoxes, sizes: np.ndarray, exact: bool) -> str:
-    """A message if the boxes seem to be for larger images, or else an empty string.
+def _report_too_large(boxes: PlacedBoxes, sizes: np.ndarray, exact: bool) -> str:
+    """Report boxes that were made for larger copies of the images.
 
-    The sign is that most lie outside their images; or, of `exact` ones such as labels, that many
+    The sign is that most lie outside their images; or, for `exact` boxes such as labels, that many
     cross the border.
     """
     size = sizes[boxes.image]
@@ -123,12 +120,12 @@ def _beyond(boxes: PlacedBoxes, sizes: np.ndarray, exact: bool) -> str:
     )
 
 
-def _short_of_the_middle(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
-    """A message if many boxes all lie in their images' top left quarter, or else an empty string."""
+def _report_too_small(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
+    """Report boxes that were made for smaller copies: all lie in their images' top left quarter."""
     boxes = boxes[sizes[boxes.image, 0] > 0]
     if (boxes.box[:, 2:] > sizes[boxes.image] / 2 + 1).any():
         return ""
-    if len(np.unique(boxes.image)) < FEWEST_IMAGES or _count_distinct(boxes.box) < MANY_BOXES:
+    if len(np.unique(boxes.image)) < MIN_IMAGES or _count_distinct(boxes.box) < MANY_BOXES:
         return ""
     return (
         f"none of its {len(boxes):,} boxes passes the middle of its image, across or down. They seem "
@@ -137,7 +134,7 @@ def _short_of_the_middle(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
 
 
 def check_label_boxes(split: Split, sizes: np.ndarray) -> None:
-    """Refuse labels in other units. `sizes` (images, 2) are 0 where unknown."""
+    """Raise if a split's boxes are not in its images' pixels. `sizes` (images, 2) are 0 if unknown."""
     if split.trusted:
         return
     boxes = PlacedBoxes(split.instances.image, split.instances.box)
@@ -146,10 +143,10 @@ def check_label_boxes(split: Split, sizes: np.ndarray) -> None:
         if len(split.files) > 1:
             in_file = boxes[(split.images.split == name)[boxes.image]]
         fault = (
-            _in_shares(in_file)
-            or _in_percent(in_file, sizes)
-            or _beyond(in_file, sizes, exact=True)
-            or _short_of_the_middle(in_file, sizes)
+            _report_normalised(in_file)
+            or _report_percent(in_file, sizes)
+            or _report_too_large(in_file, sizes, exact=True)
+            or _report_too_small(in_file, sizes)
         )
         if fault:
             raise HoipipeError(f"{path}: {fault} {TRUST}")
@@ -157,7 +154,7 @@ def check_label_boxes(split: Split, sizes: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class _Pairing:
-    """Every labelled person of some images, beside every box that is given for the same image."""
+    """The K pairs of a labelled person and a box under test in the same image."""
 
     person: np.ndarray  # (K,) the person's number
     labelled: np.ndarray  # (K, 4) the person's box
@@ -166,12 +163,12 @@ class _Pairing:
     images: int  # how many have such a pair; those whose first people lie alike count once
 
     def fit(self, boxes: np.ndarray) -> np.ndarray:
-        """Each person's IoU with their best box, when `given` is read as `boxes`."""
+        """Return each person's best IoU, with `boxes` (K, 4) in the place of `given`."""
         first_of_person = np.flatnonzero(starts(self.person))
         return np.maximum.reduceat(iou(self.labelled, boxes), first_of_person)
 
     def rescaled(self, boxes: np.ndarray) -> tuple[np.ndarray, float]:
-        """The boxes divided by the one factor that lays most of them on a person, and that factor."""
+        """Divide the boxes by the factor that aligns most with a person. Return them and the factor."""
         factors = boxes[:, 2:].sum(1).clip(1e-9) / self.labelled[:, 2:].sum(1).clip(1e-9)
         fits = iou(self.labelled, boxes / factors[:, None]) >= GOOD_FIT
         votes = np.sort(np.log(factors[fits]))
@@ -184,7 +181,7 @@ class _Pairing:
         return boxes / factor, factor
 
     def shifted(self) -> np.ndarray:
-        """The boxes less their usual offset from the people whose shape they have."""
+        """Subtract from `given` its median offset from the labelled people of the same shape."""
         offsets = np.tile(self.given[:, :2] - self.labelled[:, :2], 2)
         alike = iou(self.labelled, self.given - offsets) >= GOOD_FIT
         return self.given - np.median(offsets[alike], 0) if alike.any() else self.given
@@ -207,7 +204,7 @@ def _pairing(split: Split, boxes: PlacedBoxes, sizes: np.ndarray) -> _Pairing:
 
 
 def _other_orders(given: np.ndarray, sized: bool) -> Iterator[tuple[np.ndarray, str]]:
-    """The boxes read in each other order of their numbers, with the words that say so."""
+    """Yield the boxes under each other order of coordinates, with its description for a message."""
     order = "x, y, width, height" if sized else "x1, y1, x2, y2"
     yield given[:, [1, 0, 3, 2]], f"with y before x. Give them as {order}."
     if sized:
@@ -218,7 +215,7 @@ def _other_orders(given: np.ndarray, sized: bool) -> Iterator[tuple[np.ndarray, 
 
 
 def _other_scales(pairing: _Pairing) -> Iterator[tuple[np.ndarray, str]]:
-    """The given boxes read in each other unit, with the words that say so."""
+    """Yield the given boxes in each other unit, with its description for a message."""
     boxes, factor = pairing.rescaled(pairing.given)
     yield boxes, f"as {factor:.3g} times the labels' size. One of the two has other units. {PIXELS}"
     if not pairing.size.all():
@@ -238,33 +235,36 @@ def _other_scales(pairing: _Pairing) -> Iterator[tuple[np.ndarray, str]]:
         )
 
 
-def _better_reading(pairing: _Pairing, sized: bool) -> str:
-    """A message if another reading of the boxes fits the labels well, and better than luck explains."""
+def _report_better_fit(pairing: _Pairing, sized: bool) -> str:
+    """Report another order or unit that fits the labels well, and better than chance explains."""
     fit_as_given = pairing.fit(pairing.given)
-    if pairing.images < FEWEST_IMAGES or fit_as_given.mean() > 1 - CLEAR_GAIN:
+    if pairing.images < MIN_IMAGES or fit_as_given.mean() > 1 - CLEAR_GAIN:
         return ""
-    readings = [(pairing.fit(boxes), words) for boxes, words in _other_orders(pairing.given, sized)]
+    readings = [
+        (pairing.fit(boxes), description)
+        for boxes, description in _other_orders(pairing.given, sized)
+    ]
     # Boxes that are all off to one side are only bad, though another scale would fit them in part.
     mean_fit_shifted = pairing.fit(pairing.shifted()).mean()
-    for boxes, words in _other_scales(pairing):
+    for boxes, description in _other_scales(pairing):
         fit = pairing.fit(boxes)
         if fit.mean() > mean_fit_shifted + CLEAR_GAIN / 4:
-            readings.append((fit, words))
-    best_fit, words = max(readings, key=lambda reading: round(reading[0].mean(), 2))
+            readings.append((fit, description))
+    best_fit, description = max(readings, key=lambda reading: round(reading[0].mean(), 2))
     gains = best_fit - fit_as_given
-    luck = 3 * gains.std(ddof=1) / len(gains) ** 0.5  # three standard errors
-    if best_fit.mean() < GOOD_FIT or gains.mean() < max(CLEAR_GAIN, luck):
+    noise = 3 * gains.std(ddof=1) / len(gains) ** 0.5  # three standard errors
+    if best_fit.mean() < GOOD_FIT or gains.mean() < max(CLEAR_GAIN, noise):
         return ""
     return (
         f"its boxes overlap the labelled people by {fit_as_given.mean():.2f}, "
-        f"but by {best_fit.mean():.2f} when read {words}"
+        f"but by {best_fit.mean():.2f} when read {description}"
     )
 
 
-def _written_as_corners(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
-    """A message if boxes that should be x, y, width, height were written as corners.
+def _report_corners(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
+    """Report boxes that should be x, y, width, height, but were written as corners.
 
-    Of true sizes, many are smaller than their box's x or y. Of corners, none is.
+    A true width or height is often less than its box's x or y. A second corner never is.
     """
     written = to_xywh(boxes.box)
     size = sizes[boxes.image]
@@ -278,23 +278,23 @@ def _written_as_corners(boxes: PlacedBoxes, sizes: np.ndarray) -> str:
 def check_given_boxes(
     source: Path | str, split: Split, boxes: PlacedBoxes, sizes: np.ndarray, sized: bool = False
 ) -> None:
-    """Refuse detected or predicted boxes in other units or another order.
+    """Raise if detected or predicted boxes are in other units, or their coordinates in another order.
 
-    `boxes` are those of a `sample_images`, best first. `sized` ones were given as x, y, width, height.
+    `boxes` come from `sample_images`, best first. `sized` says they were given as x, y, width, height.
     """
     boxes = boxes[(area(boxes.box) > 0) & (boxes.box[:, 2] > 0)].first(SAMPLE_BOXES)
     if split.trusted or not len(boxes):
         return
     pairing = _pairing(split, boxes, sizes)
-    fault = _in_shares(boxes)
+    fault = _report_normalised(boxes)
     if not fault and pairing.images:
-        fault = _better_reading(pairing, sized)
+        fault = _report_better_fit(pairing, sized)
     if not fault and sized:
-        fault = _written_as_corners(boxes, sizes)
+        fault = _report_corners(boxes, sizes)
     if not fault:
         fits_labels = pairing.images and pairing.fit(pairing.given).mean() >= MATCH_IOU
         if not fits_labels:
-            fault = _beyond(boxes, sizes, exact=False)
+            fault = _report_too_large(boxes, sizes, exact=False)
     if fault:
         raise HoipipeError(f"{source}: {fault} {TRUST}")
 
@@ -302,7 +302,7 @@ def check_given_boxes(
 def check_image_boxes(
     source: str, box: np.ndarray, score: np.ndarray, size: tuple[int, int]
 ) -> None:
-    """Refuse an own detector's boxes (N, 4) and scores (N,) for one image, if they cannot be right."""
+    """Raise if a user's detector gave impossible boxes (N, 4) or scores (N,) for one image."""
     for wrong, cause in (
         (~np.isfinite(box).all(1), "needs four finite numbers"),
         (
@@ -314,8 +314,8 @@ def check_image_boxes(
         if wrong.any():
             raise HoipipeError(f"{source}: the box {box[wrong][0].tolist()} {cause}")
     boxes = PlacedBoxes(np.zeros(len(box), int), box)
-    in_shares = _in_shares(boxes) if max(size) > 2 * LARGEST_SHARE else ""
-    if fault := in_shares or _beyond(boxes, np.array([size]), exact=False):
+    normalised = _report_normalised(boxes) if max(size) > 2 * MAX_NORMALISED else ""
+    if fault := normalised or _report_too_large(boxes, np.array([size]), exact=False):
         raise HoipipeError(f"{source}: {fault}")
 
 
@@ -324,22 +324,24 @@ def _is_reversed(boxes: np.ndarray) -> np.ndarray:
 
 
 def are_drawn_corners(human_box: np.ndarray, object_box: np.ndarray) -> bool:
-    """Whether some of these boxes (N, 4) are reversed, and they cannot be `x, y, width, height`.
+    """Return whether reversed boxes (N, 4) among these labels are just corners in the order drawn.
 
-    Most people's and most objects' boxes must be in order, and as sizes many must pass every image.
+    labelme stores boxes so. But `x, y, width, height` also looks reversed wherever the size is less
+    than the position, and sorting that would give wrong boxes. So most person boxes and most object
+    boxes must be in order, and many must reach beyond every image if they are read as sizes.
     """
     if not (_is_reversed(human_box).any() or _is_reversed(object_box).any()):
         return False
-    if len(human_box) < FEWEST_ROWS:
+    if len(human_box) < MIN_ROWS:
         return False
     kinds = [boxes[np.nan_to_num(boxes).any(1)] for boxes in (human_box, object_box)]
-    if any(_is_reversed(boxes).sum() > MOST_REVERSED * len(boxes) for boxes in kinds):
+    if any(_is_reversed(boxes).sum() > MAX_REVERSED * len(boxes) for boxes in kinds):
         return False
     corners = np.nan_to_num(np.concatenate(kinds)).reshape(-1, 2, 2)
     is_far = (corners.sum(1) > FAR * corners.max((0, 1))).any(1)
-    return bool(is_far.mean() >= LEAST_FAR)
+    return bool(is_far.mean() >= MIN_FAR)
 
 
 def in_order(boxes: np.ndarray) -> np.ndarray:
-    """The boxes (N, 4) with their lesser x and y first."""
+    """Sort the corners of boxes (N, 4), so that the lesser x and y come first."""
     return np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)

@@ -1,1 +1,1 @@
-"""A reader per layout of a dataset's labels."""
+"""Readers of datasets' labels, one for each layout on disk."""

@@ -1,4 +1,4 @@
-"""Users' own datasets: a folder of images, and a file of labels per split."""
+"""Custom datasets: a folder of images, and a file of labels per split."""
 
 import glob
 import os
@@ -28,10 +28,10 @@ ADVICE = (
 )
 
 SUFFIXES = ("parquet", "csv", "CSV", "tsv", "jsonl")
-# Those of files that may hold labels, in any tool's layout
+# The suffixes of files that may hold labels, in any tool's layout
 LABEL_SUFFIXES = {".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xml", ".yaml"}
 LABEL_SUFFIXES |= {".yml", ".pkl", ".mat", ".odgt", ".zip", *WORKBOOKS}
-LABEL_WORD = r"(instances|annotations?|labels?|hoi|coco|\d)"  # beside a split in such a name
+LABEL_WORD = r"(instances|annotations?|labels?|hoi|coco|\d)"  # as in `train_labels.csv`
 FOLDER_SAMPLE = 200  # images that are looked for, to choose their folder
 JSON_FILES = (
     "instances_*2015.json",
@@ -43,7 +43,7 @@ JSON_FILES = (
 
 
 def _on_disk(folder: Path, name: str) -> str:
-    """An image's name as its file spells it.
+    """Return an image's name in the Unicode form that its file has.
 
     macOS stores accents decomposed, and spreadsheets write them composed.
     """
@@ -52,7 +52,7 @@ def _on_disk(folder: Path, name: str) -> str:
 
 
 def _vocabulary(table: TripletTable, has_verb: np.ndarray) -> Vocabulary:
-    """The vocabulary of the actions and objects that occur together in the rows with a verb."""
+    """Build the vocabulary of the (action, object) combinations in the rows that have a verb."""
     action_codes, actions = table.actions()
     objects = table.object.values
     combined = np.unique(
@@ -66,13 +66,13 @@ def _vocabulary(table: TripletTable, has_verb: np.ndarray) -> Vocabulary:
 
 
 def _image_folders(root: Path, split: str) -> list[Path]:
-    """Where a split's images may be, the likeliest first."""
+    """Return the folders that may hold a split's images, the likeliest first."""
     folders = [root / "images", root, root / "images" / split, root / "images" / f"{split}2015"]
     return [folder for folder in folders if folder.is_dir()] or [root]
 
 
 def _image_folder(root: Path, split: str, names: list[str]) -> Path:
-    """The one of those that has most of a sample of the images; on a tie, the likeliest."""
+    """Return the folder that holds most of a sample of the images; on a tie, the likeliest."""
     sample = names[:: len(names) // FOLDER_SAMPLE + 1]
 
     def images_in(folder: Path) -> int:
@@ -82,7 +82,7 @@ def _image_folder(root: Path, split: str, names: list[str]) -> Path:
 
 
 def _groups(table: TripletTable, image: np.ndarray, count: int) -> np.ndarray:
-    """The group of each of `count` images, which any of its rows may give. `image` is each row's."""
+    """Return each of `count` images' group, from any row that states it. `image` maps rows to images."""
     groups = object_array([""] * count)
     if table.group:
         stated = object_array(table.group.values)[table.group.codes]
@@ -98,8 +98,8 @@ def _groups(table: TripletTable, image: np.ndarray, count: int) -> np.ndarray:
     return groups
 
 
-def _refuse_rivals(root: Path, split: str, path: Path) -> None:
-    """Refuse a second file that labels the same split."""
+def _check_single_label_file(root: Path, split: str, path: Path) -> None:
+    """Raise if a second file labels the same split."""
     for name, other in (found for layout in custom_layouts() for found in layout.find(root)):
         if name == split and not other.samefile(path):
             raise HoipipeError(f"{path} and {other} both label {split}; rename or remove one")
@@ -107,13 +107,13 @@ def _refuse_rivals(root: Path, split: str, path: Path) -> None:
 
 def read_custom(root: Path, split: str, path: Path, sized: bool) -> Split:
     """Read a split from a user's table of labels."""
-    _refuse_rivals(root, split, path)
+    _check_single_label_file(root, split, path)
     return custom_split(split, read_table(path, scored=False, sized=sized), root)
 
 
 def read_custom_json(root: Path, split: str, path: Path, sized: bool) -> Split:
     """Read a split from another tool's labels, which may also give the images' sizes."""
-    _refuse_rivals(root, split, path)
+    _check_single_label_file(root, split, path)
     labels = read_json_labels(path, root, _image_folders(root, split), sized)
     table = labels.table(path)
     labelled = custom_split(split, table, root)
@@ -125,7 +125,7 @@ def read_custom_json(root: Path, split: str, path: Path, sized: bool) -> Split:
 
 
 def custom_split(split: str, table: TripletTable, root: Path) -> Split:
-    """The split with these labels, and the names in them. Its images are in `root` or its `images/`."""
+    """Build a split and its vocabulary from a table of labels. The images are under `root`."""
     has_verb = table.verb.where(bool)
     names = sorted({table.image.values[code] for code in np.unique(table.image.codes)})
     vocabulary = _vocabulary(table, has_verb)
@@ -156,7 +156,7 @@ def custom_split(split: str, table: TripletTable, root: Path) -> Split:
 
 
 def custom_layouts(sized: bool = False) -> list[Layout]:
-    """The files that are read as labels. With `sized`, their boxes are x, y, width, height."""
+    """Return the layouts of custom labels. With `sized`, boxes are read as x, y, width, height."""
     read_rows = partial(read_custom, sized=sized)
     read_json = partial(read_custom_json, sized=sized)
     return [
@@ -166,7 +166,7 @@ def custom_layouts(sized: bool = False) -> list[Layout]:
 
 
 def refuse_unread_labels(root: Path, split: str) -> None:
-    """For a split that has no labels in any layout: refuse a file that is named as if it held them."""
+    """Raise if a split with no readable labels has a file that is named as if it held them."""
     name = re.compile(
         rf"({LABEL_WORD}[\W_])*{re.escape(split)}([\W_]?{LABEL_WORD})*", re.IGNORECASE
     )

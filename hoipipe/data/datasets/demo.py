@@ -52,7 +52,7 @@ IDLE_ODDS = (0.3, 0.2, 0.2, 0.2, 0.1)  # that an idle object is each of `OBJECTS
 class Picture:
     """One drawn image, with its COCO annotations.
 
-    `roles` has, by each person's annotation id, their actions with the object's id, or 0 for none.
+    `roles[person's annotation id][action]` is the annotation id of the object, or 0 for none.
     """
 
     number: int
@@ -143,7 +143,7 @@ class Picture:
 
 
 def _labels(pictures: list[Picture]) -> list[dict[str, Any]]:
-    """The content of V-COCO's file of labels: a record per verb, with an entry for every person."""
+    """Return the content of V-COCO's label file: a record per verb, with an entry per person."""
     image_ids = [picture.number for picture in pictures for _ in picture.roles]
     person_ids = [person for picture in pictures for person in picture.roles]
     people = [roles for picture in pictures for roles in picture.roles.values()]
@@ -191,9 +191,9 @@ def _write(root: Path, splits: dict[str, int]) -> None:
 
 
 def generate(root: Path, splits: dict[str, int] = SPLITS) -> None:
-    """Write the demo dataset into a new or empty folder, with `splits` images by split.
+    """Write the demo dataset into a new or empty folder. `splits` has each split's number of images.
 
-    It appears all at once. Of two jobs at the same time, the first one wins.
+    The dataset appears atomically. Of two concurrent jobs, the first wins.
     """
     with writing(root):
         root.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ import numpy as np
 from hoipipe.data import boxes
 from hoipipe.data.arrays import positions
 from hoipipe.data.benchmarks import HICODET, hico_empty_test_images, hico_vocabulary
-from hoipipe.data.datasets.layout import OWN_CLASSES, Layout, read_ppdm
+from hoipipe.data.datasets.layout import USE_CUSTOM, Layout, read_ppdm
 from hoipipe.data.datasets.vcoco import image_number
 from hoipipe.data.files import read_json
 from hoipipe.data.formats.file_types import load_mat
@@ -25,18 +25,18 @@ DOWNLOAD = (
     f"so that it holds {RELEASE}/anno_bbox.mat, anno.mat and images/."
 )
 TEST_IMAGES = 9658
-HOMES = (RELEASE, ".", "annotations")  # of the release's files, under the root
-COMPANIONS = tuple(f"{home}/anno.mat" for home in HOMES)
+RELEASE_FOLDERS = (RELEASE, ".", "annotations")  # where its files may be, under the root
+COMPANIONS = tuple(f"{parent}/anno.mat" for parent in RELEASE_FOLDERS)
 
 
 def _find(root: Path, name: str) -> Path:
-    """Where a file or folder of the release is under `root`, or else where it ought to be."""
-    choices = [root / home / name for home in HOMES]
+    """Return the path under `root` of a file or folder of the release, or else its default path."""
+    choices = [root / parent / name for parent in RELEASE_FOLDERS]
     return next((path for path in choices if path.exists()), choices[0])
 
 
 def _present(root: Path, split: str, names: list[str]) -> np.ndarray | None:
-    """A mask (images, objects) of what each test image is labelled with, for Known Object."""
+    """Read the image-level labels of Known Object as a mask (images, objects), if there are any."""
     path = _find(root, "anno.mat")
     if split != "test" or not path.exists():
         return None
@@ -61,7 +61,7 @@ def _split(
     instances: LabelledInstances,
     triplets: LabelledTriplets,
 ) -> Split:
-    """The HICO-DET split with these images and labels, whichever layout they came from."""
+    """Build a HICO-DET split from images and labels, whichever layout they came from."""
     folder = ImageFolder(_find(root, f"images/{split}2015"))
     numbers = [image_number(name) for name in names]
     labels = Split(
@@ -76,18 +76,18 @@ def _split(
     )
     if (labels.classes < 0).any():
         name = names[triplets.image[labels.classes.argmin()]]
-        raise ValueError(f"{name} has a pair that is none of the 600 classes. {OWN_CLASSES}")
+        raise ValueError(f"{name} has a pair that is none of the 600 classes. {USE_CUSTOM}")
     return labels
 
 
 def _labels_of_pairs(
     image: Any, classes: Any, humans: Any, targets: Any
 ) -> tuple[LabelledInstances, LabelledTriplets]:
-    """The instances and triplets of a row per pair, with 0-based classes and 1-based inclusive boxes."""
+    """Build instances and triplets from pairs with 0-based classes and 1-based inclusive boxes."""
     vocabulary = hico_vocabulary()
     classes = np.array(classes, int)
     if ((classes < 0) | (classes >= len(vocabulary.combinations))).any():
-        raise ValueError(f"a class number is outside the 600 classes. {OWN_CLASSES}")
+        raise ValueError(f"a class number is outside the 600 classes. {USE_CUSTOM}")
     action, category = np.array(vocabulary.combinations)[classes].T
     return link_pairs(
         image=np.array(image, int),
@@ -100,12 +100,11 @@ def _labels_of_pairs(
 
 
 def _corners(structs: np.ndarray) -> list[list[float]]:
-    """The boxes in an array of MATLAB structs."""
     return [[float(box[key].item()) for key in ("x1", "y1", "x2", "y2")] for box in structs.ravel()]
 
 
 def _visible_pairs(entry: Any, name: str) -> Iterator[tuple[int, list[float], list[float]]]:
-    """Each pair in one image's MATLAB struct: its 0-based class, its person's box and its object's."""
+    """Yield (0-based class, person box, object box) for each visible pair in an image's struct."""
     for hoi in entry["hoi"].ravel():
         if hoi["invis"].item():
             continue
@@ -118,7 +117,7 @@ def _visible_pairs(entry: Any, name: str) -> Iterator[tuple[int, list[float], li
 
 
 def parse_official_hicodet(path: Path, split: str) -> dict[str, list[Any]]:
-    """A split of the official `anno_bbox.mat`, as plain lists. Its nested structs take seconds."""
+    """Parse a split of the official `anno_bbox.mat` into plain lists. This takes seconds."""
     stored = load_mat(path, f"bbox_{split}")
     names, sizes = [], []  # per image
     image, classes, humans, targets = [], [], [], []  # per pair
@@ -137,14 +136,14 @@ def parse_official_hicodet(path: Path, split: str) -> dict[str, list[Any]]:
 
 
 def read_official_hicodet(root: Path, split: str, path: Path, parsed: dict[str, Any]) -> Split:
-    """Read a split from what was parsed of `anno_bbox.mat`."""
+    """Build a split from the result of `parse_official_hicodet`."""
     with reading(path, "HICO-DET's boxes"):
         instances, triplets = _labels_of_pairs(*parsed["pairs"])
         return _split(root, split, parsed["names"], parsed["sizes"], instances, triplets)
 
 
 def _check_lists(path: Path, stored: dict[str, Any]) -> None:
-    """Refuse an `instances_*.json` whose parallel lists differ in length."""
+    """Raise if the parallel lists of an `instances_*.json` differ in length."""
     counts = {key: len(stored[key]) for key in ("filenames", "size", "annotation")}
     if len(set(counts.values())) > 1:
         raise HoipipeError(f"{path}: needs an entry per image in each list, but has {counts}")
@@ -161,7 +160,7 @@ def _same_names(names: Iterable[str], others: Iterable[str]) -> bool:
 
 
 def _check_classes(path: Path, stored: dict[str, Any], classes: np.ndarray) -> None:
-    """Refuse an `instances_*.json` whose class numbers do not mean what they do in HICO-DET."""
+    """Raise if the class numbers of an `instances_*.json` are not HICO-DET's."""
     vocabulary = hico_vocabulary()
     tables = {"objects": vocabulary.objects, "verbs": [verb for verb, _ in vocabulary.actions]}
     agree = [_same_names(stored.get(key, names), names) for key, names in tables.items()]
@@ -177,7 +176,7 @@ def _check_classes(path: Path, stored: dict[str, Any], classes: np.ndarray) -> N
         same = np.equal(given, combinations[:, 1].take(classes, mode="clip"))
         agree.append(bool(same.mean() > 0.5))
     if not all(agree):
-        raise HoipipeError(f"{path}: its verbs and objects are not HICO-DET's. {OWN_CLASSES}")
+        raise HoipipeError(f"{path}: its verbs and objects are not HICO-DET's. {USE_CUSTOM}")
 
 
 def read_instances(root: Path, split: str, path: Path) -> Split:

@@ -21,7 +21,7 @@ Parse = Callable[[Callable[[Path, str], Any], Path, str], Any]
 
 
 def parse_afresh(parse: Callable[[Path, str], Any], path: Path, split: str) -> Any:
-    """What a layout's `parse` gives."""
+    """Call a layout's `parse`, with no caching."""
     return parse(path, split)
 
 
@@ -32,7 +32,7 @@ def _generate_demo(root: Path) -> None:
 
 
 def _with_distinct_names(images: Images) -> Images:
-    """Where two files have one name, name them from their common folder, as tables join by name."""
+    """Rename images that share a name by their paths from a common folder, as tables join by name."""
     counts = Counter(images.name)
     rows = [row for row, name in enumerate(images.name) if counts[name] > 1]
     paths = [Path(images.place(row)) for row in rows]
@@ -58,11 +58,11 @@ class Dataset:
     merge: Callable[[Sequence[Split]], Split] = concatenate
     generate: Callable[[Path], None] | None = None
     companions: tuple[str, ...] = ()  # other files that its readers look for, from the root
-    # Raises if a split that no layout has seems to have labels all the same.
+    # Raises if a split that no layout finds seems to have labels in another format.
     refuse_unread: Callable[[Path, str], None] = lambda _root, _split: None
 
     def labels(self, root: Path) -> list[tuple[str, Layout, Path]]:
-        """Every file of labels under `root`, with its split and the first layout that it fits."""
+        """List (split, layout, file) for each label file under `root`, with its first matching layout."""
         labels = []
         taken: set[Path] = set()
         for layout in self.layouts:
@@ -72,7 +72,7 @@ class Dataset:
         return labels
 
     def splits(self, root: Path) -> dict[str, tuple[Layout, Path]]:
-        """The splits under `root`, each with the first layout that has it."""
+        """Return the first layout and file of each split, generating the data if the dataset can."""
         if self.generate and not (root.exists() and any(root.iterdir())):
             self.generate(root)
         splits: dict[str, tuple[Layout, Path]] = {}
@@ -83,20 +83,19 @@ class Dataset:
         return splits
 
     def has_split(self, root: Path, name: str) -> bool:
-        """Whether there are labels for a split. Raises if they are in a file that cannot be read."""
+        """Return whether a split has labels. Raise if they seem to be in an unreadable layout."""
         if name in self.splits(root):
             return True
         self.refuse_unread(root, name)
         return False
 
     def version(self, root: Path) -> Hashable | None:
-        """A value that changes whenever the labels under `root` may have, or None if there is none."""
+        """Return a value that changes whenever the labels under `root` may have changed."""
         paths = [path for _, _, path in self.labels(root)]
         paths += [root / name for name in self.companions]
         return tuple((path, file_version(path)) for path in dict.fromkeys(paths) if path.is_file())
 
     def _no_labels(self, root: Path) -> str:
-        """The message for a root with no labels of this dataset."""
         if not root.is_dir():
             return f"--root {root} is not a folder. {self.advice}"
         for name, other in DATASETS.items():
@@ -109,7 +108,7 @@ class Dataset:
         return f"--root {root} holds no labels of this dataset. {self.advice}"
 
     def would_read(self, root: Path, path: Path, splits: Collection[str]) -> bool:
-        """Whether a file at `path` would be taken for labels: of `splits`, or of one that has some."""
+        """Return whether a file at `path` would be read as labels of `splits` or of an existing split."""
         existing = {name for name, _, file in self.labels(root) if file.name != path.name}
         matching = [layout for layout in self.layouts if layout.matches(root, path)]
         would_label = [name for layout in matching for name in layout.splits_of(path)]
@@ -119,7 +118,7 @@ class Dataset:
         return inside_root and any(path.name == Path(name).name for name in self.companions)
 
     def load(self, root: Path, names: Sequence[str], parse: Parse = parse_afresh) -> Split:
-        """Read the named splits as one. `parse` may remember what a layout's own gave."""
+        """Read the named splits, joined into one. `parse` may cache the results of `Layout.parse`."""
         available = self.splits(root)
         parts = []
         for name in names:

@@ -25,20 +25,20 @@ DOWNLOAD = (
     f"data/vcoco/vcoco_<split>.json, data/{INSTANCES} and COCO's images in "
     "coco/images/train2014 and coco/images/val2014."
 )
-IMAGE_HOMES = ("coco/images", "images", "mscoco2014", "coco", ".")
+IMAGE_FOLDERS = ("coco/images", "images", "mscoco2014", "coco", ".")
 
 
 def image_number(name: str) -> int:
-    """The id in a benchmark's file name, such as `COCO_val2014_000000000294.jpg`."""
+    """Return the image id in a benchmark's file name, such as `COCO_val2014_000000000294.jpg`."""
     return int(name.rpartition("_")[2].partition(".")[0])
 
 
 def _images(root: Path, split: str, names: Sequence[str], sizes: Any, numbers: Any) -> Images:
-    """The images with these names, each in the folder of the COCO subset that its name gives."""
+    """List the named images, each in the folder of the COCO subset that its name gives."""
     subsets = ["train2014" if "train2014" in name else "val2014" for name in names]
     folders = {}
     for subset in set(subsets):
-        choices = [root / home / subset for home in IMAGE_HOMES]
+        choices = [root / parent / subset for parent in IMAGE_FOLDERS]
         folder = next((choice for choice in choices if choice.is_dir()), choices[0])
         folders[subset] = ImageFolder(folder)
     sources = [folders[subset] for subset in subsets]
@@ -53,7 +53,7 @@ def _coco_file(path: Path, _version: tuple[int | str, ...]) -> Any:
 def _clean_instances(
     coco: dict[str, Any], ids: list[int], sizes: np.ndarray
 ) -> tuple[LabelledInstances, list[int]]:
-    """The boxes of the images with `ids`, cleaned as the official evaluator does, and their own ids."""
+    """Return the images' boxes, cleaned as the official evaluator does, and their annotation ids."""
     row_of = {number: row for row, number in enumerate(ids)}
     entries = [
         entry
@@ -87,7 +87,7 @@ def _clean_instances(
 def _read_instances(
     root: Path, split: str, ids: list[int]
 ) -> tuple[Images, LabelledInstances, list[int]]:
-    """The COCO images with these ids, their boxes, and the boxes' annotation ids."""
+    """Read the COCO images with these ids, their boxes, and the boxes' annotation ids."""
     path = root / "data" / INSTANCES
     with reading(path, "COCO instances in JSON"):
         coco = _coco_file(path, file_version(path))
@@ -107,7 +107,7 @@ def _read_instances(
 def _triplets_of_verb(
     record: dict[str, Any], row_of: dict[int, int]
 ) -> Iterator[tuple[int, int, int]]:
-    """The (human, action, object) of one verb's record. `row_of` has instances by annotation id."""
+    """Yield (human, action, object) from one verb's record. `row_of` maps annotation ids to rows."""
     roles = record["role_name"]  # the agent comes first
     role_ids = np.array(record["role_object_id"], int).reshape(len(roles), -1)  # 0 for no object
     actions = [vcoco_vocabulary().actions.index((record["action_name"], role)) for role in roles]
@@ -149,9 +149,9 @@ def _unofficial(
     instances: LabelledInstances,
     triplets: LabelledTriplets,
 ) -> Split:
-    """The split of labels that list only pairs.
+    """Build a V-COCO split from unofficial labels, which list only pairs.
 
-    It gets an agent triplet per person and verb, and the people who act are marked as labelled.
+    Each person gets an agent triplet per verb, and the people who act are marked as labelled.
     """
     vocabulary = vcoco_vocabulary()
     agent_action = vocabulary.action_positions((verb, "agent") for verb, _ in vocabulary.actions)

@@ -1,1 +1,1 @@
-"""A reader, and a writer, per file format of detections and predictions."""
+"""Readers and writers of other tools' files of labels, detections and predictions."""

@@ -1,6 +1,7 @@
-"""The entries of a parsed JSON file or pickle, read a field at a time.
+"""Validating the entries of parsed JSON or pickles, with errors that name the file, entry and cause.
 
-A whole column is converted at once. Only if that fails is the entry at fault looked for.
+For speed, one field of all the entries is converted at once. Only if that fails is the bad entry found,
+by bisection.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ LARGEST_WHOLE = 2**53
 
 
 def _floats(values: Sequence[Any], width: int | None, quoted: bool, finite: bool) -> np.ndarray:
-    """Numbers (N,), or rows of them (N, width). With `quoted`, they may be text."""
+    """Convert to numbers (N,), or rows of them (N, width). With `quoted`, strings are accepted."""
     flat = values
     if width:
         if str in set(map(type, values)) or set(map(len, values)) - {width}:
@@ -41,24 +42,33 @@ def _of_types(values: Sequence[Any], kinds: set[type]) -> Sequence[Any]:
     return values
 
 
+def _mismatch(what: str, wanted: str) -> Callable[[Any], str]:
+    """Return the function that describes a value of `what` which is missing or is not `wanted`."""
+
+    def cause(value: Any) -> str:
+        return f"lacks {what}" if value is None else f"{what} is {value!r:.60}, not {wanted}"
+
+    return cause
+
+
 @dataclass(frozen=True)
 class Entries:
-    """A list of dicts, or of lists, from the file `source`. `place` is what a message calls one.
+    """A list of dicts or lists from the file `source`. `location(row)` names an entry in messages.
 
-    Those that `children` gives also have each one's `parent`, as a row of the entries above.
+    In the result of `children`, `parent` has the row of the entry that each item came from.
     """
 
     items: Sequence[Any]
     source: Path | str
-    place: Callable[[int], str] = field(default=lambda row: f"entry {row + 1}")
+    location: Callable[[int], str] = field(default=lambda row: f"entry {row + 1}")
     parent: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     def __len__(self) -> int:
         return len(self.items)
 
     def fault(self, row: int, cause: str) -> HoipipeError:
-        """The error that names the file, this entry and the cause."""
-        return HoipipeError(f"{self.source}, {self.place(row)}: {cause}")
+        """Return an error that names the file, the entry at `row` and the cause."""
+        return HoipipeError(f"{self.source}, {self.location(row)}: {cause}")
 
     def refuse(self, bad: np.ndarray | np.bool, cause: Callable[[int], str]) -> None:
         """Raise for the first entry that the mask `bad` marks, if any."""
@@ -72,7 +82,7 @@ class Entries:
         first_row: dict[Any, int] = {}
         for row, name in enumerate(names):
             if first_row.setdefault(name, row) != row:
-                raise self.fault(row, f"{name} is also in {self.place(first_row[name])}")
+                raise self.fault(row, f"{name} is also in {self.location(first_row[name])}")
 
     def converted(
         self,
@@ -80,7 +90,7 @@ class Entries:
         convert: Callable[[Sequence[Any]], T],
         cause: Callable[[Any], str],
     ) -> T:
-        """`convert(values)`, which are one per entry. If that fails, `cause` words the first at fault."""
+        """Return `convert(values)`, one value per entry. On failure, raise `cause(first bad value)`."""
         try:
             return convert(values)
         except CONVERSION_ERRORS:
@@ -95,19 +105,21 @@ class Entries:
         raise self.fault(start, cause(values[start]))
 
     def take(self, rows: np.ndarray) -> Self:
-        """The entries at `rows`, which messages go on calling what they did."""
+        """Select the entries at `rows`. Messages still give their original locations."""
         if len(rows) == len(self) and (rows == np.arange(len(self))).all():
             return self
         items = list(map(self.items.__getitem__, rows.tolist()))
         parent = self.parent[rows] if len(self.parent) else self.parent
-        return type(self)(items, self.source, lambda row: self.place(rows[row]), parent)
+        return type(self)(items, self.source, lambda row: self.location(rows[row]), parent)
 
     def named(self, names: Sequence[Any]) -> Self:
-        """The same entries, which messages also call by these names."""
-        return type(self)(self.items, self.source, lambda row: f"{self.place(row)} ({names[row]})")
+        """Return the same entries, with these names added to their locations in messages."""
+        return type(self)(
+            self.items, self.source, lambda row: f"{self.location(row)} ({names[row]})"
+        )
 
     def values(self, key: str | int, what: str = "") -> Sequence[Any]:
-        """Each entry's value under a key, or at a position. Messages may call it `what`."""
+        """Return each entry's value under a key or at a position. Messages may call it `what`."""
 
         def cause(item: Any) -> str:
             lacking = what or repr(key)
@@ -118,7 +130,7 @@ class Entries:
         return self.converted(self.items, lambda items: list(map(itemgetter(key), items)), cause)
 
     def optional(self, *keys: str) -> Sequence[Any]:
-        """Each dict's value under the first of these keys at which it has one, or else None."""
+        """Return each dict's value under the first of these keys that has one, or else None."""
         first, *others = keys
         values = self.converted(
             self.items,
@@ -133,12 +145,8 @@ class Entries:
     def typed(
         self, values: Sequence[Any], what: str, kinds: set[type], wanted: str
     ) -> Sequence[Any]:
-        """These values, one per entry, if each is of one of the `kinds`, which `wanted` describes."""
-
-        def cause(value: Any) -> str:
-            return f"lacks {what}" if value is None else f"{what} is {value!r:.60}, not {wanted}"
-
-        return self.converted(values, partial(_of_types, kinds=kinds), cause)
+        """Return `values`, one per entry, if their types are in `kinds`, which `wanted` describes."""
+        return self.converted(values, partial(_of_types, kinds=kinds), _mismatch(what, wanted))
 
     def as_numbers(
         self,
@@ -148,20 +156,15 @@ class Entries:
         quoted: bool = False,
         finite: bool = True,
     ) -> np.ndarray:
-        """These values, one per entry, as numbers (N,) or rows of them (N, width)."""
+        """Convert `values`, one per entry, to numbers (N,) or rows of them (N, width)."""
         wanted = f"{width} finite numbers" if width else "a finite number"
-
-        def cause(value: Any) -> str:
-            return f"lacks {what}" if value is None else f"{what} is {value!r:.60}, not {wanted}"
-
-        return self.converted(
-            values, partial(_floats, width=width, quoted=quoted, finite=finite), cause
-        )
+        convert = partial(_floats, width=width, quoted=quoted, finite=finite)
+        return self.converted(values, convert, _mismatch(what, wanted))
 
     def as_whole_numbers(
         self, values: Sequence[Any], what: str, quoted: bool = False
     ) -> np.ndarray:
-        """The same, as integers (N,)."""
+        """Convert `values`, one per entry, to integers (N,)."""
         numbers = self.as_numbers(values, what, quoted=quoted)
         self.refuse(
             (np.floor(numbers) != numbers) | (abs(numbers) > LARGEST_WHOLE),
@@ -170,29 +173,29 @@ class Entries:
         return numbers.astype(np.int64)
 
     def numbers(self, key: str, width: int | None = None, quoted: bool = False) -> np.ndarray:
-        """Each entry's number under a key (N,), or its `width` numbers (N, width)."""
+        """Return each entry's number under a key (N,), or its `width` numbers (N, width)."""
         return self.as_numbers(self.values(key), key, width, quoted)
 
     def whole_numbers(self, key: str, quoted: bool = False) -> np.ndarray:
-        """Each entry's integer under a key (N,)."""
+        """Return each entry's integer under a key (N,)."""
         return self.as_whole_numbers(self.values(key), key, quoted)
 
     def children(self, key: str | None, noun: str) -> Self:
-        """The items of each entry's list under `key`, or of entries that are lists, end to end."""
+        """Flatten the lists under `key`, or the entries themselves if it is None, into new entries."""
         lists = self.items if key is None else self.values(key)
         self.typed(lists, key or "it", {list, tuple}, "a list")
         parent = np.repeat(np.arange(len(self)), np.fromiter(map(len, lists), int, len(self)))
 
-        def place(row: int) -> str:
+        def location(row: int) -> str:
             number = row - parent.searchsorted(parent[row]) + 1
-            return f"{self.place(parent[row])}, {noun} {number}"
+            return f"{self.location(parent[row])}, {noun} {number}"
 
-        return type(self)(list(chain.from_iterable(lists)), self.source, place, parent)
+        return type(self)(list(chain.from_iterable(lists)), self.source, location, parent)
 
     def side_by_side(self, noun: str, *keys: str) -> list[Self]:
-        """The `children` under each key. An entry's lists must be of one length."""
+        """Return the `children` under each key. Raise if an entry's lists differ in length."""
         columns = [self.children(key, noun) for key in keys]
-        counts = np.array([np.bincount(own.parent, minlength=len(self)) for own in columns]).T
+        counts = np.array([np.bincount(column.parent, minlength=len(self)) for column in columns]).T
 
         def cause(row: int) -> str:
             lengths = (f"{count} in `{key}`" for key, count in zip(keys, counts[row], strict=True))

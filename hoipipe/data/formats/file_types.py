@@ -1,4 +1,4 @@
-"""Telling what type a user's file is, and reading MATLAB's."""
+"""Detecting a file's format from its content, and reading MATLAB files."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ KINDS_BY_SUFFIX: dict[str, FileKind] = {
 
 
 def kind_of_file(path: Path) -> FileKind:
-    """A file that is missing is of the kind that its name says, and that kind's reader reports it."""
+    """Detect a file's format from its first bytes, or else, as for a missing file, from its suffix."""
     start = b""
     if path.is_file():
         with reading(path, "a file"), path.open("rb") as file:
@@ -50,7 +50,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def load_mat(path: Path, *variables: str) -> dict[str, Any]:
-    """Variables of a MATLAB file, unsqueezed, so that one-element arrays keep their shape."""
+    """Load variables of a MATLAB file, unsqueezed, so that one-element arrays keep their shape."""
     from scipy.io import loadmat
 
     with _opened(path) as file:
@@ -58,7 +58,7 @@ def load_mat(path: Path, *variables: str) -> dict[str, Any]:
 
 
 def mat_shape(path: Path, variable: str) -> tuple[int, ...]:
-    """The shape of one variable of a MATLAB file, from its header."""
+    """Return the shape of one variable of a MATLAB file, from its header."""
     from scipy.io import whosmat
 
     with _opened(path) as file:

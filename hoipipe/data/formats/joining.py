@@ -1,4 +1,4 @@
-"""Between triplets by name, as files hold them, and triplets by number."""
+"""Converting between triplets by name (`TripletTable`) and by a split's numbers (`ScoredTriplets`)."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -22,16 +22,16 @@ def _stem(name: str) -> str:
 
 
 def _without_folders(name: str) -> Iterator[str]:
-    """`a/b/c.jpg` gives `b/c.jpg` and `c.jpg`."""
+    """Yield `b/c.jpg` and `c.jpg` for `a/b/c.jpg`."""
     while name := name.partition("/")[2]:
         yield name
 
 
 class ImageKeys:
-    """What a file calls its images: paths, with or without their suffixes, or numbers.
+    """The identifiers of a file's images: paths, with or without their suffixes, or numbers.
 
-    Where no key has a folder, an image is also known by its base name; where all have, by a path's end.
-    With `numbered_names`, a number may also be a name that lost its zeros, as Ultralytics' are.
+    If no key has a folder, an image also matches by its base name; if all have, by the end of a path.
+    With `numbered_names`, a number may be a file name that lost its leading zeros, as in Ultralytics.
     """
 
     def __init__(self, keys: Collection[ImageKey], numbered_names: bool = True) -> None:
@@ -48,7 +48,7 @@ class ImageKeys:
         return dict(by_ending)
 
     def of(self, name: str, number: int = -1) -> list[ImageKey]:
-        """The keys that may stand for the image with this name and benchmark id: none, one or several."""
+        """Return the keys that may mean the image with this name and benchmark id: 0, 1 or more."""
         name = image_name(name)
         spellings: list[ImageKey] = [name, _stem(name)]
         if number >= 0:
@@ -67,7 +67,7 @@ class ImageKeys:
 def to_table(
     triplets: ScoredTriplets, images: Sequence[str] | np.ndarray, vocabulary: Vocabulary
 ) -> TripletTable:
-    """Numbered triplets as a table of names. `images` are the names of their split's images."""
+    """Convert numbered triplets to a table of names. `images` are their split's image names."""
     verbs, roles = (TextColumn.of(column) for column in zip(*vocabulary.actions, strict=True))
     return TripletTable(
         image=TextColumn(triplets.image, list(images)),
@@ -81,7 +81,6 @@ def to_table(
 
 
 def _unknown_action(action: tuple[str, str], vocabulary: Vocabulary) -> str:
-    """The message for a (verb, role) that the vocabulary lacks."""
     verb, role = action
     roles = [
         known_role
@@ -94,7 +93,7 @@ def _unknown_action(action: tuple[str, str], vocabulary: Vocabulary) -> str:
 
 
 def image_rows(names: Sequence[str], split: Split) -> np.ndarray:
-    """The split's row for each of a file's image names; -1 for none, and `AMBIGUOUS` for several."""
+    """Return the split's row for each image name; -1 for no match, and `AMBIGUOUS` for several."""
     names = [image_name(name) for name in names]
     if split.benchmark.published:  # its file names are unique without their folders
         names = [name.rpartition("/")[2] for name in names]
@@ -111,7 +110,7 @@ def image_rows(names: Sequence[str], split: Split) -> np.ndarray:
 
 
 def numbered_images(entries: Entries, numbers: np.ndarray, split: Split) -> np.ndarray:
-    """The split's rows of the images with these benchmark ids, which are one per entry."""
+    """Return the split's row for each entry's benchmark image id. Raise for an unknown id."""
     row_of = {number: row for row, number in enumerate(split.images.number.tolist())}
     rows = looked_up(numbers, row_of)
     if (rows < 0).any():
@@ -122,7 +121,7 @@ def numbered_images(entries: Entries, numbers: np.ndarray, split: Split) -> np.n
 
 
 def _images(table: TripletTable, split: Split) -> np.ndarray:
-    """Each row's image, as a row of the split's images."""
+    """Return each table row's image as a row of the split. Raise if it is unknown or ambiguous."""
     image = image_rows(table.image.values, split)[table.image.codes]
     table.refuse(
         image == AMBIGUOUS,
@@ -138,9 +137,9 @@ def _images(table: TripletTable, split: Split) -> np.ndarray:
 
 
 def _actions(table: TripletTable, split: Split) -> np.ndarray:
-    """Each row's position in the vocabulary's actions, or -1.
+    """Return each row's position in the vocabulary's actions, or -1.
 
-    A user's labels need not have V-COCO's roles: their "ride" is a model's `ride-instr`.
+    Custom labels need not have V-COCO's roles: their "ride" matches a model's `ride-instr`.
     """
     vocabulary = split.vocabulary
     codes, actions = table.actions()
@@ -154,7 +153,7 @@ def _actions(table: TripletTable, split: Split) -> np.ndarray:
 
 
 def _categories(table: TripletTable, vocabulary: Vocabulary) -> np.ndarray:
-    """Each row's position in the vocabulary's objects, or -1."""
+    """Return each row's position in the vocabulary's objects, or -1."""
     if vocabulary.by_object:
         has_box = ~np.isnan(table.object_box[:, 0])
         table.refuse(
@@ -165,22 +164,22 @@ def _categories(table: TripletTable, vocabulary: Vocabulary) -> np.ndarray:
 
 
 def _set_aside(table: TripletTable, unknown_action: np.ndarray, unknown_object: np.ndarray) -> str:
-    """The sentence that counts the rows which these masks mark, and names their verbs and objects."""
+    """Return a note that counts the masked rows, and names their unknown verbs and objects."""
     codes, actions = table.actions()
     lacked = (actions[code] for code in np.unique(codes[unknown_action]))
     verbs = sorted({verb if role == "obj" else f"{verb}-{role}" for verb, role in lacked})
     objects = np.unique(table.object.codes[unknown_object & ~unknown_action])
     names = {"verbs": verbs, "objects": sorted({table.object.values[code] for code in objects})}
-    lacking = [f"the {kind} {listing(own)}" for kind, own in names.items() if own]
+    lacking = [f"the {kind} {listing(listed)}" for kind, listed in names.items() if listed]
     count = counted(int((unknown_action | unknown_object).sum()), "prediction")
     return f"Set aside: {count} of classes that the labels lack, with {' or '.join(lacking)}."
 
 
 def from_table(table: TripletTable, split: Split) -> tuple[ScoredTriplets, list[str]]:
-    """A table's triplets, numbered by a split, and notes on them.
+    """Number a table's triplets by a split's images and vocabulary. Return them with notes for the user.
 
-    An unknown image is refused. So is a verb or an object that a benchmark lacks. One that a user's own
-    labels lack is set aside, unless that leaves nothing.
+    An unknown image is an error, and so is a verb or an object that a benchmark lacks. Rows with one
+    that a custom dataset lacks are dropped with a note, unless no row would be left.
     """
     vocabulary = split.vocabulary
     triplets = ScoredTriplets(
@@ -211,7 +210,7 @@ def from_table(table: TripletTable, split: Split) -> tuple[ScoredTriplets, list[
 
 
 def labels_table(split: Split) -> TripletTable:
-    """A split's labelled triplets as a table of names, each with the score 1."""
+    """Return a split's labelled triplets as a table of names, each with the score 1."""
     human_box, object_box = split.pair_boxes
     labels = split.triplets
     triplets = ScoredTriplets(

@@ -14,7 +14,7 @@ from hoipipe.errors import HoipipeError
 
 @dataclass(frozen=True)
 class LinkedBoxes:
-    """A file's images, boxes and pairs. The `parent` of a box or a pair is its image.
+    """The images, boxes and pairs of a file in PPDM's form. A box's or pair's `parent` is its image.
 
     `faults` mark the pairs that name a box which their image lacks. Such a box's row is -1.
     """
@@ -23,8 +23,8 @@ class LinkedBoxes:
     boxes: Entries
     pairs: Entries
     box: np.ndarray  # (boxes, 4) as the file has them
-    human: np.ndarray  # (pairs,) a row of the boxes
-    target: np.ndarray  # (pairs,) likewise, or -1 for no object
+    human: np.ndarray  # (pairs,) the person's row of the boxes
+    target: np.ndarray  # (pairs,) the object's row of the boxes, or -1 for no object
     verb: np.ndarray  # (pairs,) the file's number
     faults: list[RowFault]
 
@@ -32,9 +32,9 @@ class LinkedBoxes:
     def of(
         cls, path: Path, stored: Any, boxes_key: str, pairs_key: str, strict: bool = True
     ) -> Self:
-        """From a file's parsed content. Numbers may be quoted, as some of PPDM's are.
+        """Read a file's parsed content. Numbers may be quoted, as some of PPDM's are.
 
-        If it is `strict`, the `faults` are refused, and so is an image with two entries.
+        With `strict`, raise for any of the `faults`, and for an image with two entries.
         """
         if not isinstance(stored, list):
             raise HoipipeError(f"{path}: must be a list, with an entry per image")

@@ -1,4 +1,4 @@
-"""Reading other people's pickles. They may hold plain values and numeric arrays, and run nothing."""
+"""Reading untrusted pickles. They may hold plain values and numeric arrays, and can run no code."""
 
 import pickle
 from collections import OrderedDict
@@ -33,7 +33,7 @@ def _array(data: Any, kind: _Dtype, shape: Any = -1, order: Any = "C") -> np.nda
 
 
 class _Array:
-    """A stand-in for `np.ndarray`. It serves as a sequence, and `np.array` gives the real thing."""
+    """A stand-in for `np.ndarray`. It acts as a sequence, and `np.array` converts it."""
 
     def __init__(self, *_: Any) -> None:
         self.values = np.zeros(0)
@@ -85,7 +85,7 @@ class _Restricted(pickle.Unpickler):
     """An unpickler that builds nothing but plain values and `STAND_INS`."""
 
     def find_class(self, module: str, name: str) -> Any:
-        """The stand-in for a class or function that the pickle names. Any other name is refused."""
+        """Return the stand-in for a class or function that the pickle names, or raise if none."""
         if name == CacheTemplate.__name__:  # each project has it in a module of its own
             return CacheTemplate
         full = f"{module}.{name}".replace("numpy._core", "numpy.core")
@@ -98,7 +98,7 @@ class _Restricted(pickle.Unpickler):
 
 
 def read_pickle(path: Path, expected: str) -> Any:
-    """A pickle's content, with stand-ins for arrays. `expected` describes it, for the error message."""
+    """Load a pickle, with stand-ins for arrays. `expected` describes it, for the error message."""
     with reading(path, expected), path.open("rb") as file, without_collection():
         try:
             return _Restricted(file, encoding="latin1").load()

@@ -1,4 +1,4 @@
-"""The prediction table: a row per triplet. Custom labels are the same table, less its scores."""
+"""The prediction table, with a row per triplet. Custom labels are the same table without scores."""
 
 import json
 import re
@@ -18,21 +18,21 @@ NAMES = ("image", "verb", "role", "object")
 HUMAN = ("human_x1", "human_y1", "human_x2", "human_y2")
 OBJECT = ("object_x1", "object_y1", "object_x2", "object_y2")
 COLUMNS = (*NAMES, "score", *HUMAN, *OBJECT)
-GROUP = "group"  # a column of labels: what must not be split, such as a clip
+GROUP = "group"  # a column of labels: images that a hold-out must keep together, such as a clip
 LEARNED = b"hoipipe.learned"  # the key of `TripletTable.learned` in a Parquet file's metadata
 LEARNED_COLUMN = "model_learned_image"  # says the same in a file that has no metadata
 
 
 @dataclass(frozen=True)
 class TextColumn:
-    """A column of text, as each row's position in `values`. The empty string is null."""
+    """A dictionary-encoded column of text: `codes` index `values`. The empty string is null."""
 
     codes: np.ndarray
     values: list[str]
 
     @classmethod
     def of(cls, column: pa.ChunkedArray | pa.Array | Sequence[str] | np.ndarray) -> Self:
-        """The column of these values, as text. A null becomes the empty string."""
+        """Encode these values as text. A null becomes the empty string."""
         array = column if isinstance(column, pa.ChunkedArray | pa.Array) else pa.array(column)
         if pa.types.is_dictionary(array.type) and isinstance(array, pa.ChunkedArray):
             array = array.combine_chunks()
@@ -49,20 +49,20 @@ class TextColumn:
         return self.values[self.codes[row]]
 
     def renamed(self, rule: Callable[[str], str]) -> "TextColumn":
-        """The column with `rule` applied to every value."""
+        """Return the column with `rule` applied to every value."""
         return TextColumn(self.codes, [rule(value) for value in self.values])
 
     def where(self, test: Callable[[str], bool]) -> np.ndarray:
-        """A mask of the rows whose value passes `test`. `where(bool)` marks those that are not null."""
+        """Return a mask of the rows whose value passes `test`. `where(bool)` marks non-null rows."""
         return np.array([test(value) for value in self.values], bool)[self.codes]
 
     def arrow(self) -> pa.Array:
-        """The column as Arrow strings, with nulls."""
+        """Return the column as Arrow strings, with nulls."""
         return pa.array([value or None for value in self.values], pa.string()).take(self.codes)
 
 
 class RowFault(NamedTuple):
-    """One kind of fault in a table: its name, a mask of the rows that have it, and the words for one."""
+    """One kind of invalid row: its name, a mask of the rows, and `cause(row)` for the message."""
 
     kind: str
     rows: np.ndarray
@@ -73,8 +73,8 @@ class RowFault(NamedTuple):
 class TripletTable:
     """A table of triplets by name, as files hold them. `object_box` is NaN where there is no object.
 
-    `source`, and `place`, which names a row as its file does, are for error messages. `learned` are
-    those of its images that the model behind it was trained on.
+    `source` and `location(row)` name the file and a row of it in error messages. `learned` names the
+    images that the model behind the table was trained on.
     """
 
     image: TextColumn
@@ -85,12 +85,12 @@ class TripletTable:
     human_box: np.ndarray  # (N, 4)
     object_box: np.ndarray  # (N, 4)
     source: str = "predictions"
-    place: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
+    location: Callable[[int], str] = field(default=lambda row: f"row {row + 1}")
     learned: frozenset[str] = frozenset()
     form: str = "a table"  # the format that it was read from
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
     group: TextColumn | None = None
-    set_aside: dict[str, list[str]] = field(default_factory=dict)  # as a `Split`'s
+    set_aside: dict[str, list[str]] = field(default_factory=dict)  # invalid rows, by cause
 
     def __len__(self) -> int:
         return len(self.score)
@@ -98,7 +98,7 @@ class TripletTable:
     def refuse(
         self, bad: np.ndarray, cause: Callable[[int], str], error: type[HoipipeError] = HoipipeError
     ) -> None:
-        """Raise for the first row that the mask `bad` marks, if any. `cause(row)` words its fault."""
+        """Raise for the first row that the mask `bad` marks, if any. `cause(row)` is the message."""
         self.refuse_all([RowFault("", bad, cause)], error)
 
     def refuse_all(
@@ -110,12 +110,12 @@ class TripletTable:
             if count := int(fault.rows.sum()):
                 row = int(fault.rows.argmax())
                 more = f" ({count:,} rows are like this)" if count > 1 else ""
-                lines.append(f"{self.source}, {self.place(row)}: {fault.cause(row)}{more}")
+                lines.append(f"{self.source}, {self.location(row)}: {fault.cause(row)}{more}")
         if lines:
             raise error("\n".join(lines))
 
     def take(self, rows: np.ndarray) -> "TripletTable":
-        """The table of these rows, which messages go on calling what they did."""
+        """Select these rows. Messages still give their original locations."""
         columns: dict[str, Any] = {
             name: TextColumn(column.codes[rows], column.values)
             for name, column in vars(self).items()
@@ -127,22 +127,22 @@ class TripletTable:
             score=self.score[rows],
             human_box=self.human_box[rows],
             object_box=self.object_box[rows],
-            place=lambda row: self.place(rows[row]),
+            location=lambda row: self.location(rows[row]),
         )
 
-    def from_file(self, path: Path, place: Callable[[int], str], form: str) -> "TripletTable":
-        """The same rows, checked, with messages that name a file in another format."""
-        table = replace(self, source=str(path), place=place, form=form)
+    def from_file(self, path: Path, location: Callable[[int], str], form: str) -> "TripletTable":
+        """Label the table as read from a file in the format `form`, and raise if a row is invalid."""
+        table = replace(self, source=str(path), location=location, form=form)
         table.refuse_all(row_faults(table))
         return table
 
     def actions(self) -> tuple[np.ndarray, list[tuple[str, str]]]:
-        """Each row's action as a position in a list, and that list: every (verb, role) that may occur."""
+        """Return each row's action as an index into a list of (verb, role) pairs, and that list."""
         pairs = [(verb, role) for verb in self.verb.values for role in self.role.values]
         return self.verb.codes * len(self.role.values) + self.role.codes, pairs
 
     def arrow(self) -> pa.Table:
-        """The Arrow table with `COLUMNS`, where NaN is null and `learned` is in the metadata."""
+        """Return the Arrow table of `COLUMNS`, with NaN as null and `learned` in the metadata."""
         numbers = [self.score, *self.human_box.T, *self.object_box.T]
         text = [names.arrow() for names in (self.image, self.verb, self.role, self.object)]
         metadata = {LEARNED: json.dumps(sorted(self.learned))} if self.learned else None
@@ -151,17 +151,17 @@ class TripletTable:
 
 
 def tidy(text: str) -> str:
-    """Text with no space around it, and with its accents composed."""
+    """Strip text of surrounding space, and compose its accents (Unicode NFC)."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def image_name(text: str) -> str:
-    """An image's name in the form in which names are compared, whichever system wrote it."""
+    """Normalise an image's name for comparison, whichever operating system wrote it."""
     return tidy(text).replace("\\", "/").removeprefix("./")
 
 
 def box_columns(corners: Sequence[str], stored: Sequence[str]) -> list[str]:
-    """The columns of `HUMAN`'s or `OBJECT`'s box in a file: those, or its x, y, `_w` and `_h`."""
+    """Return a file's column names for `HUMAN` or `OBJECT`: the corners, or x, y, `_w` and `_h`."""
     x1, y1, x2, _ = corners
     width = x2.replace("_x2", "_w")
     if x2 in stored or width not in stored:
@@ -171,13 +171,13 @@ def box_columns(corners: Sequence[str], stored: Sequence[str]) -> list[str]:
 
 
 def needed_columns(stored: Sequence[str], scored: bool) -> list[str]:
-    """The columns that a table must have, given the names of those that it has."""
+    """Return the columns that a table must have, given the names of those that it has."""
     names = ["image", "verb", "object", *(["score"] if scored else [])]
     return names + box_columns(HUMAN, stored) + box_columns(OBJECT, stored)
 
 
 def check_columns(path: Path | str, stored: Sequence[str], scored: bool) -> None:
-    """Refuse a file that lacks a needed column, or has one of the table's twice."""
+    """Raise if a file lacks a required column, or has a known column twice."""
     needed = needed_columns(stored, scored)
     if missing := [name for name in needed if name not in stored]:
         raise HoipipeError(f"{path}: lacks the columns {', '.join(missing)}")
@@ -186,7 +186,7 @@ def check_columns(path: Path | str, stored: Sequence[str], scored: bool) -> None
 
 
 def row_faults(table: TripletTable, scored: bool = True) -> list[RowFault]:
-    """All that can make a row malformed. An object box of zeros, as V-COCO writes "none", becomes NaN."""
+    """Find malformed rows. An object box of zeros, V-COCO's "none", is first set to NaN in place."""
     table.object_box[~table.object_box.any(1)] = np.nan
     no_verb = ~table.verb.where(bool)
     no_object_box = np.isnan(table.object_box).all(1)
@@ -215,7 +215,7 @@ def row_faults(table: TripletTable, scored: bool = True) -> list[RowFault]:
 
 
 def _box_faults(which: str, boxes: np.ndarray, expected: np.ndarray, remedy: str) -> list[RowFault]:
-    """A reversed box, and an incomplete one in the rows where a box is `expected`."""
+    """Find reversed boxes, and incomplete ones in the rows where a box is `expected`."""
     return [
         RowFault(
             f"an incomplete {which} box",
@@ -234,7 +234,7 @@ def _box_faults(which: str, boxes: np.ndarray, expected: np.ndarray, remedy: str
 
 
 def _label_faults(table: TripletTable) -> list[RowFault]:
-    """An object that is half given, and an image that cannot be in the image folder."""
+    """Find faults that only labels have: a half-given object, or an impossible image name."""
     has_verb = table.verb.where(bool)
     has_object = table.object.where(bool)
     has_box = ~np.isnan(table.object_box).all(1)

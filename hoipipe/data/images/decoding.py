@@ -1,4 +1,4 @@
-"""The one image loader."""
+"""Decoding image files to RGB with Pillow. Every stage loads its images through here."""
 
 import re
 import threading
@@ -21,7 +21,7 @@ SUFFIXES |= {".ppm", ".pgm", ".avif"}
 HEIC_SIGNATURE = re.compile(rb"....ftyp(....)*?he[iv][cxms]", re.DOTALL)  # among its brands
 # What makes an image upright, by its EXIF orientation. `ImageOps.exif_transpose` also rewrites the
 # metadata, which could fail on a file that `read_image_facts` has passed.
-TURNS = {
+EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -30,14 +30,12 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-
 WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)  # of floats, and of 8 to 16 bits
 _PILLOWS_LIMIT = threading.Lock()
 
 
 class ImageHeader(NamedTuple):
-    """What an image's file says before it is decoded."""
+    """An image's size and properties, as read without decoding its pixels."""
 
     width: int  # as stored
     height: int
@@ -47,7 +45,7 @@ class ImageHeader(NamedTuple):
 
 
 def _open(file: Path | BinaryIO, path: Path | str) -> Image.Image:
-    """HEIC's plug-in is called by itself, as registering it would change Pillow for the whole process."""
+    """Open an image. HEIC's plug-in is not registered, as that would change Pillow process-wide."""
     with file.open("rb") if isinstance(file, Path) else nullcontext(file) as opened:
         opened.seek(0)
         start = opened.read(64)
@@ -62,7 +60,7 @@ def _open(file: Path | BinaryIO, path: Path | str) -> Image.Image:
 
 @contextmanager
 def _without_pillows_limit() -> Iterator[None]:
-    """Lift Pillow's own limit of size. It holds for the whole process, so it is put back afterwards."""
+    """Lift Pillow's size limit during a block, and restore it, as it is global to the process."""
     with _PILLOWS_LIMIT:
         limit = Image.MAX_IMAGE_PIXELS
         Image.MAX_IMAGE_PIXELS = None
@@ -74,7 +72,7 @@ def _without_pillows_limit() -> Iterator[None]:
 
 @contextmanager
 def _opened(file: Path | BinaryIO, path: Path | str) -> Iterator[Image.Image]:
-    """An image file, open but not decoded. Any fault becomes an `ImageError` that names `path`."""
+    """Open an image file without decoding it. Any error becomes an `ImageError` that names `path`."""
     try:
         with ExitStack() as stack:
             try:
@@ -99,7 +97,7 @@ def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these upright by itself
         return 1
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return int(orientation) if orientation in TURNS else 1
+    return int(orientation) if orientation in EXIF_TRANSPOSES else 1
 
 
 def _has_deep_mode(image: Image.Image) -> bool:
@@ -107,12 +105,12 @@ def _has_deep_mode(image: Image.Image) -> bool:
 
 
 def _has_deep_colour(image: Image.Image) -> bool:
-    """Whether a file that is not decoded yet has 16 bits a colour, of which Pillow keeps the upper 8."""
+    """Return whether an undecoded file has 16 bits per channel, of which Pillow keeps the upper 8."""
     return any(re.search("RGB.?;16", str(tile.args)) for tile in getattr(image, "tile", ()))
 
 
 def read_header(file: Path | BinaryIO, name: str = "") -> ImageHeader:
-    """An image file's header. The further pictures in a camera's JPEG are previews, and no frames."""
+    """Read an image file's header. The previews in a camera's JPEG do not count as frames."""
     with _opened(file, name or str(file)) as image:
         is_deep = _has_deep_mode(image) or _has_deep_colour(image)
         orientation = _orientation(image)
@@ -121,10 +119,10 @@ def read_header(file: Path | BinaryIO, name: str = "") -> ImageHeader:
 
 
 def _in_8_bits(values: np.ndarray) -> Image.Image:
-    """An image of integers or floats, which do not say what value is white.
+    """Scale integer or float pixels of unknown range to an 8-bit image.
 
-    That is the least of `WHITE_LEVELS` that holds them all; or, if they fall far short of it, their own
-    largest.
+    White is the least of `WHITE_LEVELS` that holds all the values; or, if they fall far short of that
+    level, the largest value.
     """
     values = np.nan_to_num(values, copy=False, posinf=0, neginf=0)
     brightest = float(values.max())
@@ -134,7 +132,7 @@ def _in_8_bits(values: np.ndarray) -> Image.Image:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """An image of any mode as 8-bit RGB, which may be the image itself. Transparency becomes white."""
+    """Convert any mode to 8-bit RGB, with transparency as white. May return the image itself."""
     if _has_deep_mode(image):
         image = _in_8_bits(np.array(image, np.float32))
     if image.has_transparency_data:
@@ -146,7 +144,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _halved(image: Image.Image) -> Image.Image:
-    """An image that is not decoded yet, at half its size. A JPEG is never decoded at the full one."""
+    """Decode an image at half its size. A JPEG is never decoded at full size."""
     size = max(image.width // 2, 1), max(image.height // 2, 1)
     image.draft(None, size)
     return image.resize(size, Image.Resampling.NEAREST)
@@ -167,7 +165,7 @@ def load_image(
         pixels.load()
     if has_deep_colour:
         pixels = _in_8_bits(np.array(pixels, np.float32) * 257)
-    if orientation in TURNS:
-        pixels = pixels.transpose(TURNS[orientation])
+    if orientation in EXIF_TRANSPOSES:
+        pixels = pixels.transpose(EXIF_TRANSPOSES[orientation])
         pixels.info.clear()  # or whoever reads its EXIF would turn it again
     return pixels

@@ -1,4 +1,4 @@
-"""The kinds of file that need an optional package."""
+"""The optional packages that HEIC images and videos need."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -9,28 +9,28 @@ from hoipipe.errors import ImageError
 
 @dataclass(frozen=True)
 class Extra:
-    """One of hoipipe's extras: its name, the module that it installs, and the files that it is for."""
+    """One of hoipipe's pip extras: its name, the module that it installs, and its file suffixes."""
 
     name: str
     module: str
     suffixes: frozenset[str]
 
     def is_for(self, path: Path | str) -> bool:
-        """Whether a file has one of its suffixes."""
+        """Return whether a file's suffix is one that needs this extra."""
         return Path(path).suffix.lower() in self.suffixes
 
     @property
     def installed(self) -> bool:
-        """Whether its module can be imported."""
+        """Whether the extra's module can be imported."""
         return find_spec(self.module) is not None
 
     @property
     def command(self) -> str:
-        """That which installs it, for a message."""
+        """The pip command that installs the extra, for a message."""
         return f'`pip install "hoipipe[{self.name}]"`'
 
     def require(self, path: Path | str) -> None:
-        """Raise for this file unless it is installed."""
+        """Raise an `ImageError` about `path` unless the extra is installed."""
         if not self.installed:
             raise ImageError(f"{path}: cannot be read without {self.command}")
 

@@ -35,9 +35,9 @@ def _fail(error: OSError) -> None:
 
 
 def _files(folder: Path) -> list[Path]:
-    """Every file under `folder`, following each link once.
+    """List every file under `folder`, following each link once.
 
-    Hidden files and folders, such as thumbnails, are passed over, and so is our own output.
+    Hidden files and folders, such as thumbnails, are skipped, and so is hoipipe's own output.
     """
     files = []
     visited = set()
@@ -54,7 +54,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _is_typescript(file: Path) -> bool:
-    """Whether a file with one of TypeScript's suffixes is text. A video soon has a zero byte."""
+    """Return whether a `.ts` or `.mts` file is text. A video has a zero byte near its start."""
     if file.suffix.lower() not in TYPESCRIPT or not (file.is_file() and os.access(file, os.R_OK)):
         return False
     with file.open("rb") as opened:
@@ -63,7 +63,7 @@ def _is_typescript(file: Path) -> bool:
 
 
 def _photos_in(folder: Path, given: Path) -> list[Path]:
-    """The photographs and videos under `folder`. A warning names `given`, and those left out."""
+    """List the readable photographs and videos under `folder`, and warn of the unreadable ones."""
     files = [file for file in _files(folder) if not _is_typescript(file)]
     for target, listed in UNREADABLE.items():
         suffixes = set(listed.split())
@@ -81,9 +81,9 @@ def _photos_in(folder: Path, given: Path) -> list[Path]:
 
 
 def find_photos(inputs: Sequence[Path]) -> list[tuple[ImageFolder, str]]:
-    """The photographs and videos in these inputs, each as its base folder and its path from there.
+    """Find the photographs and videos in these files and folders, as (base folder, relative path).
 
-    The base is the input folder. Where that would give two one name, it is their common parent.
+    The base is the input folder. If two files would then share a name, it is the inputs' common parent.
     """
     bases: dict[Path, Path] = {}
     for given in inputs:

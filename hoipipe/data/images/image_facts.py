@@ -1,4 +1,4 @@
-"""What is known about an image's file before any stage runs: its content, its size, its faults."""
+"""Metadata of images and video frames, read before any stage runs: hashes, size, and any problem."""
 
 import hashlib
 import logging
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 LARGE_PIXELS = 20_000_000
-ROWS_AT_ONCE = 512  # that are copied to be hashed
+ROWS_AT_ONCE = 512  # pixel rows that are copied at a time for hashing
 ONE_LARGE_IMAGE = threading.Lock()  # files are read in threads, and these fill the memory
 
 log = logging.getLogger(__name__)
 
 
 class ImageFacts(NamedTuple):
-    """What is known of one image's file: its hashes, its size, and any fault.
+    """One image's hashes, size and orientation, and any `problem` that makes it unusable.
 
-    The fields that `problem` kept from being read have their defaults.
+    Fields that could not be read because of the problem keep their defaults.
     """
 
     checksum: str = ""
@@ -36,13 +36,13 @@ class ImageFacts(NamedTuple):
     height: int = 0
     pixels: str = ""  # a hash of the decoded image, which a copy with other metadata shares
     problem: str = ""  # why it cannot be used
-    thumbnail: str = ""  # by which a copy with other pixels is known
-    has_more_frames: bool = False  # than the first, which is the image
-    # In its keys, unless it is 1. 0.2.0 could give other pixels of a turned, deep or huge image.
+    thumbnail: str = ""  # for recognising a re-encoded or resized copy
+    has_more_frames: bool = False  # whether there are frames or pages after the first
+    # Part of the image's key unless 1, as 0.2.0 could decode turned, 16-bit or huge images differently.
     decoder_version: int = 1
 
     def as_read(self, upright: bool) -> "ImageFacts":
-        """These facts with the orientation and size that a split reads: `upright`, or as stored."""
+        """Return a copy with the orientation and size that a split reads: `upright`, or as stored."""
         if self.orientation == 1:
             return self
         if not upright:
@@ -52,19 +52,29 @@ class ImageFacts(NamedTuple):
         return self
 
 
+class Moment(NamedTuple):
+    """A frame's position in its video, with the key frame from which it can be decoded."""
+
+    frame: int  # from 0
+    time: float  # in seconds from the start
+    index_read: int  # its index among the frames that can be decoded
+    key_index: int  # the `index_read` of the last key frame up to it
+    key_stamp: int | None  # that frame's time stamp, in the stream's own unit
+
+
 def ignore_image_warnings() -> None:
     """Silence Pillow in this process. It warns of odd metadata and large sizes, which do no harm."""
     warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def warn_of_unread_frames(files: Sequence[str]) -> None:
-    """Name the animations and files of several pages, if there are any."""
+    """Warn that only the first frame or page of these files is read, if there are any."""
     if files:
         log.warning("only the first frame or page is read of %s", listing(files))
 
 
 def hash_pixels(image: "Image") -> str:
-    """A hash of a decoded image and its size, which copies in other formats share."""
+    """Hash a decoded image and its size. Lossless copies in other formats get the same hash."""
     content = hashlib.sha256()
     for top in range(0, image.height, ROWS_AT_ONCE):
         bottom = min(top + ROWS_AT_ONCE, image.height)
@@ -74,16 +84,16 @@ def hash_pixels(image: "Image") -> str:
 
 
 def facts_of_pixels(image: "Image") -> ImageFacts:
-    """The facts of a decoded image. The hash of its pixels stands in for a checksum."""
+    """Return the facts of a decoded image. The hash of its pixels stands in for a checksum."""
     pixels = hash_pixels(image)
     width, height = image.size
     return ImageFacts(pixels, 1, width, height, pixels, thumbnail=thumbnail_of(image))
 
 
 def read_image_facts(path: Path) -> ImageFacts:
-    """The facts of an image file.
+    """Read the facts of an image file. A file that cannot be decoded gets a `problem`.
 
-    It is decoded whole with the stages' own loader, so that what passes here passes there.
+    The file is decoded whole with the stages' own loader, so that what passes here passes there.
     """
     from hoipipe.data.images.decoding import HUGE_PIXELS, load_image, read_header
 
@@ -107,13 +117,3 @@ def read_image_facts(path: Path) -> ImageFacts:
     except ImageError as error:
         return facts._replace(problem=str(error))
     return facts._replace(pixels=decoded.pixels, thumbnail=decoded.thumbnail)
-
-
-class Moment(NamedTuple):
-    """Where a frame is in its video."""
-
-    frame: int  # from 0
-    time: float  # in seconds from the start
-    index_read: int  # among the frames that can be decoded
-    key_index: int  # likewise, of the last key frame up to it
-    key_stamp: int | None  # that frame's time stamp, in the stream's own unit

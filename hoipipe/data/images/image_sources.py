@@ -18,26 +18,26 @@ Remember = Callable[[Path, Sequence[str], Callable[[Path], Any]], list[Any]]
 
 
 class ImageSource(ABC):
-    """The pixels of one or more images, by their names. It is sent to workers, so it must pickle."""
+    """Base class of things that load images by name. A source is sent to workers, so must pickle."""
 
     @abstractmethod
     def load(self, name: str, upright: bool) -> "Image":
-        """An image in RGB, with its EXIF rotation applied if `upright`. Raises `ImageError`."""
+        """Load an image in RGB, with its EXIF rotation applied if `upright`. Raises `ImageError`."""
 
     def load_reduced(self, name: str, upright: bool) -> "Image":
-        """The same, for a reader that scales it down anyway. A huge image may come smaller."""
+        """Load an image for a caller that scales it down anyway, so a huge one may come smaller."""
         return self.load(name, upright)
 
     @abstractmethod
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """Each image's content, size and faults as it is stored, or None if it is not there."""
+        """Return each image's `ImageFacts` as it is stored, or None if the image is missing."""
 
     def path(self, name: str) -> Path | None:
-        """The file that holds an image, if it is kept in one."""
+        """Return the path of an image's file, which may be missing; or None if it has no file."""
         return None
 
     def broken_link(self, name: str) -> str:
-        """The message for a missing image that has a link in its place, or else an empty string."""
+        """Return an error message if a missing image is a dangling symbolic link, or else ""."""
         return ""
 
 
@@ -48,25 +48,23 @@ class ImageFolder(ImageSource):
     folder: Path
 
     def path(self, name: str) -> Path:
-        """The image's file, which may be missing."""
         return self.folder / name
 
     def load(self, name: str, upright: bool) -> "Image":
-        """Decode the image's file."""
         from hoipipe.data.images.decoding import load_image
 
         return load_image(self.path(name), upright)
 
     def load_reduced(self, name: str, upright: bool) -> "Image":
-        """Decode the image's file, at half its size if it is huge."""
         from hoipipe.data.images.decoding import load_image
 
         return load_image(self.path(name), upright, reduced=True)
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """Each file's facts, remembered from an earlier run where it has not changed.
+        """Return each file's facts, from an earlier run if the file has not changed.
 
-        A file with a fault is read every time: the cause may pass, as a lack of permission can.
+        A file with a problem is read every time, as the cause (a lack of permission, say) may have
+        passed.
         """
         remembered = remember(self.folder, names, read_image_facts)
         per_image: list[ImageFacts | None] = []
@@ -78,7 +76,6 @@ class ImageFolder(ImageSource):
         return per_image
 
     def broken_link(self, name: str) -> str:
-        """The message for a symbolic link that leads to no file."""
         path = self.path(name)
         return read_image_facts(path).problem if os.path.islink(path) else ""
 
@@ -91,10 +88,9 @@ class ImageInMemory(ImageSource):
     checksum: str = ""
 
     def load(self, name: str, upright: bool) -> "Image":
-        """The image itself, which must not be changed."""
+        """Return the image itself, not a copy, so the caller must not change it."""
         return self.pixels
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """The image's facts, once for each name."""
         facts = facts_of_pixels(self.pixels)
         return [facts._replace(checksum=self.checksum or facts.checksum)] * len(names)

@@ -34,7 +34,7 @@ SEARCHED_AT_ONCE = 4096
 
 
 def thumbnail_of(image: "Image") -> str:
-    """An RGB image's `THUMBNAIL` in base64, or the empty string if it has too little contrast."""
+    """Return an RGB image's `THUMBNAIL` in base64, or "" if the image has too little contrast."""
     from PIL.Image import Resampling
 
     small = image.resize((SIDE, SIDE), Resampling.BILINEAR)
@@ -48,17 +48,17 @@ def thumbnail_of(image: "Image") -> str:
 
 
 def decode_thumbnails(text: str) -> np.ndarray:
-    """The array of any number of thumbnails in base64, end to end."""
+    """Decode any number of concatenated base64 thumbnails into an array of `THUMBNAIL`."""
     return np.frombuffer(base64.b64decode(text), THUMBNAIL)
 
 
 def _block_means(cells: np.ndarray) -> np.ndarray:
-    """From cells (N, 16, 16) to the means of their 4×4 blocks (N, 16)."""
+    """Average cells (N, 16, 16) over 4×4 blocks, giving (N, 16)."""
     return np.asarray(cells.reshape(-1, 4, 4, 4, 4).mean((2, 4))).reshape(-1, 16)
 
 
 def _orientations(cells: np.ndarray) -> Iterator[np.ndarray]:
-    """Cells (N, 16, 16) in each of their four turns, and the mirror images of those."""
+    """Yield cells (N, 16, 16) in their four rotations, each also mirrored."""
     for turns in range(4):
         turned = np.rot90(cells, turns, (1, 2))
         yield turned
@@ -66,7 +66,7 @@ def _orientations(cells: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _colours_agree(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Whether mean colours (K, 3) are the same, or one is grey, as a monochrome copy's is."""
+    """Return a mask of the mean colours (K, 3) that agree, or of which one is a monochrome copy's."""
     is_same = abs(ours.astype(int) - theirs).max(1) <= COLOUR_ERROR
     return np.asarray(is_same | (np.ptp(ours, axis=1) == 0) | (np.ptp(theirs, axis=1) == 0))
 
@@ -86,7 +86,7 @@ class ThumbnailIndex:
     def _candidates(
         self, cells: np.ndarray, radius: float
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Blocks of likely pairs: rows of `cells`, rows of the index, and their differences (K, 256)."""
+        """Yield blocks of likely matches: rows of `cells`, rows of the index, differences (K, 256)."""
         for first in range(0, len(cells) if len(self.thumbnails) else 0, SEARCHED_AT_ONCE):
             means = _block_means(cells[first : first + SEARCHED_AT_ONCE])
             distance, nearest = self._tree.query(
@@ -99,7 +99,7 @@ class ThumbnailIndex:
             yield rows, indexed, difference.reshape(-1, SIDE * SIDE)
 
     def copies(self, others: np.ndarray) -> np.ndarray:
-        """Pairs (K, 2) of a row of `others` and a row of the index that show the same picture."""
+        """Return the pairs (K, 2) of a row of `others` and a row of the index with the same picture."""
         pairs = [np.zeros((0, 2), int)]
         for cells in _orientations(others["cells"]):
             for rows, indexed, difference in self._candidates(cells, COPY_RADIUS):
@@ -114,7 +114,7 @@ class ThumbnailIndex:
         return np.concatenate(pairs)
 
     def near_identical(self, others: np.ndarray) -> np.ndarray:
-        """Such pairs for pictures that differ as little as two frames of a fixed camera do."""
+        """Return pairs as `copies` does, for pictures as alike as two frames of a fixed camera."""
         pairs = [np.zeros((0, 2), int)]
         for rows, indexed, difference in self._candidates(others["cells"], NEAR_RADIUS):
             error = np.sqrt(np.square(difference, dtype=np.float32).mean(1))

@@ -1,4 +1,4 @@
-"""Decoding a video with PyAV, which importing this imports: its frames upright, with their times."""
+"""Decoding a video into upright frames with their times. Importing this needs the optional PyAV."""
 
 import math
 import os
@@ -29,7 +29,7 @@ MARKED_EARLY = 2  # packets before a break in MPEG-TS's counter, at which FFmpeg
 
 
 def _upright(picture: Image.Image, frame: Any) -> Image.Image:
-    """The picture turned and mirrored as the frame's display matrix says."""
+    """Rotate and mirror the picture as the frame's display matrix says."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return picture
@@ -45,8 +45,8 @@ def _upright(picture: Image.Image, frame: Any) -> Image.Image:
     return picture
 
 
-def _sound_at_joins(packets: Iterable[Any]) -> Iterator[Any]:
-    """The packets, less the mark of corruption that FFmpeg sets where two MPEG-TS clips were joined.
+def _unflag_joins(packets: Iterable[Any]) -> Iterator[Any]:
+    """Yield the packets, clearing the corruption flag that FFmpeg sets where MPEG-TS clips join.
 
     Each clip starts its counter afresh, at a key frame. The decoder still finds real damage there.
     """
@@ -60,10 +60,10 @@ def _sound_at_joins(packets: Iterable[Any]) -> Iterator[Any]:
     yield from waiting
 
 
-def _running_on(packets: Iterable[Any], may_leap: bool) -> Iterator[Any]:
-    """The packets, with times that run on wherever the clock was reset, as it is between joined clips.
+def _with_continuous_times(packets: Iterable[Any], may_leap: bool) -> Iterator[Any]:
+    """Yield the packets with continuous timestamps across clock resets, as between joined clips.
 
-    A leap ahead is a pause in the recording, unless the format is one whose clock `may_leap`.
+    A leap ahead counts as a pause in the recording, unless the format is one whose clock `may_leap`.
     """
     shift = 0
     end = 0  # of all frames so far
@@ -82,7 +82,7 @@ def _running_on(packets: Iterable[Any], may_leap: bool) -> Iterator[Any]:
 
 
 class VideoReader:
-    """An open video. `fault` says if decoding has met damage, and `reached` is its place in seconds."""
+    """An open video. `fault` describes any damage met, and `reached` is the time read, in seconds."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -102,7 +102,7 @@ class VideoReader:
         codec.options = {"err_detect": "explode"}  # or it would paint over the damage
 
     def _stored_packets(self) -> Iterator[Any]:
-        """The pictures' packets, as the file has them."""
+        """Yield the video stream's packets as the file has them."""
         try:
             for packet in self.container.demux():
                 stamp = packet.dts if packet.pts is None else packet.pts
@@ -115,13 +115,13 @@ class VideoReader:
             self.fault = DAMAGED
 
     def _packets(self) -> Iterator[Any]:
-        """The pictures' packets as those of one clip, and at the end a None that drains the decoder."""
+        """Yield the video stream's packets as one continuous clip, then None to drain the decoder."""
         may_leap = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
-        yield from _running_on(_sound_at_joins(self._stored_packets()), may_leap)
+        yield from _with_continuous_times(_unflag_joins(self._stored_packets()), may_leap)
         yield None
 
     def _decode(self, packet: Any) -> list[Any] | None:
-        """The frames that a packet completes, or None if it is damaged."""
+        """Return the frames that a packet completes, or None if it is damaged."""
         if packet is not None and packet.is_corrupt:
             return None
         try:
@@ -130,7 +130,7 @@ class VideoReader:
             return None
 
     def frames(self) -> Iterator[Any]:
-        """Every sound frame from here on. After damage, that is none until the next key frame."""
+        """Yield the intact frames from here on. After damage, skip to the next key frame."""
         damaged_at = None
         for packet in self._packets():
             decoded = self._decode(packet)
@@ -146,7 +146,7 @@ class VideoReader:
                     yield frame
 
     def frames_from(self, key_stamp: int) -> Iterator[Any]:
-        """Those from the key frame with this time stamp, as far as the file lets it be found."""
+        """Seek to the key frame with this timestamp, and yield from there; nothing if seeking fails."""
         try:
             self.container.seek(key_stamp, stream=self.stream)
         except av.FFmpegError:
@@ -154,7 +154,7 @@ class VideoReader:
         yield from (frame for frame in self.frames() if (frame.pts or 0) >= key_stamp)
 
     def picture(self, frame: Any) -> Image.Image:
-        """A frame in RGB, as a player shows it: upright, and with square pixels."""
+        """Convert a frame to RGB as a player shows it: upright, and with square pixels."""
         width = round(frame.width * (self.stream.sample_aspect_ratio or 1))
         try:
             picture = frame.to_image(width=min(width, 4 * frame.width))
@@ -166,24 +166,23 @@ class VideoReader:
         return _upright(picture, frame)
 
     def frame_rate(self) -> float:
-        """Frames a second. A bare stream has no container to time it, so its own header counts."""
+        """Return frames per second. A bare stream has no container, so its codec's header is used."""
         stream = self.stream
         is_bare = self.container.format.flags & av.format.Flags.no_timestamps.value
         stated = stream.codec_context.framerate if is_bare else stream.average_rate
         return float(stated or stream.guessed_rate or 25)
 
     def ends_early(self) -> bool:
-        """Whether all that was read falls short of the length which the file states."""
+        """Return whether the data read so far ends before the duration that the file states."""
         stated = (self.container.duration or 0) / av.time_base
         return stated > 0 and self.reached < stated - END_SLACK
 
     def close(self) -> None:
-        """Let go of the file."""
         self.container.close()
 
 
 def sampled_frames(path: Path, fps: float) -> Iterator[tuple[Moment, Image.Image]]:
-    """The first frame of every `1 / fps` seconds. Damage raises `ImageError` after all sound ones."""
+    """Yield the first frame of every `1 / fps` seconds. Damage raises `ImageError` only at the end."""
     reader = VideoReader(path)
     stream = reader.stream
     rate = reader.frame_rate()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _Playhead:
-    """The place that a process has reached in one video, so that a later frame needs no fresh start."""
+    """A process's position in one open video, so that decoding a later frame need not start over."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -29,14 +29,13 @@ class _Playhead:
         self.can_seek = True
 
     def close(self) -> None:
-        """Let go of the video."""
         self.frames = iter(())
         if self.reader:
             self.reader.close()
         self.reader = None
 
     def open(self, path: Path, can_seek: bool) -> None:
-        """Go to the start of a video."""
+        """Open a video at its start, closing the previous one."""
         from hoipipe.data.images.video_decoding import VideoReader
 
         self.close()
@@ -69,7 +68,7 @@ atexit.register(_PLAYHEAD.close)
 class VideoFrame(ImageSource):
     """One frame of the file `video`, which the user knows as `video_name`.
 
-    It is known by the hash of its pixels, so its cached work serves any `--fps` that takes it.
+    Its cache key is the hash of its pixels, so cached results serve any `--fps` that samples it.
     """
 
     video: Path
@@ -78,7 +77,7 @@ class VideoFrame(ImageSource):
     content: ImageFacts
 
     def load(self, name: str, upright: bool) -> "Image":
-        """The very frame that was hashed. If seeking gives another, the video is read from its start."""
+        """Decode exactly the frame that was hashed. If seeking gives another, read from the start."""
         with _PLAYHEAD.lock:
             for from_the_start in (False, True):
                 if from_the_start:
@@ -91,20 +90,17 @@ class VideoFrame(ImageSource):
         )
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """Its facts, as those of the same picture in memory."""
         return [self.content] * len(names)
 
 
 @dataclass(frozen=True)
 class UnreadFrames(ImageSource):
-    """Stands for all of a video that cannot be read, so that a run reports it as an unusable image."""
+    """A placeholder for the unreadable part of a video, which a run reports as an unusable image."""
 
     problem: str
 
     def load(self, name: str, upright: bool) -> "Image":
-        """Raises."""
         raise ImageError(self.problem)
 
     def facts(self, names: Sequence[str], remember: Remember) -> list[ImageFacts | None]:
-        """Only the problem."""
         return [ImageFacts(problem=self.problem)] * len(names)

@@ -1,4 +1,4 @@
-"""The phrases by which a text model is told of actions and objects.
+"""The text prompts that describe actions and objects to a text encoder.
 
 `wordings.json` is model-written. Its `wordings` say in plain English what a benchmark's terse name
 means, and its `rewordings` are other words for the same action, which training mixes in. Its
@@ -29,25 +29,27 @@ def _tables() -> Any:
 
 
 def wording_of(verb: str, role: str) -> str:
-    """An action in plain words: `sit on` for V-COCO's `sit-instr`, and `cut with` for `cut-instr`."""
+    """Return an action in plain words: `sit on` for V-COCO's `sit-instr`, `cut with` for `cut-instr`."""
     name = unicodedata.normalize("NFC", normalise_name(verb))
     plain = f"{name} with" if role == "instr" else name
     return str(_tables()["wordings"].get(f"{name}-{role}", plain))
 
 
 def wordings_of(vocabulary: Vocabulary) -> list[list[str]]:
-    """Per action, its own wording and then its rewordings. None of those is another action's own."""
-    own = [wording_of(*action) for action in vocabulary.actions]
-    taken = {wording for wording, agent in zip(own, vocabulary.agent, strict=True) if not agent}
+    """Return each action's wording, then its rewordings, except any that is another's wording."""
+    wordings = [wording_of(*action) for action in vocabulary.actions]
+    taken = {
+        wording for wording, agent in zip(wordings, vocabulary.agent, strict=True) if not agent
+    }
     rewordings = _tables()["rewordings"]
     return [
         [wording, *(other for other in rewordings.get(wording, []) if other not in taken)]
-        for wording in own
+        for wording in wordings
     ]
 
 
 def _participle(word: str) -> str:
-    """An English verb's -ing form. A word that has it already, or is not plain English, stays."""
+    """Return a verb's -ing form. A word that has it already, or is not plain English, is kept."""
     grammar = _tables()["grammar"]
     if word in grammar["participles"]:
         return str(grammar["participles"][word])
@@ -66,7 +68,7 @@ def _participle(word: str) -> str:
 
 
 def _with_article(name: str) -> str:
-    """An object's name as a sentence has it: a horse, an apple, skis, broccoli."""
+    """Add an indefinite article where a name takes one: a horse, an apple, skis, broccoli."""
     name = normalise_name(name)
     grammar = _tables()["grammar"]
     noun = name.partition(" of ")[0].rpartition(" ")[2]
@@ -79,7 +81,7 @@ def _with_article(name: str) -> str:
 
 
 def action_phrase(wording: str, object_name: str = "") -> str:
-    """A caption of someone who does this, to the named object if there is one."""
+    """Return the prompt for an action, such as "a photo of a person riding a horse"."""
     verb, *rest = wording.split()
     if object_name:
         rest.append(_with_article(object_name))
@@ -87,5 +89,5 @@ def action_phrase(wording: str, object_name: str = "") -> str:
 
 
 def object_phrase(name: str) -> str:
-    """A caption of an object."""
+    """Return the prompt for an object, such as "a photo of a horse"."""
     return f"a photo of {_with_article(name)}"

@@ -1,4 +1,4 @@
-"""The verbs that a user asks for: a benchmark's, a file of entries, or entries with commas between."""
+"""Parsing the verbs that a user asks for, and the posture (sitting, standing, lying) of a verb."""
 
 import logging
 import os
@@ -20,10 +20,9 @@ MOST_BYTES = 10 * 2**20  # of a file
 FORMS = "An entry is a verb, such as `wash`, or a verb and an object, such as `feed:horse`."
 SEPARATOR = re.compile("[,;\r\n\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
 COMMENT = re.compile(r"(?:^|(?<=[\s,;]))#.*")
-log = logging.getLogger(__name__)
 SITTING, STANDING, LYING = "sitting", "standing", "lying"
 # By a verb's first word, so "sit on" and "stand under" count too.
-POSTURES = {
+POSTURES_BY_WORD = {
     "sit": SITTING,
     "sitting": SITTING,
     "stand": STANDING,
@@ -31,13 +30,14 @@ POSTURES = {
     "lie": LYING,
     "lying": LYING,
 }
-# V-COCO's. With an object in the user's words they mean other things: laying a table, running a horse.
-BY_ACTION = {
+# Only as V-COCO's actions: with a user's object, these verbs mean laying a table or running a horse.
+POSTURES_BY_ACTION = {
     ("lay", "agent"): LYING,
     ("lay", "instr"): LYING,
     ("walk", "agent"): STANDING,
     ("run", "agent"): STANDING,
 }
+log = logging.getLogger(__name__)
 
 
 def _file_lines(path: Path) -> list[tuple[str, str]]:
@@ -51,14 +51,14 @@ def _file_lines(path: Path) -> list[tuple[str, str]]:
 
 
 def _is_path(text: str) -> bool:
-    """Whether it is written as a path: with a suffix or a folder. `hold,turn on/off` is a list."""
+    """Return whether text looks like a path, by its suffix or folder. `hold,turn on/off` is a list."""
     if text.startswith(("/", "./", "../", "~/")) or re.search(r"\.[A-Za-z]\w*$", text):
         return True
     return "/" in text and (os.path.isfile(text) or not SEPARATOR.search(text))
 
 
 def _entries(verbs: Verbs) -> list[tuple[str, str]]:
-    """Each entry, after its place for a message. Blanks and comments are skipped."""
+    """Return (location for a message, entry) for each entry, skipping blanks and comments."""
     if isinstance(verbs, os.PathLike) or (isinstance(verbs, str) and _is_path(verbs)):
         origin = os.path.expanduser(verbs)
         lines = _file_lines(Path(origin))
@@ -74,8 +74,8 @@ def _entries(verbs: Verbs) -> list[tuple[str, str]]:
             )
         lines = [(origin, item) for item in listed]
     entries = [
-        (place, entry.strip())
-        for place, line in lines
+        (location, entry.strip())
+        for location, line in lines
         for entry in SEPARATOR.split(COMMENT.sub("", line))
         if entry.strip()
     ]
@@ -84,28 +84,28 @@ def _entries(verbs: Verbs) -> list[tuple[str, str]]:
     return entries
 
 
-def _parse(place: str, entry: str) -> tuple[str, str]:
-    """An entry's verb, and its object's normalised name or the empty string."""
+def _parse(location: str, entry: str) -> tuple[str, str]:
+    """Return an entry's verb, and its object's normalised name or the empty string."""
     if len(entry) > MOST_CHARACTERS:
         raise HoipipeError(
-            f"{place}: {entry[:40]!r}... has {len(entry):,} characters; the limit is {MOST_CHARACTERS}"
+            f"{location}: {entry[:40]!r}... has {len(entry):,} characters; the limit is {MOST_CHARACTERS}"
         )
     if not " ".join(entry.split()).isprintable():
-        raise HoipipeError(f"{place}: {entry!r} has a character that is not text")
+        raise HoipipeError(f"{location}: {entry!r} has a character that is not text")
     if entry.lower() in BENCHMARKS:
-        raise HoipipeError(f"{place}: {entry!r} stands for a whole list, so give it alone")
+        raise HoipipeError(f"{location}: {entry!r} stands for a whole list, so give it alone")
     parts = [part.strip() for part in entry.split(":")]
     if len(parts) > 2 or not all(map(normalise_name, parts)):
-        raise HoipipeError(f"{place}: {entry!r} is no entry. {FORMS}")
+        raise HoipipeError(f"{location}: {entry!r} is no entry. {FORMS}")
     verb, *named = parts
     return verb, normalise_name("".join(named))
 
 
 def read_verbs(verbs: Verbs, objects: Sequence[str]) -> Vocabulary:
-    """The vocabulary that a user asks of a model which knows these `objects`.
+    """Build a vocabulary from a benchmark's name, a file of entries, or entries separated by commas.
 
-    A verb alone goes with each of those, and with no object. An object that is not among them is added.
-    Of several spellings of one verb, the first stands.
+    `objects` are those that the model knows. A verb alone goes with each of them, and with no object.
+    An object that is not among them is added. Of several spellings of one verb, the first is kept.
     """
     if isinstance(verbs, str) and verbs.strip().lower() in BENCHMARKS:
         return BENCHMARKS[verbs.strip().lower()]()
@@ -141,6 +141,6 @@ def read_verbs(verbs: Verbs, objects: Sequence[str]) -> Vocabulary:
 
 
 def posture_of(verb: str, role: str) -> str:
-    """The posture that an action puts a person in, or the empty string for none."""
+    """Return the posture that an action puts a person in, or the empty string for none."""
     name = normalise_name(verb)
-    return BY_ACTION.get((name, role), POSTURES.get(name.partition(" ")[0], ""))
+    return POSTURES_BY_ACTION.get((name, role), POSTURES_BY_WORD.get(name.partition(" ")[0], ""))

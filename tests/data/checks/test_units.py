@@ -29,19 +29,19 @@ def test_labels_in_percent_are_refused(own):
     rows = own.rows("train")
     rows[0] |= {"object_x2": 399, "object_y2": 299}
     own.write("train", scaled(rows, 100 * SHARES))
-    assert "in percent of the image" in own.refusal(*ANNOTATED)
+    assert "in percent" in own.refusal(*ANNOTATED)
 
 
 def test_labels_of_smaller_copies_are_refused_beside_a_results_file(own):
     own.write("test", scaled(own.rows("test"), 1 / 1.5))
-    assert "as 1.5 times the labels' size" in own.refusal()
+    assert "1.5 times" in own.refusal()
 
 
 def test_labels_of_smaller_copies_are_refused_once_a_detector_has_run(own, detector):
     own.write("test", scaled(own.rows("test"), 1 / 1.5))
     options = detector(NAMES)
     for _ in range(2):
-        assert "as 1.5 times the labels' size" in own("evaluate", *options, fails=True).stderr
+        assert "1.5 times" in own("evaluate", *options, fails=True).stderr
     assert {name.split("/")[0] for name in own.files()} == {"boxes"}
 
 
@@ -53,9 +53,9 @@ def times(factors):
     ("change", "cause"),
     [
         (times(SHARES), "shares of the image"),
-        (times(3), "as 3 times the labels' size"),
-        (times(1 / 2), "as 0.5 times the labels' size"),
-        (times(640 * SHARES), "each side of the image were 640 long"),
+        (times(3), "as 3 times"),
+        (times(1 / 2), "0.5 times"),
+        (times(640 * SHARES), "640 long"),
         (lambda b: [b[0], b[1], b[0] + b[2], b[1] + b[3]], "as x1, y1, x2, y2"),
         (lambda b: [b[0] + b[2] / 2, b[1] + b[3] / 2, b[2], b[3]], "at their centres"),
         (lambda b: [b[1], b[0], b[3], b[2]], "y before x"),

@@ -33,16 +33,16 @@ def small(value):
 def official_entry(name, size, note):
     entries = [(small(1), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros((0, 0)), small(1))]
     for number in dict.fromkeys(note["hoi"]):
-        own = [row for row, other in enumerate(note["hoi"]) if other == number]
+        rows = [row for row, other in enumerate(note["hoi"]) if other == number]
         sides = [
             structs(
                 ("x1", "x2", "y1", "y2"),
-                (tuple(small(int(note[side][row][k])) for k in (0, 2, 1, 3)) for row in own),
+                (tuple(small(int(note[side][row][k])) for k in (0, 2, 1, 3)) for row in rows),
             )
             for side in ("boxes_h", "boxes_o")
         ]
         entries.append(
-            (small(number + 1), *sides, small([[n + 1, n + 1] for n in range(len(own))]), small(0))
+            (small(number + 1), *sides, small([[n + 1, n + 1] for n in range(len(rows))]), small(0))
         )
     sizes = structs(("width", "height", "depth"), [(*map(small, size), small(3))])
     return name, sizes, structs(("id", "bboxhuman", "bboxobject", "connection", "invis"), entries)

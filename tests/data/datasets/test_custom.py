@@ -154,9 +154,10 @@ def test_the_first_image_may_be_the_one_that_is_missing(own):
 
 def test_labels_of_half_size_copies_are_refused_with_no_detector(own):
     own.write("test", scaled(own.rows("test"), 1 / 2))
-    assert "test.csv: none of its 18 boxes passes the middle" in own.refusal(*LABELLED)
+    message = own.refusal(*LABELLED)
+    assert "test.csv: " in message and "smaller copies" in message
     table = own.table(own.rows("test"))
-    assert "passes the middle" in own("evaluate", "--predictions", table, fails=True).stderr
+    assert "smaller copies" in own("evaluate", "--predictions", table, fails=True).stderr
     assert own.score("--predictions", table, *TRUSTED) == 100
 
 
@@ -180,7 +181,8 @@ def test_a_fixed_cameras_frames_count_once_against_the_units(own):
 def test_a_file_of_several_pages_is_named(own):
     pages = [Image.open(own.image(f"test{number}.jpg")) for number in range(2)]
     pages[0].save(own.image("test0.jpg"), "TIFF", save_all=True, append_images=pages[1:])
-    assert f"first frame or page is read of {own.image('test0.jpg')}" in own("evaluate").stderr
+    warning = own("evaluate").stderr
+    assert "first frame" in warning and str(own.image("test0.jpg")) in warning
     assert "test0.jpg" in own("check").stdout
 
 

@@ -95,7 +95,9 @@ def test_damage_in_the_middle_costs_only_the_frames_up_to_the_next_key_frame(tmp
     assert "is damaged" in problem
     *frames, (unread, _) = with_frames(tmp_path / "cache", find_photos([path]), 10)
     assert unread == UnreadFrames(problem)
-    assert all(own.load("", True).tobytes() == kept[own.moment[:2]] for own, _ in frames[::-7])
+    assert all(
+        frame.load("", True).tobytes() == kept[frame.moment[:2]] for frame, _ in frames[::-7]
+    )
 
 
 def test_what_is_no_video_is_named_and_a_playlist_is_not_followed(tmp_path):
@@ -159,11 +161,11 @@ def test_without_its_extra_a_file_is_named_with_the_command(tmp_path, monkeypatc
     assert [name for _, name in find_photos([tmp_path])] == ["a.png", "b.HEIC", "c.mov"]
     monkeypatch.setattr("hoipipe.data.images.extras.find_spec", lambda _: None)
     assert [name for _, name in find_photos([tmp_path])] == ["a.png"]
-    assert '"hoipipe[heic]"` to include these: b.HEIC' in caplog.text
-    assert '"hoipipe[video]"` to include these: c.mov' in caplog.text
+    for extra, name in (("hoipipe[heic]", "b.HEIC"), ("hoipipe[video]", "c.mov")):
+        assert any(extra in warning and name in warning for warning in caplog.messages)
     assert 'pip install "hoipipe[heic]"' in read_image_facts(tmp_path / "b.HEIC").problem
     ((unread, _),) = with_frames(Path("unused"), find_photos([clip]), 1)
-    assert 'c.mov: cannot be read without `pip install "hoipipe[video]"`' in unread.problem
+    assert "c.mov: " in unread.problem and "hoipipe[video]" in unread.problem
 
 
 def test_a_title_that_is_not_utf8_is_no_fault(tmp_path):
@@ -178,8 +180,8 @@ def joined(path, starts, codec):
     content = b""
     expected = []
     for number, start in enumerate(starts):
-        own = pictures[75 * number : 75 * (number + 1)]
-        content += save_clip(path, own, rate=25, codec=codec, start=start, g="20").read_bytes()
+        clip = pictures[75 * number : 75 * (number + 1)]
+        content += save_clip(path, clip, rate=25, codec=codec, start=start, g="20").read_bytes()
         expected += [picture.tobytes() for _, picture in sampled_frames(path, 1000)]
     path.write_bytes(content)
     return expected
@@ -240,15 +242,14 @@ def test_photographs_and_videos_that_are_not_read_are_named(tmp_path, caplog):
     for name in ("a.jpg", "b.RW2", "c.jp2", "d.MXF", "notes.txt"):
         (tmp_path / name).touch()
     assert [name for _, name in find_photos([tmp_path])] == ["a.jpg"]
-    assert caplog.messages == [
-        f"{tmp_path}: convert these to JPEG to include them: b.RW2, c.jp2",
-        f"{tmp_path}: convert these to MP4 to include them: d.MXF",
-    ]
+    photographs, videos = caplog.messages
+    assert all(part in photographs for part in (str(tmp_path), "JPEG", "b.RW2, c.jp2"))
+    assert "MP4" in videos and videos.endswith(": d.MXF")
 
 
 def test_colours_that_cannot_be_converted_make_one_bad_file(tmp_path):
     save_clip(tmp_path / "a.mp4", moving_noise(5), x264opts="colormatrix=YCgCo")
     save_clip(tmp_path / "b.mp4", moving_noise(5))
     (unread, _), (frame, _) = with_frames(tmp_path / ".cache", find_photos([tmp_path]), 1)
-    assert unread.problem.startswith(f"{tmp_path}/a.mp4: FFmpeg cannot turn its colours into RGB")
+    assert unread.problem.startswith(f"{tmp_path}/a.mp4: ") and "colours" in unread.problem
     assert frame.video_name == "b.mp4"

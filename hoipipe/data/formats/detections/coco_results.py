@@ -27,12 +27,11 @@ COCO_IDS = "COCO's ids, which run from 1 to 90 with gaps"
 
 
 def _rows_with(values: Sequence[Any]) -> np.ndarray:
-    """The rows whose value is neither null nor empty."""
     return np.flatnonzero(np.fromiter(map(bool, values), bool, len(values)))
 
 
 def _boxes(entries: Entries) -> np.ndarray:
-    """Each entry's corners, or NaN if it has none."""
+    """Return each entry's box as corners (N, 4), or NaN if it has none."""
     rows = _rows_with(entries.optional("bbox"))
     boxed = entries.take(rows)
     sized = boxed.numbers("bbox", 4)
@@ -45,7 +44,7 @@ def _boxes(entries: Entries) -> np.ndarray:
 
 
 def _check_polygons(entries: Entries, box: np.ndarray) -> None:
-    """Refuse a segmentation whose polygons are malformed, or are not in pixels."""
+    """Raise if a segmentation's polygons are malformed, or are not in pixels."""
     masks = entries.values("segmentation")
     rows = np.flatnonzero([isinstance(mask, list) for mask in masks])
     outlined = entries.take(rows)
@@ -67,9 +66,9 @@ def _check_keypoints(entries: Entries) -> None:
 
 
 def _images(entries: Entries, file_names: dict[int, str]) -> tuple[list[ImageKey], np.ndarray]:
-    """What the file calls its images, and each entry's position among them.
+    """Return the file's distinct image names or ids, and each entry's position among them.
 
-    Ids give way to `file_names`, if that has them all.
+    Ids are replaced by `file_names`, if that has them all.
     """
     given = entries.optional("file_name", "image_id")
     entries.typed(given, "its image", {str, int, float}, "a name or a number")
@@ -87,7 +86,7 @@ def _images(entries: Entries, file_names: dict[int, str]) -> tuple[list[ImageKey
 def _categories(
     entries: Entries, field: str, numbering: Numbering | None
 ) -> tuple[np.ndarray, bool]:
-    """Each entry's category by name, and whether any came as a number. Keypoints are a person's."""
+    """Return each entry's category name, and whether any came as a number. Poses are people's."""
     both = zip(entries.optional("category"), entries.optional("category_name"), strict=True)
     given = object_array([name if name and type(name) is str else other for name, other in both])
     rows = np.flatnonzero([not (name and type(name) is str) for name in given])
@@ -103,7 +102,7 @@ def _categories(
 def read_coco_results(
     path: Path, stored: Any, field: str, numbering: Numbering | None
 ) -> ResultsFile:
-    """From a file's parsed content, the entries that have `field`. The usual numbering is COCO's."""
+    """Read the entries that have `field` from parsed JSON. `numbering` defaults to COCO's ids."""
     if not isinstance(stored, list):
         raise HoipipeError(f"{path}: COCO results are a list, with an entry per detection")
     every = Entries(stored, path)

@@ -1,4 +1,4 @@
-"""Files and folders of detections: which values of `detect.*` name one, and which reader each gets.
+"""Recognising and reading a file or folder of detections: COCO results, JSON per image, or a pickle.
 
 The pickled detections of iCAN, TIN, DRG and VCL: `{image number: [detection, ...]}`.
 
@@ -40,13 +40,17 @@ MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 
 
 def has_drg_detections(stored: dict[Any, Any]) -> bool:
-    """Whether a pickled dict by image holds detections, as its first one shows."""
-    first = next((own[0] for own in stored.values() if isinstance(own, list) and own), None)
+    """Return whether a pickled dict by image holds detections, judging by its first entry."""
+    first = next((rows[0] for rows in stored.values() if isinstance(rows, list) and rows), None)
     return isinstance(first, list | tuple) and len(first) > 1 and isinstance(first[1], str)
 
 
 def read_drg_pickle(path: Path, stored: Any, numbering: Numbering | None) -> ResultsFile:
-    """From a file's parsed content."""
+    """Read the unpickled detections of iCAN, TIN, DRG and VCL: `{image number: [detection, ...]}`.
+
+    A detection is the image's number, "Human" or "Object", the box, an unused value, the category from
+    1 to 80 in COCO's order, and the score. Boxes are pixel-inclusive, as Detectron's are.
+    """
     if not (isinstance(stored, dict) and has_drg_detections(stored)):
         raise HoipipeError(
             f"{path}: is not a pickle of detections as DRG's: a dict by image number, of lists of "
@@ -75,9 +79,9 @@ def read_drg_pickle(path: Path, stored: Any, numbering: Numbering | None) -> Res
 
 
 def is_results_file(source: str) -> bool:
-    """Whether a setting's value names detections: by its suffix, or as a folder of JSON and no model.
+    """Return whether a value of `detect.*` names detections: a file, or a non-model folder of JSON.
 
-    A word such as `annotations` is no folder, though one of that name may be there.
+    One of the `SOURCE_WORDS`, such as `annotations`, never means a folder, even if that exists.
     """
     if source.lower().endswith((".json", ".pkl", ".pickle")) or SPLIT in source:
         return True
@@ -110,7 +114,7 @@ def read_results(
 ) -> ResultsFile:
     """Read and check the detections that have `field`: `bbox`, `segmentation` or `keypoints`.
 
-    Without a `numbering`, category numbers are those that the format usually has. For a folder,
-    those may be places in `objects`, the labels' own list.
+    Without a `numbering`, category numbers are the format's usual ones. For a folder, they may be
+    indices into `objects`, the labels' own list.
     """
     return _read(path, field, numbering, objects, file_version(path))

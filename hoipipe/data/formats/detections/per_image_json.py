@@ -35,7 +35,7 @@ def _images_with(number: int, image: np.ndarray, numbers: np.ndarray) -> int:
 
 
 def _check_alphabetical(folder: Path, image: np.ndarray, numbers: np.ndarray) -> None:
-    """Refuse labels in which another numbering's person is in more images than HICO-DET's."""
+    """Raise if another numbering's person is in more images than HICO-DET's person, 49, is."""
     images_with = partial(_images_with, image=image, numbers=numbers)
     other = max(OTHER_PERSONS, key=images_with)
     if images_with(other) > images_with(ALPHABETICAL_PERSON):
@@ -47,17 +47,17 @@ def _check_alphabetical(folder: Path, image: np.ndarray, numbers: np.ndarray) ->
         )
 
 
-def _index_objects(objects: tuple[str, ...], image: np.ndarray, numbers: np.ndarray) -> bool:
-    """Whether the numbers are places in `objects`: its person is in as many images as HICO-DET's."""
+def _are_indices_into(objects: tuple[str, ...], image: np.ndarray, numbers: np.ndarray) -> bool:
+    """Return whether the numbers index `objects`: its person is in no fewer images than HICO-DET's."""
     images_with = partial(_images_with, image=image, numbers=numbers)
     person = int(join_objects([PERSON], objects)[0])
     return person >= 0 and images_with(person) >= images_with(ALPHABETICAL_PERSON)
 
 
-def _of_lists(
+def _read_fredzzhang(
     files: Entries, folder: Path, numbering: Numbering | None, objects: tuple[str, ...]
 ) -> tuple[Detections, tuple[str, ...]]:
-    """The detections; and the labels' `objects`, if those named them."""
+    """Read fredzzhang's form. Return the detections, and `objects` if that list gave their names."""
     boxes, scores, labels = files.side_by_side("box", "boxes", "scores", "labels")
     box = boxes.as_numbers(boxes.items, "it", 4)
     score = scores.as_numbers(scores.items, "its score")
@@ -65,21 +65,21 @@ def _of_lists(
     if set(map(type, labels.items)) == {str}:
         return Detections(boxes.parent, box, score, object_array(labels.items)), ()
     numbers = labels.as_whole_numbers(labels.items, "its label")
-    if numbering or not _index_objects(objects, boxes.parent, numbers):
+    if numbering or not _are_indices_into(objects, boxes.parent, numbers):
         objects = ()
     if objects:
         usual = Numbering(tuple(enumerate(objects)))
-        whose = f"the labels' `objects`, which are 0 to {len(objects) - 1}"
+        description = f"the labels' `objects`, which are 0 to {len(objects) - 1}"
     else:
         usual = hicodet_numbering()
-        whose = "HICO-DET's, which are 0 to 79 in alphabetical order"
+        description = "HICO-DET's, which are 0 to 79 in alphabetical order"
         if not numbering:
             _check_alphabetical(folder, boxes.parent, numbers)
-    category = category_names(labels, numbers, numbering, usual, whose)
+    category = category_names(labels, numbers, numbering, usual, description)
     return Detections(boxes.parent, box, score, category), objects
 
 
-def _of_ultralytics(files: Entries) -> Detections:
+def _read_ultralytics(files: Entries) -> Detections:
     entries = files.children(None, "entry")
     corners = replace(entries, items=entries.values("box"))
     box = np.stack([corners.numbers(corner) for corner in ("x1", "y1", "x2", "y2")], 1)
@@ -92,15 +92,15 @@ def _of_ultralytics(files: Entries) -> Detections:
 def read_per_image_json(
     folder: Path, numbering: Numbering | None, objects: tuple[str, ...]
 ) -> ResultsFile:
-    """Read every JSON file under a folder. The first one shows which of the two forms they have.
+    """Read every JSON file under a folder. The first file shows which of the two forms they have.
 
-    Without a `numbering`, numbers are places in the labels' own `objects`, or in HICO-DET's.
+    Without a `numbering`, category numbers index the labels' `objects`, or else HICO-DET's.
     """
     names = json_files(folder)
     stored = [read_json(folder / name, "an image's detections in JSON") for name in names]
     files = Entries(stored, folder, names.__getitem__)
     images = [image_name(name[: -len(".json")]) for name in names]
     if stored and isinstance(stored[0], list):
-        return ResultsFile(images, _of_ultralytics(files), numbered=False)
-    detections, objects = _of_lists(files, folder, numbering, objects)
+        return ResultsFile(images, _read_ultralytics(files), numbered=False)
+    detections, objects = _read_fredzzhang(files, folder, numbering, objects)
     return ResultsFile(images, detections, numbered=True, objects=objects)

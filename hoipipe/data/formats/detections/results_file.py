@@ -1,4 +1,4 @@
-"""Other people's detections in memory, whichever format they came in."""
+"""Detections from a results file of any format, and the numberings that name their categories."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,10 +23,10 @@ EXPECTED = "a YOLO data.yaml with `names`, or JSON with COCO's `categories` or a
 
 @dataclass(frozen=True)
 class Numbering:
-    """A detector's categories, each as its number and its name.
+    """A detector's categories, as (number, name) pairs.
 
-    With `places`, the numbers are places in a list, which YOLO's tools write from 0 or from 1.
-    `images` are the ids and file names of a COCO dataset, to which SAHI's results refer.
+    With `places`, the numbers are list indices, which YOLO's tools write from 0 or from 1. `images` are
+    the ids and file names of a COCO dataset, to which SAHI's results refer.
     """
 
     categories: tuple[tuple[int, str], ...]
@@ -35,27 +35,26 @@ class Numbering:
 
     @property
     def names(self) -> list[str]:
-        """The categories' names, in order."""
         return [name for _, name in self.categories]
 
     def for_file(self, numbers: Collection[Any]) -> dict[int, str]:
-        """Names by number, for a file that uses `numbers`. Places count from 1 unless it has a 0."""
+        """Return names by number for a file that uses `numbers`. Indices start at 1 unless it has 0."""
         first = 1 if self.places and 0 not in numbers else 0
         return {first + number: name for number, name in self.categories}
 
 
 def coco_numbering() -> Numbering:
-    """COCO's 80 categories under their own ids."""
+    """Return COCO's 80 categories under their ids, from 1 to 90."""
     return Numbering(tuple(coco_categories().items()))
 
 
 def hicodet_numbering() -> Numbering:
-    """The same 80 from 0 in alphabetical order, as HICO-DET has them."""
+    """Return COCO's 80 categories numbered from 0 in alphabetical order, as in HICO-DET."""
     return Numbering(tuple(enumerate(sorted(coco_categories().values()))))
 
 
 def are_cocos(names: Iterable[str]) -> bool:
-    """Whether every one of these objects is among COCO's 80."""
+    """Return whether all these objects are among COCO's 80 categories."""
     return set(map(common_name, names)) <= set(coco_categories().values())
 
 
@@ -77,7 +76,7 @@ def _objects_in(stored: Any) -> list[str]:
 
 
 def listed_objects(labels: Path) -> list[str]:
-    """The `objects` of a file of labels in fredzzhang's layout. Any other file lists none."""
+    """Return the `objects` of a label file in fredzzhang's layout, or [] for any other file."""
     return _objects_in(read_json(labels, "labels in JSON")) if labels.suffix == ".json" else []
 
 
@@ -95,7 +94,7 @@ def _read_json_names(path: Path) -> Numbering:
 
 
 def read_numbering(source: str) -> Numbering | None:
-    """The numbering that a value of `detect.categories` states, or None if it is empty."""
+    """Read the numbering that `detect.categories` names. Return None if the setting is empty."""
     if not source:
         return None
     if source == COCO:
@@ -110,11 +109,15 @@ def read_numbering(source: str) -> Numbering | None:
 
 
 def category_names(
-    entries: Entries, numbers: np.ndarray, stated: Numbering | None, usual: Numbering, whose: str
+    entries: Entries,
+    numbers: np.ndarray,
+    stated: Numbering | None,
+    usual: Numbering,
+    description: str,
 ) -> np.ndarray:
-    """The name for each entry's number: by the numbering that the user `stated`, or else the `usual`.
+    """Return each entry's category name, by the numbering that the user `stated` or else the `usual`.
 
-    `whose` describes the usual one, for a message.
+    `description` describes the usual numbering, for the error about an unknown number.
     """
     names = (stated or usual).for_file(set(np.unique(numbers).tolist()))
     rows = looked_up(numbers, {number: row for row, number in enumerate(names)})
@@ -122,7 +125,7 @@ def category_names(
         cause = f"is not in detect.categories, whose numbers for this file are {listing(names)}"
     else:
         cause = (
-            f"is not one of {whose}. For another numbering, set detect.categories to the "
+            f"is not one of {description}. For another numbering, set detect.categories to the "
             "detector's data.yaml or categories"
         )
     entries.refuse(rows < 0, lambda row: f"category_id {numbers[row]} {cause}")
@@ -142,11 +145,11 @@ class Detections(AlignedArrays):
 
 @dataclass(frozen=True)
 class ResultsFile:
-    """A file's or a folder's detections, and what it calls its `images`.
+    """The detections of a file or folder, and the names or ids that it has for its `images`.
 
-    `numbered` says that some came with a category number and no name; `sized`, that boxes came as
-    x, y, width, height. `numbered_names` is as for `ImageKeys`. `objects` is the labels' own list, if
-    that is what named its numbers.
+    `numbered` says that some came with a category number and no name, and `sized` that boxes came as x,
+    y, width, height. `numbered_names` is passed to `ImageKeys`. `objects` is the labels' list of
+    objects, if that gave the categories their names.
     """
 
     images: Sequence[ImageKey]
@@ -164,22 +167,22 @@ class ResultsFile:
 
     @cached_property
     def keys(self) -> ImageKeys:
-        """Its `images`, to be looked up by the labels' names and numbers."""
+        """The file's `images`, for lookup by the labels' image names and ids."""
         return ImageKeys(self._rows, self.numbered_names)
 
     def of(self, name: str, number: int) -> Detections:
-        """Those of the image with this name and benchmark id."""
+        """Return the detections of the image with this name and benchmark id."""
         keys = self.keys.of(name, number)
         return self.detections[self._rows[keys[0]] if keys else slice(0)]
 
     @property
     def names(self) -> list[str]:
-        """The categories that occur in it."""
+        """The sorted names of the categories that occur in the file."""
         return sorted(set(self.detections.category))
 
 
 def check_detections(entries: Entries, box: np.ndarray, score: np.ndarray) -> None:
-    """Refuse an entry whose box is reversed, or whose score is not from 0 to 1."""
+    """Raise for an entry whose box is reversed, or whose score is not from 0 to 1."""
     entries.refuse(
         (box[:, 2:] < box[:, :2]).any(1),
         lambda row: f"the box {box[row].tolist()} is reversed; here it is x1, y1, x2, y2",

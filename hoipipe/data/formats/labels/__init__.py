@@ -1,1 +1,1 @@
-"""Labelling tools' files, and other projects' layouts with classes of the user's own."""
+"""Readers of custom labels in JSON: Label Studio's export, and fredzzhang's and PPDM's layouts."""

@@ -1,4 +1,4 @@
-"""A user's labels in JSON: whether a file holds any, and which reader it gets."""
+"""Recognising a JSON file of custom labels, and choosing its reader."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hoipipe.data.files import read_json
 from hoipipe.data.formats.labels.label_studio import read_label_studio
-from hoipipe.data.formats.labels.own_classes import read_own_instances, read_own_ppdm
+from hoipipe.data.formats.labels.own_classes import read_custom_instances, read_custom_ppdm
 from hoipipe.data.formats.labels.tool_labels import ToolLabels
 from hoipipe.errors import reading
 
@@ -18,7 +18,7 @@ MARKS_WITHIN = 1 << 20  # bytes of the file's start
 
 
 def holds_labels(path: Path) -> bool:
-    """Whether a JSON file starts as one of labels does, and not as detections do that lie beside it."""
+    """Return whether a JSON file starts like a label file, and not like detections stored beside it."""
     if not path.is_file():
         return False
     with reading(path, EXPECTED), path.open("rb") as file:
@@ -26,14 +26,14 @@ def holds_labels(path: Path) -> bool:
 
 
 def read_json_labels(path: Path, root: Path, folders: Sequence[Path], sized: bool) -> ToolLabels:
-    """Read a file of the dataset in `root`, whose images may be in any of these `folders`.
+    """Read a label file of the dataset in `root`, whose images may be in any of `folders`.
 
-    `sized` is for PPDM's layout, in which tools disagree on what a box is.
+    `sized` reads boxes as x, y, width, height in PPDM's layout, where tools disagree on their form.
     """
     stored = read_json(path, EXPECTED)
     with reading(path, EXPECTED):
         if isinstance(stored, dict):
-            return read_own_instances(path, stored)
+            return read_custom_instances(path, stored)
         if "hoi_annotation" in stored[0]:
-            return read_own_ppdm(path, stored, root, sized)
+            return read_custom_ppdm(path, stored, root, sized)
         return read_label_studio(path, stored, folders)

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 def _served_path(address: str) -> str:
-    """The file's path in an address. Local files, uploads and cloud storage have it in the query."""
+    """Extract the file path from a URL. Local files, uploads and cloud storage have it in the query."""
     url = urlsplit(address)
     query = parse_qs(url.query)
     if "fileuri" in query:
@@ -49,19 +49,19 @@ def _served_path(address: str) -> str:
 
 
 def _as_uploaded(name: str) -> str:
-    """A file's name as Django, on which Label Studio is built, stores it: `a (1).jpg` is `a_1.jpg`."""
+    """Sanitise a file name as Label Studio's Django does on upload: `a (1).jpg` becomes `a_1.jpg`."""
     return re.sub(r"[^\w.-]", "", name.strip().replace(" ", "_"))
 
 
 @dataclass(frozen=True)
 class TaskImages:
-    """The images in `folders`, of which the first is the likeliest to have a task's."""
+    """The folders in which tasks' images are looked for, the likeliest first."""
 
     folders: Sequence[Path]
 
     @cached_property
     def _uploads(self) -> list[dict[str, set[str]]]:
-        """Per folder, its files' names by those that they would have as uploads."""
+        """The files of each folder, by the name that they would get as uploads."""
         per_folder = []
         for folder in self.folders:
             names = defaultdict(set)
@@ -72,7 +72,7 @@ class TaskImages:
         return per_folder
 
     def _before_upload(self, name: str, stored_as: str) -> str:
-        """The file that was given this name when it was uploaded, or the name itself if none was."""
+        """Return the original name of an uploaded file, or `name` itself if no file fits."""
         for folder, uploads in zip(self.folders, self._uploads, strict=True):
             fitting = sorted(uploads.get(name, ()))
             if len(fitting) > 1:
@@ -85,7 +85,7 @@ class TaskImages:
         return name
 
     def name(self, address: str) -> str:
-        """An image's path in its folder: the longest end of its address that is there, or its upload."""
+        """Return a URL's path in the image folder: its longest ending that exists, or its upload."""
         path = _served_path(address)
         parts = re.split("/+", path.strip("/"))
         endings = ["/".join(parts[start:]) for start in range(len(parts))]
@@ -98,7 +98,7 @@ class TaskImages:
         return endings[0].removeprefix("images/")
 
     def size(self, name: str) -> tuple[int, int] | None:
-        """An image's width and height upright, as a browser shows it, or None if it is missing."""
+        """Return an image's upright width and height, as a browser shows it, or None if missing."""
         from hoipipe.data.images.decoding import read_header
 
         for folder in self.folders:
@@ -111,7 +111,7 @@ class TaskImages:
 
 
 def _image_name(data: dict[str, Any], images: TaskImages) -> str:
-    """A task's image, as a path in the image folder."""
+    """Return a task's image, as a path in the image folder."""
     if isinstance(data.get(NAME_FIELD), str):
         return str(data[NAME_FIELD])
     texts = [value for value in data.values() if isinstance(value, str)]
@@ -119,13 +119,13 @@ def _image_name(data: dict[str, Any], images: TaskImages) -> str:
 
 
 def _annotated(tasks: Entries) -> Entries:
-    """The one annotation of each task that has any. A task that was skipped says nothing of its image."""
+    """Return the one annotation of each task that has any. Skipped tasks are left out."""
     rows = []
     chosen = []
     given = tasks.typed(tasks.optional("annotations"), "annotations", {list, type(None)}, "a list")
     for row, annotations in enumerate(given):
-        kept = [own for own in annotations or () if not own.get("was_cancelled")]
-        kept = [own for own in kept if own.get("ground_truth")] or kept
+        kept = [entry for entry in annotations or () if not entry.get("was_cancelled")]
+        kept = [entry for entry in kept if entry.get("ground_truth")] or kept
         if len(kept) > 1:
             raise tasks.fault(
                 row, f"has {len(kept)} annotations; keep one, or mark one as the ground truth"
@@ -137,11 +137,11 @@ def _annotated(tasks: Entries) -> Entries:
             f"{tasks.source}: no task has an annotation. Submit them in Label Studio, and export "
             "them as JSON, not as JSON-MIN"
         )
-    return Entries(chosen, tasks.source, lambda row: tasks.place(rows[row]), np.array(rows))
+    return Entries(chosen, tasks.source, lambda row: tasks.location(rows[row]), np.array(rows))
 
 
 def _enclosing(sized: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """The corners of boxes `x, y, width, height` (N, 4) that are turned clockwise about their x and y."""
+    """Return the corner boxes around `x, y, width, height` boxes (N, 4) turned clockwise about x, y."""
     cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     across = sized[:, 2:3] * np.stack([cosine, sine], 1)
     down = sized[:, 3:4] * np.stack([-sine, cosine], 1)
@@ -151,19 +151,19 @@ def _enclosing(sized: np.ndarray, degrees: np.ndarray) -> np.ndarray:
 
 
 def _polygon_boxes(values: Entries) -> np.ndarray:
-    """The corners (N, 4) of the box around each polygon, in percent."""
+    """Return the corners (N, 4) of the box around each polygon, in percent."""
     values.refuse(
         ~np.array(list(map(bool, values.values("points"))), bool),
         lambda _: "the polygon has no points",
     )
     points = values.children("points", "point")
-    places = points.as_numbers(points.items, "it", 2)
+    vertices = points.as_numbers(points.items, "it", 2)
     starts = points.parent.searchsorted(np.arange(len(values)))
-    return np.hstack([np.minimum.reduceat(places, starts), np.maximum.reduceat(places, starts)])
+    return np.hstack([np.minimum.reduceat(vertices, starts), np.maximum.reduceat(vertices, starts)])
 
 
 def _boxes(values: Entries, size: np.ndarray) -> np.ndarray:
-    """The upright box (N, 4) around each region, in pixels of an image of `size` (N, 2)."""
+    """Return the upright box (N, 4) around each region, in pixels of an image of `size` (N, 2)."""
     pixels = np.tile(size, 2)
     is_polygon = np.array(["points" in value for value in values.items], bool)
     box = np.zeros((len(values), 4))
@@ -178,10 +178,7 @@ def _boxes(values: Entries, size: np.ndarray) -> np.ndarray:
 
 
 def _image_sizes(regions: Entries, names: Sequence[str], images: TaskImages) -> np.ndarray:
-    """Each task's width and height (tasks, 2), or 0 if it has no region.
-
-    Regions that were imported, and not drawn, may lack them. The image itself then gives them.
-    """
+    """Return each task's image size (tasks, 2): from its regions, else its file; 0 with no region."""
     sizes = np.zeros((len(names), 2), int)
     for axis, key in enumerate(("original_width", "original_height")):
         stated = regions.as_numbers([side or 0 for side in regions.optional(key)], key)
@@ -197,12 +194,12 @@ def _image_sizes(regions: Entries, names: Sequence[str], images: TaskImages) -> 
 
 
 def _keys(results: Entries, key: str = "id") -> list[tuple[int, Any]]:
-    """The region that each result names under a key, by its task and its id."""
+    """Return the region that each result names under a key, by its task and its id."""
     return list(zip(results.parent.tolist(), results.optional(key), strict=True))
 
 
 def _is_region(result: dict[str, Any]) -> bool:
-    """Whether a result labels a rectangle or a polygon. A `labels` result may be on any shape."""
+    """Return whether a result labels a rectangle or a polygon. A `labels` result may be any shape."""
     if result["type"] == "labels":
         return "height" in result["value"] or "points" in result["value"]
     return result["type"] in LABELLED
@@ -219,7 +216,7 @@ class _Regions:
 
     @classmethod
     def of(cls, results: Entries, sizes: np.ndarray) -> Self:
-        """From the results that are regions, and each task's image's size."""
+        """Read the results that are regions. `sizes` (tasks, 2) are the images' sizes."""
         values = replace(results, items=results.values("value"))
         names = values.converted(
             values.optional(*LABELLED),
@@ -234,16 +231,15 @@ class _Regions:
         )
 
     def rows(self, results: Entries, key: str) -> np.ndarray:
-        """The region that each result names under a key, or -1."""
-        return np.array([self.row_of.get(own, -1) for own in _keys(results, key)], int)
+        """Return the row of the region that each result names under `key`, or -1."""
+        return np.array([self.row_of.get(region, -1) for region in _keys(results, key)], int)
 
     @property
     def is_person(self) -> np.ndarray:
-        """A mask of those of people."""
         return self.name.where(lambda name: normalise_name(name) == PERSON)
 
     def on_people(self, results: Entries) -> np.ndarray:
-        """A mask of the results that are about a person's region."""
+        """Return a mask of the results that are about a person's region."""
         return take_or(self.is_person, self.rows(results, "id"), absent=np.False_)
 
 
@@ -252,7 +248,7 @@ Pairs = tuple[list[str], np.ndarray, np.ndarray]
 
 
 def _ends(relations: Entries, key: str, regions: _Regions, unread: Entries) -> np.ndarray:
-    """The region at one end of each relation. `unread` results may show why there is none."""
+    """Return the region at one end of each relation. `unread` results help explain a missing one."""
     rows = regions.rows(relations, key)
 
     def cause(row: int) -> str:
@@ -269,8 +265,8 @@ def _ends(relations: Entries, key: str, regions: _Regions, unread: Entries) -> n
     return rows
 
 
-def _related(relations: Entries, regions: _Regions, unread: Entries) -> Pairs:
-    """The person is the subject, whichever way the arrow points. Between two people, that decides."""
+def _relation_pairs(relations: Entries, regions: _Regions, unread: Entries) -> Pairs:
+    """Read relations as pairs. The person is the subject; the arrow matters only between two people."""
     start = _ends(relations, "from_id", regions, unread)
     end = _ends(relations, "to_id", regions, unread)
     is_person = regions.is_person
@@ -299,7 +295,7 @@ def _related(relations: Entries, regions: _Regions, unread: Entries) -> Pairs:
 
 
 def _verb_tags(choices: Entries, regions: _Regions) -> set[str]:
-    """The `Choices` tags that hold verbs: those so named, or else the only one just for people."""
+    """Return the `Choices` tags that hold verbs: those so named, or else the only one just on people."""
     tags = object_array(choices.optional("from_name"))
     if named := {tag for tag in tags if str(tag).lower() in VERB_CHOICES}:
         return named
@@ -310,8 +306,8 @@ def _verb_tags(choices: Entries, regions: _Regions) -> set[str]:
     return for_people
 
 
-def _chosen(choices: Entries, regions: _Regions) -> Pairs:
-    """The verbs that are chosen for a person alone."""
+def _choice_pairs(choices: Entries, regions: _Regions) -> Pairs:
+    """Read the verbs that are chosen on a person's region, as pairs with no object."""
     choices.refuse(
         ~regions.on_people(choices),
         lambda _: f"its verbs are chosen for something other than the region of a {PERSON}",
@@ -322,7 +318,7 @@ def _chosen(choices: Entries, regions: _Regions) -> Pairs:
 
 
 def _warn_of_unused(tasks: int, regions: int, results: Entries) -> None:
-    """Say how many tasks and regions, and which other results, give no label."""
+    """Warn of the tasks, regions and other results that give no label."""
     unused = []
     if tasks:
         unused.append(f"{counted(tasks, 'task')} with no submitted annotation")
@@ -338,7 +334,7 @@ def _warn_of_unused(tasks: int, regions: int, results: Entries) -> None:
 
 
 def read_label_studio(path: Path, stored: list[Any], folders: Sequence[Path]) -> ToolLabels:
-    """From an export's parsed content. Its images are looked for in these `folders`."""
+    """Read the parsed JSON of a Label Studio export, whose images are looked for in `folders`."""
     tasks = Entries(stored, path, lambda row: f"task {row + 1}")
     annotations = _annotated(tasks)
     annotated = tasks.take(annotations.parent)
@@ -371,8 +367,8 @@ def read_label_studio(path: Path, stored: list[Any], folders: Sequence[Path]) ->
     is_repeat = np.isin(kind, SHAPES) & (regions.rows(results, "id") >= 0)
     unread = where(~(is_region | is_relation | is_verb | is_repeat))
 
-    related = _related(where(is_relation), regions, unread)
-    alone = _chosen(where(is_verb), regions)
+    related = _relation_pairs(where(is_relation), regions, unread)
+    alone = _choice_pairs(where(is_verb), regions)
     human, target = (np.concatenate(both) for both in zip(related[1:], alone[1:], strict=True))
     unpaired = np.setdiff1d(np.arange(len(regions.task)), [human, target])
     _warn_of_unused(len(tasks) - len(annotated), len(unpaired), unread)
@@ -385,6 +381,6 @@ def read_label_studio(path: Path, stored: list[Any], folders: Sequence[Path]) ->
         object=TextColumn(take_or(regions.name.codes, target, absent=len(objects)), [*objects, ""]),
         human_box=regions.box[human],
         object_box=take_or(regions.box, target, absent=np.nan),
-        place=lambda row: annotations.place(image[row]),
+        location=lambda row: annotations.location(image[row]),
         sizes=sizes,
     )

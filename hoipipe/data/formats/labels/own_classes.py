@@ -1,4 +1,4 @@
-"""fredzzhang's and PPDM's layouts of labels, with classes of the user's own."""
+"""Custom labels in fredzzhang's and PPDM's layouts, where the user supplies the class names."""
 
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ CLASSES_EXAMPLE = '{"objects": {"1": "person", "2": "horse"}, "verbs": {"1": "ri
 
 
 def _named(entries: Entries, numbers: np.ndarray, names: dict[int, str], table: str) -> TextColumn:
-    """Each entry's number by its name. `table` says where the names are from."""
+    """Look up the name of each entry's number. `table` says where `names` are from, for errors."""
     codes = looked_up(numbers, {number: code for code, number in enumerate(names)})
     entries.refuse(
         codes < 0,
@@ -32,7 +32,7 @@ def _named(entries: Entries, numbers: np.ndarray, names: dict[int, str], table: 
 def _class_numbers(
     images: Entries, stored: dict[str, Any]
 ) -> tuple[Entries, np.ndarray, list[RowFault]]:
-    """The pairs; each one's object and verb (N, 2), stated or by its class; and where those disagree."""
+    """Return the pairs, their (object, verb) numbers (N, 2), and any conflict with their `hoi` class."""
     keys = [key for key in ("object", "verb", "hoi") if key in images.items[0]]
     if "correspondence" not in stored or "hoi" not in keys:
         keys = ["object", "verb"]
@@ -65,8 +65,8 @@ def _class_numbers(
     return pairs, numbers, [disagreement]
 
 
-def read_own_instances(path: Path, stored: dict[str, Any]) -> ToolLabels:
-    """From the parsed content of an `instances_*.json`, whose boxes are pixel-inclusive from 1."""
+def read_custom_instances(path: Path, stored: dict[str, Any]) -> ToolLabels:
+    """Read the parsed content of an `instances_*.json`, whose boxes are pixel-inclusive from 1."""
     with reading(path, "labels in fredzzhang's layout, with `objects` and `verbs`"):
         names = stored["filenames"]
         sizes = stored.get("size", [[0, 0]] * len(names))
@@ -89,14 +89,14 @@ def read_own_instances(path: Path, stored: dict[str, Any]) -> ToolLabels:
             object=_named(pairs, numbers[:, 0], dict(enumerate(stored["objects"])), "`objects`"),
             human_box=from_inclusive(pairs.as_numbers(pairs.items, "its human box", 4), base=1),
             object_box=from_inclusive(pairs.as_numbers(targets.items, "its object box", 4), base=1),
-            place=pairs.place,
+            location=pairs.location,
             sizes=images.as_numbers(sizes, "its size", 2).astype(int),
             faults=faults,
         )
 
 
 def _class_names(root: Path, labels: Path) -> tuple[Path, dict[int, str], dict[int, str]]:
-    """The file that names a PPDM file's numbers, with its objects and its verbs."""
+    """Find the `classes.json` of a PPDM file. Return its path, and its objects and verbs by number."""
     path = next((root / name for name in CLASSES_FILES if (root / name).exists()), None)
     if path is None:
         raise HoipipeError(
@@ -114,10 +114,10 @@ def _class_names(root: Path, labels: Path) -> tuple[Path, dict[int, str], dict[i
     return path, objects, verbs
 
 
-def read_own_ppdm(path: Path, stored: Any, root: Path, sized: bool) -> ToolLabels:
-    """From the parsed content of a file in PPDM's layout, as HOI-A's are.
+def read_custom_ppdm(path: Path, stored: Any, root: Path, sized: bool) -> ToolLabels:
+    """Read the parsed content of a label file in PPDM's layout, such as HOI-A's.
 
-    Boxes stay as they are, unless they are `sized`: x, y, width, height.
+    Boxes are taken as they are, or as x, y, width, height if `sized`.
     """
     linked = LinkedBoxes.of(path, stored, "annotations", "hoi_annotation", strict=False)
     names_file, objects, verbs = _class_names(root, path)
@@ -141,6 +141,6 @@ def read_own_ppdm(path: Path, stored: Any, root: Path, sized: bool) -> ToolLabel
         object=TextColumn(object_codes, [*category.values, ""]),
         human_box=take_or(box, linked.human, absent=np.nan),
         object_box=take_or(box, linked.target, absent=np.nan),
-        place=linked.pairs.place,
+        location=linked.pairs.location,
         faults=[*linked.faults, no_person],
     )

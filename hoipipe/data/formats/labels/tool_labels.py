@@ -1,4 +1,4 @@
-"""Another tool's labels, as the table of labels."""
+"""The common form of labels from other tools' JSON, and its conversion to a `TripletTable`."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,9 +18,9 @@ from hoipipe.data.formats.triplet_table import (
 )
 
 ROLE_ENDING = re.compile(r"-(instr|agent)$")  # of a verb, as in the names of classes
-# So many pairs that cannot be labels are set aside. More show that the file is misread.
+# Up to this many invalid pairs, or this fraction, are set aside. More show that the file is misread.
 FEW_PAIRS = 2
-FEW_SHARE = 0.05
+FEW_FRACTION = 0.05
 
 
 def _role(verb: str) -> str:
@@ -31,12 +31,12 @@ def _role(verb: str) -> str:
 def _without_faulty(
     table: TripletTable, faults: Sequence[RowFault], allowed: float
 ) -> TripletTable:
-    """The table with the rows that have these faults set aside. Raises if they are over `allowed`."""
+    """Move the rows with these faults to `set_aside`. Raise if there are more than `allowed`."""
     is_faulty = np.logical_or.reduce([fault.rows for fault in faults])
     if is_faulty.sum() > allowed:
         table.refuse_all(faults)
     set_aside = {
-        fault.kind: [f"{table.source}, {table.place(row)}: {fault.cause(row)}" for row in rows]
+        fault.kind: [f"{table.source}, {table.location(row)}: {fault.cause(row)}" for row in rows]
         for fault in faults
         if (rows := np.flatnonzero(fault.rows).tolist())
     }
@@ -45,9 +45,9 @@ def _without_faulty(
 
 @dataclass(frozen=True)
 class ToolLabels:
-    """A file's images and its pairs. `place` is what the file calls a pair.
+    """The images and labelled pairs of one file. `location(row)` names a pair in messages.
 
-    `faults` mark the pairs that its reader has found to be no labels.
+    `faults` mark the pairs that the file's reader found to be invalid.
     """
 
     names: Sequence[str]
@@ -56,12 +56,12 @@ class ToolLabels:
     object: TextColumn  # empty for none
     human_box: np.ndarray
     object_box: np.ndarray  # NaN for none
-    place: Callable[[int], str]
+    location: Callable[[int], str]
     sizes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))  # per image, if known
     faults: Sequence[RowFault] = ()
 
     def table(self, path: Path) -> TripletTable:
-        """Its sound pairs, and then a bare row per image, so that those with no pair are there too."""
+        """Return the valid pairs, then an empty row per image so that unlabelled images are kept."""
         pairs = len(self.image)
         images = len(self.names)
         names = [image_name(name) for name in self.names]
@@ -81,7 +81,7 @@ class ToolLabels:
             human_box=np.concatenate([self.human_box, no_boxes]),
             object_box=np.concatenate([self.object_box, no_boxes]),
             source=str(path),
-            place=lambda row: self.place(row) if row < pairs else f"entry {row - pairs + 1}",
+            location=lambda row: self.location(row) if row < pairs else f"entry {row - pairs + 1}",
         )
         # `positions` gives a name's last place, so from the end it gives its first.
         is_repeat = images - 1 - positions(names, names[::-1]) != np.arange(images)
@@ -90,16 +90,16 @@ class ToolLabels:
             is_repeat[table.image.codes] & (np.arange(len(table)) < pairs),
             lambda row: f"{table.image[row]} is also in an earlier entry",
         )
-        own_faults = [
+        reader_faults = [
             fault._replace(rows=np.append(fault.rows, np.zeros(images, bool)))
             for fault in self.faults
         ]
-        is_no_label = np.logical_or.reduce([fault.rows for fault in (repeated, *own_faults)])
+        is_no_label = np.logical_or.reduce([fault.rows for fault in (repeated, *reader_faults)])
         malformed = [
             fault._replace(rows=fault.rows & ~is_no_label) for fault in row_faults(table, False)
         ]
         # In a short file, one reversed box may be the only sign that all are x, y, width, height.
-        allowed = FEW_SHARE * pairs
+        allowed = FEW_FRACTION * pairs
         if not any(fault.rows.any() for fault in malformed):
             allowed = max(allowed, min(FEW_PAIRS, max(pairs - 1, 0)))
-        return _without_faulty(table, [repeated, *own_faults, *malformed], allowed)
+        return _without_faulty(table, [repeated, *reader_faults, *malformed], allowed)

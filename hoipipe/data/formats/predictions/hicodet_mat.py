@@ -34,7 +34,7 @@ HEADER = b"MATLAB 5.0 MAT-file, written by hoipipe".ljust(116) + bytes(8) + b"\x
 
 
 def _object_files(folder: Path, split: Split, order: np.ndarray) -> Files:
-    """A file per object, numbered in this `order` of the vocabulary's objects."""
+    """List a file per object with its classes, numbered in this `order` of the vocabulary's objects."""
     categories = np.array(split.vocabulary.combinations)[:, 1]
     return [
         (folder / f"detections_{number:02d}.mat", np.flatnonzero(categories == category))
@@ -43,12 +43,12 @@ def _object_files(folder: Path, split: Split, order: np.ndarray) -> Files:
 
 
 def _read_rows(files: Files, split: Split) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every row (N, 9), with its class and its image. The cells, millions of them, are then let go.
+    """Return every row (N, 9), with its class and its image. The millions of cells are freed on return.
 
     A row is the person's box, the object's box and the score.
     """
     blocks = [np.zeros((0, 9))]
-    places = [(0, 0)]  # each block's class and image
+    origins = [(0, 0)]  # each block's class and image
     for file, classes in files:
         stored = load_mat(file, VARIABLE)
         with reading(file, "HICO-DET results"):
@@ -66,8 +66,8 @@ def _read_rows(files: Files, split: Split) -> tuple[np.ndarray, np.ndarray, np.n
                     if cell.shape[1:] != (9,):
                         raise ValueError(f"class {number + 1}, image {image + 1} needs 9 columns")
                     blocks.append(cell)
-                    places.append((number, image))
-    class_of, image_of = np.repeat(np.array(places, np.int32), list(map(len, blocks)), axis=0).T
+                    origins.append((number, image))
+    class_of, image_of = np.repeat(np.array(origins, np.int32), list(map(len, blocks)), axis=0).T
     return np.concatenate(blocks, dtype=np.float64), class_of, image_of
 
 
@@ -90,13 +90,15 @@ def _read_cells(path: Path, files: Files, split: Split, form: str) -> TripletTab
 
 
 def _read_folder(folder: Path, split: Split) -> TripletTable:
-    """A file per object. Their shapes tell whose they are, and in which order they are numbered."""
+    """Read a file per object. Their shapes tell which tool wrote them, and how they are numbered."""
     vocabulary = split.vocabulary
     official = _object_files(folder, split, vocabulary.object_positions(coco_categories().values()))
     shapes = [mat_shape(file, VARIABLE) for file, _ in official]
 
     def fitting(files: Files) -> int:
-        return sum(shape[0] == len(own) for shape, (_, own) in zip(shapes, files, strict=True))
+        return sum(
+            shape[0] == len(classes) for shape, (_, classes) in zip(shapes, files, strict=True)
+        )
 
     alphabetical = _object_files(folder, split, np.arange(len(vocabulary.objects)))
     if 2 * fitting(alphabetical) > len(shapes):
@@ -114,20 +116,19 @@ def read_hicodet_mat(path: Path, split: Split) -> TripletTable:
     if whole != path and not whole.exists():
         return _read_folder(path, split)
     classes = np.arange(len(split.vocabulary.combinations))
-    if re.fullmatch(r"detections_\d\d", whole.stem) and mat_shape(whole, VARIABLE)[0] != len(
-        classes
-    ):
+    is_numbered = re.fullmatch(r"detections_\d\d", whole.stem)
+    if is_numbered and mat_shape(whole, VARIABLE)[0] != len(classes):
         raise HoipipeError(f"{path}: is the file of one object; give the folder of all 80")
     return _read_cells(path, [(whole, classes)], split, OFFICIAL_FORM)
 
 
 def _element(kind: int, content: bytes) -> bytes:
-    """A MAT 5 data element: its type, its length, and its content padded to 8 bytes."""
+    """Encode a MAT 5 data element: its type, its length, and its content padded to 8 bytes."""
     return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
 
 
 def _matrix(kind: int, shape: tuple[int, ...], name: str, content: bytes) -> bytes:
-    """A MAT 5 array of the class `kind`, whose `content` is already encoded."""
+    """Encode a MAT 5 array of the class `kind`, whose `content` is already encoded."""
     flags = _element(UINT32, struct.pack("<II", kind, 0))
     dimensions = _element(INT32, struct.pack("<ii", *shape))
     return _element(MATRIX, flags + dimensions + _element(INT8, name.encode()) + content)
@@ -152,9 +153,9 @@ def write_hicodet_mat(path: Path, predictions: ScoredTriplets, split: Split) -> 
     blocks = np.split(rows, first_of_cell)[1:]
 
     cells = [_element(MATRIX, b"")] * (class_count * len(split))
-    for place, block in zip(cell[order][first_of_cell].tolist(), blocks, strict=True):
+    for index, block in zip(cell[order][first_of_cell].tolist(), blocks, strict=True):
         content = _element(DOUBLE, block.astype("<f8").tobytes("F"))
-        cells[place] = _matrix(DOUBLE_CLASS, block.shape, name="", content=content)
+        cells[index] = _matrix(DOUBLE_CLASS, block.shape, name="", content=content)
     shape = (class_count, len(split))
     packed = zlib.compress(_matrix(CELL_CLASS, shape, VARIABLE, b"".join(cells)), level=1)
     path.write_bytes(HEADER + struct.pack("<II", COMPRESSED, len(packed)) + packed)

@@ -20,7 +20,7 @@ ROW_FIELDS = ("human box", "object box", "image number", "class", "score")
 
 
 def _stacked(arrays: Sequence[Any], width: int) -> np.ndarray:
-    """Arrays of `width` finite numbers each, as one (N, width)."""
+    """Stack arrays of `width` finite numbers each into one (N, width), or raise `ValueError`."""
     if {np.size(array) for array in arrays} - {width}:
         raise ValueError
     stacked = np.concatenate([np.zeros(0, np.float32), *arrays], axis=None)
@@ -37,10 +37,11 @@ def _column(entries: Entries, arrays: Sequence[Any], what: str, width: int) -> n
 
 
 def _table(
-    path: Path, predictions: ScoredTriplets, split: Split, place: Callable[[int], str], form: str
+    path: Path, predictions: ScoredTriplets, split: Split, location: Callable[[int], str], form: str
 ) -> TripletTable:
     check_class_numbers(path, split, predictions)
-    return to_table(predictions, split.images.name, split.vocabulary).from_file(path, place, form)
+    table = to_table(predictions, split.images.name, split.vocabulary)
+    return table.from_file(path, location, form)
 
 
 def read_ican_pickle(path: Path, stored: dict[Any, Any], split: Split) -> TripletTable:
@@ -77,11 +78,11 @@ def read_ican_pickle(path: Path, stored: dict[Any, Any], split: Split) -> Triple
         human_box=from_inclusive(human_box)[pair],
         object_box=from_inclusive(object_box)[pair],
     )
-    return _table(path, predictions, split, lambda row: pairs.place(pair[row]), "iCAN's pickle")
+    return _table(path, predictions, split, lambda row: pairs.location(pair[row]), "iCAN's pickle")
 
 
 def _has_rows(cells: np.ndarray) -> bool:
-    """Whether a file's `all_boxes` has a row per prediction, and not a cell per class and image."""
+    """Return whether `all_boxes` has a row per prediction, and not a cell per class and image."""
     return cells.shape[1:] == (len(ROW_FIELDS),) and cells.size > 0 and np.size(cells[0, 0]) == 4
 
 
@@ -97,7 +98,7 @@ def _rows_of_file(
         for column, what in zip(columns, ROW_FIELDS, strict=True)
     )
     combinations = np.array(split.vocabulary.combinations)[classes]
-    within = looked_up(number[:, 0], {place: place for place in range(len(classes))})
+    within = looked_up(number[:, 0], {index: index for index in range(len(classes))})
     rows.refuse(
         within < 0,
         lambda row: (
@@ -119,15 +120,15 @@ def _rows_of_file(
 def read_ican_rows(
     folder: Path, files: Iterable[tuple[Path, np.ndarray, np.ndarray]], split: Split
 ) -> TripletTable:
-    """Read a folder's `files`, each with its `all_boxes` and its object's classes."""
+    """Read iCAN's `.mat` files, each given as (path, its `all_boxes`, its object's classes)."""
     parts = {
         file.name: _rows_of_file(file, cells, classes, split) for file, cells, classes in files
     }
     names = list(parts)
     owner = np.repeat(np.arange(len(parts)), [len(part) for part in parts.values()])
 
-    def place(row: int) -> str:
+    def location(row: int) -> str:
         return f"{names[owner[row]]}, row {row - owner.searchsorted(owner[row]) + 1}"
 
     predictions = ScoredTriplets.concatenate(list(parts.values()))
-    return _table(folder, predictions, split, place, "iCAN's .mat rows")
+    return _table(folder, predictions, split, location, "iCAN's .mat rows")

@@ -27,9 +27,9 @@ Fault = tuple[np.ndarray, Callable[[int], str]]  # a mask of pairs, and the word
 
 @dataclass(frozen=True)
 class ToolNumbering:
-    """How a tool numbers things. `objects` are its numbers for COCO's 80, whose first is the person.
+    """One tool's numbering of objects and verbs. `objects` has its ids for COCO's 80, person first.
 
-    Without a `first_verb`, a pair's number is that of its class.
+    `first_verb` is the id of the first verb. If it is None, a pair's `category_id` is its class.
     """
 
     tool: str
@@ -38,7 +38,7 @@ class ToolNumbering:
 
 
 def _numberings() -> dict[str, ToolNumbering]:
-    """By the values of `score.numbering`."""
+    """Return each tool's numbering, by its value of `score.numbering`."""
     return {
         "ppdm": ToolNumbering("PPDM", tuple(coco_categories()), first_verb=1),
         "cdn": ToolNumbering("CDN", tuple(range(80)), first_verb=0),
@@ -48,7 +48,7 @@ def _numberings() -> dict[str, ToolNumbering]:
 
 @dataclass(frozen=True)
 class _Reading:
-    """A file's pairs under one numbering. The arrays have a value per pair."""
+    """A file's pairs as interpreted under one numbering. The arrays have a value per pair."""
 
     numbering: ToolNumbering
     subject_number: np.ndarray
@@ -58,7 +58,7 @@ class _Reading:
 
     @cached_property
     def is_mostly_unstated(self) -> bool:
-        """Whether most objects have no category_id, as only GEN-VLKT's have not."""
+        """Whether most objects lack a `category_id`, as happens only in GEN-VLKT's files."""
         return bool(2 * (self.object_number == UNSTATED).sum() >= len(self.score))
 
     @cached_property
@@ -68,7 +68,7 @@ class _Reading:
 
     @cached_property
     def classes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each pair's action and category in HICO-DET's vocabulary; -1 for a number that is none."""
+        """Each pair's action and category in HICO-DET's vocabulary; -1 for an invalid number."""
         vocabulary = hico_vocabulary()
         first_verb = self.numbering.first_verb
         count = len(vocabulary.combinations if first_verb is None else vocabulary.actions)
@@ -107,7 +107,7 @@ class _Reading:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        """All that speaks against the numbering. CDN keeps pairs that are no class, with the score 0."""
+        """The evidence against this numbering. CDN's pairs of no class have score 0, and are allowed."""
         action, category = self.classes
         person = self.numbering.objects[0]
         wrong_object = category < 0
@@ -131,12 +131,12 @@ class _Reading:
 
     @property
     def misfits(self) -> tuple[int, ...]:
-        """How many pairs have each fault, the most telling first."""
+        """The number of pairs with each of the `faults`, the most telling first."""
         return tuple(int(mask.sum()) for mask, _ in self.faults)
 
 
 def _from_repr(path: Path, text: str) -> Any:
-    """The `preds` in the Python repr that CDN and GEN-VLKT store. It is read as JSON, and never run."""
+    """Parse the Python repr of `preds` that CDN and GEN-VLKT store, as JSON. It is never executed."""
     text = NUMPY_SCALAR.sub("", text).replace(")", "").replace("'", '"').replace("nan", "NaN")
     try:
         return json.loads(text)
@@ -150,7 +150,7 @@ def _from_repr(path: Path, text: str) -> Any:
 
 
 def _readings(linked: LinkedBoxes, score: np.ndarray, chosen: str) -> dict[str, _Reading]:
-    """Under the chosen numbering, or else under each that the file's fields allow."""
+    """Interpret the pairs under the `chosen` numbering, or for `auto` under each that may apply."""
     stated = [UNSTATED if n is None else n for n in linked.boxes.optional("category_id")]
     numbers = linked.boxes.as_whole_numbers(stated, "category_id", quoted=True)
     columns = numbers[linked.human], numbers[linked.target], linked.verb, score
@@ -161,7 +161,7 @@ def _readings(linked: LinkedBoxes, score: np.ndarray, chosen: str) -> dict[str, 
 
 
 def _fitting_reading(path: Path, linked: LinkedBoxes, score: np.ndarray, chosen: str) -> _Reading:
-    """The one reading with no fault. If there is none, the nearest one's fault is raised."""
+    """Return the only interpretation with no fault. If none fits, raise the nearest one's fault."""
     readings = _readings(linked, score, chosen)
     fitting = [name for name, reading in readings.items() if not any(reading.misfits)]
     if len(fitting) > 1:
@@ -170,7 +170,7 @@ def _fitting_reading(path: Path, linked: LinkedBoxes, score: np.ndarray, chosen:
         raise HoipipeError(
             f"{path}: both {tools} numbering of classes fit it; choose with {choices}"
         )
-    nearest = min(readings.values(), key=lambda own: (own.misfits[0], sum(own.misfits)))
+    nearest = min(readings.values(), key=lambda reading: (reading.misfits[0], sum(reading.misfits)))
     for mask, cause in nearest.faults:
         linked.pairs.refuse(mask, cause)
     return nearest
@@ -208,4 +208,4 @@ def read_ppdm_results(path: Path, stored: Any, split: Split, numbering: str) -> 
     )
     check_class_numbers(path, split, predictions)
     table = to_table(predictions, split.images.name, split.vocabulary)
-    return table.from_file(path, pairs.place, f"{reading.numbering.tool}'s JSON")
+    return table.from_file(path, pairs.location, f"{reading.numbering.tool}'s JSON")

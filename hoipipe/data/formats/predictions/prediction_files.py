@@ -1,4 +1,4 @@
-"""Prediction files of every kind: which reader each gets, and the checks that they all pass."""
+"""Reading and checking prediction files of any format, and writing the official formats."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ OFFICIAL = {
 
 @dataclass(frozen=True)
 class GivenPredictions:
-    """Anyone's predictions, with the name of their format, and notes on how they were read."""
+    """Predictions read from a file or a table, with the name of their format and notes for the user."""
 
     triplets: ScoredTriplets
     form: str
@@ -49,7 +49,7 @@ class GivenPredictions:
 
 
 def _require(benchmark: Benchmark, path: Path, form: str, split: Split) -> None:
-    """Refuse a file whose `form` is for another benchmark than the split's."""
+    """Raise if a file's format, `form`, belongs to another benchmark than the split's."""
     if benchmark != split.benchmark:
         raise HoipipeError(
             f"{path}: is {form} of results on {benchmark.name}; pass --dataset {benchmark.name}"
@@ -70,7 +70,7 @@ def _read_pickled(path: Path, split: Split) -> TripletTable:
 
 
 def _read_json(path: Path, split: Split, numbering: str) -> TripletTable:
-    """PPDM's form, or a list of the table's rows."""
+    """Read JSON predictions: PPDM's form, or a list of the prediction table's rows."""
     stored = read_json(path, "predictions in JSON")
     first = stored[0] if isinstance(stored, list) and stored else {}
     if stored == [] or (isinstance(first, dict) and "image" in first):
@@ -82,7 +82,7 @@ def _read_json(path: Path, split: Split, numbering: str) -> TripletTable:
 
 
 def _read(given: object, split: Split, numbering: str) -> TripletTable:
-    """The table in memory, or in a file of the kind that its content shows. A folder has `.mat` files."""
+    """Read a table in memory, a file of the format that its content shows, or a folder of `.mat`."""
     if isinstance(given, Path):
         kind = "mat" if given.is_dir() else kind_of_file(given)
         if kind == "mat":
@@ -96,7 +96,7 @@ def _read(given: object, split: Split, numbering: str) -> TripletTable:
 
 
 def _sample(predictions: ScoredTriplets) -> ScoredTriplets:
-    """The predictions of a few images, best first."""
+    """Return the predictions of a sample of the images, best first."""
     counts = np.bincount(predictions.image)
     chosen = np.zeros(len(counts), bool)
     chosen[sample_images(np.flatnonzero(counts))] = True
@@ -105,7 +105,7 @@ def _sample(predictions: ScoredTriplets) -> ScoredTriplets:
 
 
 def _mostly_repeated(sample: ScoredTriplets) -> bool:
-    """Whether half of the rows or more repeat another exactly, as in a table that was pasted twice."""
+    """Return whether at least half the rows repeat another exactly, as in a table pasted twice."""
     sample = sample[sample.score != 0]  # tools fill in those
     boxes = np.nan_to_num(np.concatenate([sample.human_box, sample.object_box], 1))
     distinct = first_rows(sample.image, sample.action, sample.category, sample.score, *boxes.T)
@@ -115,10 +115,10 @@ def _mostly_repeated(sample: ScoredTriplets) -> bool:
 def read_predictions(
     given: object, split: Split, to_score: bool = True, numbering: str = "auto"
 ) -> GivenPredictions:
-    """The predictions at a `Path` or in memory, checked, and numbered by `split`.
+    """Read and check predictions from a `Path` or from memory, and number them by `split`.
 
-    With `to_score`, they must be of images that are new to the model that made them. `numbering` is
-    the value of `score.numbering`.
+    With `to_score`, raise if the model that made them was trained on any of their images. `numbering`
+    is the value of `score.numbering`.
     """
     table = _read(given, split, numbering)
     predictions, notes = from_table(table, split)
@@ -145,7 +145,7 @@ def read_predictions(
 
 
 def check_official(path: Path, split: Split) -> None:
-    """Refuse to write an official file if the benchmark has none, or `path` has the wrong suffix."""
+    """Raise if the split's benchmark has no official format, or `path` has the wrong suffix for it."""
     if split.benchmark.name not in OFFICIAL:
         raise HoipipeError("a custom dataset has no official format; use --format table")
     suffixes = OFFICIAL[split.benchmark.name].suffixes

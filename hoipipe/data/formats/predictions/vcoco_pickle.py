@@ -25,12 +25,12 @@ NOWHERE = [-9.0, -9.0, -8.0, -8.0]  # a box that overlaps no person
 
 
 def _keys(split: Split) -> list[str]:
-    """What the file calls each action, such as `hold_obj`."""
+    """Return the file's key for each action, such as `hold_obj`."""
     return [f"{verb}_{role}" for verb, role in split.vocabulary.actions]
 
 
 def _with_key(entries: Entries) -> dict[Any, list[int]]:
-    """By key, the rows of the entries that have it."""
+    """Map each key to the rows of the entries that have it."""
     rows_by_key = defaultdict(list)
     for row, entry in enumerate(entries.items):
         for key in entry:
@@ -39,7 +39,7 @@ def _with_key(entries: Entries) -> dict[Any, list[int]]:
 
 
 def _stated(entries: Entries, split: Split) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each stated prediction's entry and action, and its object's box with its score (N, 5)."""
+    """Return each explicit prediction's entry, its action, and its object box and score (N, 5)."""
     actions = {key: number for number, key in enumerate(_keys(split))}
     parts = [(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 5)))]
     for key, rows in _with_key(entries).items():
@@ -62,7 +62,7 @@ def _stated(entries: Entries, split: Split) -> tuple[np.ndarray, np.ndarray, np.
 def _implied(
     entry: np.ndarray, action: np.ndarray, is_template: np.ndarray, split: Split
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The same for the actions that UPT's entries leave out, which the official script reads as 0."""
+    """Return rows like `_stated`'s for the actions that UPT's entries omit, which count as score 0."""
     lacking = np.tile(is_template[:, None], len(split.vocabulary.actions))
     lacking[entry, action] = False
     entry, action = np.nonzero(lacking)
@@ -70,7 +70,7 @@ def _implied(
 
 
 def read_vcoco_pickle(path: Path, stored: list[Any], split: Split) -> TripletTable:
-    """Read V-COCO's official results. They name no object's category."""
+    """Read V-COCO's official results, which have no object categories."""
     entries = Entries(stored, path)
     images = numbered_images(entries, entries.whole_numbers("image_id", quoted=True), split)
     person_box = boxes.from_inclusive(entries.numbers("person_box", 4))
@@ -104,16 +104,16 @@ def read_vcoco_pickle(path: Path, stored: list[Any], split: Split) -> TripletTab
     )
     table = replace(to_table(predictions, split.images.name, split.vocabulary), notes=tuple(notes))
     form = "UPT's pickle" if is_template.any() else "V-COCO's official pickle"
-    return table.from_file(path, lambda row: entries.place(entry[row]), form)
+    return table.from_file(path, lambda row: entries.location(entry[row]), form)
 
 
 def _no_object_value(key: str, score: float) -> float | list[float]:
-    """What an entry holds under `key` for a score with no object."""
+    """Return what an entry holds under `key` for a score with no object."""
     return score if key.endswith("_agent") else [*NO_OBJECT, score]
 
 
 def _fillers(predictions: ScoredTriplets, split: Split) -> list[dict[str, Any]]:
-    """An entry, always wrong, for the actions that are never predicted; or none if there are none.
+    """Return one entry that is a false positive for every action never predicted, if there is any.
 
     The official script fails on a class with no prediction that counts.
     """
@@ -129,7 +129,7 @@ def _fillers(predictions: ScoredTriplets, split: Split) -> list[dict[str, Any]]:
 
 
 def _entries(predictions: ScoredTriplets, split: Split) -> list[dict[str, Any]]:
-    """The predictions as dicts, each with one person's box and at most one prediction per action.
+    """Pack predictions into dicts, each with one person's box and at most one prediction per action.
 
     A person gets as many dicts as their busiest action needs. Tied rows keep their order.
     """
@@ -144,19 +144,19 @@ def _entries(predictions: ScoredTriplets, split: Split) -> list[dict[str, Any]]:
         strict=True,
     )
     entries: list[dict[str, Any]] = []
-    places_of_person: dict[Any, list[int]] = defaultdict(list)  # in `entries`
-    last_tied: dict[Any, int] = {}  # the place of the latest row with this image, action and score
+    entries_of_person: dict[Any, list[int]] = defaultdict(list)
+    last_tied: dict[Any, int] = {}  # the entry of the latest row with this image, action and score
     for image, action, score, human, target in rows:
         key = keys[action]
         after = last_tied.get((image, action, score), -1)
-        places = places_of_person[image, *human]
-        free = (place for place in places if place > after and key not in entries[place])
-        place = next(free, len(entries))
-        if place == len(entries):
+        indices = entries_of_person[image, *human]
+        free = (index for index in indices if index > after and key not in entries[index])
+        index = next(free, len(entries))
+        if index == len(entries):
             entries.append({"image_id": image, "person_box": human})
-            places.append(place)
-        entries[place][key] = score if is_agent[action] else [*target, score]
-        last_tied[image, action, score] = place
+            indices.append(index)
+        entries[index][key] = score if is_agent[action] else [*target, score]
+        last_tied[image, action, score] = index
     return entries
 
 

@@ -1,1 +1,1 @@
-"""The table of predictions or labels, in files and in a caller's memory."""
+"""Reading and writing the table of predictions or labels."""

@@ -20,13 +20,13 @@ HEADER_LINES = 50
 CHUNK_ROWS = 100_000
 NULLS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
-GROUPS = {".": ",", ",": "."}  # by decimal mark, what sets thousands apart, as spaces also may
+THOUSANDS_SEPARATORS = {".": ",", ",": "."}  # by decimal mark; `SPACES` may serve too
 SPACES = " \u00a0\u202f"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def column_name(cell: str) -> str:
-    """A header cell as the table spells it: `Human X1` is `human_x1`."""
+    """Normalise a header cell: `Human X1` becomes `human_x1`."""
     return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
 
 
@@ -41,7 +41,7 @@ def from_text(cell: str) -> str:
 
 
 def _find_header(path: Path, file: TextIO, needed: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, its delimiter and its column names.
+    """Return the header's line number, its delimiter and its column names.
 
     It is the first line that names two needed columns. Titles and notes may stand above it.
     """
@@ -58,7 +58,7 @@ def _find_header(path: Path, file: TextIO, needed: Sequence[str]) -> tuple[int, 
 
 
 def _swallows_rows(lines: Sequence[str], delimiter: str, columns: int) -> bool:
-    """Whether a record with a line break in a cell has that from a quote left open by mistake."""
+    """Return whether a line break inside a cell comes from a quote left open by mistake."""
     try:
         next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
@@ -70,7 +70,7 @@ def _swallows_rows(lines: Sequence[str], delimiter: str, columns: int) -> bool:
 def _records(
     path: Path, file: TextIO, header_line: int, delimiter: str, columns: int
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line and its cells. A whole row has at least `columns` of them."""
+    """Yield each record's first line number and its cells. A full row has at least `columns` cells."""
     to_parse, raw_lines = itertools.tee(file)
     reader = csv.reader(to_parse, delimiter=delimiter, skipinitialspace=True)
     lines_done = 0
@@ -98,7 +98,7 @@ def _rows(
     names: list[str],
     needed: Sequence[str],
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line, and a cell for each of `names`. Blank rows and repeated headers are left out."""
+    """Yield each row's line number and a cell per name, skipping blank rows and repeated headers."""
     for line, cells in _records(path, file, header_line, delimiter, len(needed)):
         if not "".join(cells).strip() or [column_name(cell) for cell in cells[:2]] == names[:2]:
             continue
@@ -120,7 +120,7 @@ class _Numbers:
         self.rows = 0
 
     def add(self, chunk: dict[str, pa.Array]) -> None:
-        """Take the next rows, as text by column name."""
+        """Append rows, given as text by column name."""
         self.waiting.append(chunk)
         self.mark = self.mark or _decimal_mark(map(_trimmed, chunk.values()))
         if self.mark:
@@ -138,15 +138,15 @@ class _Numbers:
         self.waiting.clear()
 
     def columns(self) -> dict[str, pa.ChunkedArray]:
-        """All the rows as float64, by column name."""
+        """Return all the rows as float64, by column name."""
         self._parse()
         return {name: pa.chunked_array(parts, pa.float64()) for name, parts in self.parsed.items()}
 
 
 def read_csv(path: Path, scored: bool, text: Sequence[str]) -> tuple[pa.Table, np.ndarray]:
-    """A CSV file's columns that the table needs or that are among `text`, and each row's line number.
+    """Read a CSV file's required columns, and any named in `text`. Return them and the line numbers.
 
-    Those that are not among `text` hold numbers.
+    The columns that are not in `text` are parsed as numbers.
     """
     lines = [np.zeros(0, int)]
     try:
@@ -179,14 +179,14 @@ def _trimmed(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 
 def _grouped(group: str) -> str:
-    """The pattern of a number with its thousands set apart by `group`, up to its decimals."""
+    """Return the regex of a number's integer part, with `group` as its thousands separator."""
     return rf"^[+-]?[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+"
 
 
 def _decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str:
-    """The mark that some cell uses where it cannot mean thousands. Empty if neither or both is."""
+    """Return the decimal mark that the cells show unambiguously, or "" if none or both appear."""
     marks = set()
-    for column, (mark, group) in itertools.product(columns, GROUPS.items()):
+    for column, (mark, group) in itertools.product(columns, THOUSANDS_SEPARATORS.items()):
         # Such as 0.123, 1234.567, 1.5 or 1.2345, but not 1.234.
         ungrouped = rf"^[+-]?((0?|\d{{4,}})[{mark}]\d+|\d+[{mark}](\d\d?|\d{{4,}}|\d+[eE].+))$"
         grouped = rf"{_grouped(group)}[{mark}]\d+$"  # such as 1,234.567
@@ -196,8 +196,8 @@ def _decimal_mark(columns: Iterable[pa.ChunkedArray]) -> str:
 
 
 def _standard_form(cells: pa.Array | pa.ChunkedArray, mark: str) -> pa.Array | pa.ChunkedArray:
-    """Numbers as text with a decimal point and no thousands set apart; null where a cell says so."""
-    group = GROUPS.get(mark, "")
+    """Rewrite numbers with a decimal point and no thousands separator, and `NULLS` as null."""
+    group = THOUSANDS_SEPARATORS.get(mark, "")
     grouped = pc.match_substring_regex(cells, rf"{_grouped(group)}([{mark or '.'}]\d+)?$")
     if pc.any(grouped).as_py():
         cells = pc.if_else(
@@ -210,7 +210,6 @@ def _standard_form(cells: pa.Array | pa.ChunkedArray, mark: str) -> pa.Array | p
 
 
 def _not_a_number(name: str, value: str, mark: str) -> str:
-    """The message for a cell of the column `name` that cannot be read."""
     message = f"{name} is {value!r}, not a number such as 1234.5"
     if mark == "," and "." in value:
         return f"{message}, for other cells have decimal commas"
@@ -222,9 +221,9 @@ def _not_a_number(name: str, value: str, mark: str) -> str:
 def parse_numbers(
     columns: dict[str, pa.Array | pa.ChunkedArray], mark: str = ""
 ) -> dict[str, np.ndarray]:
-    """Columns of text as floats, NaN for an empty cell. Raises `CellError`.
+    """Parse columns of text as floats, with NaN for an empty cell. Raises `CellError`.
 
-    Without a decimal `mark`, the cells must show theirs.
+    If the decimal `mark` is not given, it is inferred from the cells.
     """
     text = {name: _trimmed(column) for name, column in columns.items()}
     mark = mark or _decimal_mark(text.values())

@@ -1,4 +1,7 @@
-"""Reading the table of predictions or labels, from Parquet, CSV, JSON Lines or memory."""
+"""Reading and writing the table of predictions or labels: Parquet, CSV, JSON Lines, or in memory.
+
+`pyarrow.compute` is slow to load, so it and `spreadsheet` are imported only where they are needed.
+"""
 
 import csv
 import json
@@ -9,7 +12,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hoipipe.data.boxes import from_xywh
@@ -36,8 +38,8 @@ from hoipipe.data.formats.triplet_table import (
 from hoipipe.errors import CellError, HoipipeError, reading
 
 BOXES = {"human_box": HUMAN, "object_box": OBJECT}
-SIZED = [f"{box}_{part}" for box in ("human", "object") for part in "xywh"]
-READ = (*COLUMNS, *SIZED, *BOXES, GROUP, LEARNED_COLUMN)
+XYWH_COLUMNS = [f"{box}_{part}" for box in ("human", "object") for part in "xywh"]
+KNOWN_COLUMNS = (*COLUMNS, *XYWH_COLUMNS, *BOXES, GROUP, LEARNED_COLUMN)
 KINDS = "an Arrow table, a DataFrame, a dict of columns or a list of dicts"
 IN_MEMORY = "the table"
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -47,8 +49,12 @@ NULL_NAMES = frozenset(
 ROWS_AT_ONCE = 100_000
 
 
-def _column(rows: Entries, name: str) -> pa.Array:
-    """Numbers for a column of numbers. Names may be of any one type, as may numbers in text."""
+def _row_location(row: int) -> str:
+    return f"row {row + 1}"
+
+
+def _arrow_column(rows: Entries, name: str) -> pa.Array:
+    """Convert one key of all the rows to an Arrow column. Raise for a value of the wrong type."""
     values = rows.optional(name)
     try:
         return pa.array(values)
@@ -64,38 +70,41 @@ def _column(rows: Entries, name: str) -> pa.Array:
 
 
 def arrow_of_rows(rows: Entries) -> pa.Table:
-    """From dicts. A column that a row lacks is null there."""
+    """Convert dicts to an Arrow table. A column that a row lacks is null there."""
     rows.converted(
         rows.items,
         lambda some: [row.keys for row in some],
         lambda row: f"is {row!r:.60}, but the rows must be dicts",
     )
-    names = [name for name in READ if any(name in row for row in rows.items)] if rows else COLUMNS
-    return _with_corners(pa.table({name: _column(rows, name) for name in names}), str(rows.source))
+    present = [name for name in KNOWN_COLUMNS if any(name in row for row in rows.items)]
+    columns = {name: _arrow_column(rows, name) for name in (present if rows else COLUMNS)}
+    return _with_corners(pa.table(columns), str(rows.source))
 
 
 def _with_corners(table: pa.Table, source: str) -> pa.Table:
-    """A column of whole boxes becomes four of corners."""
+    """Expand the list columns `human_box` and `object_box` into four columns of corners each."""
+    import pyarrow.compute as pc
+
     for name, corners in BOXES.items():
         if name not in table.column_names or corners[0] in table.column_names:
             continue
         boxes = table[name].cast(pa.list_(pa.float64()))
         if pc.any(pc.not_equal(pc.list_value_length(boxes), 4)).as_py():
             raise HoipipeError(f"{source}: each {name} must be four numbers: x1, y1, x2, y2")
-        for place, corner in enumerate(corners):
-            table = table.append_column(corner, pc.list_element(boxes, place))
+        for index, corner in enumerate(corners):
+            table = table.append_column(corner, pc.list_element(boxes, index))
     return table
 
 
 def as_arrow(given: Any, source: str) -> pa.Table:
-    """One of the `KINDS` as an Arrow table. `source` is what a message calls it."""
+    """Convert one of the `KINDS` of table to Arrow. `source` names it in messages."""
     try:
         if isinstance(given, list | tuple):
             rows = [row._asdict() if hasattr(row, "_asdict") else row for row in given]
-            return arrow_of_rows(Entries(rows, source, lambda row: f"row {row + 1}"))
+            return arrow_of_rows(Entries(rows, source, _row_location))
         if hasattr(given, "iloc") and hasattr(given, "columns"):
             # pandas' other columns may hold anything, and Arrow would refuse some.
-            given = given.loc[:, given.columns.isin(READ)]
+            given = given.loc[:, given.columns.isin(KNOWN_COLUMNS)]
         if (
             isinstance(given, Mapping)
             or hasattr(given, "__arrow_c_stream__")
@@ -113,17 +122,19 @@ def _is_text(kind: pa.DataType) -> bool:
 
 @dataclass(frozen=True)
 class _Columns:
-    """A file's columns, each read when it is asked for, so that a large table is not held twice."""
+    """A table's columns, each read when it is asked for, so that a large table is not held twice.
+
+    The constructors check for the columns of labels, or with `scored` for those of predictions.
+    """
 
     schema: pa.Schema
     rows: int
     read: Callable[[str], pa.ChunkedArray]
-    place: Callable[[int], str]  # what a message calls a row
+    location: Callable[[int], str]  # names a row in messages
     unguard: Callable[[str], str] = str  # undoes the guard against a spreadsheet's formulas
 
     @classmethod
     def of_parquet(cls, path: Path, scored: bool) -> Self:
-        """The columns of a Parquet file of labels, or of `scored` rows."""
         path.stat()  # a missing file fails here, with Python's own error
         schema = pq.read_schema(path)
         check_columns(path, schema.names, scored)
@@ -133,24 +144,16 @@ class _Columns:
         def read(name: str) -> pa.ChunkedArray:
             return file.read([name])[name]
 
-        return cls(
-            schema=schema,
-            rows=file.metadata.num_rows,
-            read=read,
-            place=lambda row: f"row {row + 1}",
-        )
+        return cls(schema, file.metadata.num_rows, read, location=_row_location)
 
     @classmethod
     def of_memory(cls, given: object, source: str, scored: bool) -> Self:
-        """The columns of a table in memory of labels, or of `scored` rows."""
-
         table = as_arrow(given, source)
         check_columns(source, table.column_names, scored)
-        return cls(table.schema, len(table), table.column, place=lambda row: f"row {row + 1}")
+        return cls(table.schema, len(table), table.column, location=_row_location)
 
     @classmethod
     def of_csv(cls, path: Path, scored: bool) -> Self:
-        """The columns of a CSV file of labels, or of `scored` rows."""
         from hoipipe.data.formats.tables.spreadsheet import from_text, read_csv
 
         cells, lines = read_csv(path, scored, (*NAMES, GROUP, LEARNED_COLUMN))
@@ -158,35 +161,34 @@ class _Columns:
             schema=cells.schema,
             rows=len(cells),
             read=cells.column,
-            place=lambda row: f"line {lines[row]}",
+            location=lambda row: f"line {lines[row]}",
             unguard=from_text,
         )
 
     @classmethod
     def of_json_lines(cls, path: Path, scored: bool) -> Self:
-        """The columns of a file with a JSON object a line: of labels, or of `scored` rows."""
-
         rows, lines = read_json_lines(path)
-        table = arrow_of_rows(Entries(rows, path, lambda row: f"line {lines[row]}"))
+        entries = Entries(rows, path, lambda row: f"line {lines[row]}")
+        table = arrow_of_rows(entries)
         check_columns(path, table.column_names, scored)
-        return cls(table.schema, len(table), table.column, place=lambda row: f"line {lines[row]}")
+        return cls(table.schema, len(table), table.column, entries.location)
 
     @classmethod
     def of_file(cls, path: Path, scored: bool) -> Self:
-        """The columns of a file of any of the three kinds."""
+        """Open a Parquet, JSON Lines or CSV file, whichever its content shows it to be."""
         refuse_workbooks([path])
         readers = {"parquet": cls.of_parquet, "jsonl": cls.of_json_lines}
         return readers.get(kind_of_file(path), cls.of_csv)(path, scored)
 
     def names(self, column: str) -> TextColumn:
-        """A column of names, tidied. It is empty where a cell says null, or if the file lacks it."""
+        """Read a column of names, tidied. Nulls, and a column that is missing, become ""."""
         if column not in self.schema.names:
             return TextColumn(np.zeros(self.rows, np.int32), [""])
         names = TextColumn.of(self.read(column)).renamed(lambda text: tidy(self.unguard(text)))
         return names.renamed(lambda text: "" if text in NULL_NAMES else text)
 
     def learned(self, image: TextColumn) -> frozenset[str]:
-        """The images that the table's model was trained on, as its metadata or a column says."""
+        """Return the images that the table's model was trained on, from its metadata or column."""
         listed = json.loads((self.schema.metadata or {}).get(LEARNED, "[]"))
         marked = self.names(LEARNED_COLUMN).where(lambda cell: cell.lower() == "true")
         return frozenset(
@@ -194,7 +196,7 @@ class _Columns:
         )
 
     def numbers(self, *groups: Sequence[str]) -> list[np.ndarray]:
-        """Each group of columns as one array (rows, columns): float32 if they all are, else float64."""
+        """Read each group of columns as one array (rows, columns): float32 if all are, else float64."""
         types = {name: self.schema.field(name).type for group in groups for name in group}
         text = [name for name, kind in types.items() if _is_text(kind)]
         parsed = {}
@@ -213,7 +215,7 @@ class _Columns:
 
 
 def refuse_workbooks(paths: Iterable[Path]) -> None:
-    """Refuse any of these files that is a spreadsheet's workbook, and say how to save it."""
+    """Raise if any of these files is a spreadsheet workbook, and say how to save it as CSV."""
     for path in paths:
         if path.suffix.lower() in WORKBOOKS:
             raise HoipipeError(f'{path}: is a workbook, which is not read; save it as "CSV UTF-8"')
@@ -239,7 +241,7 @@ def read_table(
         try:
             score, human_box, object_box = columns.numbers(score_columns, human, target)
         except CellError as error:
-            raise HoipipeError(f"{source}, {columns.place(error.row)}: {error}") from None
+            raise HoipipeError(f"{source}, {columns.location(error.row)}: {error}") from None
         if sized or tuple(human) != HUMAN:
             human_box = from_xywh(human_box)
         if sized or tuple(target) != OBJECT:
@@ -256,7 +258,7 @@ def read_table(
             human_box=human_box,
             object_box=object_box,
             source=source,
-            place=columns.place,
+            location=columns.location,
             learned=columns.learned(image),
             group=None if scored else columns.names(GROUP),
         )
@@ -266,15 +268,17 @@ def read_table(
     return table
 
 
-def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+def _row_tuples(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     for batch in table.to_batches(ROWS_AT_ONCE):
         yield from zip(*batch.to_pydict().values(), strict=True)
 
 
 def _with_learned_column(table: pa.Table) -> pa.Table:
-    """The table with a column that says what its metadata does, if that lists any image."""
+    """Add a column that marks the model's training images, if the table's metadata lists any."""
     if LEARNED not in (table.schema.metadata or {}):
         return table
+    import pyarrow.compute as pc
+
     learned = pa.array(json.loads(table.schema.metadata[LEARNED]))
     return table.append_column(LEARNED_COLUMN, pc.is_in(table["image"], learned))
 
@@ -289,14 +293,14 @@ def _write_csv(table: pa.Table, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(table.column_names)
-        for row in _rows(table):
+        for row in _row_tuples(table):
             writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
 
 
 def _write_json_lines(table: pa.Table, path: Path) -> None:
     names = table.column_names
     with path.open("w", encoding="utf-8") as file:
-        for row in _rows(table):
+        for row in _row_tuples(table):
             file.write(json.dumps(dict(zip(names, row, strict=True))) + "\n")
 
 
@@ -309,7 +313,7 @@ WRITERS = {
 
 
 def check_table_name(path: Path) -> None:
-    """Refuse a path whose suffix is that of no kind of table."""
+    """Raise unless the path's suffix is that of a table format that can be written."""
     if path.suffix.lower() not in WRITERS:
         raise HoipipeError(f"{path}: a table's name must end in .parquet, .csv or .jsonl")
 

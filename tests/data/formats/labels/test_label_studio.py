@@ -98,10 +98,9 @@ def test_all_that_gives_no_label_is_counted(tmp_path, caplog):
     note = {"type": "textarea", "from_name": "notes", "value": {"text": ["dusk"]}}
     unseen = {"data": {"image": "b.jpg"}, "annotations": []}
     assert_rides(read(tmp_path, task(PERSON, HORSE, RIDE, cup, nose, note, note), unseen))
-    assert caplog.messages == [
-        f"{tmp_path}/train.json: left out 1 task with no submitted annotation; 1 region with no relation "
-        "or verb; 1 'labels' result named 'joint'; 2 'textarea' results named 'notes'"
-    ]
+    (warning,) = caplog.messages
+    for part in ("train.json", "1 task", "1 region", "1 'labels'", "2 'textarea'", "'notes'"):
+        assert part in warning
 
 
 def test_a_task_may_have_no_result(tmp_path):

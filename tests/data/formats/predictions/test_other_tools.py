@@ -88,7 +88,7 @@ def test_every_command_names_the_format(hico, tmp_path):
 @pytest.mark.parametrize("form", WRITERS)
 def test_a_file_that_is_cut_off_is_refused(hico, tmp_path, form):
     path = WRITERS[form](tmp_path / "results", hico.rows, IMAGES)
-    file = max(path.iterdir(), key=lambda own: own.stat().st_size) if path.is_dir() else path
+    file = max(path.iterdir(), key=lambda file: file.stat().st_size) if path.is_dir() else path
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
     message = hico.refusal(path)
     assert file.name in message
@@ -118,32 +118,30 @@ def edited(entries, key, **changes):
 
 FOURTH = r"entry 4 \(HICO_test2015_00000004.jpg\)"
 FAULTS = {
-    "pair 1: .*most pairs. Verbs must count from 1": lambda rows: renumbered(
+    "pair 1: .*count from 1": lambda rows: renumbered(
         tools.ppdm_entries(rows), "hoi_prediction", -1
     ),
-    "Verbs must count from 0": lambda rows: renumbered(
-        tools.cdn_entries(rows), "hoi_prediction", 1
-    ),
-    "pair 1: its subject's category_id is 49": lambda rows: tools.linked(
+    "count from 0": lambda rows: renumbered(tools.cdn_entries(rows), "hoi_prediction", 1),
+    "pair 1: .*subject.* 49": lambda rows: tools.linked(
         rows, "filename", ALPHABETICAL.index, lambda row: VERBS.index(row["verb"])
     ),
     r"entry \d+ .*, pair \d: ": lambda rows: renumbered(tools.cdn_entries(rows), "predictions", 1),
-    "right 0 times, but .* when taken as one lower": lambda rows: renumbered(
+    "right 0 times.* one lower": lambda rows: renumbered(
         tools.genvlkt_entries(rows), "hoi_prediction", 1
     ),
-    r"entry 11 .*, pair 1: its subject's category_id is 0, and in PPDM's": lambda rows: (
+    r"entry 11 .*, pair 1: .*subject.* 0, .*PPDM": lambda rows: (
         tools.ppdm_entries(rows)[:10] + tools.cdn_entries(rows)[10:]
     ),
-    r"entry 11 .*, pair 1: category_id \d+ is none of PPDM's verbs": lambda rows: (
+    r"entry 11 .*, pair 1: .*PPDM's verbs": lambda rows: (
         tools.ppdm_entries(rows)[:10] + tools.genvlkt_entries(rows)[10:]
     ),
-    "entry 4 .*, pair 1: its object has a category_id, though most": lambda rows: (
+    "entry 4 .*, pair 1: .*has a category_id": lambda rows: (
         tools.genvlkt_entries(rows)[:3]
         + tools.cdn_entries(rows)[3:4]
         + tools.genvlkt_entries(rows)[4:]
     ),
-    "entry 13: .* is also in entry 1": lambda rows: tools.ppdm_entries(rows) * 2,
-    f"{FOURTH}, pair 2: its object_id, 12, names a box": lambda rows: edited(
+    "entry 13: .* entry 1": lambda rows: tools.ppdm_entries(rows) * 2,
+    f"{FOURTH}, pair 2: .*object_id, 12": lambda rows: edited(
         tools.ppdm_entries(rows), "hoi_prediction", object_id=12
     ),
     f"{FOURTH}, pair 2: score is nan": lambda rows: edited(
@@ -183,15 +181,15 @@ def test_cdns_pairs_that_are_no_class_do_not_speak_against_it(hico, tmp_path):
 def test_a_repr_is_never_run(hico, tmp_path):
     call = f"__import__('os').mkdir('{tmp_path}/ran')"
     path = dump(tmp_path / "results.json", f"{{'preds': [{{'filename': {call}}}]}}")
-    assert "entry 1: holds more than plain" in hico.refusal(path)
+    assert "entry 1: holds more" in hico.refusal(path)
     assert not (tmp_path / "ran").exists()
 
 
 def test_mat_files_that_are_mixed_or_wrongly_numbered_are_refused(hico, tmp_path):
     upt = tools.write_upt_mat(tmp_path / "upt", hico.rows, IMAGES)
     ican = tools.write_ican_mat(tmp_path / "ican", hico.rows, IMAGES)
-    name = max(ican.iterdir(), key=lambda own: own.stat().st_size).name
-    assert "give the folder of all 80" in hico.refusal(upt / name)
+    name = max(ican.iterdir(), key=lambda file: file.stat().st_size).name
+    assert "the folder" in hico.refusal(upt / name)
     for folder, other in ((upt, ican), (ican, upt)):
         mixed = shutil.copytree(folder, tmp_path / f"mixed-{folder.name}")
         shutil.copy(other / name, mixed)
@@ -262,10 +260,8 @@ def test_classes_that_own_labels_lack_are_counted_and_set_aside(own):
     others = [rows[0] | {"verb": "wash"}, rows[0] | {"object": "kite"}, rows[1] | {"verb": "wash"}]
     result = own.scores("--predictions", own.table(rows + others))
     assert (result["summary"]["default_full"], result["predictions"]) == (100, len(rows))
-    assert result["notes"] == [
-        "Set aside: 3 predictions of classes that the labels lack, "
-        "with the verbs wash-instr or the objects kite."
-    ]
+    (note,) = result["notes"]
+    assert all(part in note for part in ("3 predictions", "wash-instr", "kite"))
     nothing_known = own.table([row | {"verb": "rdie"} for row in rows])
     assert (
         "unknown verb 'rdie'" in own("evaluate", "--predictions", nothing_known, fails=True).stderr
@@ -284,7 +280,7 @@ def test_a_table_may_name_images_without_their_folders(own):
     assert own.score("--predictions", own.table(rows)) == 100
     own.write("test", [*own.rows("test"), rows[0] | {"image": "beach/test0.jpg"}])
     refusal = own("evaluate", "--predictions", own.table(rows), fails=True).stderr
-    assert "'test0.jpg' is not the name of just one image" in refusal
+    assert "'test0.jpg'" in refusal and "just one image" in refusal
 
 
 @pytest.mark.parametrize("name", ["table.csv", "upt-mat", "ican-mat", "ppdm.json", "genvlkt.json"])

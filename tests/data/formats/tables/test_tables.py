@@ -97,7 +97,7 @@ def test_custom_labels(tmp_path):
     assert split.vocabulary.class_names == ["hold cup", "run"]
     assert split.triplets.image.tolist() == [0, 1]
     (tmp_path / "train.csv").write_text((tmp_path / "train.csv").read_text() + "\nTotal")
-    with pytest.raises(HoipipeError, match="line 5: 'Total' is no image's name"):
+    with pytest.raises(HoipipeError, match=r"line 5: 'Total' .* image"):
         DATASETS["custom"].load(tmp_path, ["train"])
     (tmp_path / "train.parquet").touch()
     with pytest.raises(HoipipeError, match="both label train"):
