@@ -20,15 +20,15 @@ from hoipipe.errors import HoipipeError
 from hoipipe.models.roi_align import crop
 from hoipipe.models.runtime.tensors import Device, Download, upload
 
-INSTANCE_CELLS = 7  # a side of an instance's crop
-PART_CELLS = 5  # and of a body part's
+INSTANCE_CELLS = 7  # cells along a side of an instance's crop
+PART_CELLS = 5  # cells along a side of a body part's crop
 TOP_LEVEL = 255
 
 
 class FeatureEncoder:
-    """Makes the records of one image, from its backbone's map (C, H, W) and summary (S,).
+    """An encoder of one image's backbone map (C, H, W) and summary (S,) as records for the cache.
 
-    Their fields are tensors on the map's device, which is never waited for.
+    The records' fields are tensors on the map's device, which is never waited for.
     """
 
     def __init__(self, values: Tensor, summary: Tensor, storage: str) -> None:
@@ -47,27 +47,27 @@ class FeatureEncoder:
         return {"values": levels, "scale": self.scale[None], "offset": self.offset[None]}
 
     def map_record(self, shrink: int) -> dict[str, Tensor]:
-        """The map with `shrink` times fewer cells a side, a row per cell; its shape; the summary."""
+        """Encode the map, pooled by `shrink` a side, as a row per cell, with its shape and summary."""
         height, width = (math.ceil(length / shrink) for length in self.cells.shape[:2])
         coarse = adaptive_avg_pool2d(self.cells.permute(2, 0, 1), (height, width))
         record = self._record(coarse.flatten(1).T)
         return record | {"shape": torch.tensor([[height, width]]), "summary": self.summary[None]}
 
     def crops_record(self, boxes: np.ndarray, cells: int) -> dict[str, Tensor]:
-        """Crops of `cells` a side from the full map, for boxes (N, 4) in shares of the image."""
+        """Encode crops of `cells` a side from the full map, for boxes (N, 4) in shares of the image."""
         shares = upload(boxes, self.cells.device, self.cells.dtype)
         return self._record(crop(self.cells, shares, cells, cells))
 
 
 class ArrivingRecords:
-    """One image's encoded records by their kinds, on their way to the host."""
+    """One image's encoded records, by kind, while they are copied asynchronously to the host."""
 
     def __init__(self, records: dict[str, dict[str, Tensor]]) -> None:
         self.names = {kind: list(fields) for kind, fields in records.items()}
         self.fields = Download(field for fields in records.values() for field in fields.values())
 
     def wait(self) -> dict[str, Record]:
-        """The records as the cache takes them."""
+        """Wait for the copy, and return the records as arrays. Raise if a feature is not finite."""
         arrays = (field.numpy() for field in self.fields.wait())
         records = {
             kind: {name: next(arrays) for name in names} for kind, names in self.names.items()
@@ -88,7 +88,7 @@ class QuantisedFeatures:
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        """From a record of a map or of crops."""
+        """Wrap a cached record of a map or of crops."""
         values = torch.from_numpy(record["values"])
         if "shape" in record:
             values = values.view(1, *record["shape"][0], -1)
@@ -98,7 +98,7 @@ class QuantisedFeatures:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """The crops of all the parts, which have one size."""
+        """Concatenate crops of one size."""
         return cls(
             torch.cat([part.values for part in parts]),
             torch.cat([part.scale for part in parts]),
@@ -106,26 +106,25 @@ class QuantisedFeatures:
         )
 
     def take(self, rows: np.ndarray) -> "QuantisedFeatures":
-        """The crops at these rows."""
         index = torch.tensor(rows, dtype=torch.long)
         return QuantisedFeatures(*(field.index_select(0, index) for field in vars(self).values()))
 
     def mirrored(self) -> "QuantisedFeatures":
-        """With the columns in reverse."""
+        """Return the features flipped horizontally."""
         return QuantisedFeatures(self.values.flip(2), self.scale, self.offset)
 
     def cut(self, box: np.ndarray) -> "QuantisedFeatures":
-        """From one map, the crop of an instance whose box (4,) is in shares of the image."""
+        """Crop an instance from a single map, by its box (4,) in shares of the image."""
         cells = self.values[0].float()
         values = crop(cells, cells.new_tensor(box[None]), INSTANCE_CELLS, INSTANCE_CELLS)
         return QuantisedFeatures(values, self.scale, self.offset)
 
     def to(self, device: Device) -> "QuantisedFeatures":
-        """On another device. They travel encoded, at a quarter of the size."""
+        """Move the features to `device`, still encoded: in uint8, a quarter of float32's size."""
         return QuantisedFeatures(*(field.to(device) for field in vars(self).values()))
 
     def decoded(self, mean: Tensor | float = 0, spread: Tensor | float = 1) -> Tensor:
-        """(M, rows, columns, C) in float32: the features less `mean` (C,), over `spread` (C,)."""
+        """Return (features - `mean`) / `spread` in float32, (M, rows, columns, C). Both are (C,)."""
         scale = self.scale / spread
         offset = (self.offset - mean) / spread
         values = self.values.to(torch.float32, copy=True)
@@ -134,7 +133,7 @@ class QuantisedFeatures:
 
 @dataclass(frozen=True)
 class ImageFeatures:
-    """One image in one feature set. The crops are None where they are to be cut from the map."""
+    """One image's features in one feature set. Crops are None where they are to be cut from the map."""
 
     map: QuantisedFeatures  # (1, H, W, C)
     summary: Tensor  # (1, S): the backbone's pooled output
@@ -145,7 +144,7 @@ class ImageFeatures:
     def from_records(
         cls, whole: Record, crops: Record | None = None, part_crops: Record | None = None
     ) -> Self:
-        """From the records that `FeatureEncoder` made."""
+        """Wrap the records that `FeatureEncoder` made."""
         return cls(
             map=QuantisedFeatures.from_record(whole),
             summary=torch.from_numpy(whole["summary"]),
@@ -155,5 +154,5 @@ class ImageFeatures:
 
     @property
     def channels(self) -> int:
-        """C: the length of a cell's feature."""
+        """The number of channels, C."""
         return self.map.values.shape[-1]

@@ -1,4 +1,4 @@
-"""A vocabulary as a head reads it: by the embeddings of its phrases. No torch here."""
+"""Text embeddings of a vocabulary's actions and objects, for the text head. Torch is not imported."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from hoipipe.data.vocabulary import Vocabulary
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # from N phrases to their embeddings (N, D)
 TEMPERATURE = 0.05  # of the softmax over cosines that finds a phrase's neighbours
-PULL = 2.0  # their weight against the phrase's own, at a cosine of 1
-SAME_PHRASE = 0.9999
+PULL = 2.0  # the neighbours' weight relative to the phrase itself, at a cosine of 1
+SAME_PHRASE = 0.9999  # the cosine above which a phrase counts as one that was trained on
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
@@ -22,9 +22,9 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 
 
 def _directions(embed: Embed, phrases: Sequence[str], reference: Sequence[str]) -> np.ndarray:
-    """(N, D), of length 1: what sets each phrase apart from the mean of the `reference` ones.
+    """Embed the phrases, subtract the mean of the `reference` phrases, and normalise: (N, D).
 
-    Captions of one form have nearly the same embedding, so the difference is all that has a meaning.
+    Captions of one form have nearly the same embedding, so only the difference has a meaning.
     """
     embeddings = embed([*reference, *phrases]).astype(np.float32)
     apart = embeddings[len(reference) :] - embeddings[: len(reference)].mean(0)
@@ -32,15 +32,15 @@ def _directions(embed: Embed, phrases: Sequence[str], reference: Sequence[str]) 
 
 
 def action_embeddings(embed: Embed, phrases: Sequence[str]) -> np.ndarray:
-    """(N, D): of captions of actions, against those of HICO-DET's verbs."""
+    """Embed captions of actions (N, D), centred on the captions of HICO-DET's verbs."""
     reference = [action_phrase(wording_of(*action)) for action in hico_vocabulary().actions]
     return _directions(embed, phrases, reference)
 
 
 def drawn_to_familiar(embeddings: np.ndarray, familiar: np.ndarray) -> np.ndarray:
-    """Embeddings (N, D), each drawn towards the nearest `familiar` ones (F, D), by how near they are.
+    """Pull embeddings (N, D) towards the nearest `familiar` ones (F, D), the more the nearer they are.
 
-    A head makes more of a wording that it has trained on than of a new one with the same meaning.
+    A head does better with a wording that it has trained on than with a new one of the same meaning.
     """
     similarity = embeddings @ familiar.T
     nearest = similarity.max(1, keepdims=True)
@@ -51,16 +51,16 @@ def drawn_to_familiar(embeddings: np.ndarray, familiar: np.ndarray) -> np.ndarra
 
 
 def object_embeddings(embed: Embed, names: Sequence[str]) -> np.ndarray:
-    """(O, D): of the named objects, against COCO's."""
+    """Embed the named objects (O, D), centred on COCO's objects."""
     reference = [object_phrase(name) for name in hico_vocabulary().objects]
     return _directions(embed, [object_phrase(name) for name in names], reference)
 
 
 @dataclass(frozen=True)
 class EmbeddedVocabulary:
-    """All the phrases by which a dataset's labels are taught: R wordings of A actions, and K classes."""
+    """The embeddings of a dataset's training phrases: R wordings of A actions, O objects, K classes."""
 
-    wordings: np.ndarray  # (R, D) action by action, each one's own first
+    wordings: np.ndarray  # (R, D) action by action, each with its main wording first
     wording_counts: np.ndarray  # (A,)
     objects: np.ndarray  # (O, D)
     classes: np.ndarray  # (K, D) of phrases such as "riding a horse"
@@ -69,9 +69,9 @@ class EmbeddedVocabulary:
 
     @classmethod
     def of(cls, embed: Embed, vocabulary: Vocabulary, observed: np.ndarray) -> Self:
-        """`observed` (objects + 1, A) marks the labelled combinations.
+        """Embed a vocabulary, of which `observed` (objects + 1, A) marks the labelled combinations.
 
-        Those have phrases of their own where a class is a verb with an object.
+        Where a class is a verb with an object, each of those combinations gets a phrase too.
         """
         wordings = wordings_of(vocabulary)
         is_class = observed[:-1] & vocabulary.declared[:-1] & vocabulary.interactive
@@ -84,7 +84,7 @@ class EmbeddedVocabulary:
         embeddings = action_embeddings(embed, phrases + classes)
         return cls(
             wordings=embeddings[: len(phrases)],
-            wording_counts=np.array([len(own) for own in wordings]),
+            wording_counts=np.array([len(of_action) for of_action in wordings]),
             objects=object_embeddings(embed, vocabulary.objects),
             classes=embeddings[len(phrases) :],
             class_action=class_action,
@@ -92,7 +92,7 @@ class EmbeddedVocabulary:
         )
 
     def verbs(self, choice: np.ndarray | int = 0) -> np.ndarray:
-        """(A, D): each action in the wording of this number. 0 is its own."""
+        """Return each action's embedding (A, D) in its wording number `choice`. 0 is the main one."""
         return np.asarray(
             self.wordings[self.wording_counts.cumsum() - self.wording_counts + choice]
         )

@@ -13,14 +13,17 @@ from torch import Tensor
 
 from hoipipe.models.runtime.tensors import upload
 
-# The values between the two products. On a CPU they are few enough to stay in its cache.
+# How many intermediate values are held between the two products. On a CPU they fit in its cache.
 STRIP_VALUES = {"cpu": 2**21, "cuda": 2**27}
 CROP_SAMPLES = 2  # points per cell and axis, as in Mask R-CNN
 POOLING_SAMPLES = 14  # for large cells, whose mean two points would miss
 
 
 def map_sides(maps: Sequence[Tensor], counts: Sequence[int]) -> tuple[Tensor, int]:
-    """The height and width (N, 2) of each box's map, with `counts` boxes per map; and the longest."""
+    """Return the height and width (N, 2) of each box's map, and the longest side of any map.
+
+    Map i has `counts[i]` of the boxes.
+    """
     sides = np.array([values.shape[:2] for values in maps], np.float32)
     return upload(np.repeat(sides, counts, 0), maps[0].device), int(sides.max())
 
@@ -28,7 +31,7 @@ def map_sides(maps: Sequence[Tensor], counts: Sequence[int]) -> tuple[Tensor, in
 def _axis_weights(
     start: Tensor, stop: Tensor, lengths: Tensor, longest: int, cells: int, samples: int
 ) -> Tensor:
-    """(N, cells, longest): each cell's weights along an axis of `lengths` (N,), between edges (N,)."""
+    """Return each cell's bilinear weights (N, cells, longest) along an axis of `lengths` (N,)."""
     start = start * lengths
     stop = stop * lengths
     steps = (torch.arange(cells * samples, device=start.device) + 0.5) / (cells * samples)
@@ -45,32 +48,32 @@ def _box_weights(
     cells: tuple[int, int],
     samples: int,
 ) -> tuple[Tensor, Tensor]:
-    """The weights down (N, rows, longest) and across (N, columns, longest), for all maps at once."""
+    """Return the weights down (N, rows, longest) and across (N, columns, longest), for all maps."""
     sides, longest = map_sides(maps, counts)
     down = _axis_weights(boxes[:, 1], boxes[:, 3], sides[:, 0], longest, cells[0], samples)
     across = _axis_weights(boxes[:, 0], boxes[:, 2], sides[:, 1], longest, cells[1], samples)
     return down, across
 
 
-def _weighted(
+def _apply_weights(
     maps: Sequence[Tensor], counts: Sequence[int], down: Tensor, across: Tensor
 ) -> Tensor:
-    """From maps (H, W, C) and the weights of their `counts` boxes each, to (N, rows, columns, C)."""
+    """Apply the weights of `counts` boxes each to maps (H, W, C), giving (N, rows, columns, C)."""
     rows = down.shape[1]
     budget = STRIP_VALUES["cuda" if down.is_cuda else "cpu"]
     crops = []
     by_map = zip(maps, down.split(list(counts)), across.split(list(counts)), strict=True)
-    for values, own_down, own_across in by_map:
+    for values, map_down, map_across in by_map:
         height, width, channels = values.shape
         # The same product for a single column, without the `bmm` that a GPU would have to compile.
         product = torch.mul if width == 1 else torch.matmul
         at_once = max(budget // (rows * width * channels), 1)
-        downs = own_down[..., :height].split(at_once)
-        acrosses = own_across[..., :width].split(at_once)
-        for some_down, some_across in zip(downs, acrosses, strict=True):
-            strips = some_down.flatten(0, 1) @ values.reshape(height, -1)
-            strips = strips.view(len(some_down), rows, width, channels)
-            crops.append(product(some_across[:, None], strips))
+        downs = map_down[..., :height].split(at_once)
+        acrosses = map_across[..., :width].split(at_once)
+        for block_down, block_across in zip(downs, acrosses, strict=True):
+            strips = block_down.flatten(0, 1) @ values.reshape(height, -1)
+            strips = strips.view(len(block_down), rows, width, channels)
+            crops.append(product(block_across[:, None], strips))
     return torch.cat(crops)
 
 
@@ -82,25 +85,27 @@ def crop_each(
     columns: int,
     samples: int = CROP_SAMPLES,
 ) -> Tensor:
-    """From maps (H, W, C) and boxes (N, 4), of which each map has `counts`, to (N, rows, columns, C)."""
-    return _weighted(maps, counts, *_box_weights(maps, boxes, counts, (rows, columns), samples))
+    """Crop boxes (N, 4) from maps (H, W, C), `counts[i]` from map i, giving (N, rows, columns, C)."""
+    return _apply_weights(
+        maps, counts, *_box_weights(maps, boxes, counts, (rows, columns), samples)
+    )
 
 
 def crop(
     values: Tensor, boxes: Tensor, rows: int, columns: int, samples: int = CROP_SAMPLES
 ) -> Tensor:
-    """The same from one map."""
+    """Crop boxes (N, 4) from one map (H, W, C), giving (N, rows, columns, C)."""
     return crop_each([values], boxes, [len(boxes)], rows, columns, samples)
 
 
 def _pooling_weights(side: int, cells: int, device: torch.device) -> Tensor:
-    """(cells, side): averages an axis of `side` cells down to `cells`."""
+    """Return the matrix (cells, side) that averages an axis of `side` cells down to `cells`."""
     start = torch.zeros(1, device=device)
     return _axis_weights(start, start + 1, start + side, side, cells, POOLING_SAMPLES)[0]
 
 
 def pool(crops: Tensor, cells: int) -> Tensor:
-    """From square crops (N, side, side, C), to their means (N, cells², C)."""
+    """Average-pool square crops (N, side, side, C) to (N, cells², C)."""
     weights = _pooling_weights(crops.shape[1], cells, crops.device)
     return torch.kron(weights, weights) @ crops.flatten(1, 2)
 
@@ -108,7 +113,7 @@ def pool(crops: Tensor, cells: int) -> Tensor:
 def pooled_crops(
     maps: Sequence[Tensor], boxes: Tensor, counts: Sequence[int], side: int, cells: int
 ) -> Tensor:
-    """(N, cells², C): `pool` of `crop_each`'s crops of `side` cells, without ever making those."""
+    """Return `pool` of `crop_each`'s crops of `side` cells, (N, cells², C), without making the crops."""
     pooling = _pooling_weights(side, cells, boxes.device)
     down, across = _box_weights(maps, boxes, counts, (side, side), CROP_SAMPLES)
-    return _weighted(maps, counts, pooling @ down, pooling @ across).flatten(1, 2)
+    return _apply_weights(maps, counts, pooling @ down, pooling @ across).flatten(1, 2)

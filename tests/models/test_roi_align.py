@@ -41,6 +41,6 @@ def test_maps_of_several_sizes_give_each_ones_own_crops(seed, layouts):
     counts = [count for _, _, count in layouts]
     boxes = torch.rand(sum(counts), 2, 2).sort(1).values.flatten(1)
     singly = [
-        crop(values, own, 3, 5) for values, own in zip(maps, boxes.split(counts), strict=True)
+        crop(values, in_map, 3, 5) for values, in_map in zip(maps, boxes.split(counts), strict=True)
     ]
     torch.testing.assert_close(crop_each(maps, boxes, counts, 3, 5), torch.cat(singly))

@@ -1,4 +1,4 @@
-"""From a torch module to an OpenVINO model, which is made once and kept beside the hub's cache."""
+"""Conversion of a torch module to an OpenVINO model, which is made once and stored in the hub's cache."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import constants
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
@@ -24,17 +25,17 @@ from hoipipe.data.files import checksum, scratch_folder
 FLOAT_TOLERANCE = 1e-3  # of an output's norm: how far a converted network may lie from torch's
 SUFFIXES = (".xml", ".bin")  # of the graph and the weights
 RESIZING_MODE = "coordinate_transformation_mode"
-log = logging.getLogger(__name__)
 TELEMETRY = "openvino_telemetry"
 KERNELS_KEPT = 256  # of each kind: enough for a few input sizes. The usual 5,000 take gigabytes
 # OpenVINO reuses the attention that it made for a single token on other sizes, with wrong results.
 # So an input that may be a single token, as none over this many pixels is, is compiled by itself.
 ONE_TOKEN_SIDE = 64
+log = logging.getLogger(__name__)
 
 
 @cache
 def import_openvino() -> Any:
-    """The package. Its import would report home, unless its telemetry seems not to be installed."""
+    """Import OpenVINO with its telemetry package hidden, as the import would otherwise report usage."""
     modules: dict[str, Any] = sys.modules
     imported = modules.get(TELEMETRY)
     modules[TELEMETRY] = None
@@ -48,9 +49,10 @@ def import_openvino() -> Any:
 
 @cache
 def openvino_core() -> Any:
-    """The process's one `Core`.
+    """Return the process's single OpenVINO `Core`.
 
-    Each one gives its thread a stack for signals. If they are freed out of turn, a signal crashes it.
+    Each `Core` gives its thread a signal stack. If those are freed out of order, a signal causes a
+    crash.
     """
     return import_openvino().Core()
 
@@ -78,14 +80,14 @@ class CompiledNetwork:
         self._request = compiled.create_infer_request()
 
     def __call__(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """The outputs (B, ...) for images (B, 3, H, W)."""
+        """Return the outputs (B, ...) for images (B, 3, H, W), which run one at a time."""
         threads = torch.get_num_threads()
         shape = pixels.shape[2:]
-        purpose = (threads, shape if max(shape) <= ONE_TOKEN_SIDE else None)
+        configuration = (threads, shape if max(shape) <= ONE_TOKEN_SIDE else None)
         with self._lock:
-            if purpose != self._compiled_for:
+            if configuration != self._compiled_for:
                 self._compile(threads)
-                self._compiled_for = purpose
+                self._compiled_for = configuration
             by_image = [
                 self._request.infer(image.numpy(), share_inputs=True).to_tuple()
                 for image in pixels.contiguous().split(1)
@@ -95,19 +97,19 @@ class CompiledNetwork:
 
 
 class ConversionError(Exception):
-    """A network cannot run through OpenVINO. The message is the cause."""
+    """The error for a network that cannot run through OpenVINO. Its message is the cause."""
 
 
 def noise_images(shapes: Sequence[tuple[int, int]]) -> list[Tensor]:
-    """A seeded input (1, 3, H, W) of each height and width."""
+    """Return a seeded random input (1, 3, H, W) of each height and width."""
     generator = torch.Generator().manual_seed(0)
     return [torch.randn(1, 3, *shape, generator=generator) for shape in shapes]
 
 
 def _traced(module: nn.Module, examples: Sequence[Tensor]) -> Any:
-    """The module as an OpenVINO model, whose input is free along the axes where the examples differ."""
+    """Trace the module to an OpenVINO model, with dynamic input axes where the examples differ."""
     openvino = import_openvino()
-    # `convert_model` does the same, but reports home if the caller imported OpenVINO before us.
+    # `convert_model` does the same, but sends telemetry if the caller imported OpenVINO before us.
     from openvino.frontend import FrontEndManager
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
     from openvino.passes import ConstantFolding, Manager
@@ -136,39 +138,41 @@ def _traced(module: nn.Module, examples: Sequence[Tensor]) -> Any:
     return model
 
 
-def _in_order_of(theirs: Sequence[Tensor], ours: Sequence[Tensor]) -> list[Tensor]:
-    """Our outputs (1, Q, ...), with each of the Q queries in the place of its likeness among theirs."""
-    rows = [torch.cat([output[0].flatten(1) for output in side], 1) for side in (theirs, ours)]
+def _in_order_of(expected: Sequence[Tensor], converted: Sequence[Tensor]) -> list[Tensor]:
+    """Reorder the Q queries of `converted` outputs (1, Q, ...) to match the nearest `expected` ones."""
+    rows = [
+        torch.cat([output[0].flatten(1) for output in side], 1) for side in (expected, converted)
+    ]
     _, order = linear_sum_assignment(torch.cdist(rows[0].double(), rows[1].double()).numpy())
-    return [output[:, order] for output in ours]
+    return [output[:, order] for output in converted]
 
 
-def _is_near(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
-    pairs = zip(ours, theirs, strict=True)
-    return all((own - other).norm() <= FLOAT_TOLERANCE * other.norm() for own, other in pairs)
+def _is_near(converted: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
+    pairs = zip(converted, expected, strict=True)
+    return all((got - want).norm() <= FLOAT_TOLERANCE * want.norm() for got, want in pairs)
 
 
 @torch.no_grad()
 def convert(
     module: nn.Module, examples: Sequence[Tensor], exact: bool, unordered: bool = False
 ) -> CompiledNetwork:
-    """The module, traced on the first example and tried on the last. If `exact`, it must match torch.
+    """Trace the module on the first example, and test it on the last. If `exact`, it must match torch.
 
     `unordered` outputs have a row per query, in any order: `topk` may rank near ties either way.
     """
     try:
         with warnings.catch_warnings(action="ignore"):
             network = CompiledNetwork(_traced(module, examples))
-        ours: Sequence[Tensor] = network(examples[-1])
-        theirs = module(examples[-1])
+        converted: Sequence[Tensor] = network(examples[-1])
+        expected = module(examples[-1])
     except Exception as error:  # the tracer and OpenVINO raise many types
         cause = " ".join(str(error).split())
         raise ConversionError(f"it does not convert ({cause:.300})") from error
-    is_sound = [output.shape for output in ours] == [output.shape for output in theirs]
-    is_sound &= all(output.isfinite().all() for output in (*ours, *theirs))
+    is_sound = [output.shape for output in converted] == [output.shape for output in expected]
+    is_sound &= all(output.isfinite().all() for output in (*converted, *expected))
     if is_sound and exact and unordered:
-        ours = _in_order_of(theirs, ours)
-    if not is_sound or (exact and not _is_near(ours, theirs)):
+        converted = _in_order_of(expected, converted)
+    if not is_sound or (exact and not _is_near(converted, expected)):
         raise ConversionError("once converted, it gives other results")
     return network
 
@@ -177,14 +181,14 @@ def _checksums(stem: Path) -> str:
     return " ".join(checksum(stem.with_suffix(suffix)) for suffix in SUFFIXES)
 
 
-def _is_kept(stem: Path) -> bool:
+def _is_stored(stem: Path) -> bool:
     try:
         return stem.with_suffix(".sha256").read_bytes() == _checksums(stem).encode()
     except OSError:
         return False
 
 
-def _keep(model: Any, stem: Path) -> None:
+def _store(model: Any, stem: Path) -> None:
     """Store a model. Its checksums come last, so that no reader takes one that is half written."""
     with scratch_folder(stem.parent) as scratch:
         written = scratch / stem.name
@@ -195,7 +199,7 @@ def _keep(model: Any, stem: Path) -> None:
 
 
 def _unless_failed_before(note: Path, make: Callable[[], CompiledNetwork]) -> CompiledNetwork:
-    """What `make` gives. The cause of a failure is kept in `note`, and spares later runs the attempt."""
+    """Return `make()`. A failure's cause is stored in `note`, which spares later runs the attempt."""
     if os.path.isfile(note):
         raise ConversionError(f"{note.read_text()} (delete {note} to try again)")
     try:
@@ -208,18 +212,16 @@ def _unless_failed_before(note: Path, make: Callable[[], CompiledNetwork]) -> Co
 
 
 def converted_once(identity: Sequence[Any], make: Callable[[], CompiledNetwork]) -> CompiledNetwork:
-    """The network that is kept for this `identity`, which is JSON values; or else a new one."""
-    from huggingface_hub import constants
-
+    """Load the network stored for `identity`, a list of JSON values; or else `make` and store it."""
     openvino = import_openvino()
     key = hashlib.sha256(json.dumps([openvino.__version__, *identity]).encode()).hexdigest()
     stem = Path(constants.HF_ASSETS_CACHE, "hoipipe", "openvino", key[:20])
-    if not _is_kept(stem):
+    if not _is_stored(stem):
         network = _unless_failed_before(stem.with_suffix(".failed"), make)
         try:
-            _keep(network.model, stem)
+            _store(network.model, stem)
         except (OSError, RuntimeError):
             log.warning("%s cannot be written, so each run converts its networks anew", stem.parent)
             return network
-    # A new one is read back too: in int8 it would round otherwise than every later run's.
+    # A new network is read back too: in int8 it would round differently from every later run's.
     return CompiledNetwork(openvino_core().read_model(stem.with_suffix(".xml")))

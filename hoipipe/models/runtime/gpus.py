@@ -1,4 +1,7 @@
-"""The GPUs that this machine has, and whether torch can use them. Only the latter imports torch."""
+"""Finding this machine's GPUs, checking that torch can use them, and recognising a full one.
+
+Only `usable_gpus` imports torch, which takes seconds.
+"""
 
 import ctypes
 import gc
@@ -25,7 +28,7 @@ ALLOCATION_FAILED = re.compile(
 
 @dataclass(frozen=True)
 class Driver:
-    """What NVIDIA's driver shows to this process."""
+    """The GPUs and the CUDA version that NVIDIA's driver reports to this process."""
 
     names: tuple[str, ...]  # of the GPUs
     cuda: tuple[int, int]  # the newest version of CUDA that it runs
@@ -33,7 +36,7 @@ class Driver:
 
 
 def nvidia_driver() -> Driver | None:
-    """None if there is no driver, or no GPU for it. Asking torch would cost seconds."""
+    """Query NVIDIA's driver directly. Return None if there is no driver, or no GPU for it."""
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -55,19 +58,19 @@ def nvidia_driver() -> Driver | None:
 
 
 def may_have_gpu() -> bool:
-    """Whether NVIDIA's driver has a GPU, or AMD's driver is there."""
+    """Return whether NVIDIA's driver has a GPU, or AMD's or WSL's GPU device file exists."""
     return bool(nvidia_driver()) or os.path.exists("/dev/kfd") or os.path.exists("/dev/dxg")
 
 
 def listed_gpus() -> tuple[str, ...]:
-    """The names of the GPUs, whether or not torch can use them. Only for AMD's is torch imported."""
+    """Return the names of the GPUs: NVIDIA's whether or not torch can use them, and AMD's from torch."""
     if driver := nvidia_driver():
         return driver.names
     return tuple(usable_gpus()) if may_have_gpu() else ()
 
 
 def _why_unavailable(driver: Driver, built_for: str | None) -> str:
-    """Why torch finds none of the driver's GPUs, and the remedy."""
+    """Explain why torch finds none of the driver's GPUs, and give the remedy."""
     supported = "CUDA {}.{}".format(*driver.cuda)
     if driver.failure:
         return (
@@ -85,7 +88,7 @@ def _why_unavailable(driver: Driver, built_for: str | None) -> str:
 
 
 def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
-    """Whether any of a build's architectures, such as `sm_90` or `compute_120`, runs on such a GPU."""
+    """Return whether any of a build's architectures, such as `sm_90` or `compute_120`, suits a GPU."""
     for architecture in architectures:
         kind, _, number = architecture.partition("_")
         built = divmod(int(number.rstrip("af")), 10)
@@ -95,7 +98,7 @@ def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
 
 
 def usable_gpus() -> list[str]:
-    """The names of the GPUs that torch can use. Raises if there is an NVIDIA GPU that it cannot."""
+    """Return the names of the GPUs that torch can use. Raise if there is an NVIDIA GPU that it cannot."""
     import torch
 
     with warnings.catch_warnings(action="ignore"):  # torch only warns, and goes on without
@@ -117,7 +120,7 @@ def usable_gpus() -> list[str]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether this is one of the errors for a full GPU."""
+    """Return whether `error` reports that a GPU is out of memory."""
     torch = sys.modules.get("torch")
     if torch and isinstance(error, torch.OutOfMemoryError):
         return True
@@ -134,7 +137,7 @@ def empty_gpu_cache() -> None:
 
 @contextmanager
 def explaining_full_gpu(remedy: str) -> Iterator[None]:
-    """Within it, that error becomes a message."""
+    """Turn a GPU's out-of-memory error within the block into a `HoipipeError` that gives `remedy`."""
     try:
         yield
     except RuntimeError as error:

@@ -25,13 +25,13 @@ RANGES_FOLDER = Path(__file__).parents[1] / "shipped"
 
 
 def _rounded(values: Tensor, top: float, signed: bool) -> Tensor:
-    """The values on 256 levels that end at `top`, and begin at 0 unless they are `signed`."""
+    """Round values to 256 levels that end at `top`, and begin at 0 unless they are `signed`."""
     lowest, highest = (-128, 127) if signed else (0, 255)
     return torch.fake_quantize_per_tensor_affine(values, top / highest, 0, lowest, highest)
 
 
 def _smoothing(peaks: Tensor, weight: Tensor) -> Tensor:
-    """A factor per input channel (C,) that shares its outliers between the input and the weights.
+    """Return a factor per input channel (C,) that shares its outliers between the input and the weights.
 
     This is SmoothQuant (Xiao et al., 2023). A few channels of a transformer dwarf the others.
     """
@@ -43,7 +43,7 @@ def _smoothing(peaks: Tensor, weight: Tensor) -> Tensor:
 
 
 class Int8Convolution(nn.Module):
-    """A convolution, or a linear layer as a pointwise one, of rounded values.
+    """A convolution, or a linear layer as a pointwise one, with inputs and weights rounded to 8 bits.
 
     `peaks` are its input's largest magnitudes, if those are known: one, or one per channel.
     """
@@ -73,7 +73,6 @@ class Int8Convolution(nn.Module):
         self.zeros = torch.zeros(len(self.weight), dtype=torch.int32)
 
     def forward(self, values: Tensor) -> Tensor:
-        """From (B, inputs, H, W) to (B, outputs, H', W')."""
         weight = torch.fake_quantize_per_channel_affine(
             self.weight, self.steps, self.zeros, 0, -128, 127
         )
@@ -90,7 +89,7 @@ class Int8Convolution(nn.Module):
 
 
 class TokensAsMap(nn.Module):
-    """Runs pointwise `layers` on tokens (..., C) as on a map (1, C, 1, tokens).
+    """A wrapper that runs pointwise `layers` on tokens (..., C) as on a map (1, C, 1, tokens).
 
     Without VNNI, OpenVINO's int8 convolution is twice as fast as its int8 matrix product.
     """
@@ -102,14 +101,13 @@ class TokensAsMap(nn.Module):
         self.outputs = outputs
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """From (..., inputs) to (..., outputs)."""
         as_map = tokens.reshape(1, 1, -1, self.inputs).permute(0, 3, 1, 2)
         results: Tensor = self.layers(as_map).permute(0, 2, 3, 1)
         return results.reshape(*tokens.shape[:-1], self.outputs)
 
 
 def _is_feed_forward(module: nn.Module) -> bool:
-    """Whether it is a transformer's two linear layers, with no other weights between them."""
+    """Return whether `module` is a transformer's MLP: two linear layers, and no other weights."""
     weighted = [name for name, child in module.named_children() if list(child.parameters())]
     return type(module).__name__.endswith("MLP") and weighted == ["fc1", "fc2"]
 
@@ -121,7 +119,7 @@ def _is_dense_convolution(module: nn.Module) -> bool:
 
 
 def _round_before_the_shortcut(block: Any) -> None:
-    """Round a ResNet block's input once for both branches, so that the sum before it stays in int8."""
+    """Round a ResNet block's input once for bounds branches, so that the sum before it stays in int8."""
     first = block.conv1
     first.input_is_rounded = True
     if block.downsample is not None:
@@ -130,7 +128,7 @@ def _round_before_the_shortcut(block: Any) -> None:
 
 
 def int8_layers(module: nn.Module, chosen: Callable[[str], bool]) -> list[nn.Module]:
-    """The layers that can run in int8, of those whose names are `chosen`."""
+    """Return the layers that can run in int8, among those whose names are `chosen`."""
     return [
         layer
         for name, layer in module.named_modules()
@@ -141,14 +139,15 @@ def int8_layers(module: nn.Module, chosen: Callable[[str], bool]) -> list[nn.Mod
 def quantise(
     module: nn.Module, layers: Sequence[nn.Module], peaks: Sequence[Tensor], example: Tensor
 ) -> None:
-    """Replace these layers of the module. `peaks` are their inputs', in the order of their use, or none.
+    """Replace these `layers` of the module by int8 ones, in place.
 
-    Running `example` shows that order, and which inputs can be negative.
+    `peaks` are their inputs' largest magnitudes in the order of use, or empty if not calibrated. Running
+    `example` shows that order, and which inputs can be negative.
     """
     ranges = input_ranges(module, layers, [example])
     if not ranges:
         raise ConversionError("none of its layers can take it")
-    if peaks and [len(own) for own in peaks] != [both.shape[1] for both in ranges.values()]:
+    if peaks and list(map(len, peaks)) != [bounds.shape[1] for bounds in ranges.values()]:
         raise ConversionError("this version of transformers builds it from other layers")
     known: dict[Any, Tensor] = dict(zip(ranges, peaks, strict=False))
 
@@ -178,7 +177,7 @@ def quantise(
 def input_ranges(
     module: nn.Module, layers: Iterable[nn.Module], images: Iterable[Tensor]
 ) -> dict[nn.Module, Tensor]:
-    """Each layer's lowest and highest input (2, C), as means over the images, in the order of their use.
+    """Return each layer's lowest and highest input (2, C), averaged over the images, in order of use.
 
     A linear layer has a pair per channel, and a convolution one for all.
     """
@@ -201,16 +200,16 @@ def _peaks_file(checksum: str) -> Path:
 
 
 def save_peaks(checksum: str, ranges: Iterable[Tensor]) -> None:
-    """Ship the largest magnitudes in these ranges, for the weights' file with this checksum.
+    """Save the ranges' largest magnitudes in the package, for the weights file with this checksum.
 
-    They go by the layers' order, as their names change with the version of transformers.
+    They are keyed by the layers' order, as the layers' names change with the version of transformers.
     """
-    peaks = {f"{number:03}": both.abs().amax(0).half() for number, both in enumerate(ranges)}
+    peaks = {f"{number:03}": bounds.abs().amax(0).half() for number, bounds in enumerate(ranges)}
     write_whole(_peaks_file(checksum), save(peaks))
 
 
 def shipped_peaks(checksums: Iterable[str]) -> list[Tensor]:
-    """Those of a network that has one of these files, or none."""
+    """Return the shipped calibration of the weights file that has one of these checksums, or []."""
     for path in map(_peaks_file, checksums):
         if path.exists():
             return [peaks.float() for _, peaks in sorted(load_file(path).items())]

@@ -16,7 +16,7 @@ Device = str | torch.device
 
 
 def check_precision(precision: str, device: str) -> None:
-    """Refuse a precision that a CPU would silently replace by float32."""
+    """Raise for tf32 on a CPU, which would silently run it as float32."""
     if precision == "tf32" and device != "cuda":
         raise HoipipeError(
             "the precision tf32 exists only on a GPU, and this work would run on a CPU. "
@@ -26,7 +26,7 @@ def check_precision(precision: str, device: str) -> None:
 
 @contextmanager
 def gpu_arithmetic(device: str, precision: str = "float32") -> Iterator[None]:
-    """Within it, a GPU's float32 products are exact for `float32`, and TF32 for any lower precision.
+    """Make a GPU's float32 products exact within the block for `float32`, and TF32 for lower precisions.
 
     By itself torch would run convolutions in TF32. And in a half precision it would choose cuDNN's
     attention, which makes a slow plan for each new shape. Its switches are put back afterwards.
@@ -46,22 +46,22 @@ def gpu_arithmetic(device: str, precision: str = "float32") -> Iterator[None]:
 
 
 def autocast(device: str, precision: str) -> torch.autocast:
-    """A context that casts the operations which bear it to a half precision, if that is one."""
+    """Return torch's autocast context, enabled only if `precision` is a half precision."""
     return torch.autocast(device, HALF_TYPES.get(precision), enabled=precision in HALF_TYPES)
 
 
 def pinned(tensor: Tensor, device: Device) -> Tensor:
-    """A host tensor in memory from which `device` can fetch it by itself."""
+    """Pin a host tensor's memory if `device` is a GPU, which can then copy it asynchronously."""
     return tensor.pin_memory() if torch.device(device).type == "cuda" else tensor
 
 
 def upload(values: Any, device: Device, dtype: torch.dtype | None = None) -> Tensor:
-    """A host tensor, an array or a list on `device`. A plain `to` would wait for all queued work."""
+    """Copy a host tensor, array or list to `device`. Unlike a plain `to`, do not wait for queued work."""
     return pinned(torch.as_tensor(values, dtype=dtype), device).to(device, non_blocking=True)
 
 
 class Download:
-    """Tensors on their way to the host, behind the work that computes them."""
+    """An asynchronous copy of tensors to the host, queued behind the work that computes them."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         tensors = list(tensors)
@@ -72,7 +72,7 @@ class Download:
             self._arrival.record()
 
     def wait(self) -> list[Tensor]:
-        """The tensors on the host. Work that was queued after them is not waited for."""
+        """Wait for the copy, but not for work that was queued after it, and return the host tensors."""
         if self._arrival is not None:
             self._arrival.synchronize()
         return self._copies

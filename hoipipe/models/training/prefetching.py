@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def loader_workers(device: str, threads: int, images: int) -> int:
-    """How many processes make the batches of so many images, beside a head that has `threads`."""
+    """Return how many processes should load `images` images, beside a head that uses `threads`."""
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if not can_fork or images < WORTH_A_WORKER:
         return 0
@@ -53,8 +53,11 @@ def loader_workers(device: str, threads: int, images: int) -> int:
     return workers
 
 
-def _heed_only_the_trainer() -> None:
-    """A signal to the whole job must leave the workers alive while the trainer saves its checkpoint."""
+def _ignore_signals_except_from_trainer() -> None:
+    """Ignore stop signals that are not the trainer's, to outlive its saving of a checkpoint.
+
+    A signal to the whole job reaches the workers too.
+    """
     trainer = os.getppid()
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
@@ -68,11 +71,11 @@ def _heed_only_the_trainer() -> None:
 
 def _start_worker(_number: int) -> None:
     gc.freeze()  # garbage from before the fork may hold a GPU's events, which only the trainer can free
-    _heed_only_the_trainer()
+    _ignore_signals_except_from_trainer()
 
 
 class _Steps(Dataset[Any]):
-    """Each request's batch. An error comes as a value, as a `DataLoader` would rewrite its message."""
+    """A dataset of batches, by request. It returns an error, as a `DataLoader` rewrites a raised one."""
 
     def __init__(self, loader: BatchLoader, packed: bool) -> None:
         self.loader = loader
@@ -86,20 +89,20 @@ class _Steps(Dataset[Any]):
         return PackedBatch.of(batch) if batch and self.packed else batch
 
 
-def _as_it_is(item: Any) -> Any:
+def _identity(item: Any) -> Any:
     return item
 
 
 def prefetched(
     loader: BatchLoader, requests: Iterable[Request], device: str, workers: int
 ) -> Generator[Batch | None, None, None]:
-    """The batch of each request, on the device. The number of workers changes none of them."""
+    """Yield the batch of each request, on the device. The number of workers changes none of them."""
     ended = threading.Event()
     batches = DataLoader(
         _Steps(loader, packed=bool(workers) or device == "cuda"),
         batch_size=None,
         sampler=takewhile(lambda _: not ended.is_set(), requests),
-        collate_fn=_as_it_is,
+        collate_fn=_identity,
         num_workers=workers,
         pin_memory=device == "cuda",
         multiprocessing_context="fork" if workers else None,
@@ -115,5 +118,5 @@ def prefetched(
     finally:
         # Only at its end does a `DataLoader` surely stop its workers, which hold the model's lock too.
         ended.set()
-        with suppress(RuntimeError):  # that of a worker which has died
+        with suppress(RuntimeError):  # raised for a worker that has died
             deque(arriving, maxlen=0)

@@ -1,4 +1,4 @@
-"""How long, in what batches and how fast a head learns."""
+"""The training schedule: each phase's steps, batch size and learning rate, and the optimizer."""
 
 import math
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class PhaseSchedule:
         return math.ceil(self.images / self.batch)
 
     def rate_at(self, step: int) -> float:
-        """A step's learning rate. SGD's falls to a tenth at each drop; AdamW's follows a cosine."""
+        """Return a step's rate. SGD's falls to a tenth at each drop; AdamW's follows a cosine."""
         if self.settings.optimizer == "sgd":
             drops_passed = sum(step >= drop for drop in self.settings.drops)
             return self.rate * 0.1**drops_passed
@@ -49,7 +49,7 @@ class PhaseSchedule:
         return self.rate * warm_up * (1 + math.cos(math.pi * done)) / 2
 
     def requests(self, start: int) -> Iterator[tuple[list[int], list[int]]]:
-        """The images and the seed of each step from `start` on."""
+        """Yield the images and the seed of each step from `start` on."""
         seed = self.settings.seed
         order = None
         for step in range(start, self.end):
@@ -61,20 +61,20 @@ class PhaseSchedule:
 
 
 def _automatic_batch(images: int) -> int:
-    """The power of two nearest to √images / 5, from 4 to 64."""
+    """Return the power of two nearest to √images / 5, from 4 to 64."""
     exponent = round(math.log2(images**0.5 / 5))
     return int(np.clip(2**exponent, 4, 64))
 
 
 def _automatic_epochs(head: Head, images: int, batch: int) -> int:
-    """Those of the head's own schedule, but enough for `FEWEST_STEPS`."""
+    """Return the epochs of the head's `schedule`, or more if `FEWEST_STEPS` needs them."""
     steps_per_epoch = math.ceil(images / batch)
     fewest = math.ceil(FEWEST_STEPS / steps_per_epoch)
     return max(round(head.schedule.on(images)), fewest)
 
 
 def plan_phases(loader: BatchLoader) -> list[PhaseSchedule]:
-    """The steps of each phase of training on the loader's images."""
+    """Lay out the steps of each phase of training on the loader's images."""
     settings = loader.settings
     images = len(loader.corpus)
     batch = settings.batch or _automatic_batch(images)
@@ -101,7 +101,7 @@ def plan_phases(loader: BatchLoader) -> list[PhaseSchedule]:
 
 
 def optimizer_for(head: Head, settings: TrainSettings) -> torch.optim.Optimizer:
-    """SGD or AdamW for a head, with weight decay on its matrices, and none on biases and norms."""
+    """Build SGD or AdamW for a head, with weight decay on its matrices, and none on biases and norms."""
     decayed = []
     undecayed = []
     for name, parameter in head.named_parameters():

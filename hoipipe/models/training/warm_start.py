@@ -16,7 +16,7 @@ STANDARDISERS = ("appearance", "more_appearance")
 
 
 def _with_one_more(vocabulary: Vocabulary, field: str) -> Vocabulary:
-    """With the last of its `actions` or `objects` listed twice, and one class more."""
+    """Return the vocabulary with the last of its `actions` or `objects`, and its last class, repeated."""
     names = getattr(vocabulary, field)
     combinations = (*vocabulary.combinations, vocabulary.combinations[-1])
     longer: dict[str, Any] = {field: (*names, names[-1])}
@@ -25,15 +25,15 @@ def _with_one_more(vocabulary: Vocabulary, field: str) -> Vocabulary:
 
 @dataclass(frozen=True)
 class Renumbering:
-    """Carries weights from a head with the vocabulary `known` over to `head`, which has another.
+    """A mapping of weights from a head with the vocabulary `known` to `head`, which has another.
 
-    No head says which of its axes count actions or categories. They are those that grow when it is
-    built with one more of either.
+    No head says which of its axes count actions or categories. They are those that grow when it is built
+    with one more of either.
     """
 
     head: Head
     known: Vocabulary
-    by_name: bool  # if not, weights that have such an axis are unfit
+    by_name: bool  # if not, weights that have such an axis are not carried over
 
     def _shapes_with_one_more(self, field: str) -> dict[str, torch.Size]:
         head = self.head
@@ -46,7 +46,10 @@ class Renumbering:
 
     @cached_property
     def _axes(self) -> dict[tuple[int, int, int], tuple[np.ndarray, int]]:
-        """By an axis's length and growth: each row's place in the other head, and the length there."""
+        """Each row's place in the stored weights, and the stored axis's length, for each kind of axis.
+
+        A kind is (length, growth per action, growth per object).
+        """
         if not self.by_name:
             return {}
         ours = self.head.vocabulary
@@ -59,26 +62,26 @@ class Renumbering:
             (len(objects) + 1, 0, 1): (np.append(objects, count), count + 1),  # "no object" is last
         }
 
-    def carried_over(self, name: str, fresh: np.ndarray, stored: np.ndarray) -> np.ndarray | None:
-        """The `fresh` weights, with the `stored` ones wherever they mean the same. None if unfit."""
-        if fresh.ndim != stored.ndim or not all(name in shapes for shapes in self._grown):
+    def carried_over(self, name: str, initial: np.ndarray, stored: np.ndarray) -> np.ndarray | None:
+        """Return `initial` with the `stored` weights wherever they mean the same; None if none fit."""
+        if initial.ndim != stored.ndim or not all(name in shapes for shapes in self._grown):
             return None
         sources = []
-        for axis, length in enumerate(fresh.shape):
+        for axis, length in enumerate(initial.shape):
             per_action, per_object = (shapes[name][axis] - length for shapes in self._grown)
             axes = self._axes | {(length, 0, 0): (np.arange(length), length)}
             rows, stored_length = axes.get((length, per_action, per_object), (None, -1))
             if rows is None or stored.shape[axis] != stored_length:
                 return None
             sources.append(rows)
-        values = fresh.copy()
+        values = initial.copy()
         shared = np.ix_(*(np.flatnonzero(rows >= 0) for rows in sources))
         values[shared] = stored[np.ix_(*(rows[rows >= 0] for rows in sources))]
         return values
 
 
 def _unfit_modules(head: Head, same_backbone: bool, same_more_backbones: bool) -> set[str]:
-    """Those that read a backbone which the starting model did not: its channels mean other things."""
+    """Return the sub-modules that read a backbone which the starting model did not have."""
     every = {name.partition(".")[0] for name in head.state_dict()}
     unfit: set[str] = set()
     if head.inputs.channels and not same_backbone:
@@ -106,14 +109,14 @@ def load_fitting(
     )
     unfit = _unfit_modules(head, same_backbone, same_more_backbones)
     weights_by_module: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-    for name, fresh in head.state_dict().items():
-        if not fresh.numel() or name in head.by_vocabulary:
+    for name, initial in head.state_dict().items():
+        if not initial.numel() or name in head.by_vocabulary:
             continue
         module, _, _ = name.partition(".")
         values = tensors.get(name)
         if values is not None and renumbering:
-            values = renumbering.carried_over(name, fresh.numpy(), values)
-        if values is None or values.shape != fresh.shape:
+            values = renumbering.carried_over(name, initial.numpy(), values)
+        if values is None or values.shape != initial.shape:
             unfit.add(module)
         else:
             weights_by_module[module][name] = torch.tensor(values)
@@ -125,7 +128,7 @@ def load_fitting(
 
 @torch.no_grad()
 def move_towards(head: Head, start: Head, modules: Collection[str], share: float) -> None:
-    """Make the weights of these sub-modules a mean of their own and, with this `share`, `start`'s."""
+    """Interpolate the weights of these sub-modules towards `start`'s, by `share`, in place."""
     for (name, weights), first in zip(head.named_parameters(), start.parameters(), strict=True):
         if name.partition(".")[0] in modules:
             weights.lerp_(first.to(weights.device), share)

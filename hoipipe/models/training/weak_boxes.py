@@ -1,7 +1,7 @@
-"""Labelled boxes as a detector might have found them: scored, moved, some missed, and others false.
+"""Simulated detections from labelled boxes: scored and jittered, with misses and false positives.
 
-It lets labels with no pixels teach a head what weak boxes look like. Small objects suffer most.
-The constants roughly follow DETR on V-COCO's training photographs, but lose fewer of the labelled pairs.
+They let labels with no pixels teach a head what a detector's boxes are like. Small objects suffer most.
+The constants roughly follow DETR on V-COCO's training photographs, but lose fewer labelled pairs.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ FAMILIAR = 0.5  # the share of those that are of a category which the image has
 def _moved(
     boxes: np.ndarray, spread: np.ndarray | float, random: np.random.Generator
 ) -> np.ndarray:
-    """The boxes (N, 4), shifted and stretched by about `spread` (N, 1) of their sides."""
+    """Shift and stretch boxes (N, 4) at random, by about `spread` (N, 1) of their sides."""
     sides = boxes[:, 2:] - boxes[:, :2]
     shift, stretch = random.normal(size=(2, len(boxes), 2)) * spread
     centres = boxes[:, :2] + sides * (0.5 + 0.6 * shift)
@@ -30,7 +30,7 @@ def _moved(
 
 
 def _strays(people: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Boxes (count, 4) around these people, mostly smaller than they are."""
+    """Draw random boxes (count, 4) around these people, mostly smaller than they are."""
     hosts = people[random.integers(len(people), size=count)]
     side = np.sqrt(area(hosts).clip(1))[:, None]
     centres = (hosts[:, :2] + hosts[:, 2:]) / 2 + 0.8 * side * random.normal(size=(count, 2))
@@ -40,37 +40,41 @@ def _strays(people: np.ndarray, count: int, random: np.random.Generator) -> np.n
 
 
 def weakened(
-    true: SelectedInstances, size: tuple[int, int], categories: int, random: np.random.Generator
+    labelled: SelectedInstances, size: tuple[int, int], categories: int, random: np.random.Generator
 ) -> SelectedInstances:
-    """An image's labelled boxes as detections, people first. There are so many `categories` in all."""
-    if not true.person.any():
-        return true
-    side = np.sqrt(area(true.box).clip(1) / np.prod(size))
-    logit = random.normal(4.5 + 1.1 * np.log(side / 0.25) + true.person, 1.6)
+    """Simulate detections, people first, from an image's labelled boxes. `categories` is a count."""
+    if not labelled.person.any():
+        return labelled
+    side = np.sqrt(area(labelled.box).clip(1) / np.prod(size))
+    logit = random.normal(4.5 + 1.1 * np.log(side / 0.25) + labelled.person, 1.6)
     score = sigmoid(logit)
     spread = 0.025 + 0.15 * (1 - score) + 0.004 / side.clip(0.02)
-    missed = random.random(len(true)) < (0.4 * np.exp(-side / SMALL) + 0.02) * (
-        1 - 0.6 * true.person
+    missed = random.random(len(labelled)) < (0.4 * np.exp(-side / SMALL) + 0.02) * (
+        1 - 0.6 * labelled.person
     )
     found = np.flatnonzero(~missed)
 
-    copied = random.integers(len(true), size=random.poisson(NEAR_MISSES * len(true)))
+    copied = random.integers(len(labelled), size=random.poisson(NEAR_MISSES * len(labelled)))
     strays = random.poisson(STRAYS)
     box = np.concatenate(
         [
-            _moved(true.box[found], spread[found, None], random),
-            _moved(true.box[copied], 0.55, random),
-            _strays(true.box[true.person], strays, random),
+            _moved(labelled.box[found], spread[found, None], random),
+            _moved(labelled.box[copied], 0.55, random),
+            _strays(labelled.box[labelled.person], strays, random),
         ]
     )
     box = clip(box, *size).astype(np.float32)
     false_logits = [random.normal(0, 1.9, len(copied)), random.normal(-0.6, 2, strays)]
     score = np.concatenate([score[found], *map(sigmoid, false_logits)]).astype(np.float32)
-    familiar = random.choice(true.category, strays)
-    is_familiar = (random.random(strays) < FAMILIAR) & (familiar != true.category[true.person][0])
+    familiar = random.choice(labelled.category, strays)
+    is_familiar = (random.random(strays) < FAMILIAR) & (
+        familiar != labelled.category[labelled.person][0]
+    )
     stray_categories = np.where(is_familiar, familiar, random.integers(categories, size=strays))
-    category = np.concatenate([true.category[found], true.category[copied], stray_categories])
-    person = category == true.category[true.person][0]
+    category = np.concatenate(
+        [labelled.category[found], labelled.category[copied], stray_categories]
+    )
+    person = category == labelled.category[labelled.person][0]
 
     rows = np.argsort(-score, kind="stable")
     rows = rows[(box[rows, 2:] > box[rows, :2]).all(1)][:MOST_BOXES]

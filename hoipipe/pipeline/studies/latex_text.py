@@ -73,5 +73,5 @@ def _latex_character(character: str) -> str:
 
 
 def latex_escaped(text: str) -> str:
-    """Greek letters and signs become mathematics. A letter of another script becomes its code point."""
+    """Escape text for LaTeX. Greek letters and signs become mathematics, other scripts code points."""
     return "".join(map(_latex_character, unicodedata.normalize("NFC", text)))

@@ -80,8 +80,8 @@ def test_a_trace_holds_at_any_size(tmp_path, family):
 
 def test_every_type_that_is_traced_at_any_size_is_tested(tmp_path):
     tested = {
-        load_network(BACKBONE, save_backbone(tmp_path / own, own)).config.model_type
-        for own in FAMILIES
+        load_network(BACKBONE, save_backbone(tmp_path / family, family)).config.model_type
+        for family in FAMILIES
     }
     assert tested | {"detr"} == transformers_network.TRACED_AT_ANY_SIZE
 
@@ -94,23 +94,27 @@ def test_int8_is_near_float32_and_runs_in_integers(tmp_path, setting):
     executed = network.core._request.get_compiled_model().get_runtime_model().get_ops()
     about = [node.get_rt_info() for node in executed]
     precisions = {
-        own["runtimePrecision"].astype(str) for own in about if own["layerType"] == "Convolution"
+        layer["runtimePrecision"].astype(str)
+        for layer in about
+        if layer["layerType"] == "Convolution"
     }
     assert precisions & {"i8", "u8"}
 
 
 def test_the_default_networks_in_int8_are_near_float32_on_a_photograph(photos):
     image = as_input(load_image(photos[0], upright=False))
-    exact, rough = (load_network("detect.boxes", "detr", own) for own in ({}, INT8))
+    exact, rough = (load_network("detect.boxes", "detr", changes) for changes in ({}, INT8))
     assert len(shipped_peaks(rough._checksums)) == 64
     (expected,), (found,) = exact.detect([image]), rough.detect([image])
     sure = expected.score > 0.9
     assert 0 < np.median(np.abs(found.box - expected.box)[sure]) < 1
     assert np.abs(found.score - expected.score)[sure].max() < 0.1
 
-    exact, rough = (load_network(BACKBONE, "facebook/dinov2-base", own) for own in ({}, INT8))
+    exact, rough = (
+        load_network(BACKBONE, "facebook/dinov2-base", changes) for changes in ({}, INT8)
+    )
     assert len(shipped_peaks(rough._checksums)) == 72
-    assert 0.01 < error(*(own.feature_maps([image])[0].values for own in (rough, exact))) < 0.2
+    assert 0.01 < error(*(net.feature_maps([image])[0].values for net in (rough, exact))) < 0.2
 
 
 def test_a_network_is_converted_once_and_again_if_it_is_damaged(tmp_path, kept, monkeypatch):
@@ -168,7 +172,8 @@ def test_without_the_runtime_float32_says_so_and_int8_is_refused(own, cause, mon
     refusal = own("extract", *backbone, *sets("extract.precision=int8"), fails=True).stderr
     assert ("pip install openvino" if "missing" in cause else cause) in refusal
     assert not own.files()
-    assert f"runs in torch, which is slower, as {cause}" in own("extract", *backbone).stderr
+    remark = own("extract", *backbone).stderr
+    assert "slower" in remark and cause in remark
 
 
 def test_each_precision_and_input_size_has_its_own_key(own):
@@ -194,7 +199,7 @@ def test_the_detectors_input_size(tmp_path):
 
 
 def test_int8_is_refused_for_what_has_none():
-    with pytest.raises(HoipipeError, match="colours cannot run in int8"):
+    with pytest.raises(HoipipeError, match=r"colours.*int8"):
         find_network(BACKBONE, "colours", INT8)
 
 
@@ -272,7 +277,7 @@ def test_auto_is_int8_only_for_measured_weights_on_a_processor_that_has_it(
     monkeypatch.setattr(
         transformers_network, "platform", SimpleNamespace(machine=lambda: processor)
     )
-    found, expected = (backbone(own).feature_maps([scene()])[0] for own in ("auto", precision))
+    found, expected = (backbone(name).feature_maps([scene()])[0] for name in ("auto", precision))
     assert torch.equal(found.values, expected.values)
 
 
