@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import BENCHMARKS, run
-from hoipipe.pipeline.printing import align_columns
+from hoipipe.pipeline.output.printing import align_columns
 
 
 def main() -> None:

@@ -19,17 +19,16 @@ pq.write_table(pyarrow.concat_tables([pq.read_table(sys.argv[1])] * 10), sys.arg
 """
 EVALUATE = """
 import sys
-from hoipipe.pipeline.runs.caveats import Caveats
 from hoipipe.pipeline.cli.main import main
-from hoipipe.pipeline.runs.run import Run
-from hoipipe.stages.train.copies import Pictures
-from hoipipe.stages.train.training_set import TrainingSet
+from hoipipe.pipeline.run import Run
+from hoipipe.stages.copies import Pictures
+from hoipipe.stages.train.training_set import TrainingImages, TrainingSet
 if sys.argv.pop(1) == "unchecked":
     Run.check = lambda run, stage: None
-    TrainingSet.copies = []
-    TrainingSet.near_identical = []
+    TrainingImages.test_rows = []
+    TrainingSet.near_identical = lambda training_set, test: []
     Pictures.links_between_copies = lambda pictures: []
-    Caveats.notes = lambda caveats: []
+    Run.notes = lambda run: []
 main()
 """
 TABLES = {

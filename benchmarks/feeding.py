@@ -17,12 +17,11 @@ from PIL import Image
 from benchmarks.measure import Cost, Row, process, real_data, sets, slower
 from benchmarks.perception import photo_dataset
 from hoipipe import Experiment
-from hoipipe.models.perception.catalogue import BACKBONES, DETECTORS
-from hoipipe.models.perception.network import NetworkConfig
-from hoipipe.pipeline.execution.computing import LONG_TASK
-from hoipipe.pipeline.execution.pending_images import by_aspect
+from hoipipe.pipeline.execution.build import LONG_TASK
+from hoipipe.pipeline.execution.tasks import by_aspect
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.feeding import batches_by_shape
+from hoipipe.stages.graph.networks import NetworkSpec
 
 STAND_INS = "benchmarks.stand_ins:StandIn"
 BATCH = 16
@@ -39,12 +38,9 @@ def batch_sizes(_scratch: Path) -> Iterator[Row]:
     images = [SimpleNamespace(size=tuple(size)) for size in sizes[by_aspect(sizes)].tolist()]
     tasks = [images[first : first + LONG_TASK] for first in range(0, len(images), LONG_TASK)]
     settings = Settings.of({})
-    for setting, family, config in (
-        ("detect.boxes", DETECTORS, NetworkConfig()),
-        ("extract.backbone", BACKBONES, NetworkConfig(side=settings.extract.side)),
-    ):
+    for setting in ("detect.boxes", "extract.backbone"):
         name = settings.flat()[setting]
-        network = family.find(setting, name, config, settings.detectron2, download=True).load("cpu")
+        network = NetworkSpec.of(None, setting, settings, download=True).open("cpu")
         count = sum(len(batches_by_shape(network, task, BATCH)) for task in tasks)
         yield Row(
             f"{name} on HICO-DET: mean batch", len(images) / count, 12, False, f"{count} batches", 0
@@ -67,7 +63,7 @@ def busy_share(scratch: Path) -> Iterator[Row]:
 def _write_dataset(root: Path, count: int) -> None:
     """The first of HICO-DET's training images, with its labels and shapes at an eighth of the size."""
     run = Experiment("hicodet", real_data() / "datasets/hicodet")
-    images = run.options.data().training.images
+    images = run._data().training.labels.images
     root.mkdir()
     for number, (name, size) in enumerate(zip(images.name[:count], images.size, strict=False)):
         colour = tuple(number.to_bytes(3))

@@ -22,7 +22,7 @@ from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
 from hoipipe.models.training.trainer import Trainer
 from hoipipe.pipeline.execution import build
-from hoipipe.pipeline.printing import align_columns
+from hoipipe.pipeline.output.printing import align_columns
 from references.seeded_networks import BUILDERS, save_full_size
 
 IMAGES = int(os.environ.get("IMAGES", 640))

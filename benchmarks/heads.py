@@ -15,10 +15,10 @@ from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.regrouping import Prior, regroup
 from hoipipe.models.runtime.devices import prepare_process
-from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.layered_settings import layered_settings
+from hoipipe.pipeline.splits import ChosenSplits
 from hoipipe.settings.stage_settings import RegroupSettings
-from hoipipe.stages.regroup.predictions_node import IMAGES_AT_ONCE
+from hoipipe.stages.regroup import IMAGES_AT_ONCE
 from references import regrouping as literal
 from references.random_inputs import random_example
 from references.spatial import LiteralHead

@@ -44,7 +44,7 @@ def predictor(_scratch: Path) -> Iterator[Row]:
     first, *paths = sorted(folder.glob("*.jpg"))[: PHOTOGRAPHS + 1]
     model = hoipipe.Predictor(device="cpu")
     seconds = Counter()
-    for network in model._graph.opened.values():
+    for network in model._opened.values():
         if hasattr(network, "processor"):
             _time_core(network, seconds)
     large = [Image.open(path).resize((4000, 3000)) for path in paths[:4]]

@@ -77,7 +77,7 @@ def accuracy(scratch: Path, model: str = "default", target: float = 61) -> Itera
     detail = f"scenario 2: {summary['role_s2_24']:.1f}; agent: {summary['agent']:.1f}"
     yield Row(f"{model}: role mAP", summary["role_s1_24"], target, False, detail, 0)
 
-    scored = run.options.read_scored()
+    scored = run._read_labels()
     found = hoipipe.predict(_test_photographs(), model, 0.1, cache=scratch)
     found = scored.read_predictions(found).triplets
     protocol = scored.protocol("none")

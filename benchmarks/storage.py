@@ -13,14 +13,15 @@ from pathlib import Path
 
 from benchmarks.measure import HOIPIPE, Row, faster, process, real_data, sets
 from hoipipe.metrics.intervals import Resampled
-from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.execution.build import build
-from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.pipeline.execution.executor import Executor, Resources
 from hoipipe.pipeline.layered_settings import layered_settings
-from hoipipe.pipeline.runs.stage_graph import PERCEPTION_STAGES, StageGraph
-from hoipipe.pipeline.runs.training_run import TrainingRun
-from hoipipe.stages.train.model_file import ModelFile
+from hoipipe.pipeline.splits import ChosenSplits
+from hoipipe.pipeline.training_run import TrainingRun
+from hoipipe.stages.perception import PERCEPTION_STAGES
+from hoipipe.stages.regroup import PredictionsNode
+from hoipipe.stages.score.node import ScoresNode
+from hoipipe.stages.stage_graph import StageGraph
 
 MEGABYTES_AN_IMAGE = {"spatial": 1.1, "context": 0.6}
 
@@ -28,11 +29,11 @@ MEGABYTES_AN_IMAGE = {"spatial": 1.1, "context": 0.6}
 def _score_with(run: TrainingRun, changes: dict[str, str]) -> float:
     """The run's own trained head and constants, on test inputs that are made another way."""
     run.build("regroup")
-    model = ModelFile.open(run.train().path, run.cache, "the model")
     other = replace(run, settings=run.settings.changed(changes))
-    graph = StageGraph.for_model(other.perception, model, run.graph.regrouping.fitted())
+    scores = ScoresNode(other.perception, run.train(), run.vocabulary)
+    graph = StageGraph(other.perception, PredictionsNode(scores, run.graph.predictions.fitted))
     build(other.executor, graph.plan({graph.predictions: [other.predicted]}))
-    predictions = graph.predictions.read(other.predicted, other.data.test.vocabulary)
+    predictions = graph.predictions.read(other.predicted, other.scored.truth.vocabulary)
     return Resampled.of(other.protocol, predictions, resamples=0).score
 
 

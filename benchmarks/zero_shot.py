@@ -10,8 +10,8 @@ from benchmarks.measure import Row, real_data
 from hoipipe.data.formats.joining import to_table
 from hoipipe.data.split import ScoredTriplets
 from hoipipe.stages.graph.node import reader_for
-from hoipipe.stages.regroup.predictions_node import final_triplets
-from hoipipe.stages.score.score_records import read_scores
+from hoipipe.stages.regroup import final_triplets
+from hoipipe.stages.score.records import read_scores
 
 LABELS_ONLY = {
     "detect.boxes": "annotations",
@@ -39,7 +39,7 @@ def vcoco_from_hicodet(scratch: Path) -> Iterator[Row]:
 
 def _by_interactiveness(experiment: hoipipe.Experiment):
     """The run's prediction table, if every verb had its pair's interactiveness for a score."""
-    run = experiment.options.run()
+    run = experiment._run()
     reader = reader_for([run.graph.scores], run.predicted)
     parts = []
     for image in range(len(run.predicted)):

@@ -21,14 +21,13 @@ if TYPE_CHECKING:
         PoseEstimator,
         Segmenter,
     )
-    from hoipipe.pipeline.api.evaluation import evaluate
-    from hoipipe.pipeline.api.experiment import Experiment
-    from hoipipe.pipeline.api.one_call import predict
-    from hoipipe.pipeline.api.predictor import Predictor
-    from hoipipe.pipeline.api.results import Instance, Result
-    from hoipipe.pipeline.api.samples import Samples
     from hoipipe.pipeline.dataset_readers import DatasetReader
-    from hoipipe.pipeline.found.named_triplets import Triplet
+    from hoipipe.pipeline.experiment import Experiment, evaluate
+    from hoipipe.pipeline.output.results import Instance, Result
+    from hoipipe.pipeline.output.triplet import Triplet
+    from hoipipe.pipeline.predict import predict
+    from hoipipe.pipeline.predictor import Predictor
+    from hoipipe.pipeline.samples import Samples
     from hoipipe.settings.head_settings import HeadNeeds, HeadSettings
     from hoipipe.settings.section import OwnSettings, setting
 
@@ -82,14 +81,13 @@ _NAMES_BY_MODULE = {
         "PoseEstimator",
         "Segmenter",
     ),
-    "pipeline.api.evaluation": ("evaluate",),
-    "pipeline.api.experiment": ("Experiment",),
-    "pipeline.api.one_call": ("predict",),
-    "pipeline.api.predictor": ("Predictor",),
-    "pipeline.api.results": ("Instance", "Result"),
-    "pipeline.api.samples": ("Samples",),
     "pipeline.dataset_readers": ("DatasetReader",),
-    "pipeline.found.named_triplets": ("Triplet",),
+    "pipeline.experiment": ("Experiment", "evaluate"),
+    "pipeline.output.results": ("Instance", "Result"),
+    "pipeline.output.triplet": ("Triplet",),
+    "pipeline.predict": ("predict",),
+    "pipeline.predictor": ("Predictor",),
+    "pipeline.samples": ("Samples",),
     "settings.head_settings": ("HeadNeeds", "HeadSettings"),
     "settings.section": ("OwnSettings", "setting"),
 }

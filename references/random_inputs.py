@@ -25,9 +25,9 @@ from hoipipe.models.heads.inputs import (
     SelectedInstances,
     candidate_pairs,
 )
-from hoipipe.models.perception.part_geometry import box_points, part_boxes
 from hoipipe.models.phrases import EmbeddedVocabulary
-from hoipipe.models.training.lessons import Lesson
+from hoipipe.models.training.supervision import Supervision
+from hoipipe.stages.parts import box_points, part_boxes
 
 SMALL = vocabulary_of(
     [
@@ -177,5 +177,5 @@ def as_text_batch(random, examples, width, vocabulary=SMALL):
     declared = vocabulary.declared
     phrases = EmbeddedVocabulary.of(embed, vocabulary, declared)
     batch = collate([with_close_ups(example) for example in examples])
-    lesson = Lesson(vocabulary, declared, np.zeros_like(declared), phrases)
-    return replace(batch, phrases=lesson.phrases_for(batch, random, augment=True))
+    supervision = Supervision(vocabulary, declared, np.zeros_like(declared), phrases)
+    return replace(batch, phrases=supervision.phrases_for(batch, random, augment=True))

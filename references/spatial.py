@@ -7,7 +7,7 @@ from torch import nn
 
 from hoipipe.models.heads.appearance import union_crops
 from hoipipe.models.heads.spatial.encodings import pose_maps
-from hoipipe.models.heads.spatial.head import smaller
+from hoipipe.models.heads.spatial.head import resample_to_part_size
 
 
 def coordinate_crops(boxes, centres, unit):
@@ -49,7 +49,7 @@ class LiteralHead(nn.Module):
         parts = crops.new_zeros(*batch.body_valid.shape, 25 * crops.shape[-1])
         parts[batch.body_valid] = appearance.part_crops().flatten(1)
         appearance = torch.cat(
-            [parts[batch.human], smaller(crops).flatten(1)[batch.target, None]], 1
+            [parts[batch.human], resample_to_part_size(crops).flatten(1)[batch.target, None]], 1
         )
         boxes = torch.cat([batch.body_box[batch.human], target[:, None]], 1)
         offsets = coordinate_crops(boxes, (target[:, :2] + target[:, 2:]) / 2, unit)

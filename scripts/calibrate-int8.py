@@ -11,21 +11,16 @@ import numpy as np
 
 from hoipipe.data.datasets.registry import DATASETS
 from hoipipe.data.files import checksum
-from hoipipe.models.perception.catalogue import BACKBONES, DETECTORS
 from hoipipe.models.perception.interfaces import InputImage
-from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.models.runtime.quantisation import input_ranges, int8_layers, save_peaks
 from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.graph.networks import NetworkSpec
 
 PHOTOGRAPHS = 16
 
 root, setting, model, *side = sys.argv[1:]
-settings = Settings.of({})
-family, config = {
-    "detect.boxes": (DETECTORS, NetworkConfig()),
-    "extract.backbone": (BACKBONES, NetworkConfig(side=int(*side or [settings.extract.side]))),
-}[setting]
-network = family.find(setting, model, config, settings.detectron2, download=True).load("cpu")
+settings = Settings.of({setting: model} | ({"extract.side": side[0]} if side else {}))
+network = NetworkSpec.of(None, setting, settings, download=True).open("cpu")
 core = network.core_of(network.load_model())
 split = DATASETS["vcoco"].load(Path(root), ["trainval"])
 rows = np.linspace(0, len(split) - 1, PHOTOGRAPHS).astype(int)

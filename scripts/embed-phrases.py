@@ -8,10 +8,10 @@ import numpy as np
 from hoipipe.data.benchmarks import hico_vocabulary, vcoco_vocabulary
 from hoipipe.data.files import checksum, write_whole
 from hoipipe.models.networks.siglip import TextTower
-from hoipipe.models.perception.weights.hub import snapshot, tokenizer_beside
+from hoipipe.models.perception.weights import snapshot, tokenizer_beside
 from hoipipe.models.phrases import EmbeddedVocabulary
-from hoipipe.settings.head_settings import SIGLIP
-from hoipipe.stages.phrases.shipped_phrases import PHRASES_FILE, ShippedPhrases
+from hoipipe.settings.networks import SIGLIP
+from hoipipe.stages.phrases import PHRASES_FILE, ShippedPhrases
 
 folder = snapshot(SIGLIP, "text.model", "a folder", download=True)
 tokenizer_beside(folder, SIGLIP)

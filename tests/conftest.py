@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from hoipipe.data.datasets.demo import generate
-from tests.helpers.own import Own
+from tests.helpers.custom_project import CustomProject
 from tests.helpers.project import Project
 
 # Converted networks go here, and not among the user's own. The hub's client reads it on import.
@@ -48,18 +48,21 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def built(finished, tmp_path):
+def trained(finished, tmp_path):
+    """The demo project, with a cache that holds every stage."""
     return finished.copy(tmp_path / "built")
 
 
 @pytest.fixture
-def fresh(finished, tmp_path):
+def untrained(finished, tmp_path):
+    """The demo project, with no cache."""
     return finished.copy(tmp_path / "fresh", cache=False)
 
 
 @pytest.fixture
-def own(tmp_path):
-    return Own.create(tmp_path / "own")
+def custom(tmp_path):
+    """A small `custom` dataset with a results file, and no cache."""
+    return CustomProject.create(tmp_path / "own")
 
 
 @pytest.fixture(scope="session", params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])

@@ -10,8 +10,8 @@ import sys
 
 import hoipipe
 from hoipipe.data.datasets.demo import generate
+from tests.helpers.custom_project import CustomProject
 from tests.helpers.manual import DOCS, FENCED
-from tests.helpers.own import Own
 from tests.helpers.own_code import EXAMPLES
 
 
@@ -41,7 +41,7 @@ def test_both_examples_learn_the_demo(tmp_path):
 
 def test_the_tutorial_runs(tmp_path):
     generate(tmp_path / "data/demo", {"train": 24, "test": 8})
-    own = Own.create(tmp_path / "own")
+    own = CustomProject.create(tmp_path / "own")
     for split in ("train", "test"):
         lines = (json.dumps(row) + "\n" for row in own.rows(split))
         (own.root / f"{split}.jsonl").write_text("".join(lines))

@@ -21,11 +21,11 @@ from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import build_head
 from hoipipe.models.heads.inputs import InputSizes
 from hoipipe.models.networks.siglip import CloseUpEncoder
-from hoipipe.models.perception import catalogue
 from hoipipe.models.perception.network import NetworkConfig
-from hoipipe.models.perception.pair_windows import choose_windows
 from hoipipe.settings.head_settings import HEADS
+from hoipipe.settings.networks import NETWORKS
 from hoipipe.settings.run_settings import Settings
+from hoipipe.stages.close_ups import choose_windows
 from hoipipe.versions import VERSIONS
 from references.random_inputs import SMALL, as_text_batch, losses_by_phase, random_example
 from tests.helpers.golden import BOXES, RECORD, decoded, hold_to_record, scene, seed_weights, sums
@@ -34,20 +34,10 @@ from tests.helpers.project import FEATURES, KINDS, Project, description, results
 from tests.helpers.tiny_networks import save_text_model, save_vitpose
 
 
-def test_every_kind_head_and_network_has_a_version():
-    families = (
-        catalogue.DETECTORS,
-        catalogue.SEGMENTERS,
-        catalogue.POSE_ESTIMATORS,
-        catalogue.BACKBONES,
-        catalogue.TEXT_MODELS,
-    )
-    implementations = [family.transformers for family in families] + [
-        catalogue.COLOURS,
-        catalogue.RCNN,
-        catalogue.OWLV2,
-    ]
-    loaders = {implementation.name for implementation in implementations}
+def test_every_kind_head_and_recorded_network_has_a_version():
+    """A network that is not in `versions.py` has version 1 until its results change."""
+    lines = [line for table in NETWORKS.values() for line in table.values()]
+    loaders = {line.key or line.implementation for line in lines} & VERSIONS.keys()
     assert {*KINDS, *HEADS, *loaders} == set(json.loads(RECORD.read_text())) <= set(VERSIONS)
 
 

@@ -59,7 +59,7 @@ class FeatureEncoder:
         return self._record(crop(self.cells, shares, cells, cells))
 
 
-class ArrivingRecords:
+class RecordsDownload:
     """One image's encoded records, by kind, while they are copied asynchronously to the host."""
 
     def __init__(self, records: dict[str, dict[str, Tensor]]) -> None:

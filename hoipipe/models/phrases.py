@@ -37,7 +37,7 @@ def action_embeddings(embed: Embed, phrases: Sequence[str]) -> np.ndarray:
     return _directions(embed, phrases, reference)
 
 
-def drawn_to_familiar(embeddings: np.ndarray, familiar: np.ndarray) -> np.ndarray:
+def pull_towards_familiar(embeddings: np.ndarray, familiar: np.ndarray) -> np.ndarray:
     """Pull embeddings (N, D) towards the nearest `familiar` ones (F, D), the more the nearer they are.
 
     A head does better with a wording that it has trained on than with a new one of the same meaning.

@@ -4,7 +4,7 @@
 between rivals: candidates that claim the same person or the same object.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,25 +51,12 @@ class Prior(AlignedArrays):
     person_share: np.ndarray  # of pairs whose person has no other object, smoothed
 
 
-@dataclass(frozen=True)
-class Shares(AlignedArrays):
-    """The shares of each class's training pairs that keep to one partner. No setting changes them."""
+def count_shares(split: Split) -> dict[str, np.ndarray]:
+    """Count how often each class's objects and people have a single partner in a split's labels.
 
-    unshared: np.ndarray  # of pairs whose object has no other person, which β is held against
-    object_share: np.ndarray  # as in `Prior`, as is the next
-    person_share: np.ndarray
-
-    def prior(self, settings: RegroupSettings, class_names: Sequence[str]) -> Prior:
-        """The prior in which the exclusive classes are those above β, or those of the paper's list."""
-        if settings.prior == "paper":
-            exclusive = np.isin(class_names, PAPER_EXCLUSIVE)
-        else:
-            exclusive = self.unshared > settings.beta
-        return Prior(exclusive, object_share=self.object_share, person_share=self.person_share)
-
-
-def count_shares(split: Split) -> Shares:
-    """Count, in a split's labels, how often each class's objects and people have a single partner."""
+    The result has `Prior`'s two smoothed shares, and `unshared`: the plain share of pairs whose object
+    has no other person. No setting changes it.
+    """
     classes = len(split.vocabulary.class_names)
     triplets = split.triplets
     has_object = triplets.object >= 0
@@ -84,11 +71,22 @@ def count_shares(split: Split) -> Shares:
     pairs = np.bincount(label, minlength=classes)
     unshared_objects = with_one_partner(target)
     unshared_people = with_one_partner(human)
-    return Shares(
-        unshared=unshared_objects / pairs.clip(min=1),
-        object_share=(unshared_objects + 1) / (pairs + 2),
-        person_share=(unshared_people + 1) / (pairs + 2),
-    )
+    return {
+        "object_share": (unshared_objects + 1) / (pairs + 2),
+        "person_share": (unshared_people + 1) / (pairs + 2),
+        "unshared": unshared_objects / pairs.clip(min=1),
+    }
+
+
+def prior_from_shares(
+    shares: Mapping[str, np.ndarray], settings: RegroupSettings, class_names: Sequence[str]
+) -> Prior:
+    """Make the prior whose exclusive classes are those above β, or those of the paper's list."""
+    if settings.prior == "paper":
+        exclusive = np.isin(class_names, PAPER_EXCLUSIVE)
+    else:
+        exclusive = shares["unshared"] > settings.beta
+    return Prior(exclusive, shares["object_share"], shares["person_share"])
 
 
 def check_prior(settings: RegroupSettings, vocabulary: Vocabulary) -> None:

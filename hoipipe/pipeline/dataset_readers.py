@@ -13,7 +13,7 @@ from hoipipe.data.formats.tables.table_files import read_table
 from hoipipe.data.split import Split
 from hoipipe.data.translation import merge_splits
 from hoipipe.errors import HoipipeError
-from hoipipe.settings.own_parts import OwnPart
+from hoipipe.settings.plugin_settings import ConfiguredPlugin
 from hoipipe.settings.section import OwnSettings
 
 
@@ -44,16 +44,16 @@ class DatasetReader(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OwnDataset(Dataset):
+class PluginDataset(Dataset):
     """The dataset that the reader in `part` gives. `sized` boxes are x, y, width, height."""
 
-    part: OwnPart
+    part: ConfiguredPlugin
     sized: bool
 
     @classmethod
-    def of(cls, part: OwnPart, sized: bool) -> "OwnDataset":
+    def of(cls, part: ConfiguredPlugin, sized: bool) -> "PluginDataset":
         """It has no layouts, as only the reader knows its files."""
-        advice = f"{part.plugin.name}.splits must give their names."
+        advice = f"{part.code.name}.splits must give their names."
         return cls(layouts=(), advice=advice, merge=merge_splits, part=part, sized=sized)
 
     def _reader(self, root: Path) -> DatasetReader:
@@ -62,7 +62,7 @@ class OwnDataset(Dataset):
 
     def _read(self, root: Path, split: str, _path: Path) -> Split:
         reader = self._reader(root)
-        name = f"{self.part.plugin.name}.labels({split!r})"
+        name = f"{self.part.code.name}.labels({split!r})"
         rows = reader.labels(split)
         table = read_table(
             list(rows) if isinstance(rows, Iterator) else rows,
@@ -76,7 +76,7 @@ class OwnDataset(Dataset):
         """Each of the reader's splits. The root stands for its file."""
         names = self._reader(root).splits() if root.is_dir() else ()
         if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-            raise HoipipeError(f"{self.part.plugin.name}.splits must give a list of names")
+            raise HoipipeError(f"{self.part.code.name}.splits must give a list of names")
         return [(name, Layout("", self._read), root) for name in names]
 
     def version(self, root: Path) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hoipipe.cache.file_formats import TensorFile, serialise
-from hoipipe.data.formats.detections.detection_files import is_results_file
 from hoipipe.data.formats.joining import to_table
 from hoipipe.data.formats.predictions.prediction_files import (
     GivenPredictions,
@@ -15,19 +14,20 @@ from hoipipe.data.formats.predictions.prediction_files import (
 )
 from hoipipe.data.formats.tables.table_files import check_table_name, write_table
 from hoipipe.data.split import ScoredTriplets, Split
-from hoipipe.models.perception.weights.hub import TEXT_MODEL, with_commit
+from hoipipe.models.perception.weights import with_commit
+from hoipipe.pipeline.evaluation import ScoredSplit
 from hoipipe.pipeline.execution.build import build
 from hoipipe.pipeline.housekeeping.differences import nearest_model
-from hoipipe.pipeline.outputs import Outputs
-from hoipipe.pipeline.runs.stage_graph import Perception
-from hoipipe.pipeline.runs.training_run import TrainingRun
-from hoipipe.pipeline.scored_split import ScoredSplit
+from hoipipe.pipeline.output.files import Outputs
+from hoipipe.pipeline.training_run import TrainingRun
+from hoipipe.settings.networks import TEXT_MODEL, hub_name_of
 from hoipipe.settings.run_settings import PERCEPTION_SECTIONS, feature_prefix
 from hoipipe.settings.stage_settings import DetectSettings
-from hoipipe.stages.detect.source_choice import DETECT_TABLES
-from hoipipe.stages.graph.own_code import OwnCode
-from hoipipe.stages.train.leaks import LearnedImages
-from hoipipe.stages.train.model_file import read_card
+from hoipipe.stages.detect import COCO_FIELDS, is_results_file
+from hoipipe.stages.learned_images import LearnedImages
+from hoipipe.stages.model_card import PluginRecord, read_card
+from hoipipe.stages.perception import Perception
+from hoipipe.stages.regroup import Regrouping
 
 BACKBONE = "extract.backbone"
 log = logging.getLogger(__name__)
@@ -73,16 +73,16 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
     Annotations and results files say nothing about new images, so the default networks stand in.
     """
     prefixes = {section.prefix for section in PERCEPTION_SECTIONS}
-    prefixes |= set(map(feature_prefix, perception.head_inputs.feature_sets))
+    prefixes |= set(map(feature_prefix, perception.backbones))
     values = {
         name: value
         for name, value in perception.settings.flat().items()
         if name.rpartition(".")[0] in prefixes
     }
-    own = perception.settings.own
+    own = perception.settings.plugins
     defaults = DetectSettings()
     values |= defaults.pick("categories")
-    for setting, table in DETECT_TABLES.items():
+    for setting in COCO_FIELDS:
         value = values[setting]
         unused_own = setting in own and setting not in perception.sources
         if value == "annotations" or is_results_file(value) or unused_own:
@@ -93,13 +93,13 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
                 log.warning(
                     "on new images its %s will come from %s", setting.removeprefix("detect."), value
                 )
-        values[setting] = with_commit(table.family.full_name(value))
+        values[setting] = with_commit(hub_name_of(setting, value))
     for setting, source in perception.networks.items():
-        values[setting] = source.network.weights.hub_name or source.value
+        values[setting] = source.weights.hub_name or source.value
         if setting in own:
-            values |= {setting: own[setting].plugin.import_path} | own[setting].pick()
-    if text_model := perception.head_inputs.text_model:
-        values.setdefault(TEXT_MODEL, text_model.name)
+            values |= {setting: own[setting].code.import_path} | own[setting].pick()
+    if text_model := perception.text_model:
+        values.setdefault(TEXT_MODEL, text_model.network.full_name)
     if BACKBONE in own and BACKBONE not in perception.networks:
         values[BACKBONE] = "none"
     return values
@@ -108,29 +108,27 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
 def export_model(run: TrainingRun) -> bytes:
     """The model file's content. If no trained model has these options, it says so and trains one."""
     run.check("train")
-    graph = run.graph
-    if not graph.model.is_built():
+    if not run.model_node.is_built():
         log.warning(
             "no trained model has these options, so one will be trained now, and exported unscored. %s",
-            nearest_model(graph),
+            nearest_model(run.model_node),
         )
-    run.build("train")
-    graph = run.graph
-    build(run.executor, graph.plan({graph.regrouping: []}))
-    path = graph.model.stored_file().verified()
+    path = run.train().verified()
+    build(run.executor, run.plan_fitting())
+    fitted = run.regrouping_node.stored_file().read_json()
     training_set = run.training_set
     card = read_card(path)
     own_networks = {
-        setting: OwnCode.of(run.cache, part)
-        for setting, part in run.settings.own.items()
+        setting: PluginRecord.of(run.cache, part)
+        for setting, part in run.settings.plugins.items()
         if setting in run.perception.networks
     }
     completed = {
         **dict(training_set.learned().for_card()),  # 0.1.0 recorded less, of this and the backbone
-        "backbone": run.perception.head_inputs.backbone,
+        "backbone": run.perception.backbone_checksums,
         "perception": _perception_settings(run.perception),
         "own": card.own | own_networks,
-        "regroup": graph.regrouping.fitted().to_stored(),
+        "regroup": Regrouping.from_json(fitted, run.vocabulary).to_json(),
         "fitted_on": LearnedImages.of(training_set.held_out).for_card(),
     }
     card = card.model_copy(update=completed)

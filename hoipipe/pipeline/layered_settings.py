@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hoipipe.errors import HoipipeError, SettingError
-from hoipipe.pipeline.chosen_splits import ChosenSplits
+from hoipipe.pipeline.splits import ChosenSplits
 from hoipipe.settings.recipe_files import DEFAULT_RECIPE, read_recipe, recipe_layers
 from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.stage_settings import DetectSettings
@@ -17,7 +17,8 @@ def _of_shipped_start(start: object) -> dict[str, Any]:
     """If training starts from a shipped model: its head, its inputs and its constants."""
     if not start:
         return {}
-    from hoipipe.stages.train.model_file import SHIPPED, read_card
+    from hoipipe.stages.model import SHIPPED
+    from hoipipe.stages.model_card import read_card
 
     if not isinstance(start, str) or start not in SHIPPED:
         return {}
@@ -32,7 +33,7 @@ def layered_settings(
     """From a shipped starting model, the dataset's defaults, the recipe and `changes`, in that order."""
     layers = recipe_layers(recipe) if recipe else {}
     given = {name: value for layer in layers.values() for name, value in layer.items()}
-    given = data.less_own_settings(given | dict(changes))
+    given = data.without_reader_settings(given | dict(changes))
     base = _of_shipped_start(given.get("train.init"))
     if base:
         base |= DetectSettings.reset_by(given)

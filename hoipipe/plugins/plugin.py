@@ -227,7 +227,7 @@ def _user_traceback(error: BaseException) -> str:
 
 
 @contextmanager
-def own_mistakes_as_messages() -> Iterator[None]:
+def user_errors_as_messages() -> Iterator[None]:
     """Turn an error in the user's code into a `HoipipeError` that shows their traceback."""
     try:
         yield

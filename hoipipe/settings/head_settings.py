@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, field_validator
 
+from hoipipe.settings.networks import SIGLIP
 from hoipipe.settings.section import Count, OwnSettings, setting
 
 MAIN_FEATURES = "main"  # the name of the feature set that `extract.*` describes
@@ -17,7 +18,6 @@ IdnLoss = Literal[
 IDN_LOSSES: tuple[IdnLoss, ...] = get_args(IdnLoss)
 
 Precision = Literal["float32", "tf32", "float16", "bfloat16", "int8", "auto"]
-SIGLIP = "google/siglip2-base-patch16-224"
 
 
 def _fits_the_attention_heads(width: int) -> int:

@@ -15,7 +15,7 @@ from hoipipe.settings.head_settings import (
     HeadNeeds,
     HeadSettings,
 )
-from hoipipe.settings.own_parts import HEAD, ROLES, OwnPart, unknown_word
+from hoipipe.settings.plugin_settings import HEAD, ROLES, ConfiguredPlugin, unknown_word
 from hoipipe.settings.section import Section
 from hoipipe.settings.stage_settings import (
     DataSettings,
@@ -124,17 +124,17 @@ def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _own_parts(values: Mapping[str, Any]) -> dict[str, OwnPart]:
+def _own_parts(values: Mapping[str, Any]) -> dict[str, ConfiguredPlugin]:
     """The user's own classes among these settings, by the setting that names each."""
-    parts: dict[str, OwnPart] = {}
+    parts: dict[str, ConfiguredPlugin] = {}
     for name, value in values.items():
-        part = OwnPart.named(name, value, values) if "." in name else None
+        part = ConfiguredPlugin.named(name, value, values) if "." in name else None
         if not part:
             continue
         taken = [section.prefix for section in STAGE_SECTIONS]
         taken += [other.prefix for other in parts.values()]
         if part.prefix in taken:
-            raise HoipipeError(f"{part.plugin.name}.Settings: the prefix {part.prefix!r} is taken")
+            raise HoipipeError(f"{part.code.name}.Settings: the prefix {part.prefix!r} is taken")
         parts[name] = part
     return parts
 
@@ -143,7 +143,7 @@ def _own_parts(values: Mapping[str, Any]) -> dict[str, OwnPart]:
 class Settings:
     """A section per stage, that of the chosen head, and the named further feature sets and datasets.
 
-    `own` has the classes that are the user's own, by the setting that names each.
+    `plugins` has the classes that are the user's own, by the setting that names each.
     """
 
     labels: LabelSettings
@@ -157,7 +157,7 @@ class Settings:
     shipped_head: HeadSettings | None
     more_features: tuple[tuple[str, ExtractSettings], ...] = ()
     more_data: tuple[tuple[str, DataSettings], ...] = ()
-    own: Mapping[str, OwnPart] = field(default_factory=dict, hash=False)
+    plugins: Mapping[str, ConfiguredPlugin] = field(default_factory=dict, hash=False)
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -171,7 +171,7 @@ class Settings:
                 continue
             check_name(name, own_names)
             if name in own and not isinstance(value, str):
-                value = own[name].plugin.import_path
+                value = own[name].code.import_path
             prefix, _, short_name = name.rpartition(".")
             given[prefix][short_name] = value
         built: dict[str, Any] = {
@@ -198,13 +198,13 @@ class Settings:
             shipped_head=shipped_head,
             more_features=more_features,
             more_data=more_data,
-            own=own,
+            plugins=own,
         )
 
     @property
     def head(self) -> HeadSettings:
         """The chosen head's section."""
-        section: HeadSettings = self.shipped_head or self.own[HEAD].settings
+        section: HeadSettings = self.shipped_head or self.plugins[HEAD].settings
         return section
 
     @property
@@ -255,7 +255,7 @@ class Settings:
         stages = {section.prefix: getattr(self, section.prefix) for section in STAGE_SECTIONS}
         features = {feature_prefix(name): section for name, section in self.more_features}
         data = {f"data.{name}": section for name, section in self.more_data}
-        own = {part.prefix: part.settings for part in self.own.values()}
+        own = {part.prefix: part.settings for part in self.plugins.values()}
         return stages | {self.head.prefix: self.head} | features | data | own
 
     def flat(self) -> dict[str, Any]:
@@ -267,5 +267,5 @@ class Settings:
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         """A copy with these values, given under their full names."""
-        plugins = {setting: part.plugin for setting, part in self.own.items()}
+        plugins = {setting: part.code for setting, part in self.plugins.items()}
         return self.of(self.flat() | plugins | dict(values))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import field_validator
 
 from hoipipe.settings.head_settings import IDN_STREAMS, IdnStream, Precision
+from hoipipe.settings.networks import built_in_words
 from hoipipe.settings.section import Count, Section, setting
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -13,6 +14,11 @@ MIN_SCORE = 0.4  # below which `predict` shows nothing
 FPS = 1.0  # the frames that `predict` takes from each second of a video
 MOST_FPS = 1000
 BoxFormat = Literal["xyxy", "xywh"]
+
+
+def _describe_source(what: str, name: str) -> str:
+    words = ", ".join(f"`{word}`" for word in built_in_words(name))
+    return f"where {what} come from: {words}, a file, a folder or a hub name"
 
 
 class LabelSettings(Section):
@@ -40,21 +46,9 @@ class DetectSettings(Section):
         "midpoint": None,
     }
 
-    boxes: str = setting(
-        "detr",
-        "where boxes come from: `detr`, `rtdetr`, `dfine`, `owlv2`, `detectron2`, `annotations`, "
-        "a file, a folder or a hub name",
-    )
-    masks: str = setting(
-        "sam",
-        "where masks come from: `sam`, `detectron2`, `annotations`, `box`, "
-        "a file, a folder or a hub name",
-    )
-    keypoints: str = setting(
-        "vitpose",
-        "where poses come from: `vitpose`, `detectron2`, `annotations`, `none`, "
-        "a file, a folder or a hub name",
-    )
+    boxes: str = setting("detr", _describe_source("boxes", "detect.boxes"))
+    masks: str = setting("sam", _describe_source("masks", "detect.masks"))
+    keypoints: str = setting("vitpose", _describe_source("poses", "detect.keypoints"))
     categories: str = setting(
         "",
         "names for a results file's numbers: a YOLO data.yaml, COCO's categories, `coco`, `hicodet`",

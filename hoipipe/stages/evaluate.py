@@ -7,7 +7,7 @@ from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.graph.node import FileNode, Node
 from hoipipe.stages.graph.task import LocalTask
-from hoipipe.stages.regroup.predictions_node import PredictionsNode
+from hoipipe.stages.regroup import PredictionsNode
 
 
 class MetricsNode(FileNode):

@@ -16,21 +16,23 @@ import numpy as np
 
 from hoipipe.data.arrays import Record
 from hoipipe.errors import HoipipeError
-from hoipipe.models.perception.catalogue import BACKBONES
 from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
-from hoipipe.models.perception.network import NetworkConfig
+from hoipipe.settings.head_settings import MAIN_FEATURES
 from hoipipe.settings.run_settings import Settings, feature_prefix
-from hoipipe.stages.graph.feature_names import FeatureNames
 from hoipipe.stages.graph.feeding import feed
-from hoipipe.stages.graph.node import ImageNode
-from hoipipe.stages.graph.sourced_node import SourcedNode
-from hoipipe.stages.graph.sources import NetworkSource, network_source
+from hoipipe.stages.graph.networks import NetworkSpec
+from hoipipe.stages.graph.node import ImageNode, SourceNode
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 
 if TYPE_CHECKING:
-    from hoipipe.models.features import ArrivingRecords
+    from hoipipe.models.features import RecordsDownload
 
 MAP_STRIDE = 14
+
+
+def feature_node_name(kind: str, feature_set: str) -> str:
+    """Return a node's name: `maps` in the main feature set, and `maps:second` in one called `second`."""
+    return kind if feature_set == MAIN_FEATURES else f"{kind}:{feature_set}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,28 +40,21 @@ class FeatureSet:
     """A backbone under a `name`, and the one pass of it that gives all its records of an image."""
 
     name: str
-    source: NetworkSource[Backbone]
+    backbone: NetworkSpec[Backbone]
     storage: str
 
     @classmethod
-    def named(cls, name: str, cache: Path, settings: Settings, download: bool) -> "FeatureSet":
+    def named(
+        cls, name: str, cache: Path | None, settings: Settings, download: bool
+    ) -> "FeatureSet":
         """The feature set that the settings have under this name."""
-        extract = settings.feature_sets[name]
-        source = network_source(
-            cache,
-            f"{feature_prefix(name)}.backbone",
-            family=BACKBONES,
-            config=NetworkConfig(precision=extract.precision, side=extract.side),
-            settings=settings,
-            download=download,
-            keyed_as="extract.backbone",
-        )
-        return cls(name, source, extract.storage)
+        backbone = NetworkSpec.of(cache, f"{feature_prefix(name)}.backbone", settings, download)
+        return cls(name, backbone, settings.feature_sets[name].storage)
 
     @cached_property
     def stores_crops(self) -> bool:
         """Whether the backbone's map is finer than the stored one."""
-        stride = self.source.network.weights.stride
+        stride = self.backbone.weights.stride
         return stride is not None and stride < MAP_STRIDE
 
     @staticmethod
@@ -73,17 +68,17 @@ class FeatureSet:
             boxes["part_crops"] = parts["box"][parts["valid"]]
         return {kind: corners / np.tile(image.size, 2) for kind, corners in boxes.items()}
 
-    def _encode(self, features: FeatureMap, boxes: dict[str, np.ndarray]) -> "ArrivingRecords":
+    def _encode(self, features: FeatureMap, boxes: dict[str, np.ndarray]) -> "RecordsDownload":
         from hoipipe.models.features import (
             INSTANCE_CELLS,
             PART_CELLS,
-            ArrivingRecords,
             FeatureEncoder,
+            RecordsDownload,
         )
 
         if features.stride < MAP_STRIDE and not self.stores_crops:
             raise HoipipeError(
-                f"{self.source.setting}: its patches are {features.stride} pixels wide, which its "
+                f"{self.backbone.setting}: its patches are {features.stride} pixels wide, which its "
                 "config.json does not say; add patch_size to that file"
             )
         encoder = FeatureEncoder(features.values, features.summary, self.storage)
@@ -91,15 +86,15 @@ class FeatureSet:
         cells = {"crops": INSTANCE_CELLS, "part_crops": PART_CELLS}
         for kind, shares in boxes.items():
             records[kind] = encoder.crops_record(shares, cells[kind])
-        return ArrivingRecords(records)
+        return RecordsDownload(records)
 
     def __call__(self, shard: ShardInputs) -> Results:
         """The maps, and the crops of whichever boxes the shard is given."""
-        backbone = shard.open(self.source)
+        backbone = shard.open(self.backbone)
 
         def start(images: list[InputImage]) -> Iterable[dict[str, Record]]:
             boxes = [self._boxes(shard, image) for image in images]
-            encoded: Iterable[ArrivingRecords] = map(
+            encoded: Iterable[RecordsDownload] = map(
                 self._encode, backbone.feature_maps(images), boxes
             )
             if shard.device == "cuda":  # queue the encoding now; on a CPU, another thread does it
@@ -109,7 +104,7 @@ class FeatureSet:
         return feed(shard, backbone, range(len(shard)), start)
 
 
-class FeaturesNode(SourcedNode[Backbone]):
+class FeaturesNode(SourceNode[Backbone]):
     """A feature set's maps; or, with a parent of `boxes`, its crops of those.
 
     Only valid body parts are cropped. They come person by person, in keypoint order.
@@ -120,14 +115,14 @@ class FeaturesNode(SourcedNode[Backbone]):
     batched_by_shape = True
 
     def __init__(self, feature_set: FeatureSet, kind: str, boxes: ImageNode | None = None) -> None:
-        super().__init__(feature_set.source, [boxes] if boxes else [])
+        super().__init__(feature_set.backbone, [boxes] if boxes else [])
         self.feature_set = feature_set
         self.kind = kind
 
     @property
     def name(self) -> str:
         """Its kind, with the feature set's name unless that is the main one."""
-        return str(getattr(FeatureNames.of(self.feature_set.name), self.kind))
+        return feature_node_name(self.kind, self.feature_set.name)
 
     @property
     def stored(self) -> bool:
@@ -140,8 +135,8 @@ class FeaturesNode(SourcedNode[Backbone]):
         return self.feature_set
 
     def settings(self) -> dict[str, Any]:
-        """The backbone's config and the storage. The set's name is in no key."""
-        return super().settings() | {"extract.storage": self.feature_set.storage}
+        """The storage. The feature set's name is in no key."""
+        return {"extract.storage": self.feature_set.storage}
 
     def computation(self) -> Computation:
         """Runs the backbone."""

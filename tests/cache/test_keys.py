@@ -17,40 +17,40 @@ from hoipipe.cache.keys import is_among
 from tests.helpers.project import FEATURES, TRAINED
 
 
-def test_a_changed_image_costs_only_itself(built, monkeypatch):
+def test_a_changed_image_costs_only_itself(trained, monkeypatch):
     monkeypatch.setattr(memo, "SETTLED_NS", 0)
-    assert built.rebuilt() == set()
-    path = next((built.root / "images/val2014").iterdir())
-    before, status = set(built.cache.glob("crops/*/*.h5")), path.stat()
+    assert trained.rebuilt() == set()
+    path = next((trained.root / "images/val2014").iterdir())
+    before, status = set(trained.cache.glob("crops/*/*.h5")), path.stat()
     Image.open(path).point(lambda value: 255 - value).save(path)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert built.rebuilt() == FEATURES | {"scores", "predictions", "metrics"}
-    (new,) = set(built.cache.glob("crops/*/*.h5")) - before
+    assert trained.rebuilt() == FEATURES | {"scores", "predictions", "metrics"}
+    (new,) = set(trained.cache.glob("crops/*/*.h5")) - before
     with h5py.File(new) as file:
         assert file["image"][:].tolist() == [path.name.encode()]
 
 
 @pytest.mark.parametrize(("split", "expected"), [("test", {"metrics"}), ("train", TRAINED)])
-def test_changed_labels_give_no_stale_result(built, split, expected):
-    path = built.root / f"data/vcoco/vcoco_{split}.json"
-    records, before = json.loads(path.read_text()), built.scores()["summary"]
+def test_changed_labels_give_no_stale_result(trained, split, expected):
+    path = trained.root / f"data/vcoco/vcoco_{split}.json"
+    records, before = json.loads(path.read_text()), trained.scores()["summary"]
     records[0]["label"] = [0] * len(records[0]["label"])
     path.write_text(json.dumps(records))
-    assert built.rebuilt() == expected
-    assert built.scores()["summary"] != before
+    assert trained.rebuilt() == expected
+    assert trained.scores()["summary"] != before
 
 
-def test_shard_size_and_place_change_neither_keys_nor_results(finished, fresh):
-    assert fresh.predictions("--shard-size", 3) == finished.expected
-    fresh("evaluate")
-    assert {os.path.dirname(name) for name in fresh.files()} == {
+def test_shard_size_and_place_change_neither_keys_nor_results(finished, untrained):
+    assert untrained.predictions("--shard-size", 3) == finished.expected
+    untrained("evaluate")
+    assert {os.path.dirname(name) for name in untrained.files()} == {
         os.path.dirname(name) for name in finished.files()
     }
 
 
-def test_a_moved_cache_and_dataset_compute_nothing(built, tmp_path):
-    built.folder = shutil.move(built.folder, tmp_path / "elsewhere")
-    assert built.rebuilt() == set()
+def test_a_moved_cache_and_dataset_compute_nothing(trained, tmp_path):
+    trained.folder = shutil.move(trained.folder, tmp_path / "elsewhere")
+    assert trained.rebuilt() == set()
 
 
 def test_artifacts_open_with_plain_libraries(finished):
@@ -62,8 +62,8 @@ def test_artifacts_open_with_plain_libraries(finished):
         assert len(json.loads(file.attrs["hoipipe"])["vocabulary"]["actions"]) == 51
 
 
-def test_light_commands_do_not_import_torch(built):
-    table = built.folder / "out.csv"
+def test_light_commands_do_not_import_torch(trained):
+    table = trained.folder / "out.csv"
     program = "import sys; from hoipipe.pipeline.cli.main import main; main(standalone_mode=False)"
     program += "; assert 'torch' not in sys.modules"
     for command in (
@@ -73,7 +73,7 @@ def test_light_commands_do_not_import_torch(built):
         ["evaluate", "--predictions", table],
     ):
         done = subprocess.run(
-            [sys.executable, "-c", program, *map(str, command + built.options(0))],
+            [sys.executable, "-c", program, *map(str, command + trained.options(0))],
             capture_output=True,
         )
         assert done.returncode == 0, done.stderr

@@ -7,22 +7,22 @@ from contextlib import contextmanager
 import pyarrow.parquet as pq
 import pytest
 
-from hoipipe.pipeline.execution.shard_task import ShardTask
+from hoipipe.pipeline.execution.tasks import ShardTask
 from hoipipe.versions import VERSIONS
-from tests.helpers.own import entry
+from tests.helpers.custom_project import entry
 from tests.helpers.project import FEATURES, TRAINED, as_released, description, sets
 from tests.helpers.tiny_networks import save_backbone
 
 
-def test_weights_that_are_replaced_while_the_process_lives_are_loaded_again(own, tmp_path):
-    second = own.predictions(
+def test_weights_that_are_replaced_while_the_process_lives_are_loaded_again(custom, tmp_path):
+    second = custom.predictions(
         *sets(f"extract.backbone={save_backbone(tmp_path / 'second', seed=1)}")
     )
-    shutil.rmtree(own.cache)
+    shutil.rmtree(custom.cache)
     option = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}")
-    assert own.predictions(*option) != second
+    assert custom.predictions(*option) != second
     shutil.copy(tmp_path / "second/model.safetensors", tmp_path / "backbone")
-    assert own.predictions(*option) == second
+    assert custom.predictions(*option) == second
 
 
 @contextmanager
@@ -37,15 +37,17 @@ def swapped(path, content):
 
 @pytest.mark.parametrize("within_the_task", [False, True])
 @pytest.mark.parametrize("which", ["image", "results", "weights"])
-def test_a_shard_whose_input_changed_meanwhile_is_not_kept(own, tmp_path, which, within_the_task):
+def test_a_shard_whose_input_changed_meanwhile_is_not_kept(
+    custom, tmp_path, which, within_the_task
+):
     option = sets(f"extract.backbone={save_backbone(tmp_path / 'backbone')}")
-    expected = own.predictions(*option)
-    shutil.rmtree(own.cache)
-    moved = [e | {"bbox": [e["bbox"][0] + 9, *e["bbox"][1:]]} for e in own.entries()]
+    expected = custom.predictions(*option)
+    shutil.rmtree(custom.cache)
+    moved = [e | {"bbox": [e["bbox"][0] + 9, *e["bbox"][1:]]} for e in custom.entries()]
     weights = save_backbone(tmp_path / "other", seed=1) / "model.safetensors"
     path, content = {
-        "image": (own.image("test0.jpg"), own.image("test1.jpg").read_bytes()),
-        "results": (own.results, json.dumps(moved).encode()),
+        "image": (custom.image("test0.jpg"), custom.image("test1.jpg").read_bytes()),
+        "results": (custom.results, json.dumps(moved).encode()),
         "weights": (tmp_path / "backbone/model.safetensors", weights.read_bytes()),
     }[which]
     call = ShardTask.__call__
@@ -68,8 +70,8 @@ def test_a_shard_whose_input_changed_meanwhile_is_not_kept(own, tmp_path, which,
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ShardTask, "__call__", disturbed)
-        assert f"{path} changed during the run" in own("evaluate", *option, fails=True).stderr
-    assert own.predictions(*option) == expected
+        assert f"{path} changed during the run" in custom("evaluate", *option, fails=True).stderr
+    assert custom.predictions(*option) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,28 +85,32 @@ def test_a_shard_whose_input_changed_meanwhile_is_not_kept(own, tmp_path, which,
         ("metrics", {"metrics"}),
     ],
 )
-def test_a_raised_version_rebuilds_only_what_that_code_made(built, monkeypatch, name, expected):
+def test_a_raised_version_rebuilds_only_what_that_code_made(trained, monkeypatch, name, expected):
     monkeypatch.setitem(VERSIONS, name, VERSIONS[name] + 1)
-    assert built.rebuilt() == expected
+    assert trained.rebuilt() == expected
 
 
-def test_beta_is_applied_when_a_model_is_used(own):
-    own("evaluate", *sets("regroup.beta=1"))
-    model, out = own.model(), own.folder / "found"
+def test_beta_is_applied_when_a_model_is_used(custom):
+    custom("evaluate", *sets("regroup.beta=1"))
+    model, out = custom.model(), custom.folder / "found"
     assert sum(description(model)["regroup"]["prior"]["exclusive"]) == 3
 
     (rider,) = [
-        e for e in own.entries() if (e["file_name"], e["category"]) == ("test0.jpg", "person")
+        e for e in custom.entries() if (e["file_name"], e["category"]) == ("test0.jpg", "person")
     ]
-    own.write_results([*own.entries(), entry("test0.jpg", "person", [300, 200, 340, 290]), rider])
+    custom.write_results(
+        [*custom.entries(), entry("test0.jpg", "person", [300, 200, 340, 290]), rider]
+    )
     exclusive = "--min-score", 0, *sets("regroup.method=exclusive", "regroup.min_score=0")
 
     def riders(*changes):
-        own.predict([own.image("test0.jpg")], model, out, *exclusive, *sets(*changes))
+        custom.predict([custom.image("test0.jpg")], model, out, *exclusive, *sets(*changes))
         return pq.read_table(out / "predictions.parquet").num_rows
 
     assert (riders(), riders("regroup.beta=1")) == (1, 2)
     as_released(model)
     assert riders() == 1
-    changed = own.predict([own.image("test0.jpg")], model, out, *sets("regroup.beta=1"), fails=True)
+    changed = custom.predict(
+        [custom.image("test0.jpg")], model, out, *sets("regroup.beta=1"), fails=True
+    )
     assert "export it again" in changed.stderr

@@ -6,11 +6,9 @@ from PIL import Image
 from hoipipe.data.benchmarks import vcoco_vocabulary
 from hoipipe.data.images.image_sources import ImageInMemory
 from hoipipe.data.split import photo_split
-from hoipipe.models.perception.catalogue import BACKBONES, looking_for
 from hoipipe.models.perception.interfaces import DetectedBoxes, InputImage
-from hoipipe.models.perception.network import NetworkConfig
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.detect.source_choice import DETECT_TABLES
+from hoipipe.stages.graph.networks import NetworkSpec
 
 
 def save_copies(photo, folder):
@@ -44,17 +42,10 @@ def as_instances(boxes, categories=None):
 def find_network(setting, value, changes=None, download=True, objects=()):
     """The network that `setting=value` names, among these other settings."""
     settings = Settings.of({setting: value, **(changes or {})})
-    if setting == "extract.backbone":
-        family = BACKBONES
-        config = NetworkConfig(settings.extract.precision, side=settings.extract.side)
-    else:
-        family, config = DETECT_TABLES[setting].family, NetworkConfig(settings.detect.precision)
-        if settings.detect.side:
-            config = NetworkConfig(settings.detect.precision, side=settings.detect.side)
-    return looking_for(
-        objects, family.find(setting, str(value), config, settings.detectron2, download)
-    )
+    network = NetworkSpec.of(None, setting, settings, download, objects)
+    assert network.weights and network.config  # so that their errors are raised here
+    return network
 
 
 def load_network(setting, value, changes=None, device="cpu"):
-    return find_network(setting, value, changes).load(device)
+    return find_network(setting, value, changes).open(device)

@@ -11,6 +11,7 @@ from hoipipe.models.regrouping import (
     count_shares,
     fuse,
     lis,
+    prior_from_shares,
     regroup,
 )
 from hoipipe.settings.stage_settings import RegroupSettings
@@ -22,7 +23,7 @@ ALWAYS = Prior(np.ones(1, bool), np.ones(1), np.ones(1))
 
 
 def count_prior(split, settings):
-    return count_shares(split).prior(settings, split.vocabulary.class_names)
+    return prior_from_shares(count_shares(split), settings, split.vocabulary.class_names)
 
 
 def skiers():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from hoipipe.data.benchmarks import hico_unseen
-from hoipipe.stages.train.model_file import read_card
+from hoipipe.stages.model_card import read_card
 from tests.helpers.hicodet_subset import cut
 from tests.helpers.project import TRAINED, Project, hoipipe, sets
 from tests.helpers.tiny_networks import save_vitpose

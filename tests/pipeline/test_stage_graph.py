@@ -158,10 +158,10 @@ def test_a_setting_that_the_run_does_not_read_rebuilds_nothing(project):
     assert project.rebuilt(*sets(*changes)) == set()
 
 
-def test_a_studys_plan_counts_what_its_run_then_computes(fresh):
+def test_a_studys_plan_counts_what_its_run_then_computes(untrained):
     study = "seeds = [0, 1]\n[grid]\nparts.grid = [2, 3]\nregroup.method = ['none', 'soft']"
-    lines = ablate(fresh, study, "--dry-run").stdout.splitlines()[2:]
+    lines = ablate(untrained, study, "--dry-run").stdout.splitlines()[2:]
     planned = {kind: int(count) for kind, _, count in map(str.split, lines)}
-    ablate(fresh, study)
-    assert planned == {kind: len(list((fresh.cache / kind).iterdir())) for kind in KINDS}
+    ablate(untrained, study)
+    assert planned == {kind: len(list((untrained.cache / kind).iterdir())) for kind in KINDS}
     assert (planned["maps"], planned["models"], planned["metrics"]) == (1, 4, 8)

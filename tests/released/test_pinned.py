@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import hoipipe as api
-from tests.helpers.own import label, write_csv
+from tests.helpers.custom_project import label, write_csv
 from tests.helpers.own_code import CENTRED
 from tests.helpers.project import hoipipe, sets
 

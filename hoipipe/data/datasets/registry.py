@@ -10,7 +10,7 @@ from typing import Any
 from hoipipe.data.datasets import custom, hicodet, vcoco
 from hoipipe.data.datasets.layout import Layout
 from hoipipe.data.files import file_version
-from hoipipe.data.formats.labels.own_classes import CLASSES_FILES
+from hoipipe.data.formats.labels.custom_classes import CLASSES_FILES
 from hoipipe.data.formats.tables.table_files import refuse_workbooks
 from hoipipe.data.images.image_sources import ImageFolder
 from hoipipe.data.split import Images, Split, concatenate

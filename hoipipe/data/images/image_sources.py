@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hoipipe.data.images.image_facts import ImageFacts, facts_of_pixels, read_image_facts
+from hoipipe.data.images.image_facts import ImageFacts, Moment, facts_of_pixels, read_image_facts
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -86,6 +86,8 @@ class ImageInMemory(ImageSource):
 
     pixels: "Image"
     checksum: str = ""
+    file: Path | None = None  # that it was decoded from, and is not read from again
+    moment: Moment | None = None  # its place there, if that is a video
 
     def load(self, name: str, upright: bool) -> "Image":
         """Return the image itself, not a copy, so the caller must not change it."""

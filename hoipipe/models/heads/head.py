@@ -17,7 +17,7 @@ from hoipipe.models.heads.batch import Batch
 from hoipipe.models.heads.inputs import Corpus, Example, FeatureSizes, InputSizes
 from hoipipe.models.heads.layers import masked_mean
 from hoipipe.settings.head_settings import MAIN_FEATURES, HeadSettings
-from hoipipe.settings.own_parts import OwnPart
+from hoipipe.settings.plugin_settings import ConfiguredPlugin
 
 MEASURED_SIZES = (300, 4000, 36_000)  # images
 
@@ -192,14 +192,17 @@ class Head(nn.Module):
 
 
 def build_head(
-    settings: HeadSettings, vocabulary: Vocabulary, inputs: InputSizes, own: OwnPart | None = None
+    settings: HeadSettings,
+    vocabulary: Vocabulary,
+    inputs: InputSizes,
+    own: ConfiguredPlugin | None = None,
 ) -> Head:
     """Build the head that `settings` belong to, with new weights. `own` is a user's class, if any."""
     if not own:
         shipped: Head = resolve_name(settings.implementation)(settings, vocabulary, inputs)
         return shipped
     head: Head = own.instance(settings, vocabulary, inputs)
-    name = own.plugin.name
+    name = own.code.name
     if "vocabulary" not in vars(head):
         raise HoipipeError(
             f"{name}.__init__ must call super().__init__(settings, vocabulary, inputs)"

@@ -73,7 +73,7 @@ class PackedBatch:
         return batch
 
 
-def sent_to(batch: Batch | PackedBatch, device: str) -> Batch:
+def to_device(batch: Batch | PackedBatch, device: str) -> Batch:
     """Return the batch on `device`. It travels to a GPU packed, in a single copy."""
     if isinstance(batch, PackedBatch):
         return batch.to(device)

@@ -15,7 +15,7 @@ from hoipipe.models.networks.torch_network import resize_as_pillow, run_by_shape
 from hoipipe.models.networks.transformers_network import Shapes, TransformersNetwork
 from hoipipe.models.perception.interfaces import Backbone, FeatureMap, InputImage
 from hoipipe.models.perception.network import NetworkConfig
-from hoipipe.models.perception.weights.transformers_folder import backbone_stride
+from hoipipe.models.perception.weights import backbone_stride
 
 REDUCING_GAP = 3  # an image over twice this many times its input's size is first averaged in blocks
 

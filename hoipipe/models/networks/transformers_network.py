@@ -18,7 +18,7 @@ from hoipipe.data.files import current_checksum
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.models.networks.torch_network import TorchNetwork
 from hoipipe.models.perception.network import NetworkConfig
-from hoipipe.models.perception.weights.transformers_folder import model_files
+from hoipipe.models.perception.weights import model_files
 from hoipipe.models.runtime.conversion import (
     CompiledNetwork,
     ConversionError,

@@ -67,6 +67,14 @@ def count_gpus() -> int:
     return len(usable_gpus())
 
 
+def local_gpus(device: str) -> int:
+    """Return how many of this machine's GPUs `--device` allows. Raises if it asks for one in vain."""
+    count = 0 if device == "cpu" else count_gpus()
+    if device == "cuda" and not count:
+        raise HoipipeError("--device cuda, but torch finds no GPU on this machine")
+    return count
+
+
 def free_gpu() -> None:
     """Give up this process's GPU memory, as another process is about to work there."""
     unload()

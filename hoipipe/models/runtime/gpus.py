@@ -136,7 +136,7 @@ def empty_gpu_cache() -> None:
 
 
 @contextmanager
-def explaining_full_gpu(remedy: str) -> Iterator[None]:
+def explain_out_of_memory(remedy: str) -> Iterator[None]:
     """Turn a GPU's out-of-memory error within the block into a `HoipipeError` that gives `remedy`."""
     try:
         yield

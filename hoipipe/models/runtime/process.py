@@ -1,4 +1,7 @@
-"""Whose process this is. hoipipe tunes its own, and leaves a caller's as it found it."""
+"""The process that hoipipe runs in: the models that it keeps loaded, and what may be changed in it.
+
+A command or a worker tunes its process for good. The Python API leaves a caller's as it found it.
+"""
 
 import atexit
 import ctypes
@@ -11,7 +14,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 T = TypeVar("T")
@@ -32,11 +35,11 @@ TRIM_EVERY = 8  # calls. The pages that are given back cost a fault each when th
 _CALLS = itertools.count(1)
 
 
-class Shelf:
-    """The last few networks or heads that were asked for, which stay loaded while it lives."""
+class ModelCache:
+    """Keeps the networks and heads that were last asked for loaded, up to a number."""
 
-    def __init__(self, room: int) -> None:
-        self.room = room
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
         self._kept: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, load: Callable[[], T]) -> T:
@@ -44,7 +47,7 @@ class Shelf:
         with _LOADING:
             loaded: T | None = _IN_USE.get(key)
             self._kept.pop(key, None)
-            while len(self._kept) >= self.room:
+            while len(self._kept) >= self.capacity:
                 del self._kept[next(iter(self._kept))]
             if loaded is None:
                 loaded = _IN_USE[key] = load()
@@ -57,48 +60,48 @@ class Shelf:
             self._kept.clear()
 
 
-_OWN_SHELF = Shelf(room=1)
-_SHELF: ContextVar[Shelf | None] = ContextVar("shelf", default=None)
-_OWNED = ContextVar("owned", default=False)
-_UNDO: ContextVar[ExitStack | None] = ContextVar("undo", default=None)
+_PROCESS_MODELS = ModelCache(capacity=1)
 
 
-def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
-    """A network or a head, from the shelf that is in use."""
-    return (_SHELF.get() or _OWN_SHELF).get(key, load)
+class _Scope(NamedTuple):
+    undo: ExitStack | None  # which undoes changes to the process; None if they may stay
+    models: ModelCache
 
 
-def unload() -> None:
-    """Let go of the network or head that a command or a worker has kept for its next task."""
-    _OWN_SHELF.clear()
+_SCOPE: ContextVar[_Scope | None] = ContextVar("scope", default=None)
 
 
 @contextmanager
-def as_owner() -> Iterator[None]:
-    """Run a block as a command: within it, `as_guest` does nothing."""
-    token = _OWNED.set(True)
-    try:
-        yield
-    finally:
-        _OWNED.reset(token)
+def restore_torch_state(models: ModelCache | None = None, restore: bool = True) -> Iterator[None]:
+    """Undo after the block what hoipipe changes in the process, such as torch's threads and seeds.
 
-
-@contextmanager
-def as_guest(shelf: Shelf | None = None) -> Iterator[None]:
-    """Run a block inside another program. What it changes in the process is undone after it.
-
-    What it loads is freed too, unless that is on a `shelf` that the caller keeps.
+    Whatever it loads is freed too, unless the caller keeps that in `models`. Where blocks are nested, the
+    outermost decides: so a command, which passes `restore=False`, keeps what the API changes for it.
     """
-    with ExitStack() as undo:
-        if not _OWNED.get():
-            undo.callback(_UNDO.reset, _UNDO.set(undo))
-            undo.callback(_SHELF.reset, _SHELF.set(shelf or _SHELF.get() or Shelf(room=1)))
+    with ExitStack() as stack:
+        if not _SCOPE.get():
+            scope = _Scope(None, _PROCESS_MODELS)
+            if restore:
+                scope = _Scope(stack, models or ModelCache(capacity=1))
+            stack.callback(_SCOPE.reset, _SCOPE.set(scope))
         yield
 
 
 def undo_stack() -> ExitStack | None:
-    """Within `as_guest`, where to register the undoing of a change. In hoipipe's own process, None."""
-    return _UNDO.get()
+    """Return the stack that undoes changes to a caller's process, or None in hoipipe's own."""
+    scope = _SCOPE.get()
+    return scope.undo if scope else None
+
+
+def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
+    """Return the network or head that `key` stands for, and load it unless that has been done."""
+    scope = _SCOPE.get()
+    return (scope.models if scope else _PROCESS_MODELS).get(key, load)
+
+
+def unload() -> None:
+    """Let go of the network or head that a command or a worker has kept for its next task."""
+    _PROCESS_MODELS.clear()
 
 
 @cache

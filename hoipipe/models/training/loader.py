@@ -1,7 +1,7 @@
 """Training batches. Each is a function of the seed and its step alone, so a resumed run is the same."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,8 +11,8 @@ from hoipipe.models.heads.collation import collate
 from hoipipe.models.heads.head import Curriculum, Head
 from hoipipe.models.heads.inputs import Corpus, Example
 from hoipipe.models.training import sampling
-from hoipipe.models.training.lessons import Lesson
-from hoipipe.models.training.weak_boxes import weakened
+from hoipipe.models.training.supervision import Supervision
+from hoipipe.models.training.weak_boxes import simulate_detections
 from hoipipe.settings.stage_settings import TrainSettings
 
 BLOCK = 16  # neighbouring images that stay together in the first shuffle
@@ -34,61 +34,74 @@ def shuffled(count: int, random: np.random.Generator) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class FurtherLoader:
-    """A further dataset, of which each step also draws `images` at random."""
+class TrainingDataset:
+    """One dataset as training reads it: its images, and how their labels become targets."""
 
-    loader: "BatchLoader"
-    images: int
-    weight: float  # of its losses
+    corpus: Corpus
+    supervision: Supervision
+    weak_boxes: bool = False  # whether its boxes are labelled ones, to be given a detector's faults
+    # The first dataset has none of the rest: it is read epoch by epoch, and its losses count in full.
+    name: str = ""
+    images_per_step: int = 0  # drawn at random
+    weight: float = 1  # of its losses
 
 
 @dataclass(frozen=True)
 class BatchLoader:
-    """Makes labelled batches for a head from a corpus: it samples pairs, labels and augments them."""
+    """Makes a head's training batches: it samples pairs, gives them their targets and augments them.
+
+    A batch is of the first of the `datasets`, and has one of each of the others `alongside`.
+    """
 
     head: Head
-    corpus: Corpus
+    datasets: Sequence[TrainingDataset]
     settings: TrainSettings
-    lesson: Lesson
-    curriculum: Curriculum = field(default_factory=Curriculum)
-    weak_boxes: bool = False  # whether its boxes are labelled ones, to be given a detector's faults
-    further: Mapping[str, FurtherLoader] = field(default_factory=dict)
+    curriculum: Curriculum = field(default_factory=Curriculum)  # of the first dataset
 
-    def _example(self, image: int, random: np.random.Generator) -> Example:
-        """An image with labelled pairs: all for a head that sees rivals, and otherwise a sample."""
+    @property
+    def corpus(self) -> Corpus:
+        """The first dataset's images, which an epoch goes through once."""
+        return self.datasets[0].corpus
+
+    def _example(
+        self, dataset: TrainingDataset, image: int, random: np.random.Generator
+    ) -> Example:
+        """Return an image with its labelled pairs: all if the head sees rivals, or else a sample."""
         head = self.head
-        lesson = self.lesson
-        sample = self.corpus.sample(image)
-        truth = self.corpus.truth(image)
+        vocabulary = dataset.supervision.vocabulary
+        sample = dataset.corpus.sample(image)
+        truth = dataset.corpus.truth(image)
         instances = sampling.training_instances(
             sample.instances, truth, self.settings, distinct=head.sees_rivals, random=random
         )
-        if self.weak_boxes:
-            instances = weakened(instances, sample.size, len(lesson.vocabulary.objects), random)
+        if dataset.weak_boxes:
+            instances = simulate_detections(instances, sample.size, len(vocabulary.objects), random)
         sample = replace(sample, instances=instances)
-        pairs = sampling.labelled_pairs(
-            instances, truth, lesson.learned, lesson.hidden, lesson.vocabulary
-        )
+        pairs = dataset.supervision.targets(instances, truth)
         if head.sees_rivals:
             return Example(sample, pairs)
-        pairs = sampling.sample_pairs(pairs, self.settings, lesson.vocabulary, random)
+        pairs = sampling.sample_pairs(pairs, self.settings, vocabulary, random)
         return Example(sample, pairs).pruned()
 
     def _collated(
-        self, images: Sequence[int], random: np.random.Generator, augment: bool
+        self,
+        dataset: TrainingDataset,
+        images: Sequence[int],
+        random: np.random.Generator,
+        augment: bool,
     ) -> Batch | None:
         room_left = MOST_PAIRS // 2
         equal_share = MOST_PAIRS // 2 // len(images)
         examples = []
         for image in images:
-            example = self._example(image, random)
+            example = self._example(dataset, image, random)
             if self.head.sees_rivals:
                 pairs = sampling.thinned(example.pairs, max(room_left, equal_share), random)
                 example = replace(example, pairs=pairs)
             room_left -= len(example.pairs)
             if not example.pairs.allowed.any():
                 continue
-            if augment:
+            if augment and dataset is self.datasets[0]:
                 example = self.curriculum.augment(example, image, random)
             examples.append(example)
         if not examples:
@@ -100,28 +113,30 @@ class BatchLoader:
         jitter = random.uniform(-1, 1, (instance_count, 4)) * self.settings.jitter
         return collate(examples, flips.tolist(), jitter)
 
-    def _alongside(self, seed: Sequence[int]) -> dict[str, Batch]:
-        """A batch of each further dataset."""
-        batches = {}
-        for number, (name, further) in enumerate(self.further.items(), 1):
-            count = len(further.loader.corpus)
-            random = np.random.default_rng([*seed, number, 1])
-            images = random.choice(count, min(further.images, count), replace=False)
-            if batch := further.loader.batch(images.tolist(), [*seed, number, 2]):
-                batches[name] = batch
-        return batches
+    def _batch_of(
+        self, dataset: TrainingDataset, images: Sequence[int], seed: Sequence[int], augment: bool
+    ) -> Batch | None:
+        random = np.random.default_rng(seed)
+        batch = self._collated(dataset, images, random, augment)
+        if batch and dataset.supervision.phrases:
+            return replace(batch, phrases=dataset.supervision.phrases_for(batch, random, augment))
+        return batch
 
     def batch(
         self, images: Sequence[int], seed: Sequence[int], augment: bool = True
     ) -> Batch | None:
-        """The batch of these images, or None if they hold nothing to learn from."""
-        random = np.random.default_rng(seed)
-        batch = self._collated(images, random, augment)
-        if batch and self.lesson.phrases:
-            batch = replace(batch, phrases=self.lesson.phrases_for(batch, random, augment))
-        if batch and augment and self.further:
-            batch = replace(batch, alongside=self._alongside(seed))
-        return batch
+        """Return the batch of these images of the first dataset, or None if they teach nothing."""
+        batch = self._batch_of(self.datasets[0], images, seed, augment)
+        if not (batch and augment):
+            return batch
+        alongside = {}
+        for number, dataset in enumerate(self.datasets[1:], 1):
+            count = len(dataset.corpus)
+            random = np.random.default_rng([*seed, number, 1])
+            drawn = random.choice(count, min(dataset.images_per_step, count), replace=False)
+            if other := self._batch_of(dataset, drawn.tolist(), [*seed, number, 2], augment):
+                alongside[dataset.name] = other
+        return replace(batch, alongside=alongside)
 
     def plain(self, size: int, limit: int | None = None) -> Iterator[Batch]:
         """Batches of `size` images with no augmentation: up to `limit` images, spread over the corpus."""

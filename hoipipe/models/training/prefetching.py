@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from hoipipe.errors import HoipipeError
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.heads.packed_batch import PackedBatch, sent_to
+from hoipipe.models.heads.packed_batch import PackedBatch, to_device
 from hoipipe.models.runtime.devices import usable_cores
 from hoipipe.models.training.loader import BatchLoader
 
@@ -114,7 +114,7 @@ def prefetched(
         for batch in arriving:
             if isinstance(batch, HoipipeError):
                 raise batch
-            yield sent_to(batch, device) if batch else None
+            yield to_device(batch, device) if batch else None
     finally:
         # Only at its end does a `DataLoader` surely stop its workers, which hold the model's lock too.
         ended.set()

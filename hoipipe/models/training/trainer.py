@@ -15,7 +15,7 @@ import torch
 
 from hoipipe.errors import HoipipeError, StoppedError
 from hoipipe.models.heads.batch import Batch
-from hoipipe.models.heads.packed_batch import sent_to
+from hoipipe.models.heads.packed_batch import to_device
 from hoipipe.models.runtime.tensors import autocast, check_precision, gpu_arithmetic
 from hoipipe.models.training.loader import BatchLoader
 from hoipipe.models.training.prefetching import loader_workers, prefetched
@@ -129,15 +129,16 @@ class Trainer:
             torch.default_generator.manual_seed(seed)
 
     def _losses(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """The head's losses by name, and each further dataset's. A head may give one with no name."""
+        """The head's losses by name, and each later dataset's. A head may give one with no name."""
         terms: Any = self.head.losses(batch)
         if not (isinstance(terms, dict) and terms):
             terms = {"loss": terms}
         for name, term in terms.items():
             self.head.require_shape("losses", repr(name), term, shape=())
-        for name, further in batch.alongside.items():
-            total = torch.stack(list(self._losses(further).values())).sum()
-            terms = terms | {f"data.{name}": self.loader.further[name].weight * total}
+        for dataset in self.loader.datasets:
+            if other := batch.alongside.get(dataset.name):
+                total = torch.stack(list(self._losses(other).values())).sum()
+                terms = terms | {f"data.{dataset.name}": dataset.weight * total}
         return dict(terms)
 
     def _backpropagate(self, batch: Batch) -> dict[str, torch.Tensor]:
@@ -203,7 +204,7 @@ class Trainer:
         self.head.eval()
         with gpu_arithmetic(self.device):
             held_out_losses = [
-                float(sum(self._losses(sent_to(batch, self.device)).values()))
+                float(sum(self._losses(to_device(batch, self.device)).values()))
                 for batch in self.held_out.plain(schedule.batch, limit=HELD_OUT_IMAGES)
             ]
         self.position.history.append(

@@ -92,7 +92,7 @@ def _unfit_modules(head: Head, same_backbone: bool, same_more_backbones: bool) -
     return unfit
 
 
-def load_fitting(
+def load_matching_weights(
     head: Head,
     tensors: dict[str, np.ndarray],
     known: Vocabulary,

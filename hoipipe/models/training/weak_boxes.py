@@ -39,7 +39,7 @@ def _strays(people: np.ndarray, count: int, random: np.random.Generator) -> np.n
     return np.concatenate([centres - halves, centres + halves], 1)
 
 
-def weakened(
+def simulate_detections(
     labelled: SelectedInstances, size: tuple[int, int], categories: int, random: np.random.Generator
 ) -> SelectedInstances:
     """Simulate detections, people first, from an image's labelled boxes. `categories` is a count."""

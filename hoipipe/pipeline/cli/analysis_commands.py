@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from hoipipe.errors import HoipipeError
-from hoipipe.pipeline.api.experiment import RESAMPLES
 from hoipipe.pipeline.cli import options
-from hoipipe.pipeline.printing import align_columns, format_diagnosis
+from hoipipe.pipeline.experiment import RESAMPLES
+from hoipipe.pipeline.output.printing import align_columns, format_diagnosis
 
 MOVERS_SHOWN = 15
 resamples = click.option(
@@ -37,7 +37,7 @@ def ablate(
 
     It is a TOML file, or spatial-table2, idn-ablations or regrouping.
     """
-    from hoipipe.pipeline.studies.comparison_tables import as_plain
+    from hoipipe.pipeline.output.comparison_tables import as_plain
 
     out = out or Path("results", Path(study).stem)
     result = options.experiment_of(given).ablate(study, out, resamples, dry_run)
@@ -64,7 +64,7 @@ def compare(
     a: Path, b: Path, resamples: int, as_json: bool, out: Path | None, **given: Any
 ) -> None:
     """Give prediction file B's gain over A, with a 95% interval and the classes that moved most."""
-    from hoipipe.pipeline.studies.comparison_tables import as_plain
+    from hoipipe.pipeline.output.comparison_tables import as_plain
 
     result = options.experiment_of(given).compare(a, b, out, resamples)
     if as_json:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from hoipipe.cache.inventory import size_of
 from hoipipe.errors import HoipipeError, listing
 from hoipipe.pipeline.cli import options
-from hoipipe.pipeline.printing import align_columns, printable
-from hoipipe.settings.recipe_files import parse_assignments
+from hoipipe.pipeline.output.printing import align_columns, printable
 from hoipipe.settings.section import show
 
 if TYPE_CHECKING:
@@ -46,7 +46,6 @@ def _echo_inspection(inspection: "Inspection") -> None:
 
 
 def _echo_trained_models(cache: Path, deleted: Collection[str]) -> None:
-    from hoipipe.cache.inventory import size_of
     from hoipipe.pipeline.housekeeping.garbage import trained_models
 
     rows = []
@@ -67,9 +66,9 @@ def _echo_trained_models(cache: Path, deleted: Collection[str]) -> None:
 @options.as_json
 def check(as_json: bool, **given: Any) -> None:
     """Count a dataset's images and labels, and list its problems. Exits with 1 if there are any."""
-    from hoipipe.pipeline.housekeeping.inspection import inspect_dataset
+    from hoipipe.pipeline.housekeeping.inspection import Inspection
 
-    inspection = inspect_dataset(options.run_options_of(given).training_run(download=False))
+    inspection = Inspection(**options.experiment_of(given).check())
     if as_json:
         click.echo(json.dumps(vars(inspection), indent=1))
     else:
@@ -83,20 +82,19 @@ def check(as_json: bool, **given: Any) -> None:
 @options.as_json
 def status(as_json: bool, **given: Any) -> None:
     """Show what is built, partial or missing, why, and what the rest will need."""
-    from hoipipe.pipeline.housekeeping.status import forecast_run, survey
+    from hoipipe.pipeline.execution.forecast import Forecast
 
-    run = options.run_options_of(given).run(download=False)
-    artifacts = [artifact.shown() for artifact in survey(run)]
-    forecast = forecast_run(run)
+    overview = options.experiment_of(given).overview()
     if as_json:
-        click.echo(json.dumps({"artifacts": artifacts, "forecast": vars(forecast)}, indent=1))
+        click.echo(json.dumps(overview, indent=1))
         return
     rows = [("stage", "artifact", "key", "state", "images", "size", "why")]
-    for artifact in artifacts:
+    for artifact in overview["artifacts"]:
         images = f"{artifact['done']:,}/{artifact['total']:,}" if artifact["total"] > 1 else ""
         named = artifact["stage"], artifact["kind"], artifact["key"], artifact["state"]
         rows.append((*named, images, _size(artifact["size"]), artifact["why"]))
     click.echo(align_columns(rows, left=len(rows[0])))
+    forecast = Forecast(**overview["forecast"])
     if forecast.seconds:
         click.echo(f"\n{forecast}")
 
@@ -106,9 +104,7 @@ def status(as_json: bool, **given: Any) -> None:
 @options.as_json
 def models(as_json: bool, **given: Any) -> None:
     """List the trained models in the cache, with the settings that tell them apart."""
-    from hoipipe.pipeline.housekeeping.model_list import list_models
-
-    trained = list_models(options.cache_of(given))
+    trained = options.experiment_of(given).models()
     if as_json:
         click.echo(json.dumps({"models": trained}, indent=1))
         return
@@ -143,19 +139,18 @@ def gc(
     unused: bool, older_than: float | None, named: tuple[str, ...], yes: bool, **given: Any
 ) -> None:
     """Delete what killed jobs left behind, and whatever else is asked for."""
-    from hoipipe.cache.inventory import size_of
-    from hoipipe.pipeline.housekeeping.garbage import delete_garbage, files_in_use, find_garbage
-    from hoipipe.stages.train.model_file import model_path
+    from hoipipe.pipeline.housekeeping.garbage import delete_garbage, find_garbage
+    from hoipipe.stages.model import model_path
 
-    cache = options.cache_of(given)
+    cache = options.experiment_of(given).cache
     if not cache.is_dir():
         raise HoipipeError(f"--cache {given['cache']} is not a folder")
     kept: set[Path] | None = None if older_than is None else set()
     finished = [name for name in named if unused and model_path(name).is_file()]
     models = [name for name in named if name not in finished]
     if unused:
-        runs = (options.run_options_of(given | {"model": name}) for name in [*finished] or [""])
-        kept = {path for run in runs for path in files_in_use(run.run(download=False))}
+        runs = (options.experiment_of(given | {"model": name}) for name in [*finished] or [""])
+        kept = {path for run in runs for path in run.files()}
     garbage = list(find_garbage(cache, kept, models, older_than or 0))
     dataset_source = click.get_current_context().get_parameter_source("dataset")
     demo_by_default = dataset_source == ParameterSource.DEFAULT and not given["root"]
@@ -194,35 +189,10 @@ def gc(
 )
 def download(model: str | None, shipped: bool, with_text: bool, **given: Any) -> None:
     """Download the pretrained models that a recipe needs, for nodes that are offline."""
-    import tempfile
+    from hoipipe.stages.model import DEFAULT_MODEL
 
-    from hoipipe.models.perception.weights.hub import TEXT_MODEL
-    from hoipipe.pipeline.runs.finished_model import FinishedModel
-    from hoipipe.pipeline.runs.photo_run import PhotoRun
-    from hoipipe.pipeline.runs.stage_graph import Perception
-    from hoipipe.settings.run_settings import Settings
-    from hoipipe.stages.phrases.text_model import TextModel
-
-    with tempfile.TemporaryDirectory() as scratch:
-        cache = Path(scratch)
-        if model or shipped:
-            finished = FinishedModel.open(model, parse_assignments(given["changes"]), cache)
-            perception = PhotoRun.of(finished, cache).graph.perception
-        else:
-            perception = Perception.of(
-                cache,
-                options.run_options_of(given).settings(),
-                objects=(),
-                splits=(),
-                download=True,
-            )
-    locations = [source.network.weights.location for source in perception.networks.values()]
-    text_model = perception.head_inputs.text_model
-    if with_text and not text_model:
-        text_model = TextModel.of(cache, Settings.of({"train.head": "text"}), download=True)
-    if text_model and (with_text or TEXT_MODEL in perception.networks):
-        locations.append((str(text_model.folder()),))
-    places = dict.fromkeys(location[-1] for location in locations if location)
+    model = model or (DEFAULT_MODEL if shipped else None)
+    places = options.experiment_of(given | {"model": model}).download(with_text)
     click.echo("\n".join(places) or "These settings need no pretrained model.")
 
 
@@ -231,14 +201,8 @@ def download(model: str | None, shipped: bool, with_text: bool, **given: Any) ->
 @options.recipe
 def list_settings(**given: Any) -> None:
     """List every setting, with its value and meaning."""
-    rows = []
-    run_options = options.run_options_of(given)
-    sections = run_options.settings().by_prefix()
-    if reader := run_options.data().reader:
-        sections[reader.prefix] = reader.settings
-    for prefix, section in sections.items():
-        for name in type(section).model_fields:
-            rows.append((f"{prefix}.{name}", show(getattr(section, name)), section.meaning(name)))
+    described = options.experiment_of(given).describe_settings()
+    rows = [(name, show(value), meaning) for name, value, meaning in described]
     click.echo(align_columns(rows, 3))
 
 

@@ -13,14 +13,14 @@ import click
 from hoipipe import __version__
 from hoipipe.data.images.image_facts import ignore_image_warnings
 from hoipipe.errors import HoipipeError, StoppedError
-from hoipipe.models.runtime.process import as_owner
+from hoipipe.models.runtime.process import restore_torch_state
 from hoipipe.pipeline.cli import (
     analysis_commands,
     housekeeping_commands,
     predict_command,
     stage_commands,
 )
-from hoipipe.plugins.plugin import own_mistakes_as_messages
+from hoipipe.plugins.plugin import user_errors_as_messages
 
 # Reading labels makes millions of small objects, none of them garbage, and the default is 700.
 YOUNG_OBJECTS = 200_000
@@ -73,7 +73,7 @@ class Commands(click.Group):
         ignore_image_warnings()
         before = signal.signal(signal.SIGTERM, _terminate)
         try:
-            with as_owner(), own_mistakes_as_messages():
+            with restore_torch_state(restore=False), user_errors_as_messages():
                 return super().invoke(ctx)
         except StoppedError as error:
             click.echo(f"Stopped: {error}. The same command goes on from there.", err=True)

@@ -1,6 +1,5 @@
 """The options that commands share, and the objects that they stand for."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,9 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from hoipipe.data.datasets.registry import DATASETS
-from hoipipe.pipeline.api.experiment import Experiment
-from hoipipe.pipeline.api.run_options import RunOptions
-from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.pipeline.experiment import Experiment
 from hoipipe.settings.recipe_files import DEFAULT_RECIPE, parse_assignments
 from hoipipe.settings.stage_settings import DEVICES
 
@@ -118,33 +115,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 pipeline = _together(dataset, recipe, cache, skip, resources)
 
 
-def cache_of(options: Options) -> Path:
-    """The cache's folder, as every worker will find it."""
-    return Path(os.path.abspath(options["cache"].expanduser()))
-
-
-def resources_of(options: Options) -> Resources:
-    """The resources that the options give, if the command has such options."""
-    names = ("workers", "device", "scheduler", "slurm", "shard_size", "batch_size")
-    return Resources(**{name: options[name] for name in names if name in options})
-
-
-def run_options_of(options: Options) -> RunOptions:
-    """What a command's options say about a run. Nothing is read yet."""
-    return RunOptions(
-        dataset=options["dataset"],
-        root=options["root"],
-        train_split=options["train_split"],
-        split=options["split"],
-        recipe=options["recipe"],
-        changes=parse_assignments(options["changes"]),
-        model=options.get("model"),
-        cache=cache_of(options) if "cache" in options else Path(),
-        skip_bad=options.get("skip_bad_images", False),
-        resources=resources_of(options),
-    )
-
-
 def experiment_of(options: Options) -> Experiment:
-    """The experiment that the options describe."""
-    return Experiment.of(run_options_of(options))
+    """Make the experiment that a command's options describe. They are its arguments, by the same names.
+
+    Its settings are left to the call that reads them, as a study may name a plug-in that some belong to.
+    """
+    arguments = {name: value for name, value in options.items() if name != "changes"}
+    settings = parse_assignments(options.get("changes", ()))
+    return Experiment(**arguments, settings=settings, check_settings=False)

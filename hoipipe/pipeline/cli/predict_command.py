@@ -1,12 +1,14 @@
 """`predict`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from hoipipe.pipeline.api.arguments import as_fps
 from hoipipe.pipeline.cli import options
+from hoipipe.pipeline.execution.executor import Executor, Resources
+from hoipipe.pipeline.output.printing import format_result, format_verbs
 from hoipipe.settings.recipe_files import parse_assignments
 from hoipipe.settings.stage_settings import FPS, MIN_SCORE
 
@@ -73,35 +75,36 @@ def predict_photos(
     form: str,
     fps: float,
     labels: tuple[str, ...],
-    **given: Any,
+    changes: tuple[str, ...],
+    cache: Path,
+    skip_bad_images: bool,
+    **resources: Any,
 ) -> None:
     """Find the interactions in your own photographs and videos."""
-    from hoipipe.cache.locks import lease
-    from hoipipe.data.images.finding import find_photos
-    from hoipipe.pipeline.execution.build import settle_unusable_images
-    from hoipipe.pipeline.execution.executor import Executor
-    from hoipipe.pipeline.found.prediction_folder import PredictionFolder, format_sighting
-    from hoipipe.pipeline.printing import format_verbs
-    from hoipipe.pipeline.runs.finished_model import FinishedModel
-    from hoipipe.pipeline.runs.photo_run import PhotoRun
+    from hoipipe.pipeline.predict import (
+        predict_to_folder,  # only now, as it imports Pillow and Jinja
+    )
+    from hoipipe.stages.model import Model
 
     if not (list_verbs or (inputs and out)):
         missing = "option '--out'" if inputs else "argument 'PHOTO_VIDEO_OR_FOLDER...'"
         raise click.UsageError(f"Missing {missing}.")
-    fps = as_fps(fps)
-    executor = Executor(options.resources_of(given), options.cache_of(given))
-    finished = FinishedModel.open(model, parse_assignments(given["changes"]), executor.cache)
-    finished = finished.with_verbs(verbs)
+    cache = Path(os.path.abspath(cache.expanduser()))
+    executor = Executor(Resources(**resources), cache)
+    loaded = Model.load(model, parse_assignments(changes), cache).with_verbs(verbs)
     if list_verbs or not out:
-        click.echo(format_verbs(finished.vocabulary, finished.admitted))
+        click.echo(format_verbs(loaded.vocabulary, loaded.admitted))
         return
-    run = PhotoRun.of(finished, executor.cache)
-    photos = find_photos(inputs)
-    folder = PredictionFolder(out, finished, photos, form, labels)
-    folder.claim()
-    images = run.images(photos, fps, given["skip_bad_images"])
-    with lease(executor.cache), executor:
-        predictions = run.predict(images, executor, min_score)
-    for sighting in folder.write(predictions, images.usable(needs_pixels=True), min_score, fps):
-        click.echo(format_sighting(sighting))
-    settle_unusable_images([images])
+    results = predict_to_folder(
+        inputs,
+        out,
+        loaded,
+        executor,
+        min_score=min_score,
+        fps=fps,
+        form=form,
+        labels=labels,
+        skip_bad=skip_bad_images,
+    )
+    for result in results:
+        click.echo(format_result(result))

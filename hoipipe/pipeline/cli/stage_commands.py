@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from hoipipe.pipeline.api.experiment import EXPORT_FORMATS
 from hoipipe.pipeline.cli import options
-from hoipipe.pipeline.printing import format_exchange, format_scores
+from hoipipe.pipeline.experiment import EXPORT_FORMATS
+from hoipipe.pipeline.output.printing import format_exchange, format_scores
 
 HELP = {
     "detect": "Find people and objects, with any masks and poses.",
@@ -40,7 +40,7 @@ def train(**given: Any) -> None:
 
     Training that was interrupted is resumed.
     """
-    from hoipipe.stages.train.model_file import read_card
+    from hoipipe.stages.model_card import read_card
 
     path = options.experiment_of(given).train()
     card = read_card(path)

@@ -1,29 +1,128 @@
-"""Carrying out a plan: computing what each of its steps lacks, shard by shard."""
+"""Carrying out a plan: finding what each step lacks, cutting that into tasks, and watching those."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import TypeVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from hoipipe.cache.artifact import DamagedError
 from hoipipe.errors import HoipipeError, counted, listing
-from hoipipe.pipeline.execution.computing import compute, is_worth_a_cluster
 from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.execution.forecast import announce, require_room
-from hoipipe.pipeline.execution.loading_task import LoadingTask
-from hoipipe.pipeline.execution.pending_images import find_pending
+from hoipipe.pipeline.execution.forecast import MAKE_ROOM, announce, free_bytes, require_room
+from hoipipe.pipeline.execution.tasks import (
+    PendingImages,
+    ShardTask,
+    StoredShard,
+    cut,
+    find_pending,
+    whole_tasks,
+)
+from hoipipe.progress import progress
 from hoipipe.stages.graph.image_set import ImageSet, Subset
-from hoipipe.stages.graph.node import FileNode, ImageNode, Node
-from hoipipe.stages.graph.planning import Step
+from hoipipe.stages.graph.networks import NetworkSpec
+from hoipipe.stages.graph.node import FileNode, ImageNode, Node, Step
 
-T = TypeVar("T")
-MOST_REPAIRS = 50
+GPU_SHARD = 256  # images: a few seconds of a network's work there
+# A network idles as a task begins and ends. So where no other worker could take over, tasks are long.
+LONG_TASK = 2048
 NO_IMAGES = np.zeros((0, 2), int)
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class LoadingTask:
+    """Loads a network where it will run. It stays loaded there for as long as the task lives."""
+
+    source: NetworkSpec[Any]
+    device: str = "cpu"
+    network: Any = None
+
+    def __call__(self) -> str:
+        """Returns what the user should know of how the network runs, or the empty string."""
+        self.network = self.source.open(self.device)
+        return str(self.network.remark)
+
+
+@dataclass
+class StageProgress:
+    """Counts a stage's shards. Its first `sample` of images shows whether the rest will fit."""
+
+    bar: Any
+    cache: Path
+    total: int
+    sample: int
+    done: int = 0
+    size: int = 0
+
+    def add(self, shard: StoredShard) -> None:
+        """Count a shard, and stop if the disk is too small."""
+        had_sample = self.done >= self.sample
+        self.done += shard.images
+        self.size += shard.size
+        self.bar.update(shard.images)
+        if had_sample or self.done < self.sample:
+            return
+        left = self.total - self.done
+        needed = self.size / self.done * left
+        free = free_bytes(self.cache)
+        if needed > free:
+            raise HoipipeError(
+                f"the other {left:,} images need about {needed / 1e9:.1f} GB in {self.cache}, which "
+                f"has {free / 1e9:.1f} GB free. Finished work is kept. {MAKE_ROOM}"
+            )
+
+
+def is_worth_a_cluster(executor: Executor, node: ImageNode, images: int) -> bool:
+    """Whether so many images make more than one task."""
+    return images > (executor.resources.shard_size or node.shard_sizes[0])
+
+
+def compute(
+    executor: Executor, nodes: Sequence[ImageNode], pending: Sequence[PendingImages]
+) -> None:
+    """Compute and store what the nodes lack."""
+    first = nodes[0]
+    resources = executor.resources
+    wholes = whole_tasks(pending)
+    orders = [order for _, order in wholes]
+    total = sum(map(len, orders))
+    side_by_side = is_worth_a_cluster(executor, first, total)
+    gpus = executor.count_gpus() if first.accelerated else 0
+    stays_here = executor.stays_here(side_by_side, first.accelerated)
+
+    fewest, most = first.shard_sizes
+    if gpus and first.network:
+        fewest = most = GPU_SHARD
+    if resources.shard_size:
+        fewest = most = resources.shard_size
+    parts = cut(orders, gpus or executor.workers, fewest, most)
+    shard_size = max(len(rows) for own in parts for rows in own)
+    if first.network and (stays_here or gpus):
+        longest = max(LONG_TASK // shard_size, 1) * shard_size
+        parts = cut(orders, gpus or 1, longest if stays_here else shard_size, longest)
+
+    with progress(", ".join(node.name for node in nodes), total, "image") as bar:
+        stage = StageProgress(bar, first.artifact.cache, total, sample=shard_size)
+
+        def tasks() -> Iterator[ShardTask]:
+            for (whole, _), own in zip(wholes, parts, strict=True):
+                for rows in own:
+                    yield replace(
+                        whole.take(rows),
+                        shard_size=shard_size,
+                        batch_size=resources.batch_size,
+                        report=stage.add if stays_here else None,
+                    )
+
+        for _, result in executor.map(tasks(), side_by_side, first.accelerated):
+            if isinstance(result, HoipipeError):
+                raise result
+            for shard in [] if stays_here else result:
+                stage.add(shard)
 
 
 def _sizes(subset: Subset) -> np.ndarray:
@@ -95,9 +194,7 @@ class Build:
     def _load_networks(self, lacking: dict[Node, np.ndarray]) -> list[LoadingTask]:
         """Load each network that has work, where that work will be done."""
         nodes = {
-            node.network_source: node
-            for node in lacking
-            if node.network_source and isinstance(node, ImageNode)
+            node.network: node for node in lacking if node.network and isinstance(node, ImageNode)
         }
         tasks = []
         for source, node in reversed(nodes.items()):  # a worker keeps the last, and needs it first
@@ -115,7 +212,7 @@ class Build:
                 node.check_before()
         insists = self.executor.resources.device == "cuda"
         if any(node.accelerated or insists for node in lacking):
-            self.executor.gpus  # noqa: B018 (one that cannot be used is refused here)
+            self.executor.count_gpus()  # one that cannot be used is refused here
         if not self.executor.is_forecast:
             announce(self.executor, lacking)
         require_room(self.executor.cache, lacking)
@@ -148,20 +245,6 @@ def _stage_of(part: NodeGroup | FileNode) -> str:
 def build(executor: Executor, steps: Sequence[Step]) -> None:
     """Compute all that the steps lack."""
     Build(executor, steps).begin({step.node.stage for step in steps})
-
-
-def repairing(work: Callable[[], T], forget: Callable[[], None] = lambda: None) -> T:
-    """Do `work`, again if need be: a file that fails its checksum is withdrawn, and so gets rebuilt.
-
-    `forget` drops whatever was worked out from the damaged file.
-    """
-    for _ in range(MOST_REPAIRS):
-        try:
-            return work()
-        except DamagedError as error:
-            log.warning("%s; rebuilding it", error)
-            forget()
-    return work()
 
 
 def settle_unusable_images(sets: Sequence[ImageSet]) -> None:

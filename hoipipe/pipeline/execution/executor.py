@@ -8,6 +8,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -15,9 +16,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from hoipipe.errors import HoipipeError, counted
-from hoipipe.models.runtime.devices import count_gpus, free_gpu, machine_memory, usable_cores
-from hoipipe.models.runtime.gpus import explaining_full_gpu, listed_gpus
-from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.models.runtime.devices import free_gpu, local_gpus, machine_memory, usable_cores
+from hoipipe.models.runtime.gpus import explain_out_of_memory, listed_gpus
 from hoipipe.pipeline.execution.slurm_options import asks_for_gpu, read_slurm_options
 from hoipipe.stages.graph.task import LocalTask, Task
 
@@ -32,6 +32,22 @@ PAUSE_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Resources:
+    """Where and how work runs. None of it is part of a key."""
+
+    workers: int | None = None
+    device: str = "auto"
+    scheduler: str | None = None
+    slurm: Path | None = None
+    shard_size: int | None = None
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler and self.slurm:
+            raise HoipipeError("give either --scheduler or --slurm, not both")
+
+
 class Machines(NamedTuple):
     """What work will run on, as far as that is known before anything is started."""
 
@@ -44,7 +60,7 @@ class Machines(NamedTuple):
 def attempt(task: Task) -> Any:
     """A user's mistake comes back as a value, so that no worker prints a traceback for it."""
     try:
-        with explaining_full_gpu("Free it, or set a half precision or a smaller --batch-size."):
+        with explain_out_of_memory("Free it, or set a half precision or a smaller --batch-size."):
             return task()
     except HoipipeError as error:
         # A traceback does not survive the way back from a worker, but a note does.
@@ -114,9 +130,12 @@ class Executor(ExitStack):
             return max(len(self._scheduler_workers()), 1)
         return self.resources.workers or _local_workers()
 
+    def count_gpus(self) -> int:
+        """Return how many workers have a GPU that may be used. Raises for one that cannot be."""
+        return self._gpus
+
     @cached_property
-    def gpus(self) -> int:
-        """How many workers have a GPU that may be used."""
+    def _gpus(self) -> int:
         device = self.resources.device
         if device == "cpu":
             return 0
@@ -124,15 +143,14 @@ class Executor(ExitStack):
             return (
                 self.workers if device == "cuda" or asks_for_gpu(read_slurm_options(config)) else 0
             )
-        if self.resources.scheduler:
-            count = sum("GPU" in worker["resources"] for worker in self._scheduler_workers())
-            lack = "no worker of the scheduler was started with --resources GPU=1"
-        else:
-            count = count_gpus()
-            lack = "torch finds no GPU on this machine"
-            count = min(count, self.resources.workers or count)
+        if not self.resources.scheduler:
+            count = local_gpus(device)
+            return min(count, self.resources.workers or count)
+        count = sum("GPU" in worker["resources"] for worker in self._scheduler_workers())
         if device == "cuda" and not count:
-            raise HoipipeError(f"--device cuda, but {lack}")
+            raise HoipipeError(
+                "--device cuda, but no worker of the scheduler was started with --resources GPU=1"
+            )
         return count
 
     def machines(self) -> Machines:
@@ -146,7 +164,7 @@ class Executor(ExitStack):
             home = resources.scheduler or "SLURM"
             cpu_name = f"{counted(self.workers, 'CPU worker')} of {home}"
             return Machines(
-                self.workers, self.gpus, cpu_name, f"{counted(self.gpus, 'GPU')} of {home}"
+                self.workers, self._gpus, cpu_name, f"{counted(self._gpus, 'GPU')} of {home}"
             )
         names = () if resources.device == "cpu" else listed_gpus()[: resources.workers]
         gpu_name = ", ".join(f"{count} × {name}" for name, count in Counter(names).items())
@@ -166,7 +184,7 @@ class Executor(ExitStack):
             elif self.resources.slurm:
                 log.info("submitting %d SLURM jobs, and waiting for the first", self.workers)
                 jobs = slurm_cluster.slurm(
-                    self.resources.slurm, self.workers, self.gpus > 0, self.cache
+                    self.resources.slurm, self.workers, self._gpus > 0, self.cache
                 )
                 self._client, self._watch = self.enter_context(jobs)
             else:
@@ -180,7 +198,7 @@ class Executor(ExitStack):
         """Whether such tasks run in this process."""
         if self.remote:
             return False
-        gpus = self.gpus if accelerated else 0
+        gpus = self._gpus if accelerated else 0
         return not side_by_side or (gpus or self.workers) == 1
 
     def run(self, task: Task, accelerated: bool, side_by_side: bool = False) -> Any:
@@ -202,7 +220,7 @@ class Executor(ExitStack):
         `side_by_side` they start no local cluster. `accelerated` ones take a GPU if there is one.
         """
         self.has_worked = True
-        gpus = self.gpus if accelerated else 0
+        gpus = self._gpus if accelerated else 0
         numbered = _on_device(tasks, "cuda" if gpus else "cpu")
         # This process shares the first GPU with a local cluster's first worker.
         if self.stays_here(side_by_side, accelerated):

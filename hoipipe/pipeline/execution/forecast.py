@@ -13,9 +13,8 @@ from hoipipe.errors import HoipipeError
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.stages.extract import MAP_STRIDE, FeaturesNode
 from hoipipe.stages.graph.node import ImageNode, Node
-from hoipipe.stages.graph.sources import OwnSource
-from hoipipe.stages.score.scores_node import ScoresNode
-from hoipipe.stages.train.model_node import TrainedModelNode
+from hoipipe.stages.score.node import ScoresNode
+from hoipipe.stages.train.node import ModelNode
 
 # The sizes (N, 2) of the images that each node must still compute.
 Lacking = Mapping[Node, np.ndarray]
@@ -28,6 +27,7 @@ GPU_SECONDS = {
     "sam:Segmenter": (0.053, 0.022, 0.012),
     "vitpose:Poser": (0.007, 0.005, 0.005),
     "backbones:Pretrained": (0.008, 0.004, 0.002),
+    "backbones:Colours": (0.0005, 0.0005, 0.0005),
     "close_ups:Encoder": (0.006, 0.003, 0.002),
     "rcnn:Rcnn": (0.025, 0.015, 0.012),
 }
@@ -37,6 +37,7 @@ CPU_SECONDS = {  # in floating point, and in int8
     "sam:Segmenter": (12.5, 10.0),
     "vitpose:Poser": (1.0, 0.6),  # an estimate, for 2.5 people
     "backbones:Pretrained": (1.3, 0.8),
+    "backbones:Colours": (0.0005, 0.0005),  # an estimate
     "close_ups:Encoder": (1.1, 0.7),
     "rcnn:Rcnn": (5.0, 5.0),  # an estimate
 }
@@ -60,7 +61,7 @@ def _duration(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class Forecast:
-    """The rest of a run. `uncounted` names the user's own networks, whose cost is not known."""
+    """The rest of a run. `uncounted` names the networks whose cost is not known, such as plug-ins."""
 
     device: str
     seconds: float
@@ -79,9 +80,9 @@ class Forecast:
 
 def _map_bytes(node: FeaturesNode, sizes: np.ndarray) -> int:
     """Of a backbone's stored maps or crops; 0 for the user's own."""
-    source = node.feature_set.source
-    weights = source.network.weights
-    side = getattr(source.network.config, "side", 0)
+    source = node.feature_set.backbone
+    weights = source.weights
+    side = source.config.side
     if not side:
         return 0
     stride = weights.stride or MAP_STRIDE
@@ -96,23 +97,20 @@ def _map_bytes(node: FeaturesNode, sizes: np.ndarray) -> int:
 
 def _seconds(node: Node, images: int, gpus: int, workers: int) -> float:
     """Of one node's images, shared among the GPUs or else the CPU workers."""
-    if (source := node.network_source) and node.code() in CPU_SECONDS:
+    if (network := node.network) and network.name in CPU_SECONDS:
         if gpus and node.accelerated:
-            return (
-                images * GPU_SECONDS[node.code()][PRECISION_COLUMNS[source.config.precision]] / gpus
-            )
-        return images * CPU_SECONDS[node.code()][source.int8_on_cpu] / min(workers, images)
-    if isinstance(node, TrainedModelNode | ScoresNode):
-        on_cpu = "cpu" if node.run.needs.feature_sets else "labels"
+            return images * GPU_SECONDS[network.name][PRECISION_COLUMNS[network.precision]] / gpus
+        return images * CPU_SECONDS[network.name][network.int8_on_cpu] / min(workers, images)
+    if isinstance(node, ModelNode | ScoresNode):
+        on_cpu = "cpu" if node.run_settings.needs.feature_sets else "labels"
         one_pass = HEAD_SECONDS["gpu" if gpus else on_cpu]
         if isinstance(node, ScoresNode):
             return images * one_pass / (gpus or workers)
-        train = node.run.train
+        train = node.run_settings.train
         epochs = USUAL_EPOCHS if train.epochs is None else train.epochs
-        passes = train.steps * (train.batch or 16) or epochs * len(node.training_set.usable)
-        further = sum(further.settings.batch for further in node.training_set.further) / (
-            train.batch or 16
-        )
+        passes = train.steps * (train.batch or 16) or epochs * len(node.training_set.first.usable)
+        others = node.training_set.datasets[1:]
+        further = sum(dataset.settings.batch for dataset in others) / (train.batch or 16)
         return passes * (one_pass + further * HEAD_SECONDS["gpu" if gpus else "labels"])
     return images * TABLE_SECONDS
 
@@ -135,8 +133,8 @@ def forecast(executor: Executor, lacking: Lacking) -> Forecast:
         disk += (
             _map_bytes(node, sizes) if isinstance(node, FeaturesNode) else TABLE_BYTES * len(sizes)
         )
-        if isinstance(node.network_source, OwnSource):
-            uncounted.append(node.network_source.setting)
+        if node.network and node.network.name not in CPU_SECONDS:
+            uncounted.append(node.network.setting)
     accelerated = any(node.accelerated for node in lacking) or not lacking
     device = machines.gpu_name if machines.gpus and accelerated else machines.cpu_name
     free = free_bytes(executor.cache)
@@ -145,7 +143,7 @@ def forecast(executor: Executor, lacking: Lacking) -> Forecast:
 
 def announce(executor: Executor, lacking: Lacking) -> None:
     """Log the forecast, if a network or a head has work to do."""
-    if any(node.accelerated or node.network_source for node in lacking):
+    if any(node.accelerated or node.network for node in lacking):
         log.info("%s", forecast(executor, lacking))
 
 

@@ -13,10 +13,10 @@ from hoipipe.cache.inventory import ArtifactFolder, artifact_folders
 from hoipipe.cache.locks import LEASES, LOCK, exclusive, require_locks, running_jobs
 from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.pipeline.housekeeping.status import survey
-from hoipipe.pipeline.runs.run import Run
-from hoipipe.stages.detect.raw_boxes import BoxesNode
-from hoipipe.stages.train.model_node import ModelNode
-from hoipipe.stages.train.model_spec import CHECKPOINTS
+from hoipipe.pipeline.run import Run
+from hoipipe.stages.detect import BoxesNode
+from hoipipe.stages.train.node import ModelNode
+from hoipipe.stages.train.spec import CHECKPOINTS
 
 TRAINED = (ModelNode.kind, CHECKPOINTS)
 DAY = 86_400

@@ -10,13 +10,12 @@ from hoipipe.data.checks import contents
 from hoipipe.data.translation import shared_vocabulary, translate
 from hoipipe.data.vocabulary import Vocabulary
 from hoipipe.errors import HoipipeError
-from hoipipe.pipeline.chosen_splits import ChosenSplits
-from hoipipe.pipeline.runs.image_ids import check_image_ids
-from hoipipe.pipeline.runs.input_checks import input_checks
-from hoipipe.pipeline.runs.stage_graph import Perception
-from hoipipe.pipeline.runs.training_run import TrainingRun
+from hoipipe.pipeline.input_checks import check_image_ids, input_checks
+from hoipipe.pipeline.splits import ChosenSplits
+from hoipipe.pipeline.training_run import TrainingRun
+from hoipipe.stages.copies import Pictures
 from hoipipe.stages.graph.image_set import ImageSet
-from hoipipe.stages.train.copies import Pictures
+from hoipipe.stages.perception import Perception
 from hoipipe.stages.train.leaks import shared_groups, shared_images
 
 T = TypeVar("T")
@@ -130,7 +129,12 @@ def inspect_dataset(run: TrainingRun) -> Inspection:
     names = [images.labels.name for images in sets]
     objects = sets[0].labels.vocabulary.objects
     perception = Perception.of(
-        run.cache, run.settings, objects, names, download=False, labels=run.data.own_label_files
+        run.cache,
+        run.settings,
+        objects,
+        names,
+        download=False,
+        label_files=run.data.custom_label_files,
     )
     for place, images in enumerate(sets):
         inspection.add_split(images, vocabulary)
@@ -138,10 +142,11 @@ def inspect_dataset(run: TrainingRun) -> Inspection:
         for earlier in sets[:place]:
             inspection.compare_splits(earlier, images)
     inspection.attempt(partial(check_image_ids, perception, sets))
-    if are_all_read and run.data.has_training:
-        inspection.attempt(lambda: run.training_set.check_leaks())
-        for further in inspection.attempt(lambda: run.further) or []:
-            inspection.attempt(further.check)
-            if further.settings.pixels:
-                inspection.attempt(partial(_check_inputs, inspection, perception, further.images))
+    can_train = are_all_read and run.data.has_training
+    if can_train and (training_set := inspection.attempt(lambda: run.training_set)):
+        inspection.attempt(training_set.check_leaks)
+        for dataset in training_set.datasets[1:]:
+            inspection.attempt(dataset.check)
+            if dataset.settings.pixels:
+                inspection.attempt(partial(_check_inputs, inspection, perception, dataset.images))
     return inspection

@@ -9,12 +9,11 @@ from hoipipe.cache.inventory import any_manifest, size_of
 from hoipipe.pipeline.execution.build import Build
 from hoipipe.pipeline.execution.forecast import Forecast, forecast
 from hoipipe.pipeline.housekeeping.differences import why_new
-from hoipipe.pipeline.runs.run import Run
+from hoipipe.pipeline.run import Run
+from hoipipe.pipeline.training_run import TrainingRun
 from hoipipe.stages.evaluate import MetricsNode
 from hoipipe.stages.graph.image_set import Subset
-from hoipipe.stages.graph.node import FileNode, ImageNode
-from hoipipe.stages.graph.planning import Step
-from hoipipe.stages.graph.sourced_node import SourcedNode
+from hoipipe.stages.graph.node import FileNode, ImageNode, Step
 from hoipipe.stages.graph.sources import ResultsSource
 
 
@@ -53,8 +52,8 @@ def _why_images_are_lacking(node: ImageNode, count: int) -> str:
     if not any_manifest(node.artifact.folder):
         return why_new(node)
     inputs = "their inputs"
-    if isinstance(node, SourcedNode) and isinstance(node.source, ResultsSource):
-        inputs = node.source.config.pattern
+    if isinstance(node.source, ResultsSource):
+        inputs = node.source.results.pattern
     return f"{count:,} images are new or unfinished, or they, their labels or {inputs} changed"
 
 
@@ -95,8 +94,11 @@ def _of_step(step: Step) -> ArtifactStatus:
 
 def _steps(run: Run) -> list[Step]:
     """All that the run can build."""
-    graph = run.graph
-    return run.plan("evaluate") if graph.metrics else graph.plan({graph.regrouping: []})
+    return (
+        run.plan_fitting()
+        if isinstance(run, TrainingRun) and not run.graph.metrics
+        else run.plan("evaluate")
+    )
 
 
 def forecast_run(run: Run) -> Forecast:

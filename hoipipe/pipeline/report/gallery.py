@@ -18,12 +18,12 @@ from hoipipe.metrics.diagnosis import CORRECT, MISSED
 from hoipipe.metrics.protocols import protocol_for
 from hoipipe.metrics.ranking import Ranking
 from hoipipe.models.regrouping import fuse
-from hoipipe.pipeline.runs.findings import Findings
-from hoipipe.pipeline.runs.run import Run
+from hoipipe.pipeline.evaluation import Evaluation
+from hoipipe.pipeline.run import Run
 from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import reader_for
-from hoipipe.stages.regroup.candidates import join_candidates
-from hoipipe.stages.score.score_records import read_scores
+from hoipipe.stages.regroup import join_candidates
+from hoipipe.stages.score.records import read_scores
 
 MOST_PICTURES = 240
 MOST_BYTES = 14 * 10**6
@@ -63,11 +63,11 @@ def _worth_showing(ranking: Ranking) -> np.ndarray:
     return np.asarray(leads | ranking.above_a_hit())
 
 
-def _choose_images(findings: Findings, worthy: np.ndarray) -> list[int]:
+def _choose_images(evaluation: Evaluation, worthy: np.ndarray) -> list[int]:
     """Images that exist. Those with a class's most confident errors come first, class by class."""
-    ranking = findings.diagnosis.ranking
-    images = findings.truth.images
-    wrong = np.flatnonzero(worthy & (findings.diagnosis.kind != CORRECT))
+    ranking = evaluation.diagnosis.ranking
+    images = evaluation.truth.images
+    wrong = np.flatnonzero(worthy & (evaluation.diagnosis.kind != CORRECT))
     rank = ranks_in_runs(ranking.label[wrong])
     with_errors = ranking.image[wrong[np.argsort(rank, kind="stable")]].tolist()
 
@@ -89,32 +89,32 @@ def _picture(truth: Split, row: int) -> Card:
     return {"name": truth.images.name[row], "size": image.size, "source": source}
 
 
-def _true_labels(findings: Findings, row: int, label: int, rows: np.ndarray) -> list[int]:
+def _true_labels(evaluation: Evaluation, row: int, label: int, rows: np.ndarray) -> list[int]:
     """Of the labelled triplets at `rows`, those to set beside a wrong prediction, the nearest first.
 
     They are its person's; or, if that is nobody, those of its class.
     """
-    humans, objects = findings.truth.pair_boxes
-    same_class = findings.truth.classes[rows] == label
-    same_person = iou(findings.predictions.human_box[row], humans[rows]) >= MATCH_IOU
-    object_overlap = np.nan_to_num(iou(findings.predictions.object_box[row], objects[rows]))
+    humans, objects = evaluation.truth.pair_boxes
+    same_class = evaluation.truth.classes[rows] == label
+    same_person = iou(evaluation.predictions.human_box[row], humans[rows]) >= MATCH_IOU
+    object_overlap = np.nan_to_num(iou(evaluation.predictions.object_box[row], objects[rows]))
     nearest_first = np.lexsort((-object_overlap, ~same_class))
     related = same_person if same_person.any() else same_class
     return list(rows[nearest_first[related[nearest_first]]])
 
 
-def _judged_pairs(findings: Findings, image: int, worthy: np.ndarray) -> list[dict[str, Any]]:
+def _judged_pairs(evaluation: Evaluation, image: int, worthy: np.ndarray) -> list[dict[str, Any]]:
     """An image's best and its correct predictions, and its missed labels, each with its kind of error.
 
     A wrong one has its true labels as `truth`.
     """
-    diagnosis = findings.diagnosis
+    diagnosis = evaluation.diagnosis
     ranking = diagnosis.ranking
-    predictions = findings.predictions
+    predictions = evaluation.predictions
     places = np.flatnonzero(worthy & (ranking.image == image))
     places = places[np.argsort(-predictions.score[ranking.row[places]], kind="stable")]
     shown = (np.arange(len(places)) < PAIRS_SHOWN) | ranking.hit[places]
-    truth = findings.truth
+    truth = evaluation.truth
     humans, objects = truth.pair_boxes
     triplets = truth.triplet_rows(image)
     scored = np.flatnonzero(diagnosis.fate[triplets] >= 0) + triplets.start
@@ -128,7 +128,7 @@ def _judged_pairs(findings: Findings, image: int, worthy: np.ndarray) -> list[di
         label = ranking.label[place]
         pair = _predicted_pair(predictions, row, label, int(diagnosis.kind[place]))
         if not ranking.hit[place]:
-            nearest = _true_labels(findings, row, label, scored)[:LABELS_SHOWN]
+            nearest = _true_labels(evaluation, row, label, scored)[:LABELS_SHOWN]
             pair["truth"] = list(map(labelled, nearest))
         pairs.append(pair)
     return pairs + [labelled(row) for row in scored if diagnosis.fate[row] >= MISSED]
@@ -163,7 +163,7 @@ def _add_stages(run: Run, truth: Split, cards: dict[int, Card]) -> None:
     """Add what the head saw, and the pairs as they were before regrouping."""
     graph = run.graph
     fitted = graph.predictions.fitted
-    shown = Subset(run.scored_images, np.intersect1d(list(cards), run.predicted.rows))
+    shown = Subset(run.images, np.intersect1d(list(cards), run.predicted.rows))
     reader = reader_for([graph.scores, *graph.perception.up_to("parts")], shown)
     for place, row in enumerate(shown.rows.tolist()):
         cards[row]["instances"] = _instances(reader, place)
@@ -177,22 +177,22 @@ def _add_stages(run: Run, truth: Split, cards: dict[int, Card]) -> None:
         )
 
 
-def gallery(findings: Findings, run: Run | None) -> list[Card]:
+def gallery(evaluation: Evaluation, run: Run | None) -> list[Card]:
     """A card per picture, as many as fit the page. Those of a `run` also show its stages."""
     cards = {}
     room = MOST_BYTES
-    worthy = _worth_showing(findings.diagnosis.ranking)
-    for row in _choose_images(findings, worthy):
+    worthy = _worth_showing(evaluation.diagnosis.ranking)
+    for row in _choose_images(evaluation, worthy):
         try:
-            card = _picture(findings.truth, row)
+            card = _picture(evaluation.truth, row)
         except ImageError:
             continue
         room -= len(card["source"])
         if room < 0:
             break
-        cards[row] = card | {"pairs": _judged_pairs(findings, row, worthy)}
+        cards[row] = card | {"pairs": _judged_pairs(evaluation, row, worthy)}
     if run and cards:
-        _add_stages(run, findings.truth, cards)
+        _add_stages(run, evaluation.truth, cards)
     return list(cards.values())
 
 

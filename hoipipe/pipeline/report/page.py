@@ -11,35 +11,34 @@ from hoipipe import __version__
 from hoipipe.data.benchmarks import SKELETON
 from hoipipe.metrics.diagnosis import KINDS
 from hoipipe.metrics.protocols import protocol_for
-from hoipipe.pipeline import printing, terms
+from hoipipe.pipeline.evaluation import Evaluation
+from hoipipe.pipeline.output import printing
+from hoipipe.pipeline.output.comparison_tables import cells
 from hoipipe.pipeline.report.gallery import gallery, switches
-from hoipipe.pipeline.report.subject import Subject
-from hoipipe.pipeline.runs.findings import Findings
-from hoipipe.pipeline.runs.run import Run
-from hoipipe.pipeline.studies.comparison_tables import cells
+from hoipipe.pipeline.run import Run
 from hoipipe.pipeline.studies.stored_results import stored_studies
 from hoipipe.settings.section import show
-from hoipipe.stages.train.model_file import read_card
+from hoipipe.stages.model_card import read_card
 
 RECALLS = np.arange(51) / 50
 
 
-def _classes(findings: Findings) -> tuple[list[str], list[dict[str, Any]]]:
+def _classes(evaluation: Evaluation) -> tuple[list[str], list[dict[str, Any]]]:
     """The class table's headings, and a row with a precision-recall curve per class."""
-    ranking = findings.diagnosis.ranking
-    scores = findings.scores
+    ranking = evaluation.diagnosis.ranking
+    scores = evaluation.scores
     modes = [mode for mode in scores["per_class"] if not mode.endswith("agent")]
     curves = (100 * ranking.precision_at(RECALLS)).round(1)
     positives = ranking.positives()
     predicted = np.bincount(ranking.label, minlength=len(positives))
-    listed = protocol_for(findings.truth).headline_classes & (positives > 0)
+    listed = protocol_for(evaluation.truth).headline_classes & (positives > 0)
     rows = []
     for number in np.flatnonzero(listed).tolist():
-        name = findings.truth.vocabulary.class_names[number]
+        name = evaluation.truth.vocabulary.class_names[number]
         precisions = [scores["per_class"][mode][name] for mode in modes]
         recall = scores["recall"][modes[0]][name]
         values = [int(positives[number]), int(predicted[number]), *precisions, recall]
-        rare = findings.rare is not None and bool(findings.rare[number])
+        rare = evaluation.rare is not None and bool(evaluation.rare[number])
         rows.append(
             {"name": name, "rare": rare, "values": values, "curve": curves[number].tolist()}
         )
@@ -47,32 +46,54 @@ def _classes(findings: Findings) -> tuple[list[str], list[dict[str, Any]]]:
     return ["class", "labels", "predictions", *precision_headings, "recall"], rows
 
 
+def _short(name: str | os.PathLike[str]) -> str:
+    """Return a file's or a hub model's name, without its folder, owner or revision."""
+    return Path(name).name.partition("@")[0]
+
+
+def _subject(
+    dataset: str, model: str | os.PathLike[str] | None, scores: dict[str, Any], run: Run | None
+) -> dict[str, str]:
+    """Say what the report is about: its dataset, its model and its boxes."""
+    boxes = scores["boxes"]
+    described = "not known, as the predictions were given"
+    if run:
+        settings = run.settings
+        backbones = [_short(features.backbone) for features in settings.feature_sets.values()]
+        sees = f"on features of {' and '.join(backbones)}" if backbones else "with no backbone"
+        origin = _short(model) if model else "trained on this dataset"
+        described = f"{origin}: the {_short(settings.train.head)} head, {sees}"
+        if "boxes" not in scores["annotations"]:
+            boxes += f" ({_short(settings.detect.boxes)})"
+    return {"dataset": dataset, "model": described, "boxes": boxes}
+
+
 def render_report(
-    findings: Findings,
+    evaluation: Evaluation,
     run: Run | None,
     cache: Path,
     dataset: str,
     model: str | os.PathLike[str] | None,
 ) -> str:
-    """The whole page. With the findings' `run`, it also shows training and the stages.
+    """The whole page. With the evaluation's `run`, it also shows training and the stages.
 
     `model` is the finished one that the run was given, if any.
     """
     history = []
     exchange = {}
     if run:
-        card = read_card(run.graph.model.stored_file().path)
+        card = read_card(run.graph.scores.model_file.path)
         history = [epoch.model_dump() for epoch in card.history]
         exchange = card.findings.get("exchange", {})
-    headings, classes = _classes(findings)
-    diagnosis = findings.diagnosis.summary()
-    studies = stored_studies(cache, findings.truth)
-    cards = gallery(findings, run)
+    headings, classes = _classes(evaluation)
+    diagnosis = evaluation.diagnosis.summary()
+    studies = stored_studies(cache, evaluation.truth)
+    cards = gallery(evaluation, run)
     data = {
         "classes": classes,
-        "names": findings.truth.vocabulary.class_names,
+        "names": evaluation.truth.vocabulary.class_names,
         "kinds": KINDS,
-        "meanings": terms.ERROR_MEANINGS,
+        "meanings": printing.ERROR_MEANINGS,
         "skeleton": SKELETON,
         "history": history,
         "gallery": cards,
@@ -84,11 +105,11 @@ def render_report(
     return environment.get_template("report.html").render(
         data=data,
         version=__version__,
-        subject=Subject.of(dataset, model, findings.scores, run),
-        terms=terms,
-        scores=findings.scores,
-        summary=printing.summary_rows(findings.scores),
-        remarks=printing.remarks(findings.scores),
+        subject=_subject(dataset, model, evaluation.scores, run),
+        terms=printing,
+        scores=evaluation.scores,
+        summary=printing.summary_rows(evaluation.scores),
+        remarks=printing.remarks(evaluation.scores),
         headings=headings,
         diagnosis=diagnosis,
         errors=printing.error_rows(diagnosis)[1:],

@@ -14,11 +14,11 @@ from hoipipe.metrics.intervals import Resampled, summarise
 from hoipipe.pipeline.execution.build import Build
 from hoipipe.pipeline.execution.forecast import Lacking, announce
 from hoipipe.pipeline.housekeeping.status import survey
-from hoipipe.pipeline.printing import align_columns
-from hoipipe.pipeline.runs.training_run import TrainingRun
+from hoipipe.pipeline.output.printing import align_columns
 from hoipipe.pipeline.studies.stored_results import store_study
 from hoipipe.pipeline.studies.study_file import Study
-from hoipipe.plugins.plugin import own_mistakes_as_messages
+from hoipipe.pipeline.training_run import TrainingRun
+from hoipipe.plugins.plugin import user_errors_as_messages
 from hoipipe.progress import progress
 from hoipipe.stages.graph.task import Task
 
@@ -36,7 +36,7 @@ class ContainedTask:
         """Run it, and raise a crash as a `HoipipeError`."""
         self.task.device = self.device
         try:
-            with own_mistakes_as_messages():
+            with user_errors_as_messages():
                 self.task()
         except (RuntimeError, MemoryError) as error:
             raise HoipipeError(f"{type(error).__name__}: {error}") from error
@@ -50,7 +50,7 @@ def _lacking(run: TrainingRun) -> Lacking:
 def _training_task(run: TrainingRun) -> Task | None:
     """Build the head's inputs. Gives the task that trains its model, unless that is there."""
     run.build_inputs("evaluate")
-    model = run.graph.model
+    model = run.model_node
     return None if model.is_built() else ContainedTask(model.task())
 
 
@@ -105,7 +105,7 @@ class Ablation:
     @contextmanager
     def _contained(self, variant: str) -> Iterator[None]:
         try:
-            with own_mistakes_as_messages():
+            with user_errors_as_messages():
                 yield
         except HoipipeError as error:
             self._fail(variant, error)
@@ -143,7 +143,7 @@ class Ablation:
         for variant, run in self._each():
             with self._contained(variant):
                 if task := run.repairing(partial(_training_task, run)):
-                    key = run.graph.model.artifact.key
+                    key = run.model_node.artifact.key
                     tasks[key] = task
                     variants[key].append(variant)
         if not tasks:
@@ -164,7 +164,7 @@ class Ablation:
         """What `evaluate` says of these variants' data, with their names unless it holds for all."""
         holders = defaultdict(list)
         for variant in variants:
-            for note in self.runs[variant][0].caveats.notes():
+            for note in self.runs[variant][0].notes():
                 holders[note].append(variant)
         return [
             note if len(names) == len(variants) else f"{listing(names)}: {note}"

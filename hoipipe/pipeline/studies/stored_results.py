@@ -7,7 +7,7 @@ from hoipipe.cache.artifact import Artifact
 from hoipipe.cache.inventory import artifact_folders
 from hoipipe.cache.keys import digest
 from hoipipe.data.split import Split
-from hoipipe.stages.graph.fingerprints import LabelFingerprints
+from hoipipe.stages.graph.image_set import LabelFingerprints
 from hoipipe.versions import version_of
 
 KIND = "studies"

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hoipipe.errors import HoipipeError, suggest
-from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.layered_settings import layered_settings
+from hoipipe.pipeline.splits import ChosenSplits
 from hoipipe.settings.recipe_files import find_toml, flatten, read_toml
 from hoipipe.settings.run_settings import Settings
 from hoipipe.settings.section import show

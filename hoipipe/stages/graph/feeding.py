@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Generic, TypeVar
@@ -14,6 +14,7 @@ from hoipipe.models.runtime.process import trim_heap_periodically
 from hoipipe.stages.graph.task import ShardInputs
 
 T = TypeVar("T")
+Boxes = TypeVar("Boxes", bound=Sized)
 Start = Callable[[list[InputImage]], Iterable[T]]  # calls a network on a batch; a result per image
 MOST_THREADS = 16
 BATCHES_AHEAD = 2
@@ -35,7 +36,7 @@ def batches_by_shape(
     ]
 
 
-class Starter(Generic[T]):
+class OomBackoff(Generic[T]):
     """Starts batches on a network. Once one has filled the GPU, it and all later ones are cut smaller."""
 
     def __init__(self, start: Start[T], size: int) -> None:
@@ -108,4 +109,21 @@ def feed(
     size = shard.batch_size or (network.gpu_batch if on_gpu else 1)
     threads = min(usable_cores(), MOST_THREADS) if on_gpu else 1
     batches = batches_by_shape(network, images, size)
-    yield from _overlapped(network, batches, Starter(start, size), threads)
+    yield from _overlapped(network, batches, OomBackoff(start, size), threads)
+
+
+def feed_boxes(
+    shard: ShardInputs,
+    network: PerceptionModel,
+    boxes: Sequence[Boxes],
+    run: Callable[[list[InputImage], list[Boxes]], Iterable[T]],
+    empty: T,
+) -> Iterator[tuple[int, T]]:
+    """`feed` a network that takes each image with its `boxes`. One that has none gets `empty`, unread."""
+
+    def start(images: list[InputImage]) -> Iterable[T]:
+        return run(images, [boxes[image.row] for image in images])
+
+    rows = range(len(shard))
+    yield from ((row, empty) for row in rows if not len(boxes[row]))
+    yield from feed(shard, network, [row for row in rows if len(boxes[row])], start)

@@ -1,11 +1,12 @@
-"""A node of the stage graph: one artifact, what its key hashes, and how it is computed."""
+"""The nodes of the stage graph, and the plan that walks back from what is wanted to all that it needs."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -14,9 +15,14 @@ from hoipipe.cache.file_formats import FORMAT
 from hoipipe.cache.keys import combine, digest
 from hoipipe.cache.shard_reader import ShardReader
 from hoipipe.stages.graph.image_set import ImageSet, Subset
-from hoipipe.stages.graph.sources import NetworkSource
+from hoipipe.stages.graph.networks import NetworkSpec
+from hoipipe.stages.graph.sources import Source, SourceKey
 from hoipipe.stages.graph.task import Computation, Task
 from hoipipe.versions import version_of
+
+T = TypeVar("T", covariant=True)
+NETWORK_SHARD_SIZES = (1, 64)  # a network is slow enough for one image to be worth a task
+NO_SOURCE = SourceKey(settings={}, inputs={}, code="", notes={})
 
 
 class Node:
@@ -24,7 +30,8 @@ class Node:
 
     The key hashes the versions of its `kind` and its `code`, its `settings`, its `inputs`, and the
     keys of its parents that are `ImageNode`s. Those that are `FileNode`s enter by their content,
-    through `inputs`, so the key is known only once they are built.
+    through `inputs`, so the key is known only once they are built. A node that has a `source` also
+    has that source's key. With no `cache`, as in a `Predictor`, it can compute but has no artifact.
     """
 
     stage: ClassVar[str]
@@ -32,7 +39,9 @@ class Node:
     suffix: ClassVar[str]  # of its files
     format: ClassVar[int] = FORMAT
 
-    def __init__(self, cache: Path, parents: Iterable["Node"] = ()) -> None:
+    source: Source[Any] | None = None
+
+    def __init__(self, cache: Path | None, parents: Iterable["Node"] = ()) -> None:
         self.cache = cache
         self.parents = tuple(parents)
 
@@ -49,7 +58,7 @@ class Node:
     @property
     def accelerated(self) -> bool:
         """Whether its tasks gain from a GPU."""
-        return False
+        return self.network is not None and not self.network.cpu_only
 
     def settings(self) -> dict[str, Any]:
         """The settings that it reads, by their full names."""
@@ -60,7 +69,7 @@ class Node:
         return {}
 
     def code(self) -> str:
-        """The head or network that it runs, by its name in `versions.py`."""
+        """The head that it runs, by its name in `versions.py`."""
         return ""
 
     def notes(self) -> dict[str, Any]:
@@ -73,19 +82,19 @@ class Node:
         return [parent for parent in self.parents if isinstance(parent, ImageNode)]
 
     @property
-    def network_source(self) -> NetworkSource[Any] | None:
+    def network(self) -> NetworkSpec[Any] | None:
         """The network that it runs on the images' pixels, if any."""
-        return None
+        return self.source if isinstance(self.source, NetworkSpec) else None
 
     @property
     def needs_pixels(self) -> bool:
         """Whether it, or a node that it is made from image by image, reads the images' pixels."""
-        return bool(self.network_source) or any(
-            parent.needs_pixels for parent in self.image_parents
-        )
+        return bool(self.network) or any(parent.needs_pixels for parent in self.image_parents)
 
     def waits_for(self) -> str:
         """Why its key cannot be known yet, or the empty string."""
+        if self.source and (cause := self.source.not_downloaded()):
+            return cause
         for parent in self.parents:
             if cause := parent.waits_for():
                 return cause
@@ -93,18 +102,23 @@ class Node:
                 return f"waits for {parent.stage}"
         return ""
 
+    def _source_key(self) -> SourceKey:
+        return self.source.key() if self.source else NO_SOURCE
+
     @cached_property
     def artifact(self) -> Artifact:
         """Its place in the cache. Ask only if it waits for nothing."""
+        assert self.cache
+        source = self._source_key()
         parents = {parent.name: parent.artifact.key for parent in self.image_parents}
         return Artifact(
             cache=self.cache,
             kind=self.kind,
             suffix=self.suffix,
-            version=version_of(self.kind, self.code()),
-            settings=self.settings(),
-            inputs=parents | self.inputs(),
-            notes=self.notes(),
+            version=version_of(self.kind, source.code, self.code()),
+            settings=source.settings | self.settings(),
+            inputs=parents | source.inputs | self.inputs(),
+            notes=source.notes | self.notes(),
             format=self.format,
         )
 
@@ -112,7 +126,8 @@ class Node:
         """Its key; or while that waits, a hash that nodes share only if they will share the key."""
         if not self.waits_for():
             return self.artifact.key
-        return digest(self.kind, self.settings(), [parent.signature() for parent in self.parents])
+        settings = self._source_key().settings | self.settings()
+        return digest(self.kind, settings, [parent.signature() for parent in self.parents])
 
 
 class ImageNode(Node, ABC):
@@ -124,7 +139,7 @@ class ImageNode(Node, ABC):
     # Whether its network's input follows the image's shape.
     batched_by_shape: ClassVar[bool] = False
 
-    def __init__(self, cache: Path, parents: Iterable[Node] = ()) -> None:
+    def __init__(self, cache: Path | None, parents: Iterable[Node] = ()) -> None:
         super().__init__(cache, parents)
         self._image_keys: dict[ImageSet, np.ndarray] = {}
 
@@ -140,18 +155,20 @@ class ImageNode(Node, ABC):
     @property
     def shard_sizes(self) -> tuple[int, int]:
         """The fewest images worth a task, and the most that a killed task should lose."""
-        return 256, 2048
+        return NETWORK_SHARD_SIZES if self.network else (256, 2048)
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
         """A fingerprint per image for each thing that it reads of the image itself."""
-        return []
+        return self.source.fingerprints(images) if self.source else []
 
     def files(self, subset: Subset) -> dict[Path, str]:
         """The files that it reads for these images, but for their own, with their checksums."""
-        return {}
+        return self.source.files(subset) if self.source else {}
 
     def check_before(self) -> None:
         """Raise, before any work starts, if a package or a network that it needs is missing."""
+        if self.source:
+            self.source.check()
 
     def check_after(self, subsets: Sequence[Subset]) -> str:
         """Raise if its finished records show a fault in the input. Else say what is worth saying."""
@@ -176,16 +193,26 @@ class ImageNode(Node, ABC):
         return sum((Counter(shard.tally) for shard in shards), Counter())
 
 
-class FileNode(Node):
-    """A node with one file for the whole run. A subclass that is `stored` implements `task`."""
+class SourceNode(ImageNode, ABC, Generic[T]):
+    """An image node whose records come from a `source`, which opens as a T."""
+
+    source: Source[T]
+
+    def __init__(self, source: Source[T], parents: Iterable[Node] = ()) -> None:
+        super().__init__(source.cache, parents)
+        self.source = source
+
+
+class FileNode(Node, ABC):
+    """A node with one file for the whole run. A subclass implements `task`."""
 
     def demands(self) -> dict[Node, list[Subset]]:
         """The images that it needs of each of its `image_parents`."""
         return {}
 
+    @abstractmethod
     def task(self) -> Task:
         """The work that stores its file. Ask only when its parents are built."""
-        raise NotImplementedError
 
     def checkpoint(self) -> StoredFile | None:
         """What an unfinished task has saved, to go on from."""
@@ -193,7 +220,7 @@ class FileNode(Node):
 
     def is_built(self) -> bool:
         """Whether its content is there to be read."""
-        return not self.stored or self.artifact.single() is not None
+        return self.artifact.single() is not None
 
     def stored_file(self) -> StoredFile:
         """Its file, once it is built."""
@@ -212,3 +239,38 @@ def locations(nodes: Iterable[ImageNode], subset: Subset) -> dict[str, ShardLoca
 def reader_for(nodes: Iterable[ImageNode], subset: Subset) -> ShardReader:
     """A reader of these built nodes' records, by the images' positions in the subset."""
     return ShardReader(locations(nodes, subset))
+
+
+@dataclass(frozen=True)
+class Step:
+    """A stored node, and the images that it must hold. A `FileNode` has no such images."""
+
+    node: Node
+    subsets: list[Subset]
+
+
+def _merged(subsets: Iterable[Subset]) -> list[Subset]:
+    """One subset per image set, with every row that any of these has."""
+    masks: dict[ImageSet, np.ndarray] = {}
+    for subset in subsets:
+        masks.setdefault(subset.images, np.zeros(len(subset.images), bool))[subset.rows] = True
+    return [Subset(images, np.flatnonzero(mask)) for images, mask in masks.items()]
+
+
+def plan_steps(nodes: Sequence[Node], wanted: Mapping[Node, Sequence[Subset]]) -> list[Step]:
+    """The steps that give what is `wanted`, in the order of `nodes`, which lists parents first."""
+    demands = defaultdict(list, {node: list(subsets) for node, subsets in wanted.items()})
+    steps = []
+    for node in reversed(nodes):
+        if node not in demands:
+            continue
+        subsets = _merged(demands[node])
+        if isinstance(node, FileNode):
+            of_parents = node.demands()
+        else:
+            of_parents = dict.fromkeys(node.image_parents, subsets)
+        for parent in node.parents:
+            demands[parent] += of_parents.get(parent, [])
+        if node.stored:
+            steps.append(Step(node, subsets))
+    return steps[::-1]

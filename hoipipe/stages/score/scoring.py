@@ -21,12 +21,12 @@ from hoipipe.models.heads.inputs import (
     candidate_pairs,
     label_pairs,
 )
-from hoipipe.models.heads.packed_batch import sent_to
+from hoipipe.models.heads.packed_batch import to_device
 from hoipipe.models.runtime.tensors import gpu_arithmetic
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.graph.cached_corpus import CachedCorpus
+from hoipipe.stages.corpus import CachedCorpus
 from hoipipe.stages.graph.task import Results, ShardInputs
-from hoipipe.stages.score.score_records import SCORES, from_score_up, scores_record
+from hoipipe.stages.score.records import SCORES, from_score_up, scores_record
 
 SMALLEST = 1e-30  # keeps a candidate's score above 0, which stands for a deleted one
 PAIRS_AT_ONCE = 1024
@@ -35,7 +35,7 @@ SCORING_BATCHES = {"cpu": 1, "cuda": 32}  # on a CPU, no other image may change 
 
 def _scores(head: Head, examples: Sequence[Example], device: str) -> list[Record]:
     """Per example, from one batch: `interactiveness` (P,), and each stream at the allowed actions."""
-    batch = sent_to(collate(examples), device)
+    batch = to_device(collate(examples), device)
     with gpu_arithmetic(device):
         scores: Any = head.score(batch)
     shapes = {"interactiveness": batch.alone.shape}

@@ -1,63 +1,11 @@
-"""The one guard for test data: what a model has learned from is held against what it is scored on.
+"""The refusals that keep test data out of training: shared images and groups, and starting models."""
 
-A benchmark's images are known by name. Every image is known by content, since unrelated sets share
-names such as `1.jpg`: as `copies.py` knows it or, where it has no file, by its labels.
-"""
-
-import base64
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import compress
-from typing import Self
-
-import numpy as np
-
-from hoipipe.cache.keys import combine, digest, is_among, item_keys
-from hoipipe.cache.memo import remember_by_key
 from hoipipe.data.benchmarks import hico_vocabulary
-from hoipipe.data.images.thumbnails import ThumbnailIndex, decode_thumbnails
 from hoipipe.data.split import Split
 from hoipipe.errors import HoipipeError, counted, listing
-from hoipipe.stages.graph.image_set import ImageSet, Subset
-from hoipipe.stages.train.copies import Pictures, Search
-from hoipipe.stages.train.model_card import ImageHashes
-from hoipipe.stages.train.model_file import ModelFile
-
-BENCHMARK_NAME = re.compile(r"COCO_[a-z]+2014_\d{12}\.jpg|HICO_[a-z]+2015_\d{8}\.jpg")
-
-
-MOST_THUMBNAILS = 200_000  # in a card, as safetensors limits its header to 100 MB
-
-
-def name_hashes(names: Iterable[str]) -> np.ndarray:
-    """A 40-bit hash per image name."""
-    return (item_keys(name.encode() for name in names) >> np.uint64(24)).astype(np.int64)
-
-
-def _base_names(names: Iterable[str]) -> list[str]:
-    return [name.rpartition("/")[2] for name in names]
-
-
-def _known_by_name(labels: Split) -> np.ndarray:
-    """Per image: whether its name, less any folder, is a benchmark's."""
-    if labels.benchmark.published:
-        return np.ones(len(labels), bool)
-    names = _base_names(labels.images.name)
-    return np.array([bool(BENCHMARK_NAME.fullmatch(name)) for name in names], bool)
-
-
-def _label_hashes(images: ImageSet, with_file: np.ndarray | bool) -> np.ndarray:
-    """Per image, a hash of its name and labelled boxes, which differs by whether it has a file."""
-    labels = images.label_fingerprints
-    return combine(labels.name, labels.boxes, np.broadcast_to(with_file, len(images)))
-
-
-def _mask(images: ImageSet, rows: np.ndarray) -> np.ndarray:
-    mask = np.zeros(len(images), bool)
-    mask[rows] = True
-    return mask
+from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.learned_images import LearnedImages
+from hoipipe.stages.model import Model
 
 
 def shared_images(training: ImageSet, test: ImageSet) -> list[str]:
@@ -95,109 +43,7 @@ def refuse_shared(training: ImageSet, test: ImageSet) -> None:
         )
 
 
-@dataclass(frozen=True)
-class LearnedImages:
-    """Hashes of the images that a model has learned from, itself or through its starting model.
-
-    `thumbnails` are in base64. `unverified` are names whose content is not known, since hoipipe 0.1.0
-    did not record it.
-    """
-
-    names: np.ndarray
-    content: np.ndarray
-    thumbnails: str
-    unverified: np.ndarray
-
-    @classmethod
-    def of(cls, subset: Subset) -> Self:
-        """The hashes of these images."""
-        images = subset.images
-        chosen = _mask(images, subset.rows)
-        by_name = _known_by_name(images.labels)
-        pictures = Pictures.of(images)
-        content = [pictures.hashes[chosen[pictures.hash_rows]]]
-        if (chosen & ~by_name).any():
-            has_file = _mask(images, pictures.hash_rows)
-            content.append(_label_hashes(images, has_file)[chosen & ~by_name])
-        base_names = _base_names(images.labels.images.name[chosen & by_name])
-        return cls(
-            names=np.unique(name_hashes([*subset.names, *base_names])),
-            content=np.unique(np.concatenate(content)),
-            thumbnails="".join(compress(pictures.encoded, chosen[pictures.thumbnail_rows])),
-            unverified=np.zeros(0, np.int64),
-        )
-
-    @classmethod
-    def from_card(cls, stored: ImageHashes) -> Self:
-        """From a model's card, or its `fitted_on`."""
-        unverified = (
-            stored.learned if stored.learned_unverified is None else stored.learned_unverified
-        )
-        return cls(
-            names=np.array(stored.learned, np.int64),
-            content=np.frombuffer(base64.b64decode(stored.learned_content or ""), "<u8"),
-            thumbnails=stored.learned_thumbnails,
-            unverified=np.array(unverified, np.int64),
-        )
-
-    def for_card(self) -> ImageHashes:
-        """As a card holds them."""
-        thumbnails = np.unique(decode_thumbnails(self.thumbnails))[:MOST_THUMBNAILS]
-        return ImageHashes(
-            learned=self.names.tolist(),
-            learned_content=base64.b64encode(self.content.astype("<u8").tobytes()).decode(),
-            learned_thumbnails=base64.b64encode(thumbnails.tobytes()).decode(),
-            learned_unverified=self.unverified.tolist(),
-        )
-
-    def __or__(self, other: Self) -> Self:
-        return type(self)(
-            names=np.union1d(self.names, other.names),
-            content=np.union1d(self.content, other.content),
-            thumbnails=self.thumbnails + other.thumbnails,
-            unverified=np.union1d(self.unverified, other.unverified),
-        )
-
-    @cached_property
-    def _index(self) -> ThumbnailIndex:
-        return ThumbnailIndex(decode_thumbnails(self.thumbnails))
-
-    def _rows_found(self, pictures: Pictures, search: Search) -> list[int]:
-        """The rows of the pictures that a search pairs with one of these. That of many is remembered."""
-
-        def compute() -> list[int]:
-            rows = np.unique(search(self._index, pictures.thumbnails)[:, 0])
-            return list(pictures.thumbnail_rows[rows].tolist())
-
-        if len(pictures.encoded) < 2 or not self.thumbnails:
-            return compute()
-        key = digest(search.__name__, pictures.key, self.thumbnails)
-        return list(remember_by_key(pictures.cache, key, compute))
-
-    def near_identical(self, images: ImageSet) -> list[int]:
-        """The rows of the images that look nearly like one of these, as a fixed camera's frames do."""
-        return self._rows_found(Pictures.of(images), ThumbnailIndex.near_identical)
-
-    def among(self, images: ImageSet) -> np.ndarray:
-        """Per image: whether it is one of these."""
-        names = images.labels.images.name
-        same_name = is_among(name_hashes(names), self.names)
-        same_name |= is_among(name_hashes(_base_names(names)), self.names)
-        pictures = Pictures.of(images)
-        same_content = _mask(images, pictures.hash_rows[is_among(pictures.hashes, self.content)])
-        same_content[self._rows_found(pictures, ThumbnailIndex.copies)] = True
-        # Labels decide only where one side or the other has no file.
-        has_no_file = ~_mask(images, pictures.hash_rows)
-        same_labels = is_among(_label_hashes(images, with_file=False), self.content)
-        same_labels |= is_among(_label_hashes(images, with_file=True), self.content) & has_no_file
-        return np.asarray((same_name & _known_by_name(images.labels)) | same_content | same_labels)
-
-    def maybe_among(self, images: ImageSet) -> np.ndarray:
-        """Per image: whether it has the name of one whose content is not known."""
-        return is_among(name_hashes(images.labels.images.name), self.unverified)
-
-
-def check_starting_model(start: ModelFile, test: ImageSet) -> None:
+def check_starting_model(start: Model, test: ImageSet) -> None:
     """Refuse a starting model that has learned from test images."""
     learned = LearnedImages.from_card(start.card)
     labels = test.labels
@@ -218,7 +64,7 @@ def check_starting_model(start: ModelFile, test: ImageSet) -> None:
         )
 
 
-def check_zero_shot(start: ModelFile, zero_shot: str) -> None:
+def check_zero_shot(start: Model, zero_shot: str) -> None:
     """Refuse a starting model that has learned the classes that this run must never see."""
     card = start.card
     # What a text head has learned of a verb stays with it, whatever its vocabulary is now.

@@ -8,7 +8,7 @@ from typing import Any
 
 from hoipipe.cache.artifact import Artifact
 from hoipipe.data.files import write_whole, writing
-from hoipipe.stages.train.model_card import Epoch
+from hoipipe.stages.model_card import Epoch
 
 FOLDER = "logs"
 

@@ -1,25 +1,26 @@
+import sys
+from types import SimpleNamespace
+
 import pytest
 
-from hoipipe.models.perception.catalogue import DETECTORS
-from hoipipe.models.perception.from_results import FromResults, ResultsConfig
-from hoipipe.models.perception.network import Implementation, Weights
+from hoipipe.models.perception.precomputed import FromResults
+from hoipipe.settings.networks import NETWORKS, NetworkType
 from tests.helpers.project import sets
 
 
-def replay(path, _config, _device):
-    """Stands in for a network, and gives each image's entries in a results file."""
-    return FromResults(ResultsConfig(path, "bbox"))
-
-
 @pytest.fixture
-def detector(own, monkeypatch):
-    """Makes `detect.boxes=replay` a network that knows these names."""
+def detector(custom, monkeypatch):
+    """Ships a detector `replay`, with one module and one line, that gives the results file's entries."""
+
+    def replay(_config, _device):
+        return FromResults(str(custom.results), "bbox")
 
     def knowing(names):
-        weights = Weights(location=(str(own.results),), categories=tuple(names))
         monkeypatch.setitem(
-            DETECTORS.built_in, "replay", (Implementation("replay", f"{__name__}:replay"), weights)
+            sys.modules, "hoipipe.models.networks.replay", SimpleNamespace(Replay=replay)
         )
+        line = NetworkType("replay:Replay", categories=tuple(names))
+        monkeypatch.setitem(NETWORKS["detect.boxes"], "replay", line)
         return sets("detect.boxes=replay")
 
     return knowing

@@ -141,8 +141,8 @@ def test_other_vcoco_layouts_never_give_an_official_score(tmp_path, file, conten
     assert "data/vcoco/vcoco_test.json" in hoipipe("evaluate", *options).stdout
 
 
-def test_crowd_regions_are_no_candidates(fresh):
-    path = fresh.root / "data/instances_vcoco_all_2014.json"
+def test_crowd_regions_are_no_candidates(untrained):
+    path = untrained.root / "data/instances_vcoco_all_2014.json"
     coco = json.loads(path.read_text())
     outline = {"size": [256, 384], "counts": [1000, 50, 256 * 384 - 1050]}
     crowd = {
@@ -154,10 +154,10 @@ def test_crowd_regions_are_no_candidates(fresh):
         "bbox": [1, 1, 77, 78],
         "segmentation": outline,
     }
-    before = fresh.predictions(*sets("extract.backbone=none"))
+    before = untrained.predictions(*sets("extract.backbone=none"))
     path.write_text(json.dumps(coco | {"annotations": [*coco["annotations"], crowd]}))
-    assert DATASETS["vcoco"].load(fresh.root, ["test"]).instances.crowd.sum() == 1
-    assert fresh.predictions(*sets("extract.backbone=none")) == before
+    assert DATASETS["vcoco"].load(untrained.root, ["test"]).instances.crowd.sum() == 1
+    assert untrained.predictions(*sets("extract.backbone=none")) == before
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_a_run_parses_the_official_mat_file_once_for_each_content(tmp_path, monk
 
     def read():
         return rows(
-            Experiment("hicodet", tmp_path, cache=tmp_path / "cache").options.run().data.test.labels
+            Experiment("hicodet", tmp_path, cache=tmp_path / "cache")._run().data.test.labels
         )
 
     monkeypatch.setattr(hicodet, "load_mat", counted)

@@ -8,21 +8,21 @@ from PIL import Image
 
 from references.tool_files import labels as tools
 from references.tool_files.rows import dump
-from tests.helpers.own import CORNERS, SIZE, entry, label, scaled
+from tests.helpers.custom_project import CORNERS, SIZE, entry, label, scaled
 from tests.helpers.project import sets
 
 LABELLED = sets("detect.boxes=annotations")
 TRUSTED = sets("labels.trusted=true")
 
 
-def checked(own, *arguments, fails=True):
-    return json.loads(own("check", "--json", *arguments, fails=fails).stdout)
+def checked(custom, *arguments, fails=True):
+    return json.loads(custom("check", "--json", *arguments, fails=fails).stdout)
 
 
-def in_layout(own, write, damage):
+def in_layout(custom, write, damage):
     """Put the test labels in a tool's layout, damaged."""
-    path = write(own.root, "test", own.rows("test"), SIZE)
-    (own.root / "test.csv").unlink()
+    path = write(custom.root, "test", custom.rows("test"), SIZE)
+    (custom.root / "test.csv").unlink()
     stored = json.loads(path.read_text())
     damage(stored)
     return dump(path, stored)
@@ -53,37 +53,37 @@ def list_again(stored):
     ],
 )
 def test_a_few_entries_that_cannot_be_labels_are_set_aside_and_counted(
-    own, write, damage, cause, left
+    custom, write, damage, cause, left
 ):
-    table = own.table(own.rows("test"))
-    path = in_layout(own, write, damage)
-    for result in (own.scores(), own.scores("--predictions", table)):
+    table = custom.table(custom.rows("test"))
+    path = in_layout(custom, write, damage)
+    for result in (custom.scores(), custom.scores("--predictions", table)):
         (note,) = (
             note for note in result["notes"] if note.startswith("Set aside from test: 1 pair")
         )
         assert cause in note
-    inspection = checked(own)
+    inspection = checked(custom)
     assert inspection["splits"]["test"]["triplets"] == left
     ((case,),) = inspection["problems"].values()
     assert path.name in case and "test2.jpg" in case
 
 
-def test_many_such_entries_are_refused_with_their_count(own):
-    path = in_layout(own, tools.write_own_ppdm, lambda stored: list(map(swap_ends, stored[:4])))
-    message = own.refusal()
+def test_many_such_entries_are_refused_with_their_count(custom):
+    path = in_layout(custom, tools.write_own_ppdm, lambda stored: list(map(swap_ends, stored[:4])))
+    message = custom.refusal()
     assert path.name in message and "4 rows" in message
 
 
-def test_check_lists_every_problem_in_one_run(own):
-    rows = own.rows("train")
+def test_check_lists_every_problem_in_one_run(custom):
+    rows = custom.rows("train")
     rows[1] |= {"verb": ""}
     rows[2] |= {"verb": ""}
     rows[3] |= {"object": ""}
     rows[4] |= {"human_x2": ""}
-    own.write("train", rows)
-    own.image("test1.jpg").unlink()
-    own.write("test", scaled(own.rows("test"), 1 / 2))
-    printed = own("check", fails=True).stdout
+    custom.write("train", rows)
+    custom.image("test1.jpg").unlink()
+    custom.write("test", scaled(custom.rows("test"), 1 / 2))
+    printed = custom("check", fails=True).stdout
     for part in ("line 3: the verb", "2 rows", "line 5", "line 6", "test1.jpg", "smaller copies"):
         assert part in printed
 
@@ -97,25 +97,27 @@ def as_sizes(rows):
 
 
 @pytest.mark.parametrize("layout", ["table", "PPDM"])
-def test_a_setting_says_that_boxes_are_x_y_width_height(own, layout):
-    expected = own.experiment().labels("train")
+def test_a_setting_says_that_boxes_are_x_y_width_height(custom, layout):
+    expected = custom.experiment().labels("train")
     for split in ("train", "test"):
-        own.write(split, as_sizes(own.rows(split)))
+        custom.write(split, as_sizes(custom.rows(split)))
         if layout == "PPDM":
-            tools.write_own_ppdm(own.root, split, own.rows(split), SIZE)
-            (own.root / f"{split}.csv").unlink()
-    assert "labels.box_format=xywh" in own("evaluate", fails=True).stderr
-    assert own.experiment({"labels.box_format": "xywh"}).labels("train") == expected
+            tools.write_own_ppdm(custom.root, split, custom.rows(split), SIZE)
+            (custom.root / f"{split}.csv").unlink()
+    assert "labels.box_format=xywh" in custom("evaluate", fails=True).stderr
+    assert custom.experiment({"labels.box_format": "xywh"}).labels("train") == expected
 
 
 @pytest.mark.parametrize("start", ["", "1"])
-def test_columns_named_w_and_h_say_so_too(own, start):
-    expected = own.experiment().labels("train")
+def test_columns_named_w_and_h_say_so_too(custom, start):
+    expected = custom.experiment().labels("train")
     endings = {"x1": f"x{start}", "y1": f"y{start}", "x2": "w", "y2": "h"}
     names = {name: name[:-2] + endings[name[-2:]] for name in CORNERS}
-    rows = as_sizes(own.rows("train"))
-    own.write("train", [{names.get(key, key): value for key, value in row.items()} for row in rows])
-    assert own.experiment().labels("train") == expected
+    rows = as_sizes(custom.rows("train"))
+    custom.write(
+        "train", [{names.get(key, key): value for key, value in row.items()} for row in rows]
+    )
+    assert custom.experiment().labels("train") == expected
 
 
 @pytest.mark.parametrize(
@@ -129,65 +131,65 @@ def test_columns_named_w_and_h_say_so_too(own, start):
         ("train.xlsx", "", "workbook"),
     ],
 )
-def test_a_file_that_is_named_for_a_split_is_read_or_refused(own, name, content, cause):
-    (own.root / "train.csv").unlink()
-    (own.root / name).parent.mkdir(exist_ok=True)
-    (own.root / name).write_text(content)
-    message = own.refusal()
+def test_a_file_that_is_named_for_a_split_is_read_or_refused(custom, name, content, cause):
+    (custom.root / "train.csv").unlink()
+    (custom.root / name).parent.mkdir(exist_ok=True)
+    (custom.root / name).write_text(content)
+    message = custom.refusal()
     assert name in message and cause in message
 
 
-def test_check_lists_a_class_once_however_it_is_spelled(own):
-    own.write("train", [row | {"verb": row["verb"].title()} for row in own.rows("train")])
-    splits = checked(own, fails=False)["splits"]
+def test_check_lists_a_class_once_however_it_is_spelled(custom):
+    custom.write("train", [row | {"verb": row["verb"].title()} for row in custom.rows("train")])
+    splits = checked(custom, fails=False)["splits"]
     assert splits["train"]["classes"].keys() == splits["test"]["classes"].keys()
 
 
-def test_the_first_image_may_be_the_one_that_is_missing(own):
-    (own.root / "images/test").mkdir()
-    for row in own.rows("test")[1:]:
-        own.image(row["image"]).rename(own.image(f"test/{row['image']}"))
-    own.image("test0.jpg").unlink()
-    assert "1 of the 9 images" in own("evaluate", fails=True).stderr
-    assert "1 images were skipped" in own("evaluate", "--skip-bad-images").stdout
+def test_the_first_image_may_be_the_one_that_is_missing(custom):
+    (custom.root / "images/test").mkdir()
+    for row in custom.rows("test")[1:]:
+        custom.image(row["image"]).rename(custom.image(f"test/{row['image']}"))
+    custom.image("test0.jpg").unlink()
+    assert "1 of the 9 images" in custom("evaluate", fails=True).stderr
+    assert "1 images were skipped" in custom("evaluate", "--skip-bad-images").stdout
 
 
-def test_labels_of_half_size_copies_are_refused_with_no_detector(own):
-    own.write("test", scaled(own.rows("test"), 1 / 2))
-    message = own.refusal(*LABELLED)
+def test_labels_of_half_size_copies_are_refused_with_no_detector(custom):
+    custom.write("test", scaled(custom.rows("test"), 1 / 2))
+    message = custom.refusal(*LABELLED)
     assert "test.csv: " in message and "smaller copies" in message
-    table = own.table(own.rows("test"))
-    assert "smaller copies" in own("evaluate", "--predictions", table, fails=True).stderr
-    assert own.score("--predictions", table, *TRUSTED) == 100
+    table = custom.table(custom.rows("test"))
+    assert "smaller copies" in custom("evaluate", "--predictions", table, fails=True).stderr
+    assert custom.score("--predictions", table, *TRUSTED) == 100
 
 
-def test_one_setting_vouches_for_people_who_run_below_the_frame(own):
-    own.write("test", [row | {"human_y2": 1.15 * SIZE[1]} for row in own.rows("test")])
-    assert "labels.trusted=true" in own.refusal(*LABELLED)
-    assert own.scores(*LABELLED, *TRUSTED)["images"] == 9
+def test_one_setting_vouches_for_people_who_run_below_the_frame(custom):
+    custom.write("test", [row | {"human_y2": 1.15 * SIZE[1]} for row in custom.rows("test")])
+    assert "labels.trusted=true" in custom.refusal(*LABELLED)
+    assert custom.scores(*LABELLED, *TRUSTED)["images"] == 9
 
 
-def test_a_fixed_cameras_frames_count_once_against_the_units(own):
+def test_a_fixed_cameras_frames_count_once_against_the_units(custom):
     """The detector misses the labelled person, and finds another of twice the size."""
     boxes = np.array([40, 30, 80, 110, 60, 70, 120, 130])
     rows = [label(f"test{n}.jpg", "ride", "horse", boxes + n) for n in range(5)]
-    entries = [found for found in own.entries() if found["file_name"].startswith("train")]
+    entries = [found for found in custom.entries() if found["file_name"].startswith("train")]
     entries += [entry(row["image"], "person", [84, 64, 164, 224]) for row in rows]
-    own.write("test", rows)
-    own.write_results(entries)
-    assert own.score() == 0
+    custom.write("test", rows)
+    custom.write_results(entries)
+    assert custom.score() == 0
 
 
-def test_a_file_of_several_pages_is_named(own):
-    pages = [Image.open(own.image(f"test{number}.jpg")) for number in range(2)]
-    pages[0].save(own.image("test0.jpg"), "TIFF", save_all=True, append_images=pages[1:])
-    warning = own("evaluate").stderr
-    assert "first frame" in warning and str(own.image("test0.jpg")) in warning
-    assert "test0.jpg" in own("check").stdout
+def test_a_file_of_several_pages_is_named(custom):
+    pages = [Image.open(custom.image(f"test{number}.jpg")) for number in range(2)]
+    pages[0].save(custom.image("test0.jpg"), "TIFF", save_all=True, append_images=pages[1:])
+    warning = custom("evaluate").stderr
+    assert "first frame" in warning and str(custom.image("test0.jpg")) in warning
+    assert "test0.jpg" in custom("check").stdout
 
 
-def test_a_file_that_only_mentions_a_split_is_not_taken_for_its_labels(own):
-    (own.root / "train.csv").unlink()
+def test_a_file_that_only_mentions_a_split_is_not_taken_for_its_labels(custom):
+    (custom.root / "train.csv").unlink()
     for name in ("train_config.yaml", "how to train.txt"):
-        (own.root / name).write_text("notes")
-    assert own.score("--predictions", own.table(own.rows("test"))) == 100
+        (custom.root / name).write_text("notes")
+    assert custom.score("--predictions", custom.table(custom.rows("test"))) == 100

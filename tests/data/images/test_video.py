@@ -16,7 +16,7 @@ from hoipipe.data.images.image_facts import read_image_facts
 from hoipipe.data.images.video_decoding import sampled_frames
 from hoipipe.data.images.video_frames import UnreadFrames
 from hoipipe.errors import HoipipeError, ImageError
-from hoipipe.stages.graph.video_images import with_frames
+from hoipipe.pipeline.photos import with_frames
 from tests.helpers.videos import moving_noise, save_clip, save_lossless
 
 CONTAINERS = [("a.mp4", "h264"), ("a.mkv", "h264"), ("a.avi", "mpeg4"), ("a.m2ts", "h264")]
@@ -121,7 +121,7 @@ PEAK = """
 import sys
 from pathlib import Path
 from hoipipe.data.images.finding import find_photos
-from hoipipe.stages.graph.video_images import with_frames
+from hoipipe.pipeline.photos import with_frames
 for frame, name in with_frames(Path(sys.argv[1]), find_photos([Path(sys.argv[2])]), 30):
     frame.load(name, True)
 print(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hoipipe.errors import HoipipeError
-from hoipipe.models.features import ArrivingRecords, FeatureEncoder, ImageFeatures
+from hoipipe.models.features import FeatureEncoder, ImageFeatures, RecordsDownload
 from hoipipe.models.heads.collation import collate
 from hoipipe.settings.head_settings import ContextSettings, IdnSettings, SpatialSettings
 from references.random_inputs import SMALL, random_example
@@ -38,7 +38,7 @@ def both_ways(random, storage="float16"):
     crops = encoder.crops_record(instances.box / size, 7)
     part_crops = encoder.crops_record(instances.body_box[instances.body_crop >= 0] / size, 5)
     encoded = {"maps": whole, "crops": crops, "part_crops": part_crops}
-    whole, crops, part_crops = ArrivingRecords(encoded).wait().values()
+    whole, crops, part_crops = RecordsDownload(encoded).wait().values()
     return [
         replace(
             example,

@@ -11,7 +11,7 @@ from hypothesis import given
 from hoipipe.models.heads import attention, layers
 from hoipipe.models.heads.attention import Groups
 from hoipipe.models.heads.collation import collate
-from hoipipe.models.training.warm_start import load_fitting
+from hoipipe.models.training.warm_start import load_matching_weights
 from hoipipe.settings.head_settings import ContextSettings
 from references.random_inputs import SMALL, random_example
 from tests.helpers.heads import head_for, perturbed
@@ -35,7 +35,7 @@ def test_a_context_head_started_from_a_geometry_model_scores_as_that_model():
         head_for(ContextSettings(), 4).eval(),
     )
     tensors = {name: values.numpy() for name, values in geometry.state_dict().items()}
-    assert {"actions", "pairs"} <= set(load_fitting(head, tensors, SMALL))
+    assert {"actions", "pairs"} <= set(load_matching_weights(head, tensors, SMALL))
     example = random_example(np.random.default_rng(0), SMALL, 2, 3, 4)
     blind = replace(example, sample=replace(example.sample, features={}))
     torch.testing.assert_close(head.score(collate([example])), geometry.score(collate([blind])))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hoipipe.models.heads.collation import collate
-from hoipipe.models.training.warm_start import load_fitting
+from hoipipe.models.training.warm_start import load_matching_weights
 from hoipipe.settings.head_settings import ContextSettings, IdnSettings, SpatialSettings
 from references.random_inputs import SMALL, losses_by_phase, random_example
 from tests.helpers.heads import head_for, perturbed
@@ -65,9 +65,9 @@ def test_nothing_that_read_another_backbone_is_loaded(settings, kept):
     reading = {
         n.partition(".")[0] for n, v in tensors.items() if any(s.get(n) != v.shape for s in shapes)
     }
-    everything = set(load_fitting(head, tensors, SMALL, same_backbone=True))
+    everything = set(load_matching_weights(head, tensors, SMALL, same_backbone=True))
     assert "appearance" in everything & reading
-    assert kept in (loaded := set(load_fitting(head, tensors, SMALL, same_backbone=False)))
+    assert kept in (loaded := set(load_matching_weights(head, tensors, SMALL, same_backbone=False)))
     assert loaded == everything - reading
 
 

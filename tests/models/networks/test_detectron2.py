@@ -111,19 +111,19 @@ def test_weights_for_another_model_are_refused(files):
         )
 
 
-def test_all_seven_stages(files, fresh):
+def test_all_seven_stages(files, untrained):
     places = ("detect.boxes", "detect.masks", "detect.keypoints", "extract.backbone")
     changes = sets(*(f"{k}={v}" for k, v in (files | dict.fromkeys(places, "detectron2")).items()))
-    assert fresh.scores(*changes)["predictions"] > 0
+    assert untrained.scores(*changes)["predictions"] > 0
     assert {"masks", "keypoints", "part_crops", "metrics"} <= {
-        name.split("/")[0] for name in fresh.files()
+        name.split("/")[0] for name in untrained.files()
     }
-    assert fresh.rebuilt(*changes) == set()
+    assert untrained.rebuilt(*changes) == set()
 
 
 def test_the_detectors_names_are_known_before_it_is_loaded(files):
     network = find_network("detect.boxes", "detectron2", files)
-    assert list(network.weights.categories) == network.load("cpu").names
+    assert list(network.weights.categories) == network.open("cpu").names
 
 
 def test_its_results_move_only_with_its_version(files):
@@ -137,15 +137,15 @@ def test_its_results_move_only_with_its_version(files):
 @pytest.mark.parametrize(
     "setting", [f"detectron2.{name}" for name in Detectron2Settings.model_fields]
 )
-def test_each_of_its_settings_is_in_the_keys_of_what_it_gives(files, fresh, setting):
+def test_each_of_its_settings_is_in_the_keys_of_what_it_gives(files, untrained, setting):
     def keys(values):
         places = dict.fromkeys(
             ("detect.boxes", "detect.keypoints", "extract.backbone"), "detectron2"
         )
-        lines = status(fresh, *sets(*map("=".join, (values | places).items())))
+        lines = status(untrained, *sets(*map("=".join, (values | places).items())))
         return {kind: lines[kind]["key"] for kind in ("boxes", "maps", "keypoints")}
 
-    other = fresh.folder / Path(files[setting]).name
+    other = untrained.folder / Path(files[setting]).name
     other.write_bytes(Path(files[setting]).read_bytes() + b"\n")
     changed = {
         kind for kind, _ in keys(files).items() - keys(files | {setting: str(other)}).items()

@@ -9,7 +9,7 @@ import transformers
 
 import hoipipe as api
 from hoipipe.errors import HoipipeError
-from hoipipe.stages.detect.selection import recentred
+from hoipipe.stages.select import recentred
 from references.original_detr import OriginalDetr
 from references.tool_files.rows import COCO_IDS, COCO_ORDER
 from tests.helpers.golden import hold_to_record, scene, sums
@@ -43,7 +43,7 @@ def test_real_time_detectors_equal_transformers_pipeline(tmp_path, family):
 
 def test_owlv2_equals_transformers_pipeline_on_wide_and_tall_images(tmp_path):
     folder = save_owlv2(tmp_path)
-    detector = find_network("detect.boxes", folder, objects=["Hard_hat", "cup"]).load("cpu")
+    detector = find_network("detect.boxes", folder, objects=["Hard_hat", "cup"]).open("cpu")
     pipeline = transformers.pipeline("zero-shot-object-detection", str(folder))
     for pixels in (scene().pixels, scene().pixels.resize((150, 330))):
         (found,) = detector.detect([as_input(pixels)])
@@ -56,9 +56,9 @@ def test_owlv2_equals_transformers_pipeline_on_wide_and_tall_images(tmp_path):
 
 def test_owlv2_on_a_gpu(gpu, tmp_path):
     network = find_network("detect.boxes", save_owlv2(tmp_path), objects=NAMES)
-    (expected,) = network.load("cpu").detect([scene()])
+    (expected,) = network.open("cpu").detect([scene()])
     with gpu.active():
-        found, _ = network.load("cuda").detect([scene(), scene()])
+        found, _ = network.open("cuda").detect([scene(), scene()])
     np.testing.assert_allclose(found.score, expected.score, atol=0.01)
 
 
@@ -70,7 +70,7 @@ def test_in_bfloat16_the_backbone_is_halved_and_the_boxes_are_not(tmp_path, fami
 
     def boxes(precision):
         changes = {"detect.precision": precision}
-        detector = find_network("detect.boxes", folder, changes, objects=NAMES).load("cpu")
+        detector = find_network("detect.boxes", folder, changes, objects=NAMES).open("cpu")
         return detector.queries(detector.input_of(scene())[None])[1]
 
     halved = boxes("bfloat16")
@@ -78,42 +78,42 @@ def test_in_bfloat16_the_backbone_is_halved_and_the_boxes_are_not(tmp_path, fami
     assert not torch.equal(halved, boxes("float16"))
 
 
-def test_owlv2_is_asked_for_the_heads_objects_and_they_are_in_its_key(own):
-    changes = sets(f"detect.boxes={save_owlv2(own.folder / 'owlv2')}")
-    assert "boxes" in own.rebuilt(*changes)
-    assert own.rebuilt(*changes) == set()
+def test_owlv2_is_asked_for_the_heads_objects_and_they_are_in_its_key(custom):
+    changes = sets(f"detect.boxes={save_owlv2(custom.folder / 'owlv2')}")
+    assert "boxes" in custom.rebuilt(*changes)
+    assert custom.rebuilt(*changes) == set()
     for split in ("train", "test"):
-        own.write(split, [row | {"object": "helmet"} for row in own.rows(split)])
-    assert "boxes" in own.rebuilt(*changes)
-    own.write("train", [row | {"object": "very " * 9 + "long"} for row in own.rows("train")])
-    own.write("test", [row | {"object": "person"} for row in own.rows("test")])
-    assert "tokens" in own("detect", *changes, fails=True).stderr
+        custom.write(split, [row | {"object": "helmet"} for row in custom.rows(split)])
+    assert "boxes" in custom.rebuilt(*changes)
+    custom.write("train", [row | {"object": "very " * 9 + "long"} for row in custom.rows("train")])
+    custom.write("test", [row | {"object": "person"} for row in custom.rows("test")])
+    assert "tokens" in custom("detect", *changes, fails=True).stderr
 
 
 def test_with_owlv2_a_verb_may_name_any_object(shared, tmp_path):
     settings = {"detect.boxes": save_owlv2(tmp_path), "detect.precision": "float32"}
     model = api.Predictor("fast", ["wear:helmet"], settings=settings)
-    (detector,) = (own for own in model._graph.opened.values() if hasattr(own, "prompts"))
+    (detector,) = (own for own in model._opened.values() if hasattr(own, "prompts"))
     assert {"helmet", "person"} <= set(detector.names)
     assert {triplet.object for triplet in model(scene().pixels, 0).triplets} <= {"helmet"}
 
 
-def test_scores_are_recentred_only_for_detectors_that_need_it(own):
+def test_scores_are_recentred_only_for_detectors_that_need_it(custom):
     assert recentred(np.array([0, 0.3, 0.85, 1]), 0.3) == pytest.approx(
         [0, 0.5, 0.994, 1], abs=1e-3
     )
-    own.write_results([entry | {"score": 0.35} for entry in own.entries()])
-    own("detect", *sets("detect.midpoint=0.3", "detect.human_score=0.3"))
-    records = stored_records(own.cache)
+    custom.write_results([entry | {"score": 0.35} for entry in custom.entries()])
+    custom("detect", *sets("detect.midpoint=0.3", "detect.human_score=0.3"))
+    records = stored_records(custom.cache)
     assert records["boxes", "test0.jpg", "score"] == pytest.approx([0.35] * 2)
     assert records["selection", "test0.jpg", "score"] == pytest.approx([0.612] * 2, abs=1e-3)
 
     def midpoint(source, **settings):
-        run = api.Experiment("custom", own.root, settings={"detect.boxes": source} | settings)
-        return run.options.run(download=False).perception.nodes[1].settings().get("detect.midpoint")
+        run = api.Experiment("custom", custom.root, settings={"detect.boxes": source} | settings)
+        return run._run(download=False).perception.nodes[1].settings().get("detect.midpoint")
 
-    folder = save_real_time_detector(own.folder / "rtdetr", "rtdetr")
-    assert [midpoint(folder), midpoint("detr"), midpoint(own.results)] == [0.3, None, None]
+    folder = save_real_time_detector(custom.folder / "rtdetr", "rtdetr")
+    assert [midpoint(folder), midpoint("detr"), midpoint(custom.results)] == [0.3, None, None]
     assert midpoint(folder, **{"detect.midpoint": 0}) is None
 
 

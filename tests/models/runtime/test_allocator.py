@@ -9,8 +9,7 @@ import pytest
 from hoipipe.models.runtime.process import COMPACT_HEAP
 
 IMPORTS = "".join(
-    f"from hoipipe.models.{module} import *\n"
-    for module in ("allocator", "devices", "host_process")
+    f"from hoipipe.models.runtime.{module} import *\n" for module in ("devices", "process")
 )
 
 
@@ -34,8 +33,8 @@ def test_a_prepared_process_starts_its_large_tensors_on_pages():
     assert [int(address) % mmap.PAGESIZE for address in printed(program)] == [0, 0]
 
 
-def test_a_guest_leaves_the_environment_alone():
-    program = "with as_guest(): prepare_process('cpu')\n"
+def test_the_api_leaves_the_environment_alone():
+    program = "with restore_torch_state(): prepare_process('cpu')\n"
     program += "print(len(COMPACT_HEAP.keys() & os.environ.keys()))"
     assert printed(program) == ["0"]
 

@@ -163,31 +163,31 @@ def test_a_trace_that_gives_other_results_is_refused():
 
 
 @pytest.mark.parametrize("cause", ["a convnext is not converted", "OpenVINO is missing"])
-def test_without_the_runtime_float32_says_so_and_int8_is_refused(own, cause, monkeypatch):
+def test_without_the_runtime_float32_says_so_and_int8_is_refused(custom, cause, monkeypatch):
     family = "convnext" if "convnext" in cause else "dinov2"
-    backbone = sets(f"{BACKBONE}={save_backbone(own.folder / 'model', family)}")
+    backbone = sets(f"{BACKBONE}={save_backbone(custom.folder / 'model', family)}")
     if "missing" in cause:
         for module in (transformers_network, networks):
             monkeypatch.setattr(module, "find_spec", lambda name: name != "openvino")
-    refusal = own("extract", *backbone, *sets("extract.precision=int8"), fails=True).stderr
+    refusal = custom("extract", *backbone, *sets("extract.precision=int8"), fails=True).stderr
     assert ("pip install openvino" if "missing" in cause else cause) in refusal
-    assert not own.files()
-    remark = own("extract", *backbone).stderr
+    assert not custom.files()
+    remark = custom("extract", *backbone).stderr
     assert "slower" in remark and cause in remark
 
 
-def test_each_precision_and_input_size_has_its_own_key(own):
+def test_each_precision_and_input_size_has_its_own_key(custom):
     detector = sets(
-        f"detect.boxes={save_detector(own.folder / 'model')}", "detect.unknown_objects=miss"
+        f"detect.boxes={save_detector(custom.folder / 'model')}", "detect.unknown_objects=miss"
     )
     changes = [f"detect.precision={name}" for name in ("float32", "tf32", "bfloat16", "int8")]
     changes += ["detect.side=96", "detect.side=auto"]
-    keys = [status(own, *detector, *sets(change))["boxes"]["key"] for change in changes]
+    keys = [status(custom, *detector, *sets(change))["boxes"]["key"] for change in changes]
     assert len(set(keys)) == 5
     assert keys[0] == keys[-1]
     assert (
         "only on a GPU"
-        in own("detect", *detector, *sets(changes[1]), "--device", "cpu", fails=True).stderr
+        in custom("detect", *detector, *sets(changes[1]), "--device", "cpu", fails=True).stderr
     )
 
 
@@ -214,7 +214,7 @@ gc.collect()
 signal.signal(signal.SIGTERM, lambda *_: print("survived"))
 signal.raise_signal(signal.SIGTERM)
 """
-    environment = {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(Path(__file__).parents[4])}
+    environment = {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(Path(__file__).parents[3])}
     command = [sys.executable, "-c", script, save_backbone(tmp_path / "model")]
     assert subprocess.check_output(command, env=environment, text=True) == "survived\n"
     assert not (tmp_path / "home/intel").exists()

@@ -12,10 +12,10 @@ import torch
 from hoipipe.models.roi_align import crop
 from hoipipe.models.runtime import gpus
 from hoipipe.models.runtime.devices import prepare_process
-from hoipipe.models.runtime.process import as_guest
+from hoipipe.models.runtime.process import restore_torch_state
 from tests.helpers.gpus import SimulatedGpu
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[3]
 
 
 class FakeDriver:
@@ -70,23 +70,25 @@ NO_KERNELS = {
         ),
     ],
 )
-def test_an_unusable_gpu_is_refused_before_any_work(fresh, install, machine, words):
+def test_an_unusable_gpu_is_refused_before_any_work(untrained, install, machine, words):
     install(**machine)
-    message = fresh("extract", fails=True).stderr
+    message = untrained("extract", fails=True).stderr
     assert words in message
     assert "--device cpu" in message
-    assert not fresh.files()
-    assert "On the CPU (1 worker)" in fresh("extract", "--device", "cpu").stderr
+    assert not untrained.files()
+    assert "On the CPU (1 worker)" in untrained("extract", "--device", "cpu").stderr
 
 
-def test_a_driver_with_no_gpu_is_a_cpu_machine(fresh, install):
+def test_a_driver_with_no_gpu_is_a_cpu_machine(untrained, install):
     install(status=gpus.NO_DEVICE)
-    assert "On the CPU" in fresh("extract").stderr
+    assert "On the CPU" in untrained("extract").stderr
 
 
-def test_status_names_the_gpu_without_asking_torch(fresh, install):
+def test_status_names_the_gpu_without_asking_torch(untrained, install):
     install()
-    assert json.loads(fresh("status", "--json").stdout)["forecast"]["device"] == "1 × Tesla V100"
+    assert (
+        json.loads(untrained("status", "--json").stdout)["forecast"]["device"] == "1 × Tesla V100"
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,7 @@ def crop_one_cell(width):
 @pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="torch compiles nothing")
 def test_a_gradient_needs_no_compiler_and_a_caller_gets_triton_back():
     with SimulatedGpu().active():
-        with as_guest():
+        with restore_torch_state():
             prepare_process("cuda")
             crop_one_cell(width=5).backward()
         with pytest.raises(AssertionError, match="needs Triton"):

@@ -46,9 +46,9 @@ def test_a_packed_batch_is_the_same_batch(seed):
 
 
 @pytest.mark.parametrize("head", ["spatial", "idn", "context"])
-def test_a_signal_to_the_whole_job_saves_and_resumes_to_the_same_model(built, tmp_path, head):
+def test_a_signal_to_the_whole_job_saves_and_resumes_to_the_same_model(trained, tmp_path, head):
     options, learn = sets(f"train.head={head}", "train.seed=3"), trainer.Trainer.learn
-    expected = model(built.copy(tmp_path / "other"), *options)
+    expected = model(trained.copy(tmp_path / "other"), *options)
     before = set(psutil.Process().children())
 
     def signal_all(self, *arguments):
@@ -64,35 +64,35 @@ def test_a_signal_to_the_whole_job_saves_and_resumes_to_the_same_model(built, tm
         with_workers(patch, 2)
         with pytest.MonkeyPatch.context() as signalling:
             signalling.setattr(trainer.Trainer, "learn", signal_all)
-            assert "saved at step 6" in built("train", *options, fails=True).stderr
-        assert model(built, *options) == expected
+            assert "saved at step 6" in trained("train", *options, fails=True).stderr
+        assert model(trained, *options) == expected
     assert set(psutil.Process().children()) == before
 
 
-def test_a_shard_that_goes_during_training_is_rebuilt(built, monkeypatch):
-    expected, learn, gone = model(built), trainer.Trainer.learn, []
+def test_a_shard_that_goes_during_training_is_rebuilt(trained, monkeypatch):
+    expected, learn, gone = model(trained), trainer.Trainer.learn, []
 
     def deleting(self, *arguments):
         if not gone:
-            gone.append(shutil.rmtree(built.cache / "crops"))
+            gone.append(shutil.rmtree(trained.cache / "crops"))
         return learn(self, *arguments)
 
-    shutil.rmtree(built.cache / "models")
+    shutil.rmtree(trained.cache / "models")
     with_workers(monkeypatch, 1)
     monkeypatch.setattr(trainer.Trainer, "learn", deleting)
-    assert model(built) == expected
+    assert model(trained) == expected
 
 
-def test_training_holds_no_shard_open(fresh):
-    fresh("extract", "--shard-size", 1)
+def test_training_holds_no_shard_open(untrained):
+    untrained("extract", "--shard-size", 1)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     highest = max(map(int, os.listdir("/proc/self/fd")))
     resource.setrlimit(resource.RLIMIT_NOFILE, (highest + 20, limits[1]))
     try:
-        assert model(fresh)
+        assert model(untrained)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert len(list(fresh.cache.glob("*/*/*.h5"))) > 90
+    assert len(list(untrained.cache.glob("*/*/*.h5"))) > 90
 
 
 @pytest.mark.parametrize(("megabytes", "workers"), [(64, 0), (600, 2), (4096, 8)])

@@ -1,7 +1,7 @@
 import numpy as np
 
 from hoipipe.data.boxes import iou_matrix
-from hoipipe.models.training.weak_boxes import weakened
+from hoipipe.models.training.weak_boxes import simulate_detections
 from references.random_inputs import SMALL, random_example
 
 
@@ -9,7 +9,7 @@ def test_weak_boxes_are_right_more_often_the_higher_they_score():
     random, scores, right, recalled = np.random.default_rng(0), [], [], []
     for _ in range(300):
         true = random_example(random, SMALL, 2, 3).sample.instances
-        weak = weakened(true, (640, 480), len(SMALL.objects), random)
+        weak = simulate_detections(true, (640, 480), len(SMALL.objects), random)
         assert weak.person.tolist() == sorted(weak.person, reverse=True)
         assert (weak.person == (weak.category == SMALL.objects.index("person"))).all()
         assert ((weak.box >= 0) & (weak.box <= (640, 480, 640, 480))).all()

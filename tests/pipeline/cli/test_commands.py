@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.layered_settings import layered_settings
+from hoipipe.pipeline.splits import ChosenSplits
 from hoipipe.settings.recipe_files import RECIPES
 from tests.helpers.custom_demo import LABELLED, as_custom
 from tests.helpers.project import description, hoipipe, sets
@@ -25,7 +25,7 @@ def test_the_demo_is_learned(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--dataset", "vcoco", "--root", "nowhere"], "--root nowhere is not a folder"),
+        (["--dataset", "vcoco", "--root", "nowhere"], "nowhere is not a folder"),
         (sets("train.sead=1"), "did you mean 'train.seed'"),
         (sets("parts.grid=0"), "parts.grid=0 is out of range"),
         (sets("train.epochs=many"), "must be a whole number"),
@@ -42,31 +42,31 @@ def test_the_demo_is_learned(tmp_path, monkeypatch):
         ),
     ],
 )
-def test_a_mistake_is_one_message_and_loses_nothing(built, arguments, message):
-    assert message in built("evaluate", *arguments, fails=True).stderr
-    assert built.rebuilt() == set()
+def test_a_mistake_is_one_message_and_loses_nothing(trained, arguments, message):
+    assert message in trained("evaluate", *arguments, fails=True).stderr
+    assert trained.rebuilt() == set()
 
 
-def test_broken_datasets(built):
-    image = next((built.root / "images/val2014").iterdir())
+def test_broken_datasets(trained):
+    image = next((trained.root / "images/val2014").iterdir())
     image.unlink()
-    assert f"are missing: {image}" in built("evaluate", fails=True).stderr
-    labels = built.root / "data/vcoco/vcoco_test.json"
+    assert f"are missing: {image}" in trained("evaluate", fails=True).stderr
+    labels = trained.root / "data/vcoco/vcoco_test.json"
     os.truncate(labels, 500)
-    assert f"{labels}: cannot be read" in built("evaluate", fails=True).stderr
+    assert f"{labels}: cannot be read" in trained("evaluate", fails=True).stderr
     labels.unlink()
-    built("train")
-    assert "has no split 'test'" in built("score", fails=True).stderr
+    trained("train")
+    assert "has no split 'test'" in trained("score", fails=True).stderr
 
 
-def test_asking_for_a_gpu_that_nobody_has_is_an_error(fresh, monkeypatch):
-    monkeypatch.setattr("hoipipe.pipeline.execution.executor.count_gpus", lambda: 0)
-    assert "finds no GPU" in fresh("detect", "--device", "cuda", fails=True).stderr
-    assert fresh.files() == {}
+def test_asking_for_a_gpu_that_nobody_has_is_an_error(untrained, monkeypatch):
+    monkeypatch.setattr("hoipipe.models.runtime.devices.count_gpus", lambda: 0)
+    assert "finds no GPU" in untrained("detect", "--device", "cuda", fails=True).stderr
+    assert untrained.files() == {}
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.toml")))
-def test_every_shipped_recipe_lowers_its_loss_and_runs_to_a_score(built, recipe):
+def test_every_shipped_recipe_lowers_its_loss_and_runs_to_a_score(trained, recipe):
     head = layered_settings(ChosenSplits(), recipe, {}).train.head
     small = {
         "spatial": ["spatial.part_width=16", "spatial.width=16"],
@@ -75,20 +75,20 @@ def test_every_shipped_recipe_lowers_its_loss_and_runs_to_a_score(built, recipe)
     }
     sources = [f"detect.{name}=annotations" for name in ("boxes", "masks", "keypoints")]
     changes = sets(*sources, "extract.backbone=colours", "extract.side=96", *small.get(head, []))
-    untrained, trained = (
-        description(built("train", "--recipe", recipe, *changes, *sets(*more)).stdout.strip())
+    before, after = (
+        description(trained("train", "--recipe", recipe, *changes, *sets(*more)).stdout.strip())
         for more in (["train.steps=30", "train.rate=0"], ["train.steps=30"])
     )
-    assert trained["history"][-1]["held_out"] < untrained["history"][-1]["held_out"]
-    result = built.scores("--recipe", recipe, *changes, *sets("train.steps=30"))
+    assert after["history"][-1]["held_out"] < before["history"][-1]["held_out"]
+    result = trained.scores("--recipe", recipe, *changes, *sets("train.steps=30"))
     assert result["settings"]["train.head"] == head
     assert result["mean_recall"]["role_s1_24"] > 0
 
 
 @pytest.mark.parametrize("backbone", ["none", "colours"])
 @pytest.mark.parametrize("head", ["spatial", "idn", "context"])
-def test_a_custom_dataset_with_each_head(fresh, tmp_path, head, backbone):
-    custom = as_custom(fresh, tmp_path / "custom")
+def test_a_custom_dataset_with_each_head(untrained, tmp_path, head, backbone):
+    custom = as_custom(untrained, tmp_path / "custom")
     changes = sets(*LABELLED, f"extract.backbone={backbone}", f"train.head={head}")
     result = custom.scores(*changes)
     assert result["mean_recall"]["default_full"] == 100
@@ -97,17 +97,19 @@ def test_a_custom_dataset_with_each_head(fresh, tmp_path, head, backbone):
     assert custom.scores("--predictions", custom.folder / "out.csv")["summary"] == result["summary"]
 
 
-def test_annotated_pairs_leave_no_misgrouped_prediction(built):
+def test_annotated_pairs_leave_no_misgrouped_prediction(trained):
     def misgrouped(*changes):
-        errors = json.loads(built("diagnose", "--json", *sets(*changes)).stdout)["errors"]
+        errors = json.loads(trained("diagnose", "--json", *sets(*changes)).stdout)["errors"]
         return next(row["count"] for row in errors if row["kind"] == "mis-grouped")
 
     assert misgrouped("score.pairs=annotated") < misgrouped() / 10
-    assert built.scores(*sets("score.pairs=annotated"))["boxes"] == "annotated pairs"
+    assert trained.scores(*sets("score.pairs=annotated"))["boxes"] == "annotated pairs"
 
 
-def test_exporting_given_predictions_refuses_a_model_and_an_unknown_setting(built):
-    built.predictions()
-    options = "--predictions", built.folder / "out.csv", "--out", built.folder / "again.parquet"
-    assert "not both" in built.finished_model("export", "default", *options, fails=True).stderr
-    assert "unknown setting" in built("export", *options, "--set", "train.sed=1", fails=True).stderr
+def test_exporting_given_predictions_refuses_a_model_and_an_unknown_setting(trained):
+    trained.predictions()
+    options = "--predictions", trained.folder / "out.csv", "--out", trained.folder / "again.parquet"
+    assert "not both" in trained.finished_model("export", "default", *options, fails=True).stderr
+    assert (
+        "unknown setting" in trained("export", *options, "--set", "train.sed=1", fails=True).stderr
+    )

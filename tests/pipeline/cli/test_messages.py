@@ -16,8 +16,8 @@ from tests.helpers.project import Project, ablate, hoipipe, sets
 CHECKOUT = Path(__file__).parents[3]
 
 
-def test_a_forgotten_dataset(own, finished):
-    table = own.table(own.rows("test"))
+def test_a_forgotten_dataset(custom, finished):
+    table = custom.table(custom.rows("test"))
     message = hoipipe(
         "evaluate", "--root", finished.root, "--predictions", table, fails=True
     ).stderr
@@ -25,31 +25,29 @@ def test_a_forgotten_dataset(own, finished):
     assert "another split" not in message
     assert (
         "another split"
-        in own("evaluate", "--split", "train", "--predictions", table, fails=True).stderr
+        in custom("evaluate", "--split", "train", "--predictions", table, fails=True).stderr
     )
-    assert "pass --dataset custom" in hoipipe("evaluate", "--root", own.root, fails=True).stderr
+    assert "pass --dataset custom" in hoipipe("evaluate", "--root", custom.root, fails=True).stderr
 
 
 @pytest.mark.parametrize(
     ("exists", "cause"), [(True, "a file of a kind"), (False, "names no file")]
 )
-def test_a_weights_file_is_not_sent_to_the_hub(own, monkeypatch, exists, cause):
-    monkeypatch.chdir(own.folder)
-    monkeypatch.setattr(
-        "hoipipe.models.perception.weights.transformers_folder.snapshot", pytest.fail
-    )
+def test_a_weights_file_is_not_sent_to_the_hub(custom, monkeypatch, exists, cause):
+    monkeypatch.chdir(custom.folder)
+    monkeypatch.setattr("hoipipe.models.perception.weights.snapshot", pytest.fail)
     if exists:
         Path("dets").mkdir()
         Path("dets/file.ckpt").touch()
-    assert cause in own("detect", *sets("detect.boxes=dets/file.ckpt"), fails=True).stderr
+    assert cause in custom("detect", *sets("detect.boxes=dets/file.ckpt"), fails=True).stderr
 
 
-def test_a_workbook(own):
+def test_a_workbook(custom):
     for split in ("train", "test"):
-        (own.root / f"{split}.csv").rename(own.root / f"{split}.xlsx")
+        (custom.root / f"{split}.csv").rename(custom.root / f"{split}.xlsx")
         assert (
             '.xlsx: is a workbook, which is not read; save it as "CSV'
-            in own("train", fails=True).stderr
+            in custom("train", fails=True).stderr
         )
 
 
@@ -64,10 +62,10 @@ def test_a_workbook(own):
         ({"file_name": ["a.jpg"]}, "its image is ['a.jpg'], not a name or a number"),
     ],
 )
-def test_a_wrong_value_in_a_results_file(own, change, cause):
-    first, second, *rest = own.entries()
-    own.write_results([first, second | change, *rest])
-    assert own.refusal() == f"{own.results}, entry 2: {cause}"
+def test_a_wrong_value_in_a_results_file(custom, change, cause):
+    first, second, *rest = custom.entries()
+    custom.write_results([first, second | change, *rest])
+    assert custom.refusal() == f"{custom.results}, entry 2: {cause}"
 
 
 def test_a_class_with_no_boxes(tmp_path):
@@ -98,22 +96,22 @@ def test_wrong_arguments_of_predict(arguments, cause):
         api.predict(**{"photos": Image.new("RGB", (9, 9))} | arguments)
 
 
-def test_a_stage_says_whether_it_computed(fresh):
-    assert "up to date" not in fresh("detect").stderr
-    assert "detect is up to date" in fresh("detect").stderr
+def test_a_stage_says_whether_it_computed(untrained):
+    assert "up to date" not in untrained("detect").stderr
+    assert "detect is up to date" in untrained("detect").stderr
 
 
-def test_a_bug_in_a_reader_is_not_blamed_on_the_file_and_debug_shows_it(fresh, monkeypatch):
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file_and_debug_shows_it(untrained, monkeypatch):
     def buggy(*_):
         return None + 1
 
     monkeypatch.setattr("hoipipe.data.datasets.vcoco._images", buggy)
-    message = fresh("check", fails=True).stderr
+    message = untrained("check", fails=True).stderr
     assert "or hoipipe's reader has a bug (TypeError" in message
     assert "--debug" in message
     assert "Traceback" not in message
-    assert "in buggy" in fresh("check", "--debug", fails=True).stderr
-    assert "in buggy" in hoipipe("--debug", "check", *fresh.options(0), fails=True).stderr
+    assert "in buggy" in untrained("check", "--debug", fails=True).stderr
+    assert "in buggy" in hoipipe("--debug", "check", *untrained.options(0), fails=True).stderr
 
 
 @pytest.mark.parametrize(
@@ -126,66 +124,66 @@ def test_a_bug_in_a_reader_is_not_blamed_on_the_file_and_debug_shows_it(fresh, m
         ("detect.boxes=annotations", "detect.boxes=annotations (was /"),
     ],
 )
-def test_export_says_before_it_trains_how_the_nearest_model_differs(own, change, named):
-    own("evaluate")
-    command = "export", "--format", "model", "--out", own.folder / "model.safetensors"
-    assert "no trained model" not in own(*command).stderr
-    first_line = own(*command, *sets(change)).stderr.partition("\n")[0]
+def test_export_says_before_it_trains_how_the_nearest_model_differs(custom, change, named):
+    custom("evaluate")
+    command = "export", "--format", "model", "--out", custom.folder / "model.safetensors"
+    assert "no trained model" not in custom(*command).stderr
+    first_line = custom(*command, *sets(change)).stderr.partition("\n")[0]
     assert "one will be trained now" in first_line
     assert named in first_line
 
 
-def test_every_mean_is_shown_with_its_true_number_of_classes(built):
-    result = built.scores()
+def test_every_mean_is_shown_with_its_true_number_of_classes(trained):
+    result = trained.scores()
     count = len(result["per_class"]["role_s1"])
     assert result["classes"]["role_s1_24"] == count < 24
-    built("report", "--out", built.folder / "report.html")
-    study = ablate(built, "[variants.a]").stdout
-    shown = [built("evaluate").stdout, built("diagnose").stdout, study]
+    trained("report", "--out", trained.folder / "report.html")
+    study = ablate(trained, "[variants.a]").stdout
+    shown = [trained("evaluate").stdout, trained("diagnose").stdout, study]
     shown += [
-        (built.folder / name).read_text()
+        (trained.folder / name).read_text()
         for name in ("report.html", "tables/table.md", "tables/table.tex")
     ]
     for text in shown:
         assert f"{count} classes" in text
         assert "24 classes" not in text
-    assert (built.folder / "tables/table.csv").read_text().splitlines()[1].endswith(f",{count}")
+    assert (trained.folder / "tables/table.csv").read_text().splitlines()[1].endswith(f",{count}")
     assert "annotated boxes, masks, keypoints" in study
 
 
 @pytest.mark.parametrize("target", ["nowhere.jpg", "link.jpg"])
-def test_a_broken_link_is_an_unreadable_photograph_like_any_other(own, target):
-    model, out, link = own.model(), own.folder / "found", own.image("link.jpg")
+def test_a_broken_link_is_an_unreadable_photograph_like_any_other(custom, target):
+    model, out, link = custom.model(), custom.folder / "found", custom.image("link.jpg")
     link.symlink_to(target)
-    for given in ([own.root / "images"], [link, own.image("test0.jpg")]):
-        result = own.predict(given, model, out, fails=True)
+    for given in ([custom.root / "images"], [link, custom.image("test0.jpg")]):
+        result = custom.predict(given, model, out, fails=True)
         assert f"1 image cannot be used; the others are done:\n  {link}: is a link" in result.stderr
         assert "--root" not in result.stderr
         assert (out / "pictures/test0.jpg").exists()
-    own.predict(given, model, out, "--skip-bad-images")
+    custom.predict(given, model, out, "--skip-bad-images")
 
 
 @pytest.mark.parametrize("lost", [1, 2, 100, 1500])
-def test_check_and_the_stages_agree_on_a_cut_off_jpeg(own, lost):
-    path = own.image("test0.jpg")
+def test_check_and_the_stages_agree_on_a_cut_off_jpeg(custom, lost):
+    path = custom.image("test0.jpg")
     Image.effect_noise((400, 300), 50).save(path, progressive=True)
     os.truncate(path, path.stat().st_size - lost)
-    (problem,) = json.loads(own("check", "--json", fails=True).stdout)["problems"][
+    (problem,) = json.loads(custom("check", "--json", fails=True).stdout)["problems"][
         "unreadable images in test"
     ]
-    assert problem in own("extract", fails=True).stderr
+    assert problem in custom("extract", fails=True).stderr
 
 
-def test_a_file_system_without_flock_is_named_at_the_start(fresh, monkeypatch):
+def test_a_file_system_without_flock_is_named_at_the_start(untrained, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
     monkeypatch.setattr("fcntl.flock", unsupported)
     assert (
-        f"{fresh.cache} is on a file system without file locks"
-        in fresh("detect", fails=True).stderr
+        f"{untrained.cache} is on a file system without file locks"
+        in untrained("detect", fails=True).stderr
     )
-    assert fresh.files() == {}
+    assert untrained.files() == {}
 
 
 def test_make_names_the_python_that_it_needs_and_a_second_try_works(tmp_path):

@@ -80,28 +80,28 @@ def listening(process):
     ]
 
 
-def test_the_local_cluster_stays_on_loopback_and_survives_a_killed_worker(finished, fresh):
-    with evaluating(fresh) as process:
-        wait_for(lambda: any(name.startswith("crops") for name in fresh.files()))
+def test_the_local_cluster_stays_on_loopback_and_survives_a_killed_worker(finished, untrained):
+    with evaluating(untrained) as process:
+        wait_for(lambda: any(name.startswith("crops") for name in untrained.files()))
         assert {address.ip for address in listening(process)} == {"127.0.0.1"}
         max(
             psutil.Process(process.pid).children(), key=lambda child: child.memory_info().rss
         ).kill()
         succeeds(process)
-    complete(fresh, finished)
+    complete(untrained, finished)
 
 
-def test_job_array_slices(finished, fresh):
+def test_job_array_slices(finished, untrained):
     for stage in ("extract", "score"):
         for index in (2, 0, 1):
-            fresh(stage, "--shard", f"{index}/3")
-    assert fresh.rebuilt() == {"regrouping", "predictions", "metrics"}
-    complete(fresh, finished)
+            untrained(stage, "--shard", f"{index}/3")
+    assert untrained.rebuilt() == {"regrouping", "predictions", "metrics"}
+    complete(untrained, finished)
 
 
-def test_an_existing_scheduler(finished, fresh):
+def test_an_existing_scheduler(finished, untrained):
     file, local = (
-        fresh.folder / "scheduler.json",
+        untrained.folder / "scheduler.json",
         ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
     )
     with (
@@ -111,60 +111,62 @@ def test_an_existing_scheduler(finished, fresh):
         wait_for(lambda: file.exists() and file.stat().st_size)
         assert (
             "--resources GPU=1"
-            in fresh("detect", "--scheduler", file, "--device", "cuda", fails=True).stderr
+            in untrained("detect", "--scheduler", file, "--device", "cuda", fails=True).stderr
         )
-        fresh("evaluate", "--scheduler", file)
-        complete(fresh, finished)
+        untrained("evaluate", "--scheduler", file)
+        complete(untrained, finished)
 
         # A worker that outlives a run gets a user's head as it is at each run.
-        path, head = example_head(fresh.folder)
-        here = fresh.copy(fresh.folder.with_name("here"))
-        assert fresh.scores("--scheduler", file, *sets(head)) == here.scores(*sets(head))
+        path, head = example_head(untrained.folder)
+        here = untrained.copy(untrained.folder.with_name("here"))
+        assert untrained.scores("--scheduler", file, *sets(head)) == here.scores(*sets(head))
         edit(path, "return self.actions(hidden)", "return 1 / 0")
-        printed = fresh("train", "--scheduler", file, *sets(head), fails=True).stderr
+        printed = untrained("train", "--scheduler", file, *sets(head), fails=True).stderr
         assert "in forward\n    return 1 / 0" in printed
 
 
-def test_ctrl_c_leaves_no_process(finished, fresh):
-    with evaluating(fresh) as process:
-        wait_for(fresh.files)
+def test_ctrl_c_leaves_no_process(finished, untrained):
+    with evaluating(untrained) as process:
+        wait_for(untrained.files)
         children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, signal.SIGINT)
         errors = process.communicate(timeout=60)[1]
         assert (process.returncode, "Traceback" in errors) == (130, False), errors
         assert children
         wait_for(lambda: not living(children), 10)
-    assert fresh.predictions() == finished.expected
+    assert untrained.predictions() == finished.expected
 
 
-def test_workers_ignore_the_working_directory(fresh, tmp_path, monkeypatch):
+def test_workers_ignore_the_working_directory(untrained, tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)
-    with started(BIN / "hoipipe", "extract", *fresh.options(2), *SMALL_SHARDS) as process:
+    with started(BIN / "hoipipe", "extract", *untrained.options(2), *SMALL_SHARDS) as process:
         succeeds(process)
-    assert "maps" not in fresh.rebuilt()
+    assert "maps" not in untrained.rebuilt()
 
 
-def test_two_runs_at_once(finished, fresh):
-    with evaluating(fresh, workers=1) as first, evaluating(fresh, workers=1) as second:
+def test_two_runs_at_once(finished, untrained):
+    with evaluating(untrained, workers=1) as first, evaluating(untrained, workers=1) as second:
         succeeds(first)
         succeeds(second)
-    assert sum(name.startswith("models") for name in fresh.files()) == 1
-    complete(fresh, finished)
+    assert sum(name.startswith("models") for name in untrained.files()) == 1
+    complete(untrained, finished)
 
 
 @pytest.mark.slow
-def test_sigkill_at_twenty_random_moments(built, fresh):
+def test_sigkill_at_twenty_random_moments(trained, untrained):
     longer, draw, resumed = sets("train.epochs=250"), random.Random(0), 0
     for _ in range(20):
         before = {
-            name: time for name, time in fresh.files().items() if not name.startswith("checkpoints")
+            name: time
+            for name, time in untrained.files().items()
+            if not name.startswith("checkpoints")
         }
-        seen, wanted = fresh.files().items(), draw.randint(1, 24)
-        with evaluating(fresh, *longer, workers=draw.choice([1, 1, 2])) as process:
+        seen, wanted = untrained.files().items(), draw.randint(1, 24)
+        with evaluating(untrained, *longer, workers=draw.choice([1, 1, 2])) as process:
 
             def due(process=process, seen=seen, wanted=wanted):
-                new = [name for name, _ in fresh.files().items() - seen]
+                new = [name for name, _ in untrained.files().items() - seen]
                 return (
                     len(new) >= wanted
                     or any("checkpoints" in name for name in new)
@@ -174,7 +176,7 @@ def test_sigkill_at_twenty_random_moments(built, fresh):
             wait_for(due)
             time.sleep(
                 draw.uniform(0, 2.5)
-                if any("checkpoints" in name for name in fresh.files())
+                if any("checkpoints" in name for name in untrained.files())
                 else draw.random() / 20
             )
             assert process.poll() is None, "the run ended before the twentieth kill"
@@ -182,9 +184,9 @@ def test_sigkill_at_twenty_random_moments(built, fresh):
             process.kill()
             wait_for(lambda children=children: not living(children), 30)
             resumed += "resuming training" in process.communicate()[1]
-        assert before.items() <= fresh.files().items()
+        assert before.items() <= untrained.files().items()
     assert resumed >= 3
-    assert fresh.predictions(*longer) == built.predictions(*longer)
+    assert untrained.predictions(*longer) == trained.predictions(*longer)
 
 
 @pytest.fixture
@@ -205,24 +207,26 @@ def queued():
 
 
 @pytest.mark.slow
-def test_slurm_through_dask_jobqueue(finished, fresh, slurm):
-    config = fresh.folder / "slurm.toml"
+def test_slurm_through_dask_jobqueue(finished, untrained, slurm):
+    config = untrained.folder / "slurm.toml"
     config.write_text('interface = "lo"\nmemory = "4GB"\n')
     assert (
         "no node with a GPU"
-        in fresh("detect", "--slurm", config, "--device", "cuda", fails=True).stderr
+        in untrained("detect", "--slurm", config, "--device", "cuda", fails=True).stderr
     )
-    with evaluating(fresh, "--slurm", config) as process:
-        wait_for(fresh.files)
+    with evaluating(untrained, "--slurm", config) as process:
+        wait_for(untrained.files)
         assert {address.ip for address in listening(process)} == {"127.0.0.1"}
-        assert any("tls://127.0.0.1" in log.read_text() for log in fresh.cache.glob("logs/*.err"))
+        assert any(
+            "tls://127.0.0.1" in log.read_text() for log in untrained.cache.glob("logs/*.err")
+        )
         succeeds(process)
     wait_for(lambda: not queued(), 60)
-    complete(fresh, finished)
+    complete(untrained, finished)
 
-    _, head = example_head(fresh.folder)
-    here = fresh.copy(fresh.folder.with_name("here"))
-    assert fresh.scores("--slurm", config, *sets(head)) == here.scores(*sets(head))
+    _, head = example_head(untrained.folder)
+    here = untrained.copy(untrained.folder.with_name("here"))
+    assert untrained.scores("--slurm", config, *sets(head)) == here.scores(*sets(head))
 
 
 @pytest.mark.slow

@@ -9,8 +9,7 @@ import pytest
 from hoipipe.errors import HoipipeError
 from hoipipe.models.runtime.process import loaded_once
 from hoipipe.pipeline.execution import cluster, executor
-from hoipipe.pipeline.execution.executor import Executor
-from hoipipe.pipeline.execution.resources import Resources
+from hoipipe.pipeline.execution.executor import Executor, Resources
 
 
 @dataclass
@@ -101,7 +100,7 @@ class Loading:
 
 def test_the_command_and_its_workers_free_a_gpu_for_each_other(tmp_path):
     with Executor(Resources(workers=2), tmp_path) as runner:
-        runner.gpus = 2
+        runner._gpus = 2
         for name, on_worker in (("detector", True), ("head", False), ("scorer", True)):
             loaded = runner.run(Loading(tmp_path / name), accelerated=True, side_by_side=on_worker)
             assert loaded == [name]

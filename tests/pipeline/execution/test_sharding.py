@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoipipe.pipeline.execution.sharding import cut
+from hoipipe.pipeline.execution.tasks import cut
 from tests.helpers.strategies import seeds
 
 counts, workers = st.lists(st.integers(1, 3000), min_size=1, max_size=3), st.integers(1, 40)

@@ -39,19 +39,19 @@ def config(project, text=""):
     return "--slurm", path
 
 
-def test_a_job_that_dies_before_it_connects_ends_the_run_with_its_last_words(fresh, commands):
-    (fresh.cache / "logs").mkdir(parents=True)
-    (fresh.cache / "logs/dask-worker-1.err").write_text("python: not found\n")
-    message = fresh("detect", *config(fresh), fails=True).stderr
+def test_a_job_that_dies_before_it_connects_ends_the_run_with_its_last_words(untrained, commands):
+    (untrained.cache / "logs").mkdir(parents=True)
+    (untrained.cache / "logs/dask-worker-1.err").write_text("python: not found\n")
+    message = untrained("detect", *config(untrained), fails=True).stderr
     assert "the SLURM jobs 1 ended before their workers connected" in message
     assert "python: not found" in message
 
 
-def test_a_refused_job_is_an_error(fresh, commands):
+def test_a_refused_job_is_an_error(untrained, commands):
     commands("sbatch", "echo invalid partition >&2; exit 1")
     assert (
         "SLURM refuses its jobs: invalid partition"
-        in fresh("detect", *config(fresh), fails=True).stderr
+        in untrained("detect", *config(untrained), fails=True).stderr
     )
 
 
@@ -60,19 +60,19 @@ def test_a_refused_job_is_an_error(fresh, commands):
     [("--gres=gpu:h100:1", True), ("-G 1", True), ("--qos=gpu-free", False)],
 )
 def test_a_gpu_that_the_file_asks_for_is_used_and_gets_cores(
-    fresh, commands, tmp_path, directive, has_gpu
+    untrained, commands, tmp_path, directive, has_gpu
 ):
-    options = config(fresh, f'job_extra_directives = ["{directive}"]')
-    printed = fresh("extract", *options, fails=True).stderr
+    options = config(untrained, f'job_extra_directives = ["{directive}"]')
+    printed = untrained("extract", *options, fails=True).stderr
     script = (tmp_path / "submitted").read_text()
     assert ("On 1 GPU of SLURM" in printed) == ("--resources=GPU=1" in script) == has_gpu
     assert f"--cpus-per-task={8 if has_gpu else 1}" in script
     assert script.count("--gres") == directive.count("--gres")
 
 
-def test_submit_asks_for_cores_beside_a_gpu(fresh, commands, tmp_path):
+def test_submit_asks_for_cores_beside_a_gpu(untrained, commands, tmp_path):
     own = {"GPU_OPTIONS": "--gres=gpu:1", "HOIPIPE": str(Path(sys.executable).with_name("hoipipe"))}
-    command = [SCRIPTS / "submit.sh", *map(str, fresh.options(0))]
+    command = [SCRIPTS / "submit.sh", *map(str, untrained.options(0))]
     subprocess.run(command, cwd=tmp_path, env=os.environ | own, check=True, capture_output=True)
     jobs = (tmp_path / "submitted").read_text().split("JOB ")[1:]
     assert all("\nexec " in job for job in jobs)

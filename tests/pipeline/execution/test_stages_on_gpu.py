@@ -35,13 +35,13 @@ def forget(project, *kinds):
 
 
 @pytest.fixture
-def networks(own):
+def networks(custom):
     for number in range(0, 18, 4):  # so that there are two shapes
-        path = own.image(f"train{number}.jpg")
+        path = custom.image(f"train{number}.jpg")
         Image.open(path).resize((420, 400)).save(path)
-    folders = {setting: save(own.folder / setting) for setting, save in SAVERS.items()}
+    folders = {setting: save(custom.folder / setting) for setting, save in SAVERS.items()}
     folders["extract.backbone"] = save_backbone(
-        own.folder / "fine", "fine"
+        custom.folder / "fine", "fine"
     )  # whose crops are stored
     return {name: str(folder) for name, folder in folders.items()} | {
         "detect.unknown_objects": "miss"
@@ -60,27 +60,27 @@ def batch_sizes(monkeypatch):
     return sizes
 
 
-def test_perception_fills_its_batches_from_both_splits(gpu, own, networks, batch_sizes):
+def test_perception_fills_its_batches_from_both_splits(gpu, custom, networks, batch_sizes):
     options = sets(*map("=".join, networks.items()))
-    own("detect", *options, *ON_CPU)
-    boxes = stored_records(own.cache)
-    forget(own, "boxes")
+    custom("detect", *options, *ON_CPU)
+    boxes = stored_records(custom.cache)
+    forget(custom, "boxes")
     batch_sizes.clear()
     with gpu.active():
-        printed = own("detect", *options, *ON_GPU).stderr
+        printed = custom("detect", *options, *ON_GPU).stderr
     assert "On 1 × " in printed
     assert sorted(batch_sizes) == [5, 6, 16]
-    for name, values in stored_records(own.cache, "boxes").items():
+    for name, values in stored_records(custom.cache, "boxes").items():
         np.testing.assert_allclose(
             values, boxes[name], rtol=0.02, atol=0.02 if "score" in name else 4
         )
 
-    own("extract", *options, *ON_CPU)
-    expected = stored_records(own.cache)
-    forget(own, "masks", "keypoints", "maps", "crops", "part_crops")
+    custom("extract", *options, *ON_CPU)
+    expected = stored_records(custom.cache)
+    forget(custom, "masks", "keypoints", "maps", "crops", "part_crops")
     with gpu.active():
-        own("extract", *options, *ON_GPU)
-    found = stored_records(own.cache)
+        custom("extract", *options, *ON_GPU)
+    found = stored_records(custom.cache)
     assert found.keys() == expected.keys() > {("crops", "test0.jpg", "values")}
     for name, values in expected.items():
         assert found[name].shape == values.shape
@@ -89,26 +89,26 @@ def test_perception_fills_its_batches_from_both_splits(gpu, own, networks, batch
 
 
 @pytest.mark.parametrize("head", HEADS)
-def test_training_and_scoring_give_what_the_cpu_does(gpu, built, head, monkeypatch):
+def test_training_and_scoring_give_what_the_cpu_does(gpu, trained, head, monkeypatch):
     monkeypatch.setattr(prefetching, "WORTH_A_WORKER", 0)
     options = steadily(head)
-    forget(built, "models", "scores")
-    expected = losses(built("train", *options, *ON_CPU))
-    forget(built, "models")
+    forget(trained, "models", "scores")
+    expected = losses(trained("train", *options, *ON_CPU))
+    forget(trained, "models")
     with gpu.active():
-        found = losses(built("train", *options, *ON_GPU))
-        built("score", *options, *ON_GPU)
+        found = losses(trained("train", *options, *ON_GPU))
+        trained("score", *options, *ON_GPU)
     np.testing.assert_allclose(found, expected, rtol=0.02)
-    batched = stored_records(built.cache, "scores")
-    forget(built, "scores")
-    built("score", *options, *ON_CPU)
-    for name, values in stored_records(built.cache, "scores").items():
+    batched = stored_records(trained.cache, "scores")
+    forget(trained, "scores")
+    trained("score", *options, *ON_CPU)
+    for name, values in stored_records(trained.cache, "scores").items():
         np.testing.assert_allclose(batched[name], values, atol=1e-4, err_msg=str(name))
 
 
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
-def test_a_training_step_does_not_wait_for_the_gpu(gpu, built, head, precision, monkeypatch):
+def test_a_training_step_does_not_wait_for_the_gpu(gpu, trained, head, precision, monkeypatch):
     learn = trainer.Trainer.learn
 
     def without_waiting(self, *arguments):
@@ -120,10 +120,10 @@ def test_a_training_step_does_not_wait_for_the_gpu(gpu, built, head, precision, 
     options = sets(f"train.head={head}", f"train.precision={precision}")
     monkeypatch.setattr(trainer.Trainer, "learn", without_waiting)
     with gpu.active():
-        assert np.isfinite(losses(built("train", *options, *ON_GPU))).all()
+        assert np.isfinite(losses(trained("train", *options, *ON_GPU))).all()
 
 
-def test_cudnns_attention_is_left_out_and_then_put_back(gpu, built, monkeypatch):
+def test_cudnns_attention_is_left_out_and_then_put_back(gpu, trained, monkeypatch):
     attend = torch.nn.functional.scaled_dot_product_attention
     allowed = set()
 
@@ -133,20 +133,20 @@ def test_cudnns_attention_is_left_out_and_then_put_back(gpu, built, monkeypatch)
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
     with gpu.active():
-        built("train", *sets("train.head=context", "train.precision=bfloat16"), *ON_GPU)
+        trained("train", *sets("train.head=context", "train.precision=bfloat16"), *ON_GPU)
     assert allowed == {False}
     assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
-def test_a_resumed_training_agrees_with_a_straight_one(gpu, built):
+def test_a_resumed_training_agrees_with_a_straight_one(gpu, trained):
     options = [*steadily("context"), *ON_GPU]
     with gpu.active():
         with pytest.MonkeyPatch.context() as patch:
             stop_at(patch, 7)
-            assert "saved at step 8" in built("train", *options, fails=True).stderr
-        resumed = losses(built("train", *options))
-        forget(built, "models")
-        np.testing.assert_allclose(resumed, losses(built("train", *options)), rtol=0.02)
+            assert "saved at step 8" in trained("train", *options, fails=True).stderr
+        resumed = losses(trained("train", *options))
+        forget(trained, "models")
+        np.testing.assert_allclose(resumed, losses(trained("train", *options)), rtol=0.02)
 
 
 def test_the_docs_promise_the_same_weights_only_on_a_cpu():
@@ -157,11 +157,11 @@ def test_the_docs_promise_the_same_weights_only_on_a_cpu():
     assert [own for own in promises if "CPU" not in own] == []
 
 
-def test_a_diverging_loss_leaves_a_finite_checkpoint(gpu, built):
+def test_a_diverging_loss_leaves_a_finite_checkpoint(gpu, trained):
     options = sets("train.head=idn", "train.optimizer=sgd", "train.rate=1e30")
     with gpu.active():
-        assert "not finite at step" in built("train", *options, *ON_GPU, fails=True).stderr
-    (checkpoint,) = built.cache.glob("checkpoints/*/*.safetensors")
+        assert "not finite at step" in trained("train", *options, *ON_GPU, fails=True).stderr
+    (checkpoint,) = trained.cache.glob("checkpoints/*/*.safetensors")
     assert description(checkpoint)["position"]["step"] == 0
 
 
@@ -174,7 +174,7 @@ def test_a_diverging_loss_leaves_a_finite_checkpoint(gpu, built):
     ],
 )
 def test_a_full_gpu_gets_smaller_batches_or_a_message(
-    gpu, own, networks, batch_sizes, monkeypatch, kind, words
+    gpu, custom, networks, batch_sizes, monkeypatch, kind, words
 ):
     options, detect, room = sets(*map("=".join, networks.items())), TransformersDetector.detect, [0]
 
@@ -189,17 +189,17 @@ def test_a_full_gpu_gets_smaller_batches_or_a_message(
     monkeypatch.setattr(TransformersDetector, "detect", within_room)
     monkeypatch.setattr(trainer.Trainer, "learn", full)
     with gpu.active():
-        assert "--batch-size" in own("detect", *options, *ON_GPU, fails=True).stderr
+        assert "--batch-size" in custom("detect", *options, *ON_GPU, fails=True).stderr
         room[0] = 3
-        assert "going on with --batch-size 2" in own("detect", *options, *ON_GPU).stderr
+        assert "going on with --batch-size 2" in custom("detect", *options, *ON_GPU).stderr
         assert (sum(batch_sizes), max(batch_sizes)) == (27, 2)
-        assert "a smaller train.batch" in own("train", *options, *ON_GPU, fails=True).stderr
+        assert "a smaller train.batch" in custom("train", *options, *ON_GPU, fails=True).stderr
 
 
-def test_the_python_api_gives_the_same_and_leaves_tf32_as_it_was(gpu, own, request):
-    backbone = sets(f"extract.backbone={save_backbone(own.folder / 'backbone')}")
-    model, photo = own.folder / "model.safetensors", own.image("test0.jpg")
-    own(
+def test_the_python_api_gives_the_same_and_leaves_tf32_as_it_was(gpu, custom, request):
+    backbone = sets(f"extract.backbone={save_backbone(custom.folder / 'backbone')}")
+    model, photo = custom.folder / "model.safetensors", custom.image("test0.jpg")
+    custom(
         "export",
         *backbone,
         *sets("train.head=context"),
@@ -221,16 +221,16 @@ def test_the_python_api_gives_the_same_and_leaves_tf32_as_it_was(gpu, own, reque
     torch.backends.cuda.matmul.allow_tf32 = True
     with gpu.active():
         assert scores("cuda") == pytest.approx(expected, abs=0.01)
-        assert hoipipe.predict(photo, model, 0, settings={"detect.boxes": str(own.results)})
+        assert hoipipe.predict(photo, model, 0, settings={"detect.boxes": str(custom.results)})
     assert expected
     assert torch.backends.cudnn.allow_tf32
     assert torch.backends.cuda.matmul.allow_tf32
 
 
-def test_status_names_the_gpu_and_int8_stays_on_the_cpu(gpu, own, networks):
+def test_status_names_the_gpu_and_int8_stays_on_the_cpu(gpu, custom, networks):
     options = sets(*map("=".join, networks.items()), "detect.masks=box", "detect.keypoints=none")
     with gpu.active():
-        forecast = json.loads(own("status", "--json", *options).stdout)["forecast"]
-        printed = own("detect", *options, *sets("detect.precision=int8")).stderr
+        forecast = json.loads(custom("status", "--json", *options).stdout)["forecast"]
+        printed = custom("detect", *options, *sets("detect.precision=int8")).stderr
     assert forecast["device"].startswith("1 × ")
     assert "On the CPU" in printed

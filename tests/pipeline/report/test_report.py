@@ -7,11 +7,11 @@ from tests.helpers.project import ablate, hoipipe, sets
 HOSTILE = "</script><script>document.title='run'</script>=1+1|_%"
 
 
-def test_a_runs_report(built, browser):
-    ablate(built, f'[variants.plain]\n[variants."{HOSTILE}"]\nregroup.method = "none"')
-    built("report", "--out", built.folder / "report.html")
-    browser.get((built.folder / "report.html").as_uri())
-    assert f"{built.scores()['summary']['role_s1_24']:.2f} mAP" in texts(browser, "h1")[0]
+def test_a_runs_report(trained, browser):
+    ablate(trained, f'[variants.plain]\n[variants."{HOSTILE}"]\nregroup.method = "none"')
+    trained("report", "--out", trained.folder / "report.html")
+    browser.get((trained.folder / "report.html").as_uri())
+    assert f"{trained.scores()['summary']['role_s1_24']:.2f} mAP" in texts(browser, "h1")[0]
     assert HOSTILE in texts(browser, ".study td")
     assert len(texts(browser, "#losses polyline")) == 2
 
@@ -79,9 +79,9 @@ def test_a_report_from_labels_and_predictions_alone(shared, tmp_path, browser):
     assert len(texts(browser, "#curve polyline")) == 2
 
 
-def test_names_stay_text(fresh, tmp_path, browser):
-    custom, file = as_custom(fresh, tmp_path / "custom"), "<img src=x onerror=alert(1)>.png"
-    image = sorted((fresh.root / "images/val2014").iterdir())[0]
+def test_names_stay_text(untrained, tmp_path, browser):
+    custom, file = as_custom(untrained, tmp_path / "custom"), "<img src=x onerror=alert(1)>.png"
+    image = sorted((untrained.root / "images/val2014").iterdir())[0]
     image.rename(image.with_name(file))
     for path in custom.root.glob("*.csv"):
         path.write_bytes(

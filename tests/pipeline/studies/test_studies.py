@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.execution import forecast as forecasting
+from hoipipe.pipeline.splits import ChosenSplits
 from hoipipe.pipeline.studies.study_file import STUDIES, read_study
 from tests.helpers.project import ablate, hoipipe, sets
 
@@ -18,36 +18,36 @@ diverges = {{ train.optimizer = "sgd", train.rate = 1e30 }}
 """
 
 
-def test_a_study_shares_work_survives_a_failure_and_keeps_names_as_text(built):
-    plan = ablate(built, STUDY, "--dry-run").stdout
+def test_a_study_shares_work_survives_a_failure_and_keeps_names_as_text(trained):
+    plan = ablate(trained, STUDY, "--dry-run").stdout
     assert ["models", "1", "3"] in [line.split() for line in plan.splitlines()]
-    before = built.files()
-    result = ablate(built, STUDY, "--json", fails=True)
+    before = trained.files()
+    result = ablate(trained, STUDY, "--json", fails=True)
     assert "1 of 3 variants failed" in result.stderr
-    new = [name.split("/")[0] for name in built.files().keys() - before.keys()]
+    new = [name.split("/")[0] for name in trained.files().keys() - before.keys()]
     assert (new.count("models"), new.count("crops")) == (1, 0)
 
     plain, other = json.loads(result.stdout)["rows"]
     assert plain["scores"] == [
-        built.scores(*sets(f"train.seed={s}"))["summary"]["role_s1_24"] for s in (0, 1)
+        trained.scores(*sets(f"train.seed={s}"))["summary"]["role_s1_24"] for s in (0, 1)
     ]
     assert other["difference"] == pytest.approx(other["mean"] - plain["mean"])
     assert other["low"] < other["high"]
-    tables = {path.suffix: path.read_text() for path in (built.folder / "tables").iterdir()}
+    tables = {path.suffix: path.read_text() for path in (trained.folder / "tables").iterdir()}
     assert list(csv.reader(tables[".csv"].splitlines()))[2][0] == f"'{HOSTILE}"
     assert r"| =1+1 \<script\>a\|b\_c% |" in tables[".md"]
     assert r"{=1+1 \textless{}script\textgreater{}a\textbar{}b\_c\%} &" in tables[".tex"]
 
     before = {
         name: time
-        for name, time in built.files().items()
+        for name, time in trained.files().items()
         if not name.startswith(("studies", "checkpoints"))
     }
-    ablate(built, STUDY, fails=True)
-    assert before.items() <= built.files().items()
+    ablate(trained, STUDY, fails=True)
+    assert before.items() <= trained.files().items()
 
 
-def test_a_study_has_one_forecast_in_which_shared_work_counts_once(fresh, monkeypatch):
+def test_a_study_has_one_forecast_in_which_shared_work_counts_once(untrained, monkeypatch):
     forecast, kinds = forecasting.forecast, []
 
     def counted(executor, lacking):
@@ -56,9 +56,9 @@ def test_a_study_has_one_forecast_in_which_shared_work_counts_once(fresh, monkey
 
     monkeypatch.setattr(forecasting, "forecast", counted)
     study = "seeds = [0, 1]\n[variants]\nplain = {}\nother = { regroup.method = 'max-object' }"
-    assert ablate(fresh, study).stderr.count("what is left") == 1
+    assert ablate(untrained, study).stderr.count("what is left") == 1
     assert [kinds.count(kind) for kind in ("crops", "models", "metrics")] == [1, 2, 4]
-    assert "what is left" not in ablate(fresh, study).stderr
+    assert "what is left" not in ablate(untrained, study).stderr
 
 
 @pytest.mark.parametrize(
@@ -73,9 +73,9 @@ def test_a_study_has_one_forecast_in_which_shared_work_counts_once(fresh, monkey
         ("baseline = 'c'\n[variants.a]", "the baseline 'c' is no variant"),
     ],
 )
-def test_a_mistyped_study_is_refused_before_any_work(fresh, text, message):
-    assert message in ablate(fresh, text, fails=True).stderr
-    assert fresh.files() == {}
+def test_a_mistyped_study_is_refused_before_any_work(untrained, text, message):
+    assert message in ablate(untrained, text, fails=True).stderr
+    assert untrained.files() == {}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in STUDIES.glob("*.toml")))
@@ -88,23 +88,23 @@ def test_shipped_studies_have_distinct_variants(name):
     assert len(set(runs)) == len(runs) >= 8
 
 
-def test_compare(built):
-    (built.folder / "a.csv").write_text(built.predictions())
-    built.predictions(*sets("train.seed=1"))
-    a, b = built.folder / "a.csv", built.folder / "out.csv"
-    assert "+0.00 to +0.00" in hoipipe("compare", a, a, "--root", built.root).stdout
-    result = json.loads(hoipipe("compare", a, b, "--root", built.root, "--json").stdout)
-    scores = [built.scores("--predictions", path)["summary"]["role_s1_24"] for path in (a, b)]
+def test_compare(trained):
+    (trained.folder / "a.csv").write_text(trained.predictions())
+    trained.predictions(*sets("train.seed=1"))
+    a, b = trained.folder / "a.csv", trained.folder / "out.csv"
+    assert "+0.00 to +0.00" in hoipipe("compare", a, a, "--root", trained.root).stdout
+    result = json.loads(hoipipe("compare", a, b, "--root", trained.root, "--json").stdout)
+    scores = [trained.scores("--predictions", path)["summary"]["role_s1_24"] for path in (a, b)]
     assert result["rows"][1]["difference"] == pytest.approx(scores[1] - scores[0])
     changes = [abs(row["difference"]) for row in result["moved"]]
     assert changes == sorted(changes, reverse=True) != []
 
 
-def test_compare_checks_both_files_before_it_resamples_one(built, monkeypatch):
-    built.predictions()
+def test_compare_checks_both_files_before_it_resamples_one(trained, monkeypatch):
+    trained.predictions()
     monkeypatch.setattr("hoipipe.metrics.intervals.Resampled.of", pytest.fail)
-    files = built.folder / "out.csv", built.folder / "missing.csv"
+    files = trained.folder / "out.csv", trained.folder / "missing.csv"
     assert (
         "missing.csv: no such file"
-        in hoipipe("compare", *files, "--root", built.root, fails=True).stderr
+        in hoipipe("compare", *files, "--root", trained.root, fails=True).stderr
     )

@@ -10,28 +10,28 @@ import pytest
 from PIL import Image
 
 from hoipipe.models.perception.interfaces import PerceptionModel
-from hoipipe.pipeline.execution.computing import LONG_TASK
-from hoipipe.pipeline.execution.pending_images import by_aspect
+from hoipipe.pipeline.execution.build import LONG_TASK
+from hoipipe.pipeline.execution.tasks import by_aspect
 from hoipipe.stages.graph.feeding import batches_by_shape, feed
 from tests.helpers.images import load_network
 from tests.helpers.project import sets, stored_records
 from tests.helpers.tiny_networks import SAVERS, save_backbone, save_detector
 
 
-def test_batches_change_no_result(own):
+def test_batches_change_no_result(custom):
     for number in range(0, 18, 4):  # so that there are several shapes
-        path = own.image(f"train{number}.jpg")
+        path = custom.image(f"train{number}.jpg")
         Image.open(path).resize((420, 330)).save(path)
-    folders = {setting: save(own.folder / setting) for setting, save in SAVERS.items()}
-    folders["extract.backbone"] = save_backbone(own.folder / "fine", "fine")
+    folders = {setting: save(custom.folder / setting) for setting, save in SAVERS.items()}
+    folders["extract.backbone"] = save_backbone(custom.folder / "fine", "fine")
     networks = sets(
-        *(f"{name}={own}" for name, own in folders.items()), "detect.unknown_objects=miss"
+        *(f"{name}={custom}" for name, custom in folders.items()), "detect.unknown_objects=miss"
     )
 
     def records(*options):
-        shutil.rmtree(own.cache, ignore_errors=True)
-        own("score", *networks, *options)
-        return stored_records(own.cache)
+        shutil.rmtree(custom.cache, ignore_errors=True)
+        custom("score", *networks, *options)
+        return stored_records(custom.cache)
 
     singly, batched = records(), records("--batch-size", 4, "--shard-size", 5)
     assert singly.keys() == batched.keys() > {("scores", "test0.jpg", "verb_score")}

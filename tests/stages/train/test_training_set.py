@@ -30,21 +30,23 @@ def test_a_set_is_held_out_whole_and_never_one_that_is_most_of_the_images():
     assert numbers[learned][0] not in numbers[hold_out(names, 0.1, learned, numbers)]
 
 
-def test_starting_from_a_model_keeps_its_images_out_of_the_held_out_slice(built):
-    start = built(
+def test_starting_from_a_model_keeps_its_images_out_of_the_held_out_slice(trained):
+    start = trained(
         "train", *sets("train.head=context", "extract.backbone=none", "train.holdout=0.2")
     ).stdout.strip()
-    result = built("train", *sets("train.head=context", f"train.init={start}", "train.holdout=0.5"))
+    result = trained(
+        "train", *sets("train.head=context", f"train.init={start}", "train.holdout=0.5")
+    )
     assert "categories, boxes" in result.stderr
     first, second = (description(path)["held_out"] for path in (start, result.stdout.strip()))
     assert second == first
 
 
-def test_a_starting_models_appearance_is_loaded_only_for_the_same_backbone(own, tmp_path):
+def test_a_starting_models_appearance_is_loaded_only_for_the_same_backbone(custom, tmp_path):
     first, second = (f"extract.backbone={save_backbone(tmp_path / str(n), seed=n)}" for n in (0, 1))
 
     def normalisation(*changes):
-        path = own("train", *sets("train.head=context", *changes)).stdout.strip()
+        path = custom("train", *sets("train.head=context", *changes)).stdout.strip()
         return path, TensorFile.open(path).tensors()["appearance.mean"].tolist()
 
     (start, its_own), (_, fresh) = normalisation(first), normalisation(second)
@@ -53,27 +55,27 @@ def test_a_starting_models_appearance_is_loaded_only_for_the_same_backbone(own, 
 
 
 @pytest.mark.parametrize("head", ["spatial", "idn", "context"])
-def test_held_out_images_take_no_part_in_training(own, head):
+def test_held_out_images_take_no_part_in_training(custom, head):
     def weights():
         return description(
-            own("train", *sets(f"train.head={head}", "train.holdout=0.3")).stdout.strip()
+            custom("train", *sets(f"train.head={head}", "train.holdout=0.3")).stdout.strip()
         )
 
     def disturb(names):
         """Other pixels, other boxes, and each other's labels."""
-        rows = own.rows("train")
+        rows = custom.rows("train")
         chosen = [row for row in rows if row["image"] in names]
         classes = [(row["verb"], row["object"]) for row in chosen]
         for row, (verb, name) in zip(chosen, classes[1:] + classes[:1], strict=True):
             row |= {"verb": verb, "object": name, "human_y2": float(row["human_y2"]) + 9}
-            own.draw(row, "black")
-        own.write("train", rows)
-        own.write_results(own.entries())
+            custom.draw(row, "black")
+        custom.write("train", rows)
+        custom.write_results(custom.entries())
 
     first = weights()
     disturb(first["held_out"])
     second = weights()
     assert second["weights"] == first["weights"]
     assert second["history"][-1]["held_out"] != first["history"][-1]["held_out"]
-    disturb(sorted({row["image"] for row in own.rows("train")} - set(first["held_out"]))[:1])
+    disturb(sorted({row["image"] for row in custom.rows("train")} - set(first["held_out"]))[:1])
     assert weights()["weights"] != first["weights"]

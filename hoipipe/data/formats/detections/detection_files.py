@@ -6,7 +6,6 @@ A detection is the image's number, "Human" or "Object", the box, an unused value
 to 80 in COCO's order, and the score. Boxes are pixel-inclusive, as Detectron's are.
 """
 
-import os
 from collections.abc import Hashable
 from functools import lru_cache
 from pathlib import Path
@@ -34,9 +33,6 @@ from hoipipe.errors import HoipipeError
 
 HUMAN_MARK = "Human"
 SPLIT = "{split}"  # in a path, stands for each split's name
-SOURCE_WORDS = {"", "annotations", "box", "none", "detectron2", "sam", "vitpose"}
-SOURCE_WORDS |= {"detr", "rtdetr", "dfine", "owlv2"}
-MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 
 
 def has_drg_detections(stored: dict[Any, Any]) -> bool:
@@ -76,20 +72,6 @@ def read_drg_pickle(path: Path, stored: Any, numbering: Numbering | None) -> Res
         ),
     )
     return ResultsFile(keys, Detections(entries.parent, box, score, category), numbered=True)
-
-
-def is_results_file(source: str) -> bool:
-    """Return whether a value of `detect.*` names detections: a file, or a non-model folder of JSON.
-
-    One of the `SOURCE_WORDS`, such as `annotations`, never means a folder, even if that exists.
-    """
-    if source.lower().endswith((".json", ".pkl", ".pickle")) or SPLIT in source:
-        return True
-    folder = Path(os.path.expanduser(source))
-    if source in SOURCE_WORDS or not os.path.isdir(folder):
-        return False
-    is_model = any((folder / name).exists() for name in MODEL_FILES)
-    return not is_model and any(folder.rglob("*.json"))
 
 
 @lru_cache(maxsize=4)

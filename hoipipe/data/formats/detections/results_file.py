@@ -53,7 +53,7 @@ def hicodet_numbering() -> Numbering:
     return Numbering(tuple(enumerate(sorted(coco_categories().values()))))
 
 
-def are_cocos(names: Iterable[str]) -> bool:
+def are_coco_categories(names: Iterable[str]) -> bool:
     """Return whether all these objects are among COCO's 80 categories."""
     return set(map(common_name, names)) <= set(coco_categories().values())
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hoipipe.data.files import read_json
+from hoipipe.data.formats.labels.custom_classes import read_custom_instances, read_custom_ppdm
 from hoipipe.data.formats.labels.label_studio import read_label_studio
-from hoipipe.data.formats.labels.own_classes import read_custom_instances, read_custom_ppdm
 from hoipipe.data.formats.labels.tool_labels import ToolLabels
 from hoipipe.errors import reading
 

@@ -87,7 +87,7 @@ class HumanToObject(nn.Module):
         if self.parts:
             summed = summed + self.parts(crops.body_parts, batch, attention)
         if self.object and crops.instances is not None:
-            as_object = self.object(smaller(crops.instances).flatten(1))
+            as_object = self.object(resample_to_part_size(crops.instances).flatten(1))
             summed = summed + as_object[batch.target] * has_object
         if self.offsets:
             origin = geometry.centre(target)
@@ -117,7 +117,7 @@ class ObjectToHuman(nn.Module):
         return self.second(summed.relu())
 
 
-def smaller(crops: Tensor) -> Tensor:
+def resample_to_part_size(crops: Tensor) -> Tensor:
     """Resample instance crops (N, 7, 7, C) to (N, 5, 5, C), so that only one size need be stored."""
     as_one_map = crops.permute(1, 2, 0, 3).flatten(2)  # (7, 7, N · C)
     whole_map = upload([[0, 0, 1, 1]], crops.device, torch.float32)

@@ -7,33 +7,35 @@ from pathlib import Path
 import pytest
 
 from hoipipe.data.datasets.registry import DATASETS
-from hoipipe.data.formats.detections.detection_files import is_results_file, read_results
+from hoipipe.data.formats.detections.detection_files import read_results
 from hoipipe.data.formats.joining import ImageKeys
 from hoipipe.errors import HoipipeError
 from hoipipe.settings.run_settings import Settings
-from hoipipe.stages.detect.source_choice import choose_source
+from hoipipe.stages.detect import choose_source, is_results_file
 from hoipipe.stages.graph.image_set import ImageSet
 from references.tool_files import detections as tools
 from references.tool_files.labels import write_own_instances
 from references.tool_files.rows import COCO_ORDER, dump
-from tests.helpers.own import SIZE, boxes_of
+from tests.helpers.custom_project import SIZE, boxes_of
 from tests.helpers.project import hoipipe, sets, stored_records
 
 WRITERS = tools.DETECTION_WRITERS
 
 
 @pytest.fixture
-def numbered(own):
+def numbered(custom):
     """Images called `park/0001.jpg` and so on, with their labelled boxes as `detections`."""
-    own.remove_images()
-    own.detections = []
+    custom.remove_images()
+    custom.detections = []
     for split, first in (("train", 1), ("test", 101)):
         rows = [
-            row | {"image": f"park/{n:04d}.jpg"} for n, row in enumerate(own.rows(split), first)
+            row | {"image": f"park/{n:04d}.jpg"} for n, row in enumerate(custom.rows(split), first)
         ]
-        own.write(split, rows)
-        own.detections += [(row["image"], *boxed, 0.75) for row in rows for boxed in boxes_of(row)]
-    return own
+        custom.write(split, rows)
+        custom.detections += [
+            (row["image"], *boxed, 0.75) for row in rows for boxed in boxes_of(row)
+        ]
+    return custom
 
 
 def detect(project, path, *changes, fails=False):
@@ -113,11 +115,11 @@ def source_of(project, folder, labels):
 def test_a_folders_numbers_index_the_labels_objects_or_hicodets(numbered, order):
     labels = in_fredzzhangs_layout(numbered)
     folder = tools.write_per_image(numbered.folder / "found", numbered.detections, order)
-    config = source_of(numbered, folder, labels).config
-    assert config.read("test").detections.category.tolist() == [
+    results = source_of(numbered, folder, labels).results
+    assert results.read("test").detections.category.tolist() == [
         category for _, category, _, _ in numbered.detections
     ]
-    assert config.interpretation("test") == (order if order is OWN_OBJECTS else [])
+    assert results.interpretation("test") == (order if order is OWN_OBJECTS else [])
 
 
 def test_another_order_of_the_labels_objects_is_not_served_from_the_cache(numbered):

@@ -12,7 +12,7 @@ from hoipipe.data.formats.joining import labels_table
 from hoipipe.errors import HoipipeError
 from references.tool_files import labels as tools
 from references.tool_files.rows import dump
-from tests.helpers.own import SIZE, scaled
+from tests.helpers.custom_project import SIZE, scaled
 from tests.helpers.strategies import generators
 
 WRITERS = tools.LABEL_WRITERS
@@ -26,37 +26,37 @@ def labels(root, split="train"):
     )
 
 
-def rewritten(own, tool):
+def rewritten(custom, tool):
     """The training labels in a tool's layout, in place of both tables."""
     for split in ("test", "train"):
-        path = WRITERS[tool](own.root, split, own.rows(split), SIZE)
-        (own.root / f"{split}.csv").unlink()
+        path = WRITERS[tool](custom.root, split, custom.rows(split), SIZE)
+        (custom.root / f"{split}.csv").unlink()
     return path
 
 
 @pytest.mark.parametrize("tool", WRITERS)
-def test_each_layout_holds_the_tables_labels(own, tool):
-    expected, score = labels(own.root), own.score()
-    rewritten(own, tool)
-    assert labels(own.root) == expected
-    assert own.score() == score
+def test_each_layout_holds_the_tables_labels(custom, tool):
+    expected, score = labels(custom.root), custom.score()
+    rewritten(custom, tool)
+    assert labels(custom.root) == expected
+    assert custom.score() == score
 
 
 @pytest.mark.parametrize("tool", WRITERS)
-def test_a_file_that_is_cut_off_or_has_a_rival_is_refused(own, tool):
-    rows = own.rows("train")
-    path = rewritten(own, tool)
+def test_a_file_that_is_cut_off_or_has_a_rival_is_refused(custom, tool):
+    rows = custom.rows("train")
+    path = rewritten(custom, tool)
     path.write_bytes(path.read_bytes()[:-99])
     with pytest.raises(HoipipeError, match=f"{path.name}: .* cut off"):
-        labels(own.root)
-    own.write("train", rows)
+        labels(custom.root)
+    custom.write("train", rows)
     with pytest.raises(HoipipeError, match="both label train"):
-        labels(own.root)
+        labels(custom.root)
 
 
-def test_detections_beside_the_labels_are_no_labels(own):
-    dump(own.root / "train.json", own.entries())
-    assert len(labels(own.root)) == 18
+def test_detections_beside_the_labels_are_no_labels(custom):
+    dump(custom.root / "train.json", custom.entries())
+    assert len(labels(custom.root)) == 18
 
 
 def first_result(stored, place):
@@ -111,20 +111,20 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("tool", "damage", "message"), FAULTS)
-def test_a_faulty_entry_is_named(own, tool, damage, message):
-    path = rewritten(own, tool)
+def test_a_faulty_entry_is_named(custom, tool, damage, message):
+    path = rewritten(custom, tool)
     stored = json.loads(path.read_text())
     damage(stored)
     with pytest.raises(HoipipeError, match=f"{dump(path, stored).name}.*{message}"):
-        labels(own.root)
+        labels(custom.root)
 
 
-def test_ppdms_numbers_need_names(own):
-    rewritten(own, "PPDM")
-    dump(own.root / "classes.json", {"objects": ["person"], "verbs": ["ride"]})
-    assert "classes.json: must name" in own("check", fails=True).output
-    (own.root / "classes.json").unlink()
-    assert "Give them in" in own("check", fails=True).output
+def test_ppdms_numbers_need_names(custom):
+    rewritten(custom, "PPDM")
+    dump(custom.root / "classes.json", {"objects": ["person"], "verbs": ["ride"]})
+    assert "classes.json: must name" in custom("check", fails=True).output
+    (custom.root / "classes.json").unlink()
+    assert "Give them in" in custom("check", fails=True).output
 
 
 def one_task(root, *results, **more):
@@ -173,28 +173,28 @@ def test_choices_roles_turned_rectangles_and_skipped_tasks(tmp_path):
         "/data/local-files/?d=my%20set/images/{}",
     ],
 )
-def test_a_task_finds_its_image(own, address):
-    expected, rows = labels(own.root), own.rows("train")
-    (own.root / "train.csv").unlink()
-    dump(own.root / "train.json", tools.label_studio_tasks(rows, SIZE, address))
-    assert labels(own.root) == expected
+def test_a_task_finds_its_image(custom, address):
+    expected, rows = labels(custom.root), custom.rows("train")
+    (custom.root / "train.csv").unlink()
+    dump(custom.root / "train.json", tools.label_studio_tasks(rows, SIZE, address))
+    assert labels(custom.root) == expected
 
 
-def test_labels_that_were_made_on_another_size_are_refused(own):
-    rows = own.rows("train")
-    (own.root / "train.csv").unlink()
-    tools.write_label_studio(own.root, "train", scaled(rows, 2), (800, 600))
-    refusal = own("evaluate", "--set", "detect.boxes=annotations", fails=True).stderr
+def test_labels_that_were_made_on_another_size_are_refused(custom):
+    rows = custom.rows("train")
+    (custom.root / "train.csv").unlink()
+    tools.write_label_studio(custom.root, "train", scaled(rows, 2), (800, 600))
+    refusal = custom("evaluate", "--set", "detect.boxes=annotations", fails=True).stderr
     assert "for 800x600" in refusal
 
 
-def test_corners_in_the_order_drawn_are_put_in_order(own):
-    expected, rows = labels(own.root), own.rows("train")
+def test_corners_in_the_order_drawn_are_put_in_order(custom):
+    expected, rows = labels(custom.root), custom.rows("train")
     for row in rows[::4]:
         row["object_x1"], row["object_x2"] = row["object_x2"], row["object_x1"]
         row["human_y1"], row["human_y2"] = row["human_y2"], row["human_y1"]
-    own.write("train", rows)
-    assert labels(own.root) == expected
+    custom.write("train", rows)
+    assert labels(custom.root) == expected
 
 
 @given(generators)

@@ -15,7 +15,7 @@ from hoipipe.data.formats.triplet_table import HUMAN, OBJECT
 from references.tool_files import predictions as tools
 from references.tool_files.detections import write_drg
 from references.tool_files.rows import ALPHABETICAL, CLASSES, VERBS, corners, dump
-from tests.helpers.own import label, write_csv
+from tests.helpers.custom_project import label, write_csv
 from tests.helpers.project import hoipipe
 
 IMAGES = [f"HICO_test2015_{number:08d}.jpg" for number in range(1, 13)]
@@ -96,12 +96,12 @@ def test_a_file_that_is_cut_off_is_refused(hico, tmp_path, form):
 
 
 @pytest.mark.parametrize("form", WRITERS)
-def test_a_file_for_other_images_or_another_dataset_is_refused(hico, own, tmp_path, form):
+def test_a_file_for_other_images_or_another_dataset_is_refused(hico, custom, tmp_path, form):
     other = "HICO_test2015_00000099.jpg"
     rows = [*hico.rows, hico.rows[0] | {"image": other}]
     path = WRITERS[form](tmp_path / "results", rows, [*IMAGES, other])
     assert "another split" in hico.refusal(path)
-    assert "pass --dataset hicodet" in own("evaluate", "--predictions", path, fails=True).stderr
+    assert "pass --dataset hicodet" in custom("evaluate", "--predictions", path, fails=True).stderr
 
 
 def renumbered(entries, key, by):
@@ -230,15 +230,15 @@ def upt_entries(finished):
     ]
 
 
-def test_upts_pickle_scores_as_with_its_defaults_written_out(built, monkeypatch):
-    entries, run = upt_entries(built), built.experiment()
+def test_upts_pickle_scores_as_with_its_defaults_written_out(trained, monkeypatch):
+    entries, run = upt_entries(trained), trained.experiment()
     defaults = {
         f"{verb}_{role}": 0.0 if role == "agent" else [0, 0, 0.1, 0.1, 0]
         for verb, role in vcoco_vocabulary().actions
     }
-    plain = built.folder / "plain.pkl"
+    plain = trained.folder / "plain.pkl"
     plain.write_bytes(pickle.dumps([defaults | entry for entry in entries]))
-    path = tools.write_upt_pickle(built.folder / "cache.pkl", entries)
+    path = tools.write_upt_pickle(trained.folder / "cache.pkl", entries)
     result = run.evaluate(path)
     assert (result["format"], result["per_class"]) == (
         "UPT's pickle",
@@ -255,16 +255,17 @@ def test_upts_pickle_scores_as_with_its_defaults_written_out(built, monkeypatch)
         run.evaluate(tools.write_upt_pickle(path, entries))
 
 
-def test_classes_that_own_labels_lack_are_counted_and_set_aside(own):
-    rows = [row | {"role": "instr"} for row in own.rows("test")]
+def test_classes_that_own_labels_lack_are_counted_and_set_aside(custom):
+    rows = [row | {"role": "instr"} for row in custom.rows("test")]
     others = [rows[0] | {"verb": "wash"}, rows[0] | {"object": "kite"}, rows[1] | {"verb": "wash"}]
-    result = own.scores("--predictions", own.table(rows + others))
+    result = custom.scores("--predictions", custom.table(rows + others))
     assert (result["summary"]["default_full"], result["predictions"]) == (100, len(rows))
     (note,) = result["notes"]
     assert all(part in note for part in ("3 predictions", "wash-instr", "kite"))
-    nothing_known = own.table([row | {"verb": "rdie"} for row in rows])
+    nothing_known = custom.table([row | {"verb": "rdie"} for row in rows])
     assert (
-        "unknown verb 'rdie'" in own("evaluate", "--predictions", nothing_known, fails=True).stderr
+        "unknown verb 'rdie'"
+        in custom("evaluate", "--predictions", nothing_known, fails=True).stderr
     )
 
 
@@ -274,12 +275,12 @@ def test_a_name_that_a_benchmark_lacks_is_refused(hico):
             hico.scores([*hico.rows, hico.rows[0] | {column: "holt"}])
 
 
-def test_a_table_may_name_images_without_their_folders(own):
-    rows = own.rows("test")
-    own.write("test", [row | {"image": f"park/{row['image']}"} for row in rows])
-    assert own.score("--predictions", own.table(rows)) == 100
-    own.write("test", [*own.rows("test"), rows[0] | {"image": "beach/test0.jpg"}])
-    refusal = own("evaluate", "--predictions", own.table(rows), fails=True).stderr
+def test_a_table_may_name_images_without_their_folders(custom):
+    rows = custom.rows("test")
+    custom.write("test", [row | {"image": f"park/{row['image']}"} for row in rows])
+    assert custom.score("--predictions", custom.table(rows)) == 100
+    custom.write("test", [*custom.rows("test"), rows[0] | {"image": "beach/test0.jpg"}])
+    refusal = custom("evaluate", "--predictions", custom.table(rows), fails=True).stderr
     assert "'test0.jpg'" in refusal and "just one image" in refusal
 
 

@@ -12,8 +12,8 @@ from hoipipe.models.heads.idn import network, substitutes
 from hoipipe.models.heads.idn.head import IdnHead
 from hoipipe.models.heads.idn.network import Bank, hinge
 from hoipipe.models.heads.inputs import InputSizes
-from hoipipe.pipeline.chosen_splits import ChosenSplits
 from hoipipe.pipeline.layered_settings import layered_settings
+from hoipipe.pipeline.splits import ChosenSplits
 from hoipipe.settings.head_settings import IdnSettings
 from references.random_inputs import random_example
 from tests.helpers.strategies import seeds

@@ -1,1 +1,0 @@
-"""Finding and downloading pretrained weights, without importing torch."""

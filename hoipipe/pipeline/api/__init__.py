@@ -1,1 +1,0 @@
-"""The Python API. The commands are built on it."""

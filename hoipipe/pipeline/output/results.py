@@ -1,0 +1,218 @@
+"""What is found in one image. Every table, picture and page of `predict` is made from these results."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from hoipipe.data.arrays import Record
+from hoipipe.data.images.image_sources import ImageInMemory, ImageSource
+from hoipipe.data.images.video_frames import VideoFrame
+from hoipipe.data.verbs.verb_lists import posture_of
+from hoipipe.data.vocabulary import NO_INTERACTION, PERSON, Vocabulary, normalise_name
+from hoipipe.pipeline.output.drawing import draw
+from hoipipe.pipeline.output.triplet import Box, Triplet
+from hoipipe.stages.graph.image_set import ImageSet
+
+
+class Instance(NamedTuple):
+    """A person or an object that the head was given."""
+
+    box: Box
+    category: str
+    score: float  # the detector's
+    person: int | None = None  # a person's number
+
+
+@dataclass(frozen=True)
+class Result:
+    """One image's instances, and its triplets with the best first.
+
+    People are numbered from 1, as the `predict` command prints them: by their best triplet.
+    """
+
+    name: str  # a file's name, or the position of an image from memory
+    path: Path | None
+    size: tuple[int, int]  # width and height, upright
+    instances: list[Instance]  # people first
+    triplets: list[Triplet]
+    # The triplets that tell a reader something, which the terminal, the pictures and the page show.
+    shown: list[Triplet] = field(repr=False, compare=False)
+    source: ImageSource = field(repr=False, compare=False)  # of its pixels
+    checksum: str = field(repr=False, compare=False)  # of its content, as it was computed on
+    frame: int | None = None  # of a video, from 0
+    time: float | None = None  # in seconds from its start
+
+    @classmethod
+    def of(
+        cls,
+        images: ImageSet,
+        row: int,
+        records: Mapping[str, Record],
+        is_learned: bool,
+        min_score: float,
+    ) -> Self:
+        """Make the result of the image at `row`, from its records of `scores` and `predictions`.
+
+        `is_learned` says that the model was trained on the image.
+        """
+        vocabulary = images.labels.vocabulary
+        name = images.labels.images.name[row]
+        source = images.labels.images.source[row]
+        path = source.path(name)
+        moment = source.moment if isinstance(source, VideoFrame | ImageInMemory) else None
+        if isinstance(source, VideoFrame):
+            name, path = source.video_name, source.video
+        elif isinstance(source, ImageInMemory):
+            path = source.file
+        frame, time = (moment.frame, moment.time) if moment else (None, None)
+
+        instances = _instances(records["scores"], vocabulary)
+        found = _best_first(records["predictions"], instances, vocabulary, min_score)
+        shown = _worth_showing(found, vocabulary)
+        people, objects = _number_instances([*shown, *found], instances)
+        triplets = {}
+        for each in found:
+            target = None if each.target is None else instances[each.target]
+            triplets[each] = Triplet(
+                image=name,
+                verb=each.verb,
+                role=each.role,
+                object=target and target.category,
+                score=each.score,
+                human_box=instances[each.human].box,
+                object_box=target and target.box,
+                person=people[each.human],
+                object_number=None if each.target is None else objects[each.target],
+                frame=frame,
+                time=time,
+                model_learned_image=is_learned,
+            )
+        facts = images.facts[row]
+        assert facts
+        return cls(
+            name=name,
+            path=path,
+            size=(facts.width, facts.height),
+            instances=[each._replace(person=people.get(at)) for at, each in enumerate(instances)],
+            triplets=[triplets[each] for each in found],
+            shown=[triplets[each] for each in shown],
+            source=source,
+            checksum=facts.checksum,
+            frame=frame,
+            time=time,
+        )
+
+    @property
+    def image(self) -> Image.Image:
+        """The image, upright and in RGB."""
+        return self.source.load(self.name, upright=True)
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """Return a dict of plain JSON values per triplet: its fields, numbers and place in a video.
+
+        `model_learned_image` is there only if it is true.
+        """
+        rows = []
+        for triplet in self.triplets:
+            row = triplet._asdict()
+            row["human_box"] = list(triplet.human_box)
+            row["object_box"] = triplet.object_box and list(triplet.object_box)
+            if triplet.frame is None:
+                del row["frame"], row["time"]
+            if not triplet.model_learned_image:
+                del row["model_learned_image"]
+            rows.append(row)
+        return rows
+
+    def plot(self) -> Image.Image:
+        """Draw a new picture with the people linked to their objects, as the `predict` command does."""
+        return draw(self.image, self.shown)
+
+
+class _Interaction(NamedTuple):
+    """A predicted triplet, whose person and object are rows of the image's instances."""
+
+    human: int
+    target: int | None
+    verb: str
+    role: str
+    score: float
+
+
+def _instances(scores: Record, vocabulary: Vocabulary) -> list[Instance]:
+    columns = (scores[name].tolist() for name in ("box", "category", "detection"))
+    return [
+        Instance(tuple(box), vocabulary.objects[category], score)
+        for box, category, score in zip(*columns, strict=True)
+    ]
+
+
+def _best_first(
+    predictions: Record, instances: Sequence[Instance], vocabulary: Vocabulary, min_score: float
+) -> list[_Interaction]:
+    """Return an image's predictions from `min_score` up. They are stored with their instances' boxes."""
+    rows = {(each.category, each.box): row for row, each in reversed(list(enumerate(instances)))}
+    order = np.argsort(-predictions["score"], kind="stable")
+    order = order[predictions["score"][order] >= min_score]
+    names = ("action", "category", "score", "human_box", "object_box")
+    columns = (predictions[name][order].tolist() for name in names)
+    found = []
+    for action, category, score, human_box, object_box in zip(*columns, strict=True):
+        human = rows[PERSON, tuple(human_box)]
+        target = rows[vocabulary.objects[category], tuple(object_box)] if category >= 0 else None
+        verb, role = vocabulary.actions[action]
+        found.append(_Interaction(human, target, verb, role, score))
+    return found
+
+
+def _in_one_posture(found: Sequence[_Interaction]) -> list[_Interaction]:
+    """Drop the interactions that put a person in another posture than their best. The best come first."""
+    best: dict[int, str] = {}
+    kept = []
+    for each in found:
+        posture = posture_of(each.verb, each.role)
+        if not posture or best.setdefault(each.human, posture) == posture:
+            kept.append(each)
+    return kept
+
+
+def _worth_showing(found: Sequence[_Interaction], vocabulary: Vocabulary) -> list[_Interaction]:
+    """Drop the interactions that tell a reader nothing. The best come first.
+
+    A person's verb with no object is kept once, and not at all if they also do it with an object.
+    A verb such as "hold" or "look" says nothing without its object, nor does HICO-DET's "no interaction".
+    """
+    found = _in_one_posture(found)
+    said = {(each.human, each.verb) for each in found if each.target is not None}
+    kept = []
+    for each in found:
+        if normalise_name(each.verb) == normalise_name(NO_INTERACTION):
+            continue
+        statement = (each.human, each.verb)
+        says_nothing_alone = each.verb in vocabulary.transitive_verbs or statement in said
+        if each.target is not None or not says_nothing_alone:
+            said.add(statement)
+            kept.append(each)
+    return kept
+
+
+def _number_instances(
+    found: Sequence[_Interaction], instances: Sequence[Instance]
+) -> tuple[dict[int, int], dict[int, int]]:
+    """Number the people and the objects from 1, as they first come in `found`. Both are by row.
+
+    A person who is an object keeps their number as a person.
+    """
+
+    def numbered(rows: Iterable[int]) -> dict[int, int]:
+        return {row: number for number, row in enumerate(dict.fromkeys(rows), 1)}
+
+    is_person = [instance.category == PERSON for instance in instances]
+    targets = [each.target for each in found if each.target is not None]
+    in_order = [*(each.human for each in found), *targets, *range(len(instances))]
+    people = numbered(row for row in in_order if is_person[row])
+    return people, numbered(row for row in targets if not is_person[row]) | people

@@ -1,0 +1,169 @@
+"""From cached records and labels to what a head reads. Importing it imports torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hoipipe.cache.artifact import ShardLocations
+from hoipipe.cache.shard_reader import RecordReader, ShardReader
+from hoipipe.data.arrays import Record
+from hoipipe.data.split import Split
+from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
+from hoipipe.models.features import ImageFeatures, QuantisedFeatures
+from hoipipe.models.heads.inputs import (
+    CloseUps,
+    FeatureSizes,
+    GroundTruth,
+    InputSizes,
+    Sample,
+    SelectedInstances,
+)
+from hoipipe.models.perception.interfaces import InputImage
+from hoipipe.models.perception.precomputed import annotated_boxes
+from hoipipe.models.runtime.devices import machine_memory
+from hoipipe.settings.head_settings import MAIN_FEATURES, HeadNeeds
+from hoipipe.stages.close_ups import CLOSE_UPS
+from hoipipe.stages.extract import feature_node_name
+from hoipipe.stages.select import SELECTION, selection_record
+
+
+def shuffling_reader(places: Mapping[str, ShardLocations]) -> ShardReader:
+    """A reader for images in any order. It keeps the tables, a few kB an image, in memory."""
+    return ShardReader(places, budget=machine_memory() // 4)
+
+
+def _padded(values: np.ndarray, count: int, fill: int = 0) -> np.ndarray:
+    """People's rows, followed by blank ones for the other instances."""
+    rest = np.full((count - len(values), *values.shape[1:]), fill, values.dtype)
+    return np.concatenate([values, rest])
+
+
+@dataclass(frozen=True)
+class CachedCorpus:
+    """The images of `split` at `rows`, with what a head `needs` of each.
+
+    `reader` has a record per image of `split`; if it has no selection, the instances are the labelled
+    boxes. Instances of categories that `vocabulary` lacks are left out, and so are the boxes that were
+    added for training, unless `annotated`.
+    """
+
+    reader: RecordReader
+    needs: HeadNeeds
+    split: Split
+    vocabulary: Vocabulary
+    rows: np.ndarray
+    annotated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def _categories(self) -> dict[str, int]:
+        return {normalise_name(name): number for number, name in enumerate(self.vocabulary.objects)}
+
+    def _parts(self, row: int, count: int) -> dict[str, np.ndarray]:
+        """The optional fields of an image's `count` instances."""
+        fields = {}
+        if self.needs.keypoints:
+            fields["keypoints"] = _padded(self.reader.read("keypoints", row)["keypoints"], count)
+        if self.needs.body_parts:
+            body = self.reader.read("body_parts", row)
+            numbers = body["valid"].cumsum().reshape(body["valid"].shape) - 1
+            fields["body_box"] = _padded(body["box"], count)
+            fields["body_crop"] = _padded(np.where(body["valid"], numbers, -1), count, fill=-1)
+        if self.needs.object_parts:
+            parts = self.reader.read("object_parts", row)
+            fields["part_box"] = parts["box"]
+            fields["part_valid"] = parts["valid"]
+        return fields
+
+    def _selection(self, row: int) -> Record:
+        if SELECTION in self.reader:
+            return self.reader.read(SELECTION, row)
+        labelled = annotated_boxes(InputImage(self.split, row))
+        return selection_record(labelled, np.arange(len(labelled)))[SELECTION]
+
+    def _instances(self, row: int) -> SelectedInstances:
+        selection = self._selection(row)
+        count = len(selection["box"])
+        category = np.array(
+            [self._categories.get(name, -1) for name in selection["category"]], np.int64
+        )
+        instances = SelectedInstances(
+            id=np.arange(count),
+            box=selection["box"],
+            score=selection["score"],
+            category=category,
+            person=category == self._categories[PERSON],
+            annotated=selection["raw"] < 0,
+            **self._parts(row, count),
+        )
+        kept = (category >= 0) & (self.annotated | ~instances.annotated)
+        return instances if kept.all() else instances[kept]
+
+    def _features(self, feature_set: str, row: int) -> ImageFeatures:
+        """The reader has no crops where they are cut from the map."""
+        names = (feature_node_name(kind, feature_set) for kind in ("maps", "crops", "part_crops"))
+        maps, crops, part_crops = (
+            self.reader.read(name, row) if name in self.reader else None for name in names
+        )
+        assert maps
+        return ImageFeatures.from_records(maps, crops, part_crops)
+
+    def sample(self, image: int, features: bool = True) -> Sample:
+        """What the head reads of an image; without `features`, only its geometry."""
+        row = int(self.rows[image])
+        width, height = self.split.images.size[row].tolist()
+        feature_sets = self.needs.feature_sets if features else ()
+        by_name = {name: self._features(name, row) for name in feature_sets}
+        close_ups = None
+        if features and self.needs.close_ups:
+            close_ups = CloseUps(**self.reader.read(CLOSE_UPS, row))
+        return Sample((width, height), self._instances(row), by_name, close_ups)
+
+    def truth(self, image: int) -> GroundTruth:
+        """An image's labels."""
+        split = self.split
+        row = int(self.rows[image])
+        triplets = split.triplet_rows(row)
+        instances = split.instance_rows(row)
+        boxes = split.instances.box[instances]
+        is_person = split.instances.category[instances] == split.person
+        human_boxes, object_boxes = split.pair_boxes
+        return GroundTruth(
+            human_box=human_boxes[triplets],
+            object_box=object_boxes[triplets],
+            action=split.triplets.action[triplets],
+            category=split.object_categories[triplets],
+            boxes=boxes,
+            people=boxes[is_person],
+            labelled=split.instances.labelled[instances][is_person],
+        )
+
+    def crop(self, image: int, instance: int) -> QuantisedFeatures:
+        """(1, 7, 7, C): the crop of one instance, by its id, from the main feature set."""
+        row = int(self.rows[image])
+        if "crops" in self.reader:
+            return QuantisedFeatures.from_record(self.reader.read("crops", row, values=instance))
+        box = self.reader.read("selection", row)["box"][instance]
+        whole = QuantisedFeatures.from_record(self.reader.read("maps", row))
+        return whole.cut(box / np.tile(self.split.images.size[row], 2))
+
+    def input_sizes(self) -> InputSizes:
+        """The sizes of what the head reads, which are the same for every image."""
+        first = self.sample(0)
+        sizes = {
+            name: FeatureSizes(name, features.channels, features.summary.shape[1])
+            for name, features in first.features.items()
+        }
+        main = sizes.pop(MAIN_FEATURES, FeatureSizes(MAIN_FEATURES, channels=0, summary=0))
+        object_parts = first.instances.part_valid
+        return InputSizes(
+            channels=main.channels,
+            summary=main.summary,
+            keypoints=self.needs.keypoints,
+            grid=0 if object_parts is None else round(object_parts.shape[1] ** 0.5),
+            more_features=tuple(sizes.values()),
+        )

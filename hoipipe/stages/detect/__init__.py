@@ -1,1 +1,0 @@
-"""The detect stage: raw boxes, the selection among them, and its masks and keypoints."""

@@ -1,1 +1,0 @@
-"""The regroup stage: constants fitted for the run, then each image's predictions."""
