@@ -29,7 +29,7 @@ class OtherImagesError(HoipipeError):
 
 
 class SettingError(HoipipeError):
-    """The setting with this full `name` is unknown, or has a wrong value."""
+    """An unknown setting, or a wrong value of one. `name` is the setting's full name."""
 
     def __init__(self, message: str, name: str = "") -> None:
         super().__init__(message)
@@ -45,11 +45,11 @@ class CellError(ValueError):
 
 
 class StoppedError(HoipipeError):
-    """A signal ended the work early. The same command goes on from there."""
+    """A signal ended the work early. Running the same command again resumes it."""
 
 
 def counted(count: int, noun: str) -> str:
-    """A number with its noun: `1 image`, `1,200 images`, `2 classes`."""
+    """Return a number with its noun: `1 image`, `1,200 images`, `2 classes`."""
     if count == 1:
         return f"1 {noun}"
     ending = "es" if noun.endswith(("s", "x")) else "s"
@@ -66,7 +66,7 @@ def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> s
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: its likely spelling, or the choices."""
+    """Return the end of a message about an unknown word: its likely spelling, or the choices."""
     choices = list(known)
     close = difflib.get_close_matches(word, choices, n=1, cutoff=0.75)
     if close:

@@ -13,7 +13,7 @@ LINE_WITHOUT_TOTAL = "{desc}: {n_fmt} {unit}s [{elapsed}]"
 
 
 class _LogLines:
-    """A file for `tqdm`, which turns each new state of a bar into a line of stderr."""
+    """A file-like object for `tqdm` that prints each new state of a bar as a line on stderr."""
 
     def __init__(self) -> None:
         self._last = ""
@@ -25,12 +25,12 @@ class _LogLines:
             self._last = line
 
     def flush(self) -> None:
-        """Nothing: each line is flushed as it is written."""
+        """Do nothing, as `write` flushes each line."""
 
 
 @contextmanager
 def showing_progress(shown: bool) -> Iterator[None]:
-    """Show the bars of a block, whatever the level of hoipipe's logger."""
+    """Show progress bars within the block if `shown`, whatever the level of hoipipe's logger."""
     token = _SHOWN.set(shown)
     try:
         yield
@@ -39,7 +39,7 @@ def showing_progress(shown: bool) -> Iterator[None]:
 
 
 def progress(name: str, total: int | None, unit: str, done: int = 0) -> Any:
-    """A `tqdm` bar. It is shown where that was asked for, or where hoipipe's logger shows INFO."""
+    """Return a `tqdm` bar, which is visible under `showing_progress` or if the logger shows INFO."""
     from tqdm import tqdm
 
     style: dict[str, Any] = {"mininterval": 0.2}

@@ -1,6 +1,6 @@
-"""From final scores to the share of such triplets that are right: Platt's scaling of their logits.
+"""Platt scaling, which maps a final score to the probability that its triplet is correct.
 
-It keeps the order within a class, and so changes no AP.
+It is fitted on logits, keeps the order within a class, and so changes no AP.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def _logit(scores: np.ndarray) -> np.ndarray:
 
 
 def _fit_line(scores: np.ndarray, right: np.ndarray) -> tuple[float, float]:
-    """The slope and offset of a logistic regression of `right` on the scores' logits."""
+    """Return the slope and offset of a logistic regression of `right` on the scores' logits."""
     counted = scores >= LOWEST
     inputs = np.stack([_logit(scores[counted]), np.ones(counted.sum())], 1)
     line = np.array(UNCHANGED)
@@ -37,11 +37,11 @@ def _fit_line(scores: np.ndarray, right: np.ndarray) -> tuple[float, float]:
 
 
 def fit_calibration(scores: np.ndarray, right: np.ndarray, agent: np.ndarray) -> Calibration:
-    """Fit it to triplets' scores, whether each is right, and whether it is of the person alone."""
+    """Fit a calibration to triplets' scores. The masks mark true positives, and agent actions."""
     return [_fit_line(scores[rows], right[rows]) for rows in (~agent, agent)]
 
 
 def calibrate(calibration: Calibration, scores: np.ndarray, agent: np.ndarray) -> np.ndarray:
-    """Return the calibrated scores. 0, which is a deleted triplet's, stays."""
+    """Return the calibrated scores. A score of 0, which marks a deleted triplet, stays 0."""
     slope, offset = np.array(calibration)[agent.astype(int)].T
     return np.where(scores > 0, sigmoid(slope * _logit(scores) + offset), 0)

@@ -1,7 +1,7 @@
-"""From a head's outputs to final scores.
+"""Score fusion and regrouping, which turn a head's outputs into final scores.
 
-`fuse` multiplies each candidate's factors, as in the spatial paper's Eq. 1. `regroup` then settles
-between rivals: candidates that claim the same person or the same object.
+`fuse` multiplies each candidate's factors, as in the spatial paper's Eq. 1. `regroup` then lowers or
+deletes rivals: candidates that claim the same person or the same object.
 """
 
 from collections.abc import Mapping, Sequence
@@ -38,13 +38,13 @@ class ScoredCandidates(AlignedArrays):
     label: np.ndarray  # the class
     verb_score: np.ndarray
     interactiveness: np.ndarray  # 1 where the action is not an interaction
-    human_score: np.ndarray  # the detector's, as is the next
+    human_score: np.ndarray  # this and `object_score` are the detector's
     object_score: np.ndarray
 
 
 @dataclass(frozen=True)
 class Prior(AlignedArrays):
-    """The exclusive-object prior: how far people and objects keep to one partner, for each class."""
+    """The exclusive-object prior: per class, how often people and objects have a single partner."""
 
     exclusive: np.ndarray  # whether an object belongs to one person only
     object_share: np.ndarray  # of pairs whose object has no other person, smoothed
@@ -81,7 +81,7 @@ def count_shares(split: Split) -> dict[str, np.ndarray]:
 def prior_from_shares(
     shares: Mapping[str, np.ndarray], settings: RegroupSettings, class_names: Sequence[str]
 ) -> Prior:
-    """Make the prior whose exclusive classes are those above β, or those of the paper's list."""
+    """Build the prior. A class is exclusive if its share is above β, or if the paper lists it."""
     if settings.prior == "paper":
         exclusive = np.isin(class_names, PAPER_EXCLUSIVE)
     else:
@@ -96,14 +96,14 @@ def check_prior(settings: RegroupSettings, vocabulary: Vocabulary) -> None:
 
 
 def lis(scores: np.ndarray) -> np.ndarray:
-    """Detection scores after low-grade instance suppression (LIS), with the IDN paper's T, k and ω."""
+    """Apply low-grade instance suppression (LIS) to detection scores, with the IDN paper's T, k and ω."""
     return 8.3 / (1 + np.exp(12 - 10 * scores))
 
 
 def fuse(rows: ScoredCandidates, settings: RegroupSettings) -> np.ndarray:
-    """Each candidate's score (rows,): Eq. 1's product, with powers on its factors.
+    """Return each candidate's score (rows,): the product of Eq. 1, with powers on its factors.
 
-    It is 0 where non-interaction suppression (NIS) drops the pair.
+    The score is 0 where non-interaction suppression (NIS) drops the pair.
     """
     s_h = rows.human_score
     s_o = rows.object_score
@@ -115,7 +115,7 @@ def fuse(rows: ScoredCandidates, settings: RegroupSettings) -> np.ndarray:
 
 
 def _is_best(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Whether each row has the highest score of those with its key. On a tie, only the first has."""
+    """Return a mask of the top-scoring row for each key. The first row wins a tie."""
     per_key = np.zeros(keys.max(initial=0) + 1)
     np.maximum.at(per_key, keys, scores)
     top_rows = np.flatnonzero(scores == per_key[keys])
@@ -130,11 +130,11 @@ def _is_best(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
 def _kept_by_exclusive(
     people: np.ndarray, objects: np.ndarray, locks: np.ndarray, scores: np.ndarray, min_score: float
 ) -> np.ndarray:
-    """Which rows the paper's exclusive regrouping keeps: at most one for each of `people`.
+    """Return a mask of the rows that the paper's exclusive regrouping keeps: at most one per person key.
 
-    It visits rows by falling score. A kept row above `min_score` takes its object from everyone else,
-    if it `locks`. Here that greedy pass runs in rounds: each takes the rows that are best for their
-    person, and if they lock, for their object too.
+    The paper visits rows by falling score. A kept row above `min_score` takes its object from everyone
+    else, if `locks` marks it. Here that greedy pass runs in vectorised rounds: each takes the rows that
+    are best for their person and, if they lock, for their object too.
     """
     kept = np.zeros(len(scores), bool)
     assigned = np.zeros(people.max(initial=0) + 1, bool)
@@ -155,14 +155,14 @@ def _kept_by_exclusive(
 
 
 def _share_of_total(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each row's score, over the sum of those with its key."""
+    """Return each row's score divided by the sum of the scores with the same key."""
     return scores / np.bincount(keys, weights=scores)[keys].clip(min=np.finfo(float).tiny)
 
 
 def regroup(
     rows: ScoredCandidates, scores: np.ndarray, prior: Prior, settings: RegroupSettings
 ) -> np.ndarray:
-    """The final scores (rows,), from the fused `scores` once rivals are settled. 0 is a deleted row."""
+    """Return the final scores (rows,): the fused `scores`, with rivals lowered or deleted (set to 0)."""
     if settings.method == "none":
         return scores
     has_object = rows.object >= 0

@@ -1,4 +1,4 @@
-"""A user's own detector, segmenter, pose estimator or backbone, with a check of all that it gives."""
+"""Validation of what a plug-in detector, segmenter, pose estimator or backbone returns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ from hoipipe.models.perception.interfaces import (
 
 
 class CheckedNetwork(Detector, Segmenter, PoseEstimator, Backbone):
-    """Calls a user's network without gradients, and refuses results of the wrong type or shape."""
+    """A wrapper that calls a plug-in without gradients, and refuses results of a wrong type or shape."""
 
     def __init__(self, network: Any, device: str) -> None:
         super().__init__(device=device)
@@ -29,7 +29,7 @@ class CheckedNetwork(Detector, Segmenter, PoseEstimator, Backbone):
         self._feature_sizes: set[tuple[int, int]] = set()
 
     def _call(self, method: str, count: int, *arguments: Any) -> Any:
-        """The method's result, which must have `count` items."""
+        """Call a method of the plug-in, and raise unless it returns `count` results."""
         import torch
 
         from hoipipe.models.runtime.tensors import gpu_arithmetic

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def _with_bases(config: Path) -> dict[Path, dict[str, Any]]:
-    """A config file and those that it extends, each with its own entries."""
+    """Read a config file and the files that it extends, in that order, and return each one's entries."""
     import yaml
 
     with reading(config, "a detectron2 config in YAML"):
@@ -39,7 +39,7 @@ def _with_bases(config: Path) -> dict[Path, dict[str, Any]]:
 
 
 def _categories(configs: list[dict[str, Any]]) -> tuple[str, ...]:
-    """A detector's names, if its configs list them or name COCO as their dataset."""
+    """Return a detector's category names, if its configs list them or name COCO as their dataset."""
     for entries in configs:
         if "CLASS_NAMES" in entries:
             return tuple(map(str, entries["CLASS_NAMES"]))
@@ -49,7 +49,7 @@ def _categories(configs: list[dict[str, Any]]) -> tuple[str, ...]:
 
 
 def _stated(configs: list[dict[str, Any]], *path: str) -> Any:
-    """An entry of the first config that has it, or None. Those that it extends come after each."""
+    """Return the entry at `path` from the first config that has it, or None."""
     for entries in configs:
         with suppress(KeyError):
             return reduce(getitem, path, entries)
@@ -57,20 +57,20 @@ def _stated(configs: list[dict[str, Any]], *path: str) -> Any:
 
 
 def _require_rcnn(configs: list[dict[str, Any]], named: str) -> None:
-    """Refuse a model that lacks the parts that hoipipe calls, such as RetinaNet or a C4 R-CNN."""
+    """Raise if the model lacks the modules that hoipipe calls, as RetinaNet and a C4 R-CNN do."""
     architecture = _stated(configs, "MODEL", "META_ARCHITECTURE") or "GeneralizedRCNN"
     heads = _stated(configs, "MODEL", "ROI_HEADS", "NAME") or "Res5ROIHeads"
     proposals = _stated(configs, "MODEL", "PROPOSAL_GENERATOR", "NAME") or "RPN"
-    for part, known in ((architecture, ARCHITECTURES), (heads, ROI_HEADS), (proposals, ("RPN",))):
-        if part not in known:
+    for module, known in ((architecture, ARCHITECTURES), (heads, ROI_HEADS), (proposals, ("RPN",))):
+        if module not in known:
             raise HoipipeError(
-                f"{named} is no FPN R-CNN: it has {part}. Choose a Faster, Mask, Keypoint or "
+                f"{named} is no FPN R-CNN: it has {module}. Choose a Faster, Mask, Keypoint or "
                 "Cascade R-CNN with FPN in its name."
             )
 
 
 def _is_whole_pickle(path: Path) -> bool:
-    """Whether the file holds a pickle up to its end mark. Nothing in it is run."""
+    """Return whether the file holds a pickle up to its end mark. Nothing in it is executed."""
     try:
         with path.open("rb") as file:
             return any(code.name == "STOP" for code, _, _ in pickletools.genops(file))
@@ -79,7 +79,7 @@ def _is_whole_pickle(path: Path) -> bool:
 
 
 def _is_downloaded(path: Path) -> bool:
-    """Whether the weights are here and whole. A note beside them keeps the size that was checked."""
+    """Return whether the weights are complete. A `.size` file beside them saves checking again."""
     if not path.exists():
         return False
     note = path.with_suffix(".size")
@@ -121,31 +121,31 @@ def _zoo_weights(name: str, setting: str, download: bool) -> Path:
 
 
 def _zoo_config(name: str) -> Path:
-    """Where detectron2 keeps a zoo model's config. The package is found, and not imported."""
+    """Return the path of a zoo model's config, without importing detectron2."""
     package = find_spec("detectron2")
     assert package and package.origin
     return Path(package.origin).parent / "model_zoo" / "configs" / f"{name}.yaml"
 
 
 def find_detectron2_weights(settings: Detectron2Settings, model: str, download: bool) -> Weights:
-    """The config and weights of one of the settings' two models: `detector` or `poser`."""
+    """Find the config and weights of `model`, which is `detector` or `poser`."""
     require("detectron2")
     setting = f"detectron2.{model}"
     name = getattr(settings, model)
-    own_weights = getattr(settings, f"{model}_weights")
+    given_weights = getattr(settings, f"{model}_weights")
     config = Path(name).expanduser()
     if not config.is_file():
         name = name.removesuffix(".yaml")
         config = _zoo_config(name)
         if not config.is_file():
             raise HoipipeError(f"{setting}={name} is neither a file nor a name in the model zoo")
-    elif not own_weights:
+    elif not given_weights:
         raise HoipipeError(f"{setting} is a file, so {setting}_weights must name its weights")
     configs = _with_bases(config)
     entries = list(configs.values())
     _require_rcnn(entries, f"{setting}={name}")
-    if own_weights:
-        weights = Path(own_weights).expanduser()
+    if given_weights:
+        weights = Path(given_weights).expanduser()
     else:
         weights = _zoo_weights(name, setting, download)
     if not weights.is_file():

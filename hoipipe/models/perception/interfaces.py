@@ -1,10 +1,10 @@
-"""What detectors, segmenters, pose estimators and backbones take and give. No torch is imported here.
+"""The interfaces of detectors, segmenters, pose estimators and backbones. No torch is imported here.
 
-Networks implement these, and so do results files and annotations. Boxes are x1, y1, x2, y2 in pixels
-of the image at its full size.
+Networks implement these, and so do results files and annotations. Boxes are x1, y1, x2, y2 in pixels of
+the image at its full size.
 
-A method that takes several images may give an iterator. The call then only starts the network, and
-whoever iterates waits for it and finishes the results, while the next batch runs.
+A method that takes several images may return an iterator. The call then only starts the network;
+iterating waits for it and post-processes the results, while the next batch runs.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ USUAL_STRIDE = 16
 
 
 def _as_floats(values: Any, what: str) -> np.ndarray:
-    """From numbers in any sequence, array or tensor."""
+    """Convert a sequence, array or tensor to a float32 array. `what` names it in the error."""
     try:
         return np.asarray(values.tolist() if hasattr(values, "detach") else values, np.float32)
     except (TypeError, ValueError, RuntimeError):
@@ -39,9 +39,9 @@ def _as_floats(values: Any, what: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class InputImage:
-    """The image at `row` of a split.
+    """The image at `row` of a split, which is decoded on demand.
 
-    If it was read ahead, `decoded` holds its pixels, or `staged` what its network made of them.
+    If it was read ahead, `decoded` holds its pixels, or `staged` its network's preprocessed input.
     """
 
     split: Split
@@ -56,30 +56,30 @@ class InputImage:
 
     @property
     def reduced(self) -> "Image":
-        """The same, for a network that scales it down anyway. A huge image may come smaller."""
+        """The image in RGB, for a network that scales it down anyway. A huge one may come smaller."""
         source = self.split.images.source[self.row]
         return self.decoded or source.load_reduced(self.name, self.split.upright)
 
     @property
     def name(self) -> str:
-        """Its name, as in the prediction table."""
+        """The image's name, as in the prediction table."""
         return str(self.split.images.name[self.row])
 
     @property
     def split_name(self) -> str:
-        """The name of the split that it came from, of those that may have been read as one."""
+        """The name of the image's original split, as `split` may be several splits joined."""
         return str(self.split.images.split[self.row])
 
     @property
     def size(self) -> tuple[int, int]:
-        """Width and height."""
+        """The image's width and height, in pixels."""
         width, height = self.split.images.size[self.row].tolist()
         return width, height
 
 
 @dataclass(frozen=True)
 class DetectedBoxes(AlignedArrays):
-    """Boxes in one image."""
+    """The boxes of one image, with their scores and category names."""
 
     box: np.ndarray  # (N, 4)
     score: np.ndarray  # (N,) from 0 to 1
@@ -87,7 +87,7 @@ class DetectedBoxes(AlignedArrays):
 
     @classmethod
     def of(cls, box: Any, score: Any, category: Any) -> Self:
-        """From any sequences, arrays or tensors, in the types and spelling that the cache holds."""
+        """Build from any sequences, arrays or tensors: check shapes, cast, and normalise the names."""
         boxes = _as_floats(box, "boxes")
         scores = _as_floats(score, "scores")
         if boxes.size and boxes.shape[1:] != (4,):
@@ -115,78 +115,81 @@ class FeatureMap:
 
 
 class PerceptionModel:
-    """What the four interfaces share. A user's own class is made once per process, with these two."""
+    """Base class of detectors, segmenters, pose estimators and backbones.
+
+    A plug-in is built once per process, with `(settings, device)`.
+    """
 
     Settings: ClassVar[type[OwnSettings]] = OwnSettings
     reads_pixels: ClassVar[bool] = True
     gpu_batch: ClassVar[int] = 16  # the images that a GPU gets at once, unless the user says
-    remark = ""  # what the user should know of how it runs
+    remark = ""  # a note for the user on how the network runs
 
     def __init__(self, settings: Any = None, device: Any = "cpu") -> None:
         self.settings = settings
         self.device = device
 
     def batch_shape(self, size: tuple[int, int]) -> Hashable:
-        """Of an image of this width and height. Only images that have the same share a batch."""
+        """Return the batching key for a (width, height). Only images with equal keys share a batch."""
         return None
 
     def read_ahead(self, image: InputImage) -> InputImage:
-        """The image, with all done that needs no device. Several threads call it at once."""
+        """Return the image with its CPU preprocessing done. Several threads call this at once."""
         return replace(image, decoded=image.pixels)
 
 
 class Detector(PerceptionModel, ABC):
-    """Finds people and objects. A subclass implements `detect`, and may list its `categories`."""
+    """Base class of object detectors. A subclass implements `detect`, and may list its `categories`."""
 
     role = "Detector"
-    categories: ClassVar[Sequence[str]] = ()  # with them, labels that it cannot find are refused
+    categories: ClassVar[Sequence[str]] = ()  # if given, labels of other categories are refused
 
     @abstractmethod
     def detect(self, images: Sequence[InputImage]) -> Iterable[DetectedBoxes]:
-        """Per image, every box that it proposes, however low its score."""
+        """Return, for each image, every box that is proposed, however low its score."""
 
 
 class Segmenter(PerceptionModel, ABC):
-    """Gives the masks of boxes."""
+    """Base class of segmenters, which predict a mask for each box. A subclass implements `segment`."""
 
     role = "Segmenter"
 
     @abstractmethod
     def segment(self, image: InputImage, instances: DetectedBoxes) -> Sequence[Any]:
-        """Per instance, its mask as COCO's RLE at the image's size, or the empty string for none.
+        """Return each instance's mask as COCO's RLE at the image's size, or "" for no mask.
 
-        A user's own class gives an array (height, width) of booleans instead.
+        A plug-in returns a boolean array (height, width) per instance instead.
         """
 
     def segment_batch(
         self, images: Sequence[InputImage], instances: Sequence[DetectedBoxes]
     ) -> Iterable[Sequence[str]]:
-        """The same for several images."""
+        """Return the result of `segment` for each of several images."""
         return [self.segment(*given) for given in zip(images, instances, strict=True)]
 
 
 class PoseEstimator(PerceptionModel, ABC):
-    """Gives the keypoints of people."""
+    """Base class of top-down pose estimators. A subclass implements `estimate_poses`."""
 
     role = "PoseEstimator"
 
     @abstractmethod
     def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
-        """(people, 17, 3): x, y and a confidence, which is 0 for a joint that was not found."""
+        """Return keypoints (people, 17, 3): x, y and a confidence, which is 0 for a missing joint."""
 
     def estimate_batch(
         self, images: Sequence[InputImage], people: Sequence[DetectedBoxes]
     ) -> Iterable[np.ndarray]:
-        """The same for several images."""
+        """Return the result of `estimate_poses` for each of several images."""
         return [self.estimate_poses(*given) for given in zip(images, people, strict=True)]
 
 
 class Backbone(PerceptionModel, ABC):
-    """Gives feature maps of whole images. A subclass implements `feature_maps`, and sets `stride`."""
+    """Base class of backbones. A subclass implements `feature_maps`, and sets `stride`."""
 
     role = "Backbone"
     stride = USUAL_STRIDE  # of its maps. Under 14, crops are cut before the map is made coarser
 
     @abstractmethod
     def feature_maps(self, images: Sequence[InputImage]) -> Iterable[FeatureMap]:
-        """A map per image. No image's map depends on the others."""
+        """Return a feature map of each whole image. No map may depend on the batch's other images."""

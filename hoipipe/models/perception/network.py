@@ -1,4 +1,4 @@
-"""What a network is built from: its options and its weights' files. No torch is imported here."""
+"""The options and weight files from which a network is built. No torch is imported here."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -9,15 +9,15 @@ from hoipipe.errors import HoipipeError
 
 
 class NotDownloadedError(HoipipeError):
-    """Raised in place of a download, for commands that only look."""
+    """A network's weights are missing, and the command is not allowed to download them."""
 
 
 @dataclass(frozen=True)
 class NetworkConfig:
-    """A network's options. Each that is set is in the key of what it computes, under its name."""
+    """A network's options. Those that are set enter the cache key under their field names."""
 
     precision: str = "float32"
-    # As the network sees the image: a detector's shorter side, or a backbone's longer one. 0 is its own.
+    # As the network sees the image: a detector's shorter side, or a backbone's longer one. 0: default.
     side: int = 0
     dilated: bool | None = None  # of a DETR checkpoint: whether it is a DC5
     objects: tuple[str, ...] = ()  # that a detector is prompted with

@@ -36,7 +36,7 @@ MOST_ANNOTATED = 1000  # boxes in one image
 
 
 class MaskOrPose(NamedTuple):
-    """A mask or a pose as COCO writes it, with its box if it comes with one, and its category."""
+    """A mask or a pose in COCO's format, with its box if it has one, and its category."""
 
     value: Any
     box: Extent | None
@@ -46,11 +46,11 @@ class MaskOrPose(NamedTuple):
 def _best_matches(
     instances: DetectedBoxes, boxes: np.ndarray, categories: Sequence[str]
 ) -> np.ndarray:
-    """For each instance, the one of `boxes` (M, 4) that overlaps it most, or -1."""
+    """Return, for each instance, the row of the best match among `boxes` (M, 4), or -1."""
     if not len(boxes):
         return np.full(len(instances), -1)
-    own_names = object_array([common_name(name) for name in instances.category])
-    same = own_names[:, None] == object_array([common_name(name) for name in categories])
+    names = object_array([common_name(name) for name in instances.category])
+    same = names[:, None] == object_array([common_name(name) for name in categories])
     overlap = iou_matrix(instances.box, boxes)
     overlap *= overlap >= np.where(same, MATCH_IOU, SAME_INSTANCE)
     preference = overlap + (same & (overlap > 0))  # any of the same category beats the others
@@ -74,23 +74,23 @@ def _parse_pose(value: Any, _image: InputImage) -> tuple[np.ndarray, Extent]:
 
 
 def has_faint_joints(poses: Iterable[Any]) -> bool:
-    """Whether any of these poses, as COCO writes them, has a confidence too low to count but above 0."""
+    """Return whether any pose, in COCO's format, has a confidence between 0 and `SEEN_JOINT`."""
     confidences = (np.array(pose, float).reshape(KEYPOINTS, 3)[:, 2] for pose in poses)
-    return any(((own > 0) & (own < SEEN_JOINT)).any() for own in confidences)
+    return any(((joints > 0) & (joints < SEEN_JOINT)).any() for joints in confidences)
 
 
 class PrecomputedMasksAndPoses(Segmenter, PoseEstimator):
-    """Computes no mask or pose, and borrows them. A subclass implements `available` and `origin`."""
+    """A segmenter and pose estimator that matches existing masks and poses to the given boxes."""
 
     reads_pixels = False
 
     @abstractmethod
     def available(self, image: InputImage, field: str) -> list[MaskOrPose]:
-        """All that there is for an image under COCO's `field`: `segmentation` or `keypoints`."""
+        """Return an image's entries for COCO's `field`: `segmentation` or `keypoints`."""
 
     @abstractmethod
     def origin(self, image: InputImage) -> str:
-        """Where an image's available come from, for a message."""
+        """Return where an image's entries come from, for an error message."""
 
     def _assign(
         self,
@@ -100,7 +100,7 @@ class PrecomputedMasksAndPoses(Segmenter, PoseEstimator):
         parse: Callable[[Any, InputImage], tuple[T, Extent]],
         nothing: T,
     ) -> list[T]:
-        """A value per instance. `parse` gives an entry's value in our form, and its extent."""
+        """Return each instance's best match, or `nothing`. `parse` gives an entry's value and extent."""
         available = self.available(image, field)
         values = []
         boxes = []
@@ -118,17 +118,15 @@ class PrecomputedMasksAndPoses(Segmenter, PoseEstimator):
         return [values[position] if position >= 0 else nothing for position in best]
 
     def segment(self, image: InputImage, instances: DetectedBoxes) -> list[str]:
-        """The mask of the entry that overlaps each instance most."""
         return self._assign(image, instances, "segmentation", _parse_mask, "")
 
     def estimate_poses(self, image: InputImage, people: DetectedBoxes) -> np.ndarray:
-        """The pose of the entry that overlaps each person most."""
         blank = np.zeros((KEYPOINTS, 3))
         return np.array(self._assign(image, people, "keypoints", _parse_pose, blank))
 
 
 def annotated_boxes(image: InputImage, paired_only: bool = False) -> DetectedBoxes:
-    """An image's labelled boxes at score 1: all but crowds, or only those that are in a triplet."""
+    """Return an image's labelled boxes at score 1: all but crowds, or only those in a triplet."""
     split = image.split
     rows = split.instance_rows(image.row)
     kept = split.paired[rows] if paired_only else ~split.instances.crowd[rows]
@@ -144,19 +142,17 @@ def annotated_boxes(image: InputImage, paired_only: bool = False) -> DetectedBox
 
 
 def annotated_values(instances: LabelledInstances, field: str) -> np.ndarray | None:
-    """Each instance's `segmentation` or `keypoints`, or None if the labels have no such field."""
+    """Return each instance's `segmentation` or `keypoints`, or None if the labels lack that field."""
     return instances.outline if field == "segmentation" else instances.pose
 
 
 class FromAnnotations(Detector, PrecomputedMasksAndPoses):
-    """Perception that reads each image's labels."""
+    """A detector, segmenter and pose estimator that returns the ground truth, without crowds."""
 
     def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
-        """Each image's labelled boxes."""
         return [annotated_boxes(image) for image in images]
 
     def available(self, image: InputImage, field: str) -> list[MaskOrPose]:
-        """The masks or poses of the image's labelled instances, less the crowds."""
         rows = image.split.instance_rows(image.row)
         instances = image.split.instances[rows]
         values = annotated_values(instances, field)
@@ -172,35 +168,34 @@ class FromAnnotations(Detector, PrecomputedMasksAndPoses):
         ]
 
     def origin(self, image: InputImage) -> str:
-        """The labels."""
         return "the labels"
 
 
 @dataclass(eq=False)
 class FromResults(Detector, PrecomputedMasksAndPoses):
-    """Looks each image up in the results file of its split."""
+    """A detector, segmenter and pose estimator that looks each image up in its split's results file."""
 
     pattern: str  # a path, in which `{split}` stands for each split's name
     field: str  # that is read: `bbox`, `segmentation` or `keypoints`
     numbering: Numbering | None = None  # of the files' categories, if `detect.categories` gives it
-    # By split, the labels' own list of objects, which the numbers in a folder may index
+    # By split, the label file's list of objects, which the numbers in a folder may index
     objects: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     _files: dict[str, ResultsFile] = dataclasses.field(default_factory=dict, init=False)
 
     def path(self, split: str) -> Path:
-        """The file of the split with this name."""
+        """Return the path of a split's results file."""
         return Path(self.pattern.replace(SPLIT, split))
 
     def read(self, split: str) -> ResultsFile:
-        """The entries of that file that have the field."""
+        """Read the entries of a split's file that have `field`."""
         return read_results(
             self.path(split), self.field, self.numbering, self.objects.get(split, ())
         )
 
     def interpretation(self, split: str) -> list[Any]:
-        """What else decides that file's results: the labels' objects, or the threshold for joints.
+        """Return what else decides how a split's file is read: the object list, or the joint threshold.
 
-        It is empty if neither makes a difference to this file.
+        The list is empty if neither makes a difference to this file.
         """
         results = self.read(split)
         poses = results.detections.value
@@ -215,19 +210,16 @@ class FromResults(Detector, PrecomputedMasksAndPoses):
         return self._files[split].of(image.name, int(image.split.images.number[image.row]))
 
     def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
-        """The boxes of each image's entries."""
         return [
             DetectedBoxes.of(found.box, found.score, found.category)
             for found in map(self._detections, images)
         ]
 
     def available(self, image: InputImage, field: str) -> list[MaskOrPose]:
-        """The masks or poses of the image's entries."""
         found = self._detections(image)
         assert found.value is not None
         extents = [None if np.isnan(box[0]) else box.tolist() for box in to_xywh(found.box)]
         return list(map(MaskOrPose, found.value, extents, found.category))
 
     def origin(self, image: InputImage) -> str:
-        """The image's results file."""
         return str(self.path(image.split_name))

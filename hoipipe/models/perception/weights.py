@@ -24,7 +24,7 @@ from hoipipe.settings.networks import (
 )
 from hoipipe.settings.plugin_settings import role_of, unknown_word
 
-DESCRIPTIONS = ("config.json", "preprocessor_config.json")
+CONFIG_FILES = ("config.json", "preprocessor_config.json")
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 TOKENIZER_FILES += ["vocab.json", "merges.txt", "added_tokens.json"]
 # The commits that the default models' names stand for, wherever their `main` branches move.
@@ -40,30 +40,30 @@ ALL_AT_ONCE = (
     "`hoipipe download --predict` fetches all that `predict` needs, and `hoipipe download` with a "
     "run's --model, or its --dataset, --recipe and --set, all that it needs."
 )
-log = logging.getLogger(__name__)
 # A name that ends in one of these is a mistaken path, and is not sent to the hub.
 FILE_SUFFIXES = {".pth", ".pt", ".pkl", ".ckpt", ".bin", ".safetensors", ".onnx", ".yaml", ".csv"}
 FILE_SUFFIXES |= {".txt", ".jsonl", ".parquet", ".mat"}
 COCO_PLACES = 92  # COCO's ids, with 0 and the unused ones
 CONVOLUTION_STRIDE = 32
+log = logging.getLogger(__name__)
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether a folder holds a transformers model's descriptions and all of its weights."""
+    """Return whether a folder holds a transformers model's configs and all of its weights."""
     index = folder / "model.safetensors.index.json"
     weights = ["model.safetensors"]
     if index.exists():
         weights = list(json.loads(index.read_bytes())["weight_map"].values()) or weights
-    return all((folder / name).is_file() for name in (*DESCRIPTIONS, *weights))
+    return all((folder / name).is_file() for name in (*CONFIG_FILES, *weights))
 
 
 def with_commit(name: str) -> str:
-    """A default model's name as `name@commit`. Any other name stays as it is."""
+    """Return a default model's name as `name@commit`, and any other name unchanged."""
     return f"{name}@{PINNED[name]}" if name in PINNED else name
 
 
 def _other_snapshots(repository: str) -> str:
-    """A sentence that offers the model's whole snapshots on this machine, if there are any."""
+    """Return a sentence that lists the model's complete snapshots on this machine, or "" for none."""
     from huggingface_hub import constants
 
     home = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
@@ -72,7 +72,7 @@ def _other_snapshots(repository: str) -> str:
 
 
 def _download_command(setting: str, name: str) -> str:
-    """The command that fetches this model for this setting, whichever run lacked it."""
+    """Return the command that downloads the model `name` for a setting."""
     if setting == TEXT_MODEL:
         other_model = f" --set train.head=text --set {setting}={shlex.quote(name)}"
         is_default = with_commit(name) == with_commit(SIGLIP)
@@ -87,17 +87,20 @@ def _not_downloaded(what: str, setting: str, name: str) -> NotDownloadedError:
 
 
 def snapshot(name: str, setting: str, otherwise: str, download: bool) -> Path:
-    """The model's folder, which is named by its commit. A whole one here needs no network."""
+    """Return a hub model's local folder, which is named by its commit. Download only if incomplete.
+
+    `otherwise` says what else the setting takes, for the error message.
+    """
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     repository, _, revision = with_commit(name).partition("@")
     try:
-        config = try_to_load_from_cache(repository, DESCRIPTIONS[0], revision=revision or None)
+        config = try_to_load_from_cache(repository, CONFIG_FILES[0], revision=revision or None)
         if isinstance(config, str) and is_whole(Path(config).parent):
             return Path(config).parent
         if download:
             log.info("downloading %s", name)
-            patterns = [*DESCRIPTIONS, "model*.safetensors", "model.safetensors.index.json"]
+            patterns = [*CONFIG_FILES, "model*.safetensors", "model.safetensors.index.json"]
             return Path(
                 snapshot_download(repository, revision=revision or None, allow_patterns=patterns)
             )
@@ -114,7 +117,7 @@ def snapshot(name: str, setting: str, otherwise: str, download: bool) -> Path:
 def tokenizer_beside(
     folder: Path, hub_name: str, setting: str = TEXT_MODEL, download: bool = True
 ) -> None:
-    """Make sure that a model's folder has its tokenizer, which is fetched if the model was."""
+    """Ensure that a model's folder has its tokenizer. Download that if the model came from the hub."""
     from huggingface_hub import snapshot_download
 
     present = {name for name in TOKENIZER_FILES if (folder / name).is_file()}
@@ -137,7 +140,7 @@ def tokenizer_beside(
 
 
 def backbone_stride(config: dict[str, Any]) -> int:
-    """The stride of a model's last map, from its config. A network in stages counts as convolutional."""
+    """Return the stride of a model's last feature map. A hierarchical model counts as convolutional."""
     config = config.get("vision_config") or config
     patch = config.get("patch_size")
     if isinstance(patch, int) and "depths" not in config:
@@ -146,14 +149,14 @@ def backbone_stride(config: dict[str, Any]) -> int:
 
 
 def _channels(config: dict[str, Any]) -> int | None:
-    """The channels of a model's last map, if its config says."""
+    """Return the number of channels in a model's last feature map, if its config says."""
     config = config.get("vision_config") or config
     widths = config.get("hidden_sizes") or [config.get("hidden_size")]
     return widths[-1]
 
 
 def _categories(names: dict[str, str]) -> tuple[str, ...]:
-    """From a config's `id2label`. DETR's also names COCO's unused ids, which it never learned."""
+    """Return the names in a config's `id2label`, without the unused COCO ids that DETR's also lists."""
     coco = {str(number): name for number, name in coco_categories().items()}
     is_coco = all(common_name(names.get(number, "")) == name for number, name in coco.items())
     if is_coco and len(names) <= COCO_PLACES:
@@ -162,15 +165,15 @@ def _categories(names: dict[str, str]) -> tuple[str, ...]:
 
 
 def model_files(folder: Path) -> tuple[Path, ...]:
-    """The files in a model's folder that its output depends on."""
-    files = [folder / description for description in DESCRIPTIONS]
+    """Return the files in a model's folder that its output depends on."""
+    files = [folder / name for name in CONFIG_FILES]
     files += sorted(folder.glob("model*.safetensors"))
     files += folder.glob("processor_config.json")  # overrides the preprocessor's own file
     return tuple(files)
 
 
 def _check_hub_name(name: str, setting: str, keywords: list[str]) -> None:
-    """Refuse what is meant as a path, so that it never leaves the machine."""
+    """Raise if `name` looks like a path or a misspelt keyword, so that it is never sent to the hub."""
     path = Path(name).expanduser()
     repository = name.partition("@")[0]
     if path.is_file() or path.suffix.lower() in FILE_SUFFIXES:
@@ -206,15 +209,15 @@ def find_transformers_weights(
     with reading(folder, "a transformers model"):
         if not is_whole(folder):
             raise HoipipeError(
-                f"{setting}={name} lacks one of model.safetensors, {' and '.join(DESCRIPTIONS)}"
+                f"{setting}={name} lacks one of model.safetensors, {' and '.join(CONFIG_FILES)}"
             )
-        config = json.loads((folder / DESCRIPTIONS[0]).read_bytes())
+        config = json.loads((folder / CONFIG_FILES[0]).read_bytes())
     stated = " ".join(config.get("architectures") or [])
     if stated and architecture not in stated:
         raise HoipipeError(f"{setting}={name} is a {stated}, not a {architecture} model")
     files = model_files(folder)
     types = NETWORKS[table_setting(setting)].values()
-    if any(line.prompted and config.get("model_type") in line.model_types for line in types):
+    if any(entry.prompted and config.get("model_type") in entry.model_types for entry in types):
         tokenizer_beside(folder, hub_name, setting, download)
         files += tuple(folder / name for name in TOKENIZER_FILES if (folder / name).is_file())
     return Weights(

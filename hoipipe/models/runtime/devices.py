@@ -1,4 +1,4 @@
-"""Choosing a device, and setting a process up so that its results are repeatable."""
+"""Counting the usable cores, memory and GPUs, and setting a process up for repeatable results."""
 
 import math
 import os
@@ -16,7 +16,7 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
-    """The folders of this process's control group and of those above it, whose limits all apply."""
+    """Yield the folders of this process's control group and its ancestors, whose limits all apply."""
     lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
     for line in lines:
         _, controllers, path = line.split(":", 2)
@@ -27,7 +27,7 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
 
 
 def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in these files, for each control group that sets a limit in them."""
+    """Yield the numbers in `files`, for each control group that sets a limit there."""
     for folder in _cgroup_folders(controller):
         with suppress(OSError, ValueError):  # no limit is no file, `max` or -1
             numbers = [int(word) for name in files for word in (folder / name).read_text().split()]
@@ -36,7 +36,7 @@ def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
 
 
 def usable_cores() -> int:
-    """The cores that this process may keep busy: in a container or under SLURM, its job's."""
+    """Return how many cores this process may use, within any limit of a container or SLURM job."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = [
         *_cgroup_limits("cpu", "cpu.max"),
@@ -46,7 +46,7 @@ def usable_cores() -> int:
 
 
 def machine_memory() -> int:
-    """The bytes that this process may fill: in a container or under SLURM, its job's."""
+    """Return how many bytes this process may use, within any limit of a container or SLURM job."""
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     files = ("memory.max", "memory.high", "memory.limit_in_bytes")
     limits = [limit for name in files for (limit,) in _cgroup_limits("memory", name)]
@@ -60,7 +60,7 @@ def _tune_own_process() -> None:
 
 
 def count_gpus() -> int:
-    """The number of GPUs. Torch is imported only if there may be one, and must then be able to use it."""
+    """Return the number of GPUs that torch can use. Import torch only if the machine may have one."""
     if not may_have_gpu():
         return 0
     _tune_own_process()
@@ -68,7 +68,7 @@ def count_gpus() -> int:
 
 
 def local_gpus(device: str) -> int:
-    """Return how many of this machine's GPUs `--device` allows. Raises if it asks for one in vain."""
+    """Return how many of this machine's GPUs `--device` allows. Raise if it is `cuda` and none exists."""
     count = 0 if device == "cpu" else count_gpus()
     if device == "cuda" and not count:
         raise HoipipeError("--device cuda, but torch finds no GPU on this machine")
@@ -76,13 +76,13 @@ def local_gpus(device: str) -> int:
 
 
 def free_gpu() -> None:
-    """Give up this process's GPU memory, as another process is about to work there."""
+    """Release this process's GPU memory, for another process that is about to use the GPU."""
     unload()
     empty_gpu_cache()
 
 
 def _set_aside_callers_state(undo: ExitStack, device: str) -> None:
-    """Have torch's state restored afterwards, and until then leave the modes that a caller may be in."""
+    """Register torch's state with `undo`, then switch to float32 and out of inference mode."""
     import torch
 
     gpus = range(torch.cuda.device_count() if device == "cuda" else 0)
@@ -94,10 +94,10 @@ def _set_aside_callers_state(undo: ExitStack, device: str) -> None:
 
 
 def _avoid_triton(undo: ExitStack | None) -> None:
-    """Keep torch to the kernels that it ships.
+    """Stop torch from compiling kernels with Triton.
 
-    Recent versions compile one with Triton for a `bmm` of (B, M, 1) by (B, 1, N), and fail without gcc
-    and Python's headers. The gradient of any batched product with a single row has that shape.
+    Recent versions compile one for a `bmm` of (B, M, 1) by (B, 1, N), and fail without gcc and Python's
+    headers. The gradient of any batched product with a single row has that shape.
     """
     import torch
 
@@ -109,7 +109,7 @@ def _avoid_triton(undo: ExitStack | None) -> None:
 
 
 def prepare_process(device: str, threads: int = 1) -> str:
-    """Set this process up to compute repeatably on `device`, and return that.
+    """Set this process up to compute repeatably on `device`, and return `device`.
 
     Call it before importing torch. The number of threads changes the order of sums.
     """

@@ -1,6 +1,6 @@
-"""The process that hoipipe runs in: the models that it keeps loaded, and what may be changed in it.
+"""Process-wide state: the cache of loaded models, torch's settings and the memory allocator.
 
-A command or a worker tunes its process for good. The Python API leaves a caller's as it found it.
+A command or a worker tunes its process permanently. The Python API restores the caller's.
 """
 
 import atexit
@@ -36,14 +36,14 @@ _CALLS = itertools.count(1)
 
 
 class ModelCache:
-    """Keeps the networks and heads that were last asked for loaded, up to a number."""
+    """An LRU cache of loaded networks and heads."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._kept: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, load: Callable[[], T]) -> T:
-        """What `key` stands for. It is loaded unless it is here, or in use anywhere in the process."""
+        """Return the model for `key`. Call `load` only if nothing in the process still holds it."""
         with _LOADING:
             loaded: T | None = _IN_USE.get(key)
             self._kept.pop(key, None)
@@ -55,7 +55,6 @@ class ModelCache:
             return loaded
 
     def clear(self) -> None:
-        """Let go of all that is here."""
         with _LOADING:
             self._kept.clear()
 
@@ -73,10 +72,10 @@ _SCOPE: ContextVar[_Scope | None] = ContextVar("scope", default=None)
 
 @contextmanager
 def restore_torch_state(models: ModelCache | None = None, restore: bool = True) -> Iterator[None]:
-    """Undo after the block what hoipipe changes in the process, such as torch's threads and seeds.
+    """Undo, after the block, hoipipe's changes to the process, such as torch's threads and seeds.
 
-    Whatever it loads is freed too, unless the caller keeps that in `models`. Where blocks are nested, the
-    outermost decides: so a command, which passes `restore=False`, keeps what the API changes for it.
+    Models loaded in the block are freed too, unless the caller keeps them in `models`. If blocks are
+    nested, the outermost decides: so a command, which passes `restore=False`, keeps the API's changes.
     """
     with ExitStack() as stack:
         if not _SCOPE.get():
@@ -88,25 +87,25 @@ def restore_torch_state(models: ModelCache | None = None, restore: bool = True) 
 
 
 def undo_stack() -> ExitStack | None:
-    """Return the stack that undoes changes to a caller's process, or None in hoipipe's own."""
+    """Return the stack that undoes changes to an API caller's process; None in a command or a worker."""
     scope = _SCOPE.get()
     return scope.undo if scope else None
 
 
 def loaded_once(key: Hashable, load: Callable[[], T]) -> T:
-    """Return the network or head that `key` stands for, and load it unless that has been done."""
+    """Return the network or head for `key` from the current `ModelCache`, loading it if need be."""
     scope = _SCOPE.get()
     return (scope.models if scope else _PROCESS_MODELS).get(key, load)
 
 
 def unload() -> None:
-    """Let go of the network or head that a command or a worker has kept for its next task."""
+    """Release the network or head that a command or a worker has kept for its next task."""
     _PROCESS_MODELS.clear()
 
 
 @cache
 def tune_allocator() -> None:
-    """Tune this process's memory allocator for large tensors, once and for good.
+    """Tune this process's memory allocator for large tensors. This cannot be undone.
 
     Call it before torch is imported, which is when torch reads the environment.
     """
@@ -123,7 +122,7 @@ def tune_allocator() -> None:
 
 
 def trim_heap_periodically() -> None:
-    """At every `TRIM_EVERY`-th call, give the heap's free pages back to the system.
+    """Return the heap's free pages to the system, at every `TRIM_EVERY`-th call.
 
     Each new size of image leaves holes in the heap, which glibc would keep. Unlike `tune_allocator`,
     this changes no setting, so it also suits a caller's process.

@@ -1,4 +1,4 @@
-"""Training batches. Each is a function of the seed and its step alone, so a resumed run is the same."""
+"""Training batches. Each depends only on the seed and its step, so a resumed run gets the same ones."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ MOST_PAIRS = 32_768
 
 
 def shuffled(count: int, random: np.random.Generator) -> np.ndarray:
-    """A random order (count,) of the images, in which reads stay close together on disk.
+    """Return a random order (count,) of the images that keeps reads close together on disk.
 
     Blocks of neighbours are shuffled first, and then the images within each window.
     """
@@ -40,7 +40,7 @@ class TrainingDataset:
     corpus: Corpus
     supervision: Supervision
     weak_boxes: bool = False  # whether its boxes are labelled ones, to be given a detector's faults
-    # The first dataset has none of the rest: it is read epoch by epoch, and its losses count in full.
+    # For additional datasets only. The first is read epoch by epoch, and its losses count in full.
     name: str = ""
     images_per_step: int = 0  # drawn at random
     weight: float = 1  # of its losses
@@ -48,9 +48,9 @@ class TrainingDataset:
 
 @dataclass(frozen=True)
 class BatchLoader:
-    """Makes a head's training batches: it samples pairs, gives them their targets and augments them.
+    """A builder of training batches, which samples pairs, gives them targets and augments them.
 
-    A batch is of the first of the `datasets`, and has one of each of the others `alongside`.
+    A batch comes from the first of the `datasets`. Its `alongside` has a batch of each additional one.
     """
 
     head: Head
@@ -125,7 +125,7 @@ class BatchLoader:
     def batch(
         self, images: Sequence[int], seed: Sequence[int], augment: bool = True
     ) -> Batch | None:
-        """Return the batch of these images of the first dataset, or None if they teach nothing."""
+        """Return the batch of these images of the first dataset, or None if no pair is in the loss."""
         batch = self._batch_of(self.datasets[0], images, seed, augment)
         if not (batch and augment):
             return batch
@@ -139,7 +139,7 @@ class BatchLoader:
         return replace(batch, alongside=alongside)
 
     def plain(self, size: int, limit: int | None = None) -> Iterator[Batch]:
-        """Batches of `size` images with no augmentation: up to `limit` images, spread over the corpus."""
+        """Yield unaugmented batches of `size` images: up to `limit` images, spread over the corpus."""
         count = len(self.corpus)
         wanted = min(limit or count, count)
         images = np.linspace(0, count - 1, wanted).astype(int).tolist()

@@ -1,4 +1,4 @@
-"""Which of an image's instances and pairs a training step learns from."""
+"""Sampling the instances and pairs of an image that a training step learns from."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ ANNOTATED_SHARE = 0.3  # how often an annotated box replaces its detection, wher
 
 
 def _matches_any(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Whether each of `boxes` (N, 4) matches any of `others`: (N,)."""
+    """Return a mask (N,) of the `boxes` (N, 4) that overlap one of `others` by `MATCH_IOU` or more."""
     return np.asarray((iou_matrix(boxes, others) >= MATCH_IOU).any(1))
 
 
@@ -30,7 +30,7 @@ def training_instances(
     distinct: bool,
     random: np.random.Generator,
 ) -> SelectedInstances:
-    """The instances of an image that a training step uses.
+    """Return the instances of an image that a training step uses.
 
     With `distinct`, an instance keeps its annotated box or its detection, never both.
     """
@@ -57,7 +57,7 @@ def training_instances(
 def sample_pairs(
     pairs: Pairs, settings: TrainSettings, vocabulary: Vocabulary, random: np.random.Generator
 ) -> Pairs:
-    """A random sample of an image's labelled pairs, with positives and negatives in the set ratio.
+    """Sample an image's labelled pairs, as `train.positives` and `train.negatives` say.
 
     The "no object" candidates, one per person, all stay.
     """
@@ -76,7 +76,7 @@ def sample_pairs(
 
 
 def thinned(pairs: Pairs, most: int, random: np.random.Generator) -> Pairs:
-    """At most `most` pairs: all those of as many people as fit, drawn at random.
+    """Return at most `most` pairs: all the pairs of as many random people as fit.
 
     Of the person whose pairs fit only in part, the positive ones are kept first.
     """
@@ -90,9 +90,10 @@ def thinned(pairs: Pairs, most: int, random: np.random.Generator) -> Pairs:
 
 
 def admitted(vocabulary: Vocabulary, observed: np.ndarray, settings: TrainSettings) -> np.ndarray:
-    """The combinations (objects + 1, A) of category and action that a head scores, "no object" last.
+    """Return a mask (objects + 1, A) of the (category, action) combinations that a head scores.
 
-    `observed`, of the same shape, marks those that its training labels hold.
+    The last row is "no object". `observed`, of the same shape, marks the combinations that occur in the
+    training labels.
     """
     mask = vocabulary.declared | observed
     if not settings.compatibility:
@@ -103,12 +104,6 @@ def admitted(vocabulary: Vocabulary, observed: np.ndarray, settings: TrainSettin
     return mask
 
 
-def hide_combinations(pairs: Pairs, instances: SelectedInstances, hidden: np.ndarray) -> Pairs:
-    """The pairs, with the combinations in `hidden` (objects + 1, A) taken out of the loss."""
-    category = instances.object_categories(pairs.object)
-    return replace(pairs, allowed=pairs.allowed & ~hidden[category])
-
-
 def labelled_pairs(
     instances: SelectedInstances,
     truth: GroundTruth,
@@ -116,6 +111,8 @@ def labelled_pairs(
     hidden: np.ndarray,
     vocabulary: Vocabulary,
 ) -> Pairs:
-    """Every candidate pair of an image with its labels, less the `hidden` combinations."""
-    pairs = hide_combinations(candidate_pairs(instances, admitted), instances, hidden)
+    """Return an image's candidate pairs with their labels. `hidden` combinations stay out of the loss."""
+    pairs = candidate_pairs(instances, admitted)
+    category = instances.object_categories(pairs.object)
+    pairs = replace(pairs, allowed=pairs.allowed & ~hidden[category])
     return label_pairs(pairs, instances, truth, vocabulary)

@@ -1,4 +1,4 @@
-"""What a dataset's labels teach a head: each pair's targets, what is unknown, and in which words."""
+"""Turning a dataset's labels into a head's targets, with the classes that it leaves unknown."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,27 +15,27 @@ from hoipipe.models.heads.inputs import GroundTruth, Pairs, SelectedInstances
 from hoipipe.models.phrases import EmbeddedVocabulary
 from hoipipe.models.training.sampling import labelled_pairs
 
-REWORDED = 0.5  # the share of actions that a step words otherwise
+REWORDED = 0.5  # the share of actions that a step rewords
 NOISE = 0.3  # the length of the noise on a phrase's embedding, which has length 1
 CLASSES = 48  # phrases with an object, per step
 
 
 @dataclass(frozen=True)
 class Supervision:
-    """How one dataset's labels, which `vocabulary` numbers, become a head's targets.
+    """The rules by which one dataset's labels, numbered by `vocabulary`, become a head's targets.
 
     Both masks are (objects + 1, actions). `phrases` are given for a head that reads them.
     """
 
     vocabulary: Vocabulary
     admitted: np.ndarray  # the combinations that the dataset lists
-    unknown: np.ndarray  # those about which nothing is learned
+    unknown: np.ndarray  # the combinations that stay out of the loss
     phrases: EmbeddedVocabulary | None = None
     no_object: bool = False  # the head scores people with no object, though this dataset may not
 
     @cached_property
     def learned(self) -> np.ndarray:
-        """The combinations in the loss. A phrase may be asked of any object, so it learns from all."""
+        """A mask of the combinations in the loss. With phrases, a verb is learned for every object."""
         if not self.phrases:
             return self.admitted
         mask = self.admitted.copy()
@@ -48,7 +48,7 @@ class Supervision:
         return labelled_pairs(instances, truth, self.learned, self.unknown, self.vocabulary)
 
     def limited_to(self, other: Vocabulary, listed: np.ndarray) -> Self:
-        """Make every combination unknown but those that another dataset has `listed`, by its numbers."""
+        """Return a copy in which only the combinations `listed` in the vocabulary `other` are known."""
         ours = self.vocabulary
         actions = ours.join_actions(other)
         objects = np.append(ours.object_positions(other.objects), len(ours.objects))
@@ -58,15 +58,15 @@ class Supervision:
         return replace(self, unknown=~known)
 
     def ignore_combinations_of(self, other: Vocabulary, listed: np.ndarray) -> Self:
-        """Make the combinations unknown that only another dataset has `listed`.
+        """Return a copy in which combinations that only another dataset has `listed` are unknown.
 
-        V-COCO never says that a surfboard is ridden, which is no reason to learn that none is. Actions
-        are the same if one's own wording is among the other's.
+        V-COCO never says that a surfboard is ridden, which is no reason to learn that none is. Two
+        actions match if the first wording of either is among the other's wordings.
         """
         ours = wordings_of(self.vocabulary)
         same_action = np.array(
             [
-                [own[0] in theirs or theirs[0] in own for own in ours]
+                [wordings[0] in theirs or theirs[0] in wordings for wordings in ours]
                 for theirs in wordings_of(other)
             ]
         )
@@ -76,12 +76,12 @@ class Supervision:
         return replace(self, unknown=self.unknown | (elsewhere & ~self.admitted))
 
     def ignore_hicodet_combinations(self) -> Self:
-        """Make those unknown that only HICO-DET lists, as that is the widest list of what people do."""
+        """Apply `ignore_combinations_of` to HICO-DET, which has the widest list of interactions."""
         hicodet = hico_vocabulary()
         return self.ignore_combinations_of(hicodet, hicodet.declared)
 
     def _classes_for(self, batch: Batch, random: np.random.Generator) -> np.ndarray:
-        """The rows of some classes: first those that the batch has, and then others."""
+        """Sample `CLASSES` rows of the class phrases: those in the batch's labels first, then others."""
         assert self.phrases and batch.labels is not None
         pair, action = np.nonzero(batch.labels.numpy() & ~batch.alone.numpy()[:, None])
         present = np.zeros_like(self.admitted)
@@ -90,7 +90,7 @@ class Supervision:
         return np.argsort(random.random(len(is_present)) - is_present)[:CLASSES]
 
     def phrases_for(self, batch: Batch, random: np.random.Generator, augment: bool) -> BatchPhrases:
-        """The batch's vocabulary. To `augment` is to reword its verbs, and to add noise and classes."""
+        """Return a batch's phrase embeddings. `augment` rewords verbs, adds noise and samples classes."""
         phrases = self.phrases
         assert phrases
         verbs = phrases.verbs()

@@ -1,4 +1,4 @@
-"""The training loop. It can stop after any step, and go on to the very same result."""
+"""The training loop. It can stop after any step, and resume to exactly the same result."""
 
 import math
 import time
@@ -26,14 +26,14 @@ Tensors = dict[str, np.ndarray]
 LARGEST_GRADIENT = 5.0  # a gradient of a larger norm is clipped to this
 CHECKPOINT_SECONDS = 2.0  # checkpoints are at least this far apart
 CHECKPOINT_SHARE = 0.01  # and take at most this share of the time
-# The steps between looks at the losses. Each look waits for a GPU to finish all that is queued.
-STEPS_UNSEEN = {"cpu": 1, "cuda": 50}
+# The steps between fetches of the losses. Each fetch waits for a GPU to finish all that is queued.
+STEPS_PER_FETCH = {"cpu": 1, "cuda": 50}
 HELD_OUT_IMAGES = 256  # the most on which the loss is measured after each epoch
 
 
 @dataclass
 class TrainingState:
-    """How far training has come."""
+    """The progress of a training run, as a checkpoint stores it."""
 
     step: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)  # the losses of each finished epoch
@@ -41,7 +41,7 @@ class TrainingState:
     sums: dict[str, float] = field(default_factory=dict)
 
 
-class UnseenStep(NamedTuple):
+class PendingStep(NamedTuple):
     """A step whose losses are still on the device."""
 
     step: int
@@ -50,18 +50,18 @@ class UnseenStep(NamedTuple):
 
 
 def _postfix(epoch: dict[str, Any]) -> str:
-    """What the progress bar says of the last epoch."""
+    """Return the progress bar's text for the last epoch."""
     if epoch["held_out_map"] is None:
         return f"loss {epoch['loss']:.3g}"
     return f"loss {epoch['loss']:.3g}, held-out mAP {epoch['held_out_map']:.1f}"
 
 
 class Trainer:
-    """Trains the loader's head through its phases, with checkpoints and held-out scores per epoch.
+    """The loop that trains the loader's head phase by phase, with checkpoints and held-out scores.
 
     `save` stores a checkpoint. Setting `stop` makes the trainer save one and raise `StoppedError`.
-    `measure` gives the head's held-out mAP, and `report` is told the history whenever it has grown.
-    `finish` is called after the last step, before that is measured.
+    `measure` returns the head's held-out mAP, and `report` is called with the history after each epoch.
+    `finish` is called after the last step, before the last `measure`.
     """
 
     def __init__(
@@ -87,11 +87,11 @@ class Trainer:
         self.optimizer = optimizer_for(self.head, loader.settings)
         self.position = TrainingState()
         self.checkpoint_due = 0.0  # on the monotonic clock
-        self.unseen: list[UnseenStep] = []
+        self.pending: list[PendingStep] = []
         check_precision(loader.settings.precision, device)
 
     def restore(self, tensors: Tensors, position: TrainingState) -> None:
-        """Go back to a checkpoint: the head's weights, the optimizer's state, and the step."""
+        """Load a checkpoint: the head's weights, the optimizer's state, and the step."""
         weights: dict[str, torch.Tensor] = {}
         optimizer_state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
         for name, values in tensors.items():
@@ -108,7 +108,7 @@ class Trainer:
 
     def _checkpoint(self) -> None:
         """Save the weights as `head/<name>`, and the optimizer's state as `<parameter number>/<name>`."""
-        self._look_at_losses()
+        self._fetch_losses()
         began = time.monotonic()
         states = {"head": self.head.state_dict(), **self.optimizer.state_dict()["state"]}
         tensors = {
@@ -129,7 +129,7 @@ class Trainer:
             torch.default_generator.manual_seed(seed)
 
     def _losses(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """The head's losses by name, and each later dataset's. A head may give one with no name."""
+        """Return the losses by name: the head's, and one weighted total per additional dataset."""
         terms: Any = self.head.losses(batch)
         if not (isinstance(terms, dict) and terms):
             terms = {"loss": terms}
@@ -142,7 +142,7 @@ class Trainer:
         return dict(terms)
 
     def _backpropagate(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """Give each weight its gradient. Returns the losses by name."""
+        """Run the forward and backward passes, and return the losses by name."""
         precision = self.loader.settings.precision
         with gpu_arithmetic(self.device, precision):
             with autocast(self.device, precision):
@@ -165,9 +165,9 @@ class Trainer:
         gradients = [weight.grad for weight in self.head.parameters() if weight.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         values = torch.stack([*terms.values(), norm]).detach()
-        self.unseen.append(UnseenStep(step, list(terms), values))
-        if len(self.unseen) >= STEPS_UNSEEN[self.device]:
-            self._look_at_losses()
+        self.pending.append(PendingStep(step, list(terms), values))
+        if len(self.pending) >= STEPS_PER_FETCH[self.device]:
+            self._fetch_losses()
         # Clipping leaves a small gradient as it is, and on a GPU costs less than asking.
         if self.device == "cuda" or norm > LARGEST_GRADIENT:
             torch.nn.utils.clip_grads_with_norm_(self.head.parameters(), LARGEST_GRADIENT, norm)
@@ -175,13 +175,13 @@ class Trainer:
             group["lr"] = schedule.rate_at(step)
         self.optimizer.step()
 
-    def _look_at_losses(self) -> None:
-        """Add the unseen steps' losses to the epoch's. Raises if one is not finite."""
-        if not self.unseen:
+    def _fetch_losses(self) -> None:
+        """Add the pending steps' losses to the epoch's sums. Raise if one is not finite."""
+        if not self.pending:
             return
-        fetched = iter(torch.cat([unseen.values for unseen in self.unseen]).tolist())
+        fetched = iter(torch.cat([pending.values for pending in self.pending]).tolist())
         sums = Counter(self.position.sums)
-        for step, names, values in self.unseen:
+        for step, names, values in self.pending:
             *losses, norm = islice(fetched, len(values))
             if not math.isfinite(sum(losses) + norm):
                 rate = self.loader.settings.rate
@@ -191,12 +191,12 @@ class Trainer:
                 )
             sums.update(dict(zip(names, losses, strict=True)) | {"batches": 1})
         self.position.sums = dict(sums)
-        self.unseen.clear()
+        self.pending.clear()
 
     @torch.no_grad()
     def _end_epoch(self, schedule: PhaseSchedule) -> None:
         """Add the epoch's mean losses, and the loss and mAP on held-out images, to the history."""
-        self._look_at_losses()
+        self._fetch_losses()
         sums = self.position.sums
         self.position.sums = {}
         batches = sums.pop("batches", 1)
@@ -246,7 +246,7 @@ class Trainer:
                 bar.update()
 
     def run(self) -> list[dict[str, Any]]:
-        """Train to the end. Returns the losses, by epoch."""
+        """Train to the end, and return the history: an entry per epoch."""
         schedules = plan_phases(self.loader)
         total_steps = sum(schedule.steps for schedule in schedules)
         step = self.position.step

@@ -22,7 +22,7 @@ from tests.helpers.tiny_networks import save_backbone
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [("dert", "did you mean 'detr'"), ("./nowhere/model", "no such folder; change detect.boxes")],
+    [("dert", "did you mean 'detr'"), ("./nowhere/model", "no such folder.*detect.boxes")],
 )
 def test_a_missing_model_names_its_setting(value, message):
     with pytest.raises(HoipipeError, match=message):
@@ -112,7 +112,7 @@ def test_offline_the_message_names_a_command_that_fetches_what_is_lacking(
         fetched.append(repository)
         folder = tmp_path / repository / ("a" * 40)
         folder.mkdir(parents=True, exist_ok=True)
-        for name in (*weights.DESCRIPTIONS, "model.safetensors"):
+        for name in (*weights.CONFIG_FILES, "model.safetensors"):
             (folder / name).write_text('{"model_type": "siglip"}')
         return folder
 

@@ -41,7 +41,9 @@ def test_a_packed_batch_is_the_same_batch(seed):
         {name: getattr(unpacked, name) for name in tensors}, tensors, atol=0, rtol=0
     )
     assert (unpacked.totals, unpacked.pair_counts) == (batch.totals, batch.pair_counts)
-    for ours, theirs in zip(*(own.features["main"].maps for own in (unpacked, batch)), strict=True):
+    for ours, theirs in zip(
+        *(side.features["main"].maps for side in (unpacked, batch)), strict=True
+    ):
         assert torch.equal(ours.decoded(), theirs.decoded())
 
 
@@ -53,7 +55,7 @@ def test_a_signal_to_the_whole_job_saves_and_resumes_to_the_same_model(trained, 
 
     def signal_all(self, *arguments):
         if self.position.step == 5:
-            job = [os.getpid(), *(own.pid for own in set(psutil.Process().children()) - before)]
+            job = [os.getpid(), *(child.pid for child in set(psutil.Process().children()) - before)]
             assert len(job) == 3
             psutil.Popen(
                 ["sh", "-c", f"kill -{signal.SIGTERM.value} {' '.join(map(str, job))}"]
