@@ -1,4 +1,4 @@
-"""The table of heads: each one's settings, and what it reads. Nothing here imports torch."""
+"""The settings of each shipped head, and the inputs that it needs. No torch is imported here."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, get_args
@@ -31,7 +31,7 @@ Width = Annotated[int, AfterValidator(_fits_the_attention_heads)]
 
 @dataclass(frozen=True)
 class HeadNeeds:
-    """What a head reads of an image besides the selected boxes. Nothing else is computed for it."""
+    """The inputs that a head needs besides the selected boxes. No others are computed for it."""
 
     feature_sets: tuple[str, ...] = (MAIN_FEATURES,)  # each gives its map and the instances' crops
     keypoints: bool = False
@@ -63,7 +63,7 @@ class HeadSettings(OwnSettings):
     scoring_settings: ClassVar[tuple[str, ...]] = ()
 
     def needs(self) -> HeadNeeds:
-        """What the head reads: unless this is overridden, the boxes and the main backbone's features."""
+        """Return the head's inputs: by default, the boxes and the main backbone's features."""
         return HeadNeeds()
 
 
@@ -100,7 +100,6 @@ class SpatialSettings(HeadSettings):
     )
 
     def needs(self) -> HeadNeeds:
-        """Keypoints for the pose map, and the parts of each direction that is on."""
         return HeadNeeds(
             keypoints=True,
             body_parts=self.part_appearance or self.human_object,
@@ -136,7 +135,8 @@ class IdnSettings(HeadSettings):
     hinge: bool = setting(
         True,
         "also push right and wrong verbs' distances apart, by a hinge loss",
-        why="58.8 against 58.1, and more for the two transformations alone.",
+        why="On a held-out third of `vcoco-mini`'s `trainval`, mAP was 58.8 with it and 58.1 without. "
+        "The two transformations alone gained more.",
     )
     class_weights: bool = setting(False, "weigh positives by 10·log10(pairs / the class's pairs)")
     inter_pair: bool = setting(
@@ -162,7 +162,7 @@ class IdnSettings(HeadSettings):
         return losses
 
     def needs(self) -> HeadNeeds:
-        """Keypoints serve only to find people in like poses, for the inter-pair phase."""
+        """Ask for keypoints only for the inter-pair phase, which looks for people in similar poses."""
         return HeadNeeds(keypoints=self.inter_pair)
 
 
@@ -182,15 +182,22 @@ class ContextSettings(HeadSettings):
     pair_layers: int = setting(2, "layers in which pairs attend to their rivals", low=0, high=12)
     image_attention: bool = setting(True, "pairs attend to the image's map")
     human_object: bool = setting(
-        True, "read where the object lies, seen from each joint", why="74.6 against 73.7."
+        True,
+        "read where the object lies, seen from each joint",
+        why="On a held-out quarter of `vcoco-boxes`' `train`, mAP was 74.6 with it and 73.7 without.",
     )
     object_human: bool = setting(
         False,
         "read where the person lies, seen from the object's parts; needs masks",
-        why="It gave only 60.4 against 60.0, and masks are slow.",
+        why="On a held-out third of `vcoco-mini`'s `trainval`, it raised mAP only from 60.0 to 60.4, "
+        "and masks are slow.",
     )
     dropout: float = setting(
-        0.2, "dropout on appearance", low=0, high=0.95, why="60.4 against 58.9 with 0.5."
+        0.2,
+        "dropout on appearance",
+        low=0,
+        high=0.95,
+        why="On a held-out third of `vcoco-mini`'s `trainval`, mAP was 60.4, against 58.9 with 0.5.",
     )
     focus: float = setting(
         1.0, "how far the loss favours hard pairs: the focal loss's γ", low=0, high=8
@@ -198,7 +205,6 @@ class ContextSettings(HeadSettings):
     more_features: tuple[str, ...] = setting((), "further feature sets to read; see `features.*`")
 
     def needs(self) -> HeadNeeds:
-        """Keypoints and object parts, each if its offsets are on."""
         return HeadNeeds(
             feature_sets=(MAIN_FEATURES, *self.more_features),
             keypoints=self.human_object,
@@ -228,7 +234,7 @@ class TextSettings(HeadSettings):
         "weight of a close-up's likeness to the phrase",
         low=0,
         high=16,
-        why="63.4 against 61.7 with 0.",
+        why="On `vcoco-photos`' `trainval`, role mAP was 63.4, against 61.7 with 0.",
     )
     width: Width = setting(
         128, "size of each instance's and pair's vector; a multiple of 8", low=16, high=2048
@@ -245,12 +251,12 @@ class TextSettings(HeadSettings):
         "networks that train side by side, and are averaged",
         low=1,
         high=16,
-        why="Three gave 62.2 against 61.1 for one.",
+        why="On `vcoco-photos`' `trainval`, three together got a role mAP of 62.2, and each alone 61.1 "
+        "on average.",
     )
     dropout: float = setting(0.5, "dropout on appearance", low=0, high=0.95)
 
     def needs(self) -> HeadNeeds:
-        """The main feature set, and the close-ups."""
         return HeadNeeds(close_ups=self.close_ups)
 
 

@@ -15,7 +15,7 @@ ANY_MODEL = ""  # in place of a word: any other folder or hub name of a transfor
 
 @dataclass(frozen=True)
 class NetworkType:
-    """A line of the table: a network's class, and all that is known of it before it has weights.
+    """An entry of `NETWORKS`: a network's class, and what is known of it without its weights.
 
     The class is called with its weights' folder (if it has weights), a `NetworkConfig` and a device.
     """
@@ -109,7 +109,7 @@ OTHER_WORDS = {
 
 
 def table_setting(setting: str) -> str:
-    """Return the setting's name in the table and in keys, where all backbones go by the main one's."""
+    """Return a setting's name in `NETWORKS` and in keys, where every backbone is `extract.backbone`."""
     return "extract.backbone" if setting.startswith("features.") else setting
 
 

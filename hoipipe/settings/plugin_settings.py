@@ -1,4 +1,4 @@
-"""The parts of a run that are the user's own: a class in some role, with its settings."""
+"""Plug-ins in the settings: which settings can name a user's class, and that class's settings."""
 
 import inspect
 import json
@@ -27,13 +27,13 @@ from hoipipe.settings.section import OwnSettings
 HEAD = "train.head"
 DATASET = "dataset"
 ENTRY_NAME = re.compile(r"[\w-]+")
-FURTHER_BACKBONE = re.compile(r"features\.(?P<name>\w+)\.backbone")
+ADDITIONAL_BACKBONE = re.compile(r"features\.(?P<name>\w+)\.backbone")
 
 
 class Role(NamedTuple):
-    """What a user's class can be. Its base class says which, by having `base` as its `role`."""
+    """A kind of plug-in, such as a detector. Its base class has the attribute `role`, equal to `base`."""
 
-    base: str  # that class's public name
+    base: str  # the base class's public name
     group: str  # of its entry points
     prefix: str  # of its settings
 
@@ -49,14 +49,14 @@ ROLES = {
 
 
 def role_of(setting: str) -> Role | None:
-    """The role of the class that a setting may name, if it may name one."""
-    if further := FURTHER_BACKBONE.fullmatch(setting):
-        return ROLES["extract.backbone"]._replace(prefix=f"backbone_{further['name']}")
+    """Return the kind of plug-in that a setting can name, or None if it takes no plug-in."""
+    if additional := ADDITIONAL_BACKBONE.fullmatch(setting):
+        return ROLES["extract.backbone"]._replace(prefix=f"backbone_{additional['name']}")
     return ROLES.get(setting)
 
 
 def names_a_class(value: object) -> bool:
-    """Whether a setting's value, by its form alone, would make hoipipe import something."""
+    """Return whether a setting's value has the form of a class to import, such as `file.py:Class`."""
     return isinstance(value, str) and bool(CLASS_NAME.fullmatch(value.strip()))
 
 
@@ -68,9 +68,8 @@ def _find_plugin(setting: str, value: object, role: Role) -> Plugin | None:
     if hasattr(value, "role"):
         raise HoipipeError("give the class itself, not an instance of it")
     text = str(value).strip()
-    built_in = (
-        HEADS if setting == HEAD else built_in_words(setting)
-    )  # no entry point takes these over
+    # No entry point can take over a built-in word.
+    built_in = HEADS if setting == HEAD else built_in_words(setting)
     if text in built_in or os.path.isdir(text):
         return None
     if names_a_class(text):
@@ -83,13 +82,13 @@ def _find_plugin(setting: str, value: object, role: Role) -> Plugin | None:
 
 
 def unknown_word(word: str, role: Role, built_in: Collection[str]) -> str:
-    """The end of the message for a word that is neither built in nor an entry point."""
+    """Return the end of the message for a word that is neither built in nor an entry point."""
     return f"{suggest(word, [*built_in, *installed_plugins(role.group)])} Your own is {FORMS}."
 
 
 @dataclass(frozen=True)
 class ConfiguredPlugin:
-    """The class that a `setting` names, and the `values` of its own settings, by their short names."""
+    """The plug-in that a `setting` names, with the `values` of its settings by their short names."""
 
     setting: str
     code: Plugin
@@ -98,7 +97,7 @@ class ConfiguredPlugin:
 
     @classmethod
     def named(cls, setting: str, value: object, others: Mapping[str, Any]) -> Self | None:
-        """The part, if `value` names one. Its settings are among the `others`, by their full names."""
+        """Return the plug-in that `value` names, or None. `others` has its settings, by full name."""
         role = role_of(setting)
         if not role:
             return None
@@ -115,27 +114,29 @@ class ConfiguredPlugin:
             for name, given in others.items()
             if name.rpartition(".")[0] == prefix
         }
-        part = cls(setting, plugin, prefix, values)
-        part._check_settings()
-        strings = strings_in(list(part.pick().values()))
-        return replace(part, code=plugin.with_named_files(strings, counted=part.files()))
+        configured = cls(setting, plugin, prefix, values)
+        configured._check_settings()
+        strings = strings_in(list(configured.pick().values()))
+        return replace(
+            configured, code=plugin.with_named_files(strings, counted=configured.files())
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker loads the class when a task first needs it."""
+        """Pickle only the fields, so that a worker loads the class when a task first needs it."""
         return {name: vars(self)[name] for name in self.__dataclass_fields__}
 
     @cached_property
     def definition(self) -> Any:
-        """The class."""
+        """The plug-in's class, loaded on first use."""
         return self.code.load()
 
     @cached_property
     def settings(self) -> Any:
-        """Its settings, as an instance of its `Settings`."""
+        """The plug-in's settings, as an instance of its `Settings` class."""
         return self.definition.Settings.of(self.values, self.prefix)
 
     def instance(self, *arguments: Any) -> Any:
-        """A new one of the class. Its constructor must take what its base class's does."""
+        """Instantiate the class. Raise if it is abstract, or its constructor has the wrong signature."""
         name = self.code.name
         if lacking := getattr(self.definition, "__abstractmethods__", None):
             raise HoipipeError(f"{name} must implement {' and '.join(sorted(lacking))}")
@@ -149,7 +150,7 @@ class ConfiguredPlugin:
         return self.definition(*arguments)
 
     def pick(self) -> dict[str, Any]:
-        """Its settings' values, by their full names."""
+        """Return the values of the plug-in's settings, by their full names."""
         return dict(self.settings.pick(prefix=self.prefix))
 
     def _check_settings(self) -> None:
@@ -168,7 +169,7 @@ class ConfiguredPlugin:
                 ) from None
 
     def files(self) -> dict[Path, str]:
-        """The files that its settings name, each with that setting's full name."""
+        """Return the files that the plug-in's settings name, each with its setting's full name."""
         files: dict[Path, str] = {}
         for name, value in self.settings:
             for item in value if isinstance(value, tuple | list) else [value]:
@@ -183,7 +184,7 @@ class ConfiguredPlugin:
 
 
 def _settings_class(definition: Any, name: str, role: Role) -> type[OwnSettings]:
-    """A class's `Settings`, once it is clear that the class can play this role."""
+    """Return a class's `Settings`. Raise if the class or its `Settings` has the wrong base for `role`."""
     is_class = isinstance(definition, type)
     roles = [vars(base).get("role") for base in definition.__mro__] if is_class else []
     if role.base not in roles:

@@ -13,7 +13,7 @@ DEFAULT_RECIPE = "spatial"
 
 
 def find_toml(name: str, shipped: Path, what: str, beside: Path = Path()) -> Path:
-    """A file by its path, or a shipped one by its name."""
+    """Return the path of a `.toml` file, given relative to `beside` or by its name in `shipped`."""
     if name.lower().endswith(".toml"):
         return beside / name
     names = sorted(path.stem for path in shipped.glob("*.toml"))
@@ -23,13 +23,13 @@ def find_toml(name: str, shipped: Path, what: str, beside: Path = Path()) -> Pat
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
-    """A TOML file's table. `what` is the kind of file, for a message."""
+    """Read a TOML file. `what` is the kind of file, for the error message."""
     with reading(path, f"a {what} in TOML"):
         return tomllib.loads(path.read_text("utf-8-sig"))
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """From nested tables to settings by their full names."""
+    """Flatten nested tables into settings by their full names."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
@@ -40,7 +40,10 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def recipe_layers(name: str, within: tuple[Path, ...] = ()) -> dict[Path, dict[str, Any]]:
-    """A recipe's file after those that it extends, each with its values. The files `within` extend it."""
+    """Return the values in each file of a recipe's `extends` chain, the base first.
+
+    `within` are the files that extend this one, by which a cycle is found.
+    """
     path = find_toml(name, RECIPES, "recipe", within[-1].parent if within else Path())
     if path.resolve() in within:
         raise HoipipeError(f"{path}: extends itself")
@@ -52,12 +55,12 @@ def recipe_layers(name: str, within: tuple[Path, ...] = ()) -> dict[Path, dict[s
 
 
 def read_recipe(name: str) -> dict[str, Any]:
-    """A recipe's values by full name, over those that it extends."""
+    """Return a recipe's values by full name, with those that it inherits through `extends`."""
     return {key: value for layer in recipe_layers(name).values() for key, value in layer.items()}
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
-    """The values of `--set KEY=VALUE` options, by full name."""
+    """Parse `--set KEY=VALUE` options into values by full name."""
     values = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")

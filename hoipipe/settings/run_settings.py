@@ -43,7 +43,7 @@ STAGE_SECTIONS: tuple[type[Section], ...] = (
     RegroupSettings,
 )
 FEATURE_SET = re.compile(r"features\.(?P<name>[a-z][a-z0-9_]*)")
-FURTHER_DATASET = re.compile(r"data\.[a-z][a-z0-9_]*")
+ADDITIONAL_DATASET = re.compile(r"data\.[a-z][a-z0-9_]*")
 SYMBOLS = {
     "parts.R": "parts.grid",
     "parts.r": "parts.min_fill",
@@ -53,32 +53,32 @@ SYMBOLS = {
 
 
 def sections() -> dict[str, type[Section]]:
-    """The class of each stage's and each head's settings, by prefix."""
+    """Return the settings class of each stage and each shipped head, by prefix."""
     return {section.prefix: section for section in STAGE_SECTIONS} | HEADS
 
 
 def feature_prefix(name: str) -> str:
-    """The prefix of a feature set's settings."""
+    """Return the prefix of a feature set's settings: `extract`, or `features.<name>`."""
     return ExtractSettings.prefix if name == MAIN_FEATURES else f"features.{name}"
 
 
 def section_at(prefix: str) -> type[Section] | None:
-    """The class of the settings under a prefix, or None if there are none."""
+    """Return the settings class for a prefix, or None if the prefix is unknown."""
     feature_set = FEATURE_SET.fullmatch(prefix)
     if feature_set and feature_set["name"] != MAIN_FEATURES:
         return ExtractSettings
-    if FURTHER_DATASET.fullmatch(prefix):
+    if ADDITIONAL_DATASET.fullmatch(prefix):
         return DataSettings
     return sections().get(prefix)
 
 
 def full_name(name: str) -> str:
-    """The setting that the paper's symbol stands for. Any other name stays as it is."""
+    """Translate a paper's symbol, such as `parts.R`, to its setting. Return other names unchanged."""
     return SYMBOLS.get(name, name)
 
 
-def check_name(name: str, own_names: Collection[str] = ()) -> None:
-    """Refuse a name that is none of hoipipe's settings. Those of the run's own parts may be meant."""
+def check_name(name: str, plugin_names: Collection[str] = ()) -> None:
+    """Raise if `name` is no built-in setting. The message may suggest one of `plugin_names`."""
     prefix, _, short_name = name.rpartition(".")
     section = section_at(prefix)
     if section and short_name in section.model_fields:
@@ -94,9 +94,11 @@ def check_name(name: str, own_names: Collection[str] = ()) -> None:
         )
     else:
         nearby = {prefix: section} if section else sections()
-        names = [f"{own}.{field}" for own, kind in nearby.items() for field in kind.model_fields]
-        advice = suggest(name, [*own_names, *names])
-        if meant := [own for own in own_names if own.endswith(f".{short_name}")]:
+        names = [
+            f"{start}.{field}" for start, kind in nearby.items() for field in kind.model_fields
+        ]
+        advice = suggest(name, [*plugin_names, *names])
+        if meant := [known for known in plugin_names if known.endswith(f".{short_name}")]:
             advice = f"did you mean {meant[0]!r}?"
         elif any(role.prefix == prefix for role in ROLES.values()):
             advice = (
@@ -106,9 +108,10 @@ def check_name(name: str, own_names: Collection[str] = ()) -> None:
 
 
 def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that apply an exported model, from those in its file, by full name.
+    """Return an exported model's stored settings, with the old values of settings added since.
 
-    None of a shipped head's or of perception's is left to today's default, which may not be what it was.
+    Raise if one of perception or of a shipped head is missing: today's default may not be the value
+    that the model was trained with.
     """
     values = dict(stored)
     present = {name.rpartition(".")[0] for name in values}
@@ -124,26 +127,28 @@ def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _own_parts(values: Mapping[str, Any]) -> dict[str, ConfiguredPlugin]:
-    """The user's own classes among these settings, by the setting that names each."""
-    parts: dict[str, ConfiguredPlugin] = {}
+def _find_plugins(values: Mapping[str, Any]) -> dict[str, ConfiguredPlugin]:
+    """Return the plug-ins that these values name, by setting."""
+    plugins: dict[str, ConfiguredPlugin] = {}
     for name, value in values.items():
-        part = ConfiguredPlugin.named(name, value, values) if "." in name else None
-        if not part:
+        plugin = ConfiguredPlugin.named(name, value, values) if "." in name else None
+        if not plugin:
             continue
         taken = [section.prefix for section in STAGE_SECTIONS]
-        taken += [other.prefix for other in parts.values()]
-        if part.prefix in taken:
-            raise HoipipeError(f"{part.code.name}.Settings: the prefix {part.prefix!r} is taken")
-        parts[name] = part
-    return parts
+        taken += [other.prefix for other in plugins.values()]
+        if plugin.prefix in taken:
+            raise HoipipeError(
+                f"{plugin.code.name}.Settings: the prefix {plugin.prefix!r} is taken"
+            )
+        plugins[name] = plugin
+    return plugins
 
 
 @dataclass(frozen=True)
 class Settings:
-    """A section per stage, that of the chosen head, and the named further feature sets and datasets.
+    """All settings of a run: a section per stage, the head's, and additional feature sets and datasets.
 
-    `plugins` has the classes that are the user's own, by the setting that names each.
+    `plugins` has the plug-ins, by the setting that names each.
     """
 
     labels: LabelSettings
@@ -161,24 +166,24 @@ class Settings:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """From values under their full names. The rest keep their defaults."""
+        """Build and validate from values by full name. Other settings keep their defaults."""
         values = {full_name(name): value for name, value in values.items()}
-        own = _own_parts(values)
-        own_names = [name for part in own.values() for name in part.pick()]
+        plugins = _find_plugins(values)
+        plugin_names = [name for plugin in plugins.values() for name in plugin.pick()]
         given = defaultdict[str, dict[str, Any]](dict)
         for name, value in values.items():
-            if name in own_names:
+            if name in plugin_names:
                 continue
-            check_name(name, own_names)
-            if name in own and not isinstance(value, str):
-                value = own[name].code.import_path
+            check_name(name, plugin_names)
+            if name in plugins and not isinstance(value, str):
+                value = plugins[name].code.import_path
             prefix, _, short_name = name.rpartition(".")
             given[prefix][short_name] = value
         built: dict[str, Any] = {
             prefix: section.of(given.pop(prefix, {})) for prefix, section in sections().items()
         }
         head = built["train"].head
-        if HEAD not in own and head not in HEADS:
+        if HEAD not in plugins and head not in HEADS:
             advice = unknown_word(head, ROLES[HEAD], HEADS)
             raise SettingError(f"{HEAD}={head} is not allowed; {advice}", HEAD)
         more_features = tuple(
@@ -189,16 +194,16 @@ class Settings:
         more_data = tuple(
             (prefix.removeprefix("data."), DataSettings.of(given[prefix], prefix))
             for prefix in sorted(given)
-            if FURTHER_DATASET.fullmatch(prefix)
+            if ADDITIONAL_DATASET.fullmatch(prefix)
         )
         stages = {section.prefix: built[section.prefix] for section in STAGE_SECTIONS}
-        shipped_head = None if HEAD in own else built[head]
+        shipped_head = None if HEAD in plugins else built[head]
         return cls(
             **stages,
             shipped_head=shipped_head,
             more_features=more_features,
             more_data=more_data,
-            plugins=own,
+            plugins=plugins,
         )
 
     @property
@@ -215,7 +220,7 @@ class Settings:
 
     @property
     def needs(self) -> HeadNeeds:
-        """What the head gets: all that it asks for, less the backbone or keypoints that are `none`."""
+        """The head's inputs: those that it asks for, less a backbone or keypoints set to `none`."""
         wanted = self.head.needs()
         if not isinstance(wanted, HeadNeeds):
             raise HoipipeError(f"{HEAD}={self.train.head}: `needs` must return a hoipipe.HeadNeeds")
@@ -251,21 +256,21 @@ class Settings:
         return self.train.weak_boxes and labelled_only
 
     def by_prefix(self) -> dict[str, Section]:
-        """Every section, under the prefix by which users know it."""
+        """Return every section, by the prefix under which users know it."""
         stages = {section.prefix: getattr(self, section.prefix) for section in STAGE_SECTIONS}
         features = {feature_prefix(name): section for name, section in self.more_features}
         data = {f"data.{name}": section for name, section in self.more_data}
-        own = {part.prefix: part.settings for part in self.plugins.values()}
-        return stages | {self.head.prefix: self.head} | features | data | own
+        plugins = {plugin.prefix: plugin.settings for plugin in self.plugins.values()}
+        return stages | {self.head.prefix: self.head} | features | data | plugins
 
     def flat(self) -> dict[str, Any]:
-        """Every value, under its full name."""
+        """Return every value, by its full name."""
         values: dict[str, Any] = {}
         for prefix, section in self.by_prefix().items():
             values |= section.pick(prefix=prefix)
         return values
 
     def changed(self, values: Mapping[str, Any]) -> Self:
-        """A copy with these values, given under their full names."""
-        plugins = {setting: part.code for setting, part in self.plugins.items()}
+        """Return a copy with these values, which are given by full name."""
+        plugins = {setting: plugin.code for setting, plugin in self.plugins.items()}
         return self.of(self.flat() | plugins | dict(values))

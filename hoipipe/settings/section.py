@@ -18,7 +18,7 @@ RANGE_ERRORS = ("greater_than_equal", "less_than_equal", "finite_number")
 def setting(
     default: T, doc: str, low: float | None = None, high: float | None = None, why: str = ""
 ) -> T:
-    """A field of a `Section`. Where its type admits None, users write that as `auto`.
+    """Declare a field of a `Section`. If its type admits None, users write that as `auto`.
 
     `why` is the reason for the default, which the manual shows.
     """
@@ -27,7 +27,7 @@ def setting(
 
 
 def show(value: Any) -> str:
-    """A value as `--set` takes it."""
+    """Format a value as `--set` takes it."""
     if value is None:
         return AUTO
     if isinstance(value, bool):
@@ -38,14 +38,14 @@ def show(value: Any) -> str:
 
 
 def _item_type(annotation: Any) -> Any:
-    """The type of one value of a field: `int` for `int | None` and for `tuple[int, ...]`."""
+    """Return the type of one value of a field: `int` for `int | None` and for `tuple[int, ...]`."""
     while get_args(annotation) and get_origin(annotation) is not Literal:
         annotation = get_args(annotation)[0]
     return annotation
 
 
 def _plain_item(value: Any, item_type: Any) -> Any:
-    """One value without its padding. pydantic would take `true` for 1, and no path for text."""
+    """Strip a value, and turn a path or a misplaced bool into text: pydantic would read `true` as 1."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, bool) and item_type is not bool:
@@ -88,9 +88,9 @@ class Section(BaseModel):
 
     @classmethod
     def of(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
-        """From values by their short names; the rest keep their defaults. Raises `HoipipeError`.
+        """Build from values by short name, or raise `SettingError`. Other settings keep their defaults.
 
-        Messages call the settings by `prefix`, if the user knows them under another than the class's.
+        Messages use `prefix`, if the user knows the settings under another prefix than the class's.
         """
         try:
             return cls.model_validate(values)
@@ -108,7 +108,7 @@ class Section(BaseModel):
 
     @classmethod
     def _fault(cls, name: str, error: Mapping[str, Any]) -> str:
-        """What is wrong with a setting's value, from pydantic's account of it."""
+        """Describe what is wrong with a setting's value, from pydantic's error."""
         field = cls.model_fields[name]
         if error["type"] == "value_error":
             return str(error["ctx"]["error"])
@@ -127,23 +127,23 @@ class Section(BaseModel):
 
     @classmethod
     def choices(cls, name: str) -> tuple[str, ...]:
-        """The words that a setting allows, or none if it is not limited to a list."""
+        """Return the words that a setting allows, or () if it is not limited to a list."""
         item_type = _item_type(cls.model_fields[name].annotation)
         return get_args(item_type) if get_origin(item_type) is Literal else ()
 
     @classmethod
     def meaning(cls, name: str) -> str:
-        """A setting's description, with the words that it allows."""
+        """Return a setting's description, with the words that it allows."""
         description = cls.model_fields[name].description or ""
         choices = cls.choices(name)
         return f"{description} ({', '.join(choices)})" if choices else description
 
     def changed(self, **values: Any) -> Self:
-        """A copy with these values."""
+        """Return a validated copy with these values."""
         return self.of(dict(self) | values)
 
     def pick(self, *names: str, prefix: str = "") -> dict[str, Any]:
-        """The named settings, or all of them, under their full names. A path is given as text."""
+        """Return the named settings, or all of them, by full name. Paths become strings."""
         values = {
             f"{prefix or self.prefix}.{name}": getattr(self, name) for name in names or dict(self)
         }
@@ -153,7 +153,7 @@ class Section(BaseModel):
         }
 
     def keyed(self, *names: str) -> dict[str, Any]:
-        """`pick` for a key: less the settings of `added` that change nothing."""
+        """Return `pick` for a cache key: without the `added` settings that have their old value."""
         unchanged = {f"{self.prefix}.{name}": value for name, value in self.added.items()}
         return {
             name: value
@@ -163,11 +163,11 @@ class Section(BaseModel):
 
 
 class OwnSettings(Section):
-    """The settings of a user's own class, which holds a subclass of this as its `Settings`.
+    """Base class of a plug-in's settings. The plug-in holds a subclass as its `Settings`.
 
     Declare each as `width: int = 64`, or with a description and limits by `setting`. A file that a
     setting names is in the cache's keys by its content, and so is a folder that a `Path` names.
     """
 
-    # That of the class's role, such as `head`, unless a subclass sets it.
+    # Empty stands for the prefix of the plug-in's role, such as `head`.
     prefix: ClassVar[str] = ""

@@ -64,7 +64,8 @@ class DetectSettings(Section):
         "the image's shorter side for the detector; `auto` is its own",
         low=64,
         high=2048,
-        why="DETR at 800, 640 and 512 gave 73.1, 73.3 and 70.8, so `default` takes 704.",
+        why="On the 137 sharp photographs of `vcoco-photos`' `trainval`, DETR at 800, 640 and 512 gave "
+        "the text head a role mAP of 73.1, 73.3 and 70.8, so `default` takes 704.",
     )
     midpoint: float | None = setting(
         None, "the detector's score that counts as 0.5; 0 leaves its scores alone", low=0, high=0.99
@@ -77,7 +78,8 @@ class DetectSettings(Section):
     average: bool = setting(
         False,
         "move a kept box to the mean of those that were dropped for it",
-        why="It gave the text head 61.7 against 61.1, so that recipe has it on.",
+        why="On `vcoco-photos`' `trainval`, it raised the text head's role mAP from 61.1 to 61.7, so "
+        "that recipe has it on.",
     )
     max_people: int = setting(10, "people kept per image", low=1, high=100)
     max_objects: int = setting(15, "other objects kept per image", low=1, high=300)
@@ -87,7 +89,7 @@ class DetectSettings(Section):
 
     @staticmethod
     def reset_by(changes: Collection[str]) -> dict[str, Any]:
-        """A model's settings that go back to `auto` with these, as they suit only its own detector."""
+        """Return the settings that go back to `auto` if `changes` replaces a model's detector."""
         return dict.fromkeys(
             ("detect.side", "detect.midpoint") if "detect.boxes" in changes else ()
         )
@@ -134,8 +136,10 @@ class ExtractSettings(Section):
     backbone: str = setting(
         "facebook/dinov2-base",
         "the network that gives the features: a hub name, a folder, `detectron2`, `colours` or `none`",
-        why="A linear classifier of actions got AP 69.7 from it, 68.2 from DINOv2-small, 65.2 from "
-        "SigLIP and 56.7 from ResNet-50. The text head loses only 0.2 with DINOv2-small.",
+        why="Cross-validated on half of `vcoco-mini`'s `trainval`, a linear classifier of actions got a "
+        "mean agent AP of 69.7 from it, 68.2 from DINOv2-small, 65.2 from SigLIP and 56.7 from "
+        "ResNet-50. On `vcoco-photos`' `trainval`, the text head loses only 0.2 role mAP with "
+        "DINOv2-small.",
     )
     side: int = setting(392, "the image's longer side, as the backbone sees it", low=64, high=2048)
     precision: Precision = setting("float32", "the backbone's number format")
@@ -157,8 +161,9 @@ class TrainSettings(Section):
         "passes over the images; `auto` suits their number",
         low=0,
         why="For 300, 4,000 and 36,000 images, `spatial` takes 10, 12 and 12; `idn` 30, 20 and 10; "
-        "and `context` 19, 9 and 18. Those did best, or within noise of it. `idn`, and `context` "
-        "on the most, may gain from more than was tried.",
+        "and `context` 19, 9 and 18. Those had the best held-out mAP, or were within noise of it, on "
+        "`vcoco-photos`, `vcoco-boxes` and HICO-DET's labels in turn. `idn`, and `context` on the most, "
+        "may gain from more than was tried.",
     )
     steps: int = setting(0, "if above 0, train for this many steps, whatever `epochs` says", low=0)
     batch: int | None = setting(None, "images per step; `auto` suits their number", low=1)
@@ -173,8 +178,9 @@ class TrainSettings(Section):
         0,
         "last, average the weights with `init`'s, which count for this many images",
         low=0,
-        why="Shipped models set 30. On 20 or 30 photographs, a model of 76.5 got 75.7 from fine-"
-        "tuning alone, and 77.3 from this average.",
+        why="Shipped models set 30. Over six tasks of 20 or 30 photographs from `vcoco-mini`'s "
+        "`trainval`, a `context` model's mean mAP was 76.5 before fine-tuning, 75.7 after it, and 77.3 "
+        "with this average.",
     )
     holdout: float = setting(
         0.1, "the share of training images to hold out; 2,000 at most", low=0, high=0.5

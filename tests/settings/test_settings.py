@@ -36,18 +36,18 @@ def test_a_value_as_users_give_it(name, given, expected):
 @pytest.mark.parametrize(
     ("name", "given", "message"),
     [
-        ("train.seed", True, "train.seed=true must be a whole number"),
-        ("train.seed", "1.5", "must be a whole number"),
+        ("train.seed", True, "train.seed=true .*whole number"),
+        ("train.seed", "1.5", "train.seed.*whole number"),
         ("train.seed", 2**40, "from 0 to 4294967295"),
-        ("train.drops", "1,0", "train.drops=1,0 is out of range: it must be at least 1"),
-        ("train.mirror", "maybe", "must be true or false"),
+        ("train.drops", "1,0", "train.drops=1,0 .*at least 1"),
+        ("train.mirror", "maybe", "train.mirror.*true or false"),
         ("train.head", "contxt", "did you mean 'context'"),
         ("idn.losses", "integraton", "did you mean 'integration'"),
-        ("idn.phases", [1, 2], "needs three numbers"),
-        ("context.width", 20, "context.width=20 must be a multiple of 8"),
+        ("idn.phases", [1, 2], "idn.phases.*three"),
+        ("context.width", 20, "context.width=20 .*multiple of 8"),
         ("features.second.side", 1, "features.second.side=1 is out of range"),
         ("features.second.sid", 99, "did you mean 'features.second.side'"),
-        ("features.main.side", 99, "any lower-case name but 'main'"),
+        ("features.main.side", 99, "features.main.side.*but 'main'"),
     ],
 )
 def test_a_wrong_value_is_refused_by_its_full_name(name, given, message):
@@ -76,7 +76,7 @@ def test_a_setting_added_later_never_gives_an_older_model_its_new_default(monkey
 
     older = Settings.of({"train.head": "context"})
     monkeypatch.setitem(HEADS, "context", Undeclared)
-    with pytest.raises(HoipipeError, match=r"does not record the setting context\.sharper"):
+    with pytest.raises(HoipipeError, match=r"not record.*context\.sharper"):
         stored_values(older.flat())
     monkeypatch.setitem(HEADS, "context", Declared)
     restored = Settings.of(stored_values(older.flat())).head
