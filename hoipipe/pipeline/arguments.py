@@ -14,45 +14,45 @@ PathLike = str | os.PathLike[str]
 
 
 def require_type(name: str, value: object, kinds: Any, expected: str) -> None:
-    """Refuse a value that is of none of these `kinds`."""
+    """Raise unless `value` is an instance of `kinds`, which `expected` describes in words."""
     if not isinstance(value, kinds):
         raise HoipipeError(f"{name} must be {expected}, not {type(value).__name__}")
 
 
 def as_path(name: str, value: Any) -> Path:
-    """A path, with `~` expanded."""
+    """Return the argument as a path, with `~` expanded."""
     require_type(name, value, str | os.PathLike, "a path")
     return Path(os.path.expanduser(value))
 
 
 def optional_path(name: str, value: Any) -> Path | None:
-    """A path, or None."""
+    """Return the argument as `as_path` does, or None if it is None."""
     return None if value is None else as_path(name, value)
 
 
 def as_count(name: str, value: Any, lowest: int = 1) -> int:
-    """A whole number from `lowest` up."""
+    """Return the argument as a whole number, which must be at least `lowest`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < lowest:
         raise HoipipeError(f"{name} must be a whole number from {lowest} up, not {value!r:.80}")
     return int(value)
 
 
 def as_min_score(value: Any) -> float:
-    """A score from 0 to 1."""
+    """Return the argument as a score from 0 to 1."""
     if not (isinstance(value, Real) and 0 <= float(value) <= 1):
         raise HoipipeError(f"min_score must be a number from 0 to 1, not {value!r:.80}")
     return float(value)
 
 
 def as_device(value: Any) -> str:
-    """One of `DEVICES`. A `torch.device` stands for its name."""
+    """Return the argument as one of `DEVICES`. A `torch.device` stands for its name."""
     if str(value) not in DEVICES:
         raise HoipipeError(f"device must be one of {', '.join(DEVICES)}, not {value!r:.80}")
     return str(value)
 
 
 def as_changes(settings: Any) -> dict[str, Any]:
-    """Settings by their full names, from such a dict or from nested ones."""
+    """Return settings by their full names, from a flat dict or a nested one."""
     named = isinstance(settings, Mapping) and all(isinstance(name, str) for name in settings)
     if not (settings is None or named):
         raise HoipipeError(
@@ -63,12 +63,12 @@ def as_changes(settings: Any) -> dict[str, Any]:
 
 
 def as_predictions(given: object) -> object:
-    """A `Path`, if a file is meant. Anything else is left to be read as a table."""
+    """Return a file's name as a `Path`. Anything else is left as it is, to be read as a table."""
     return as_path("predictions", given) if isinstance(given, str | os.PathLike) else given
 
 
 def as_fps(value: Any) -> float:
-    """The frames to take from each second of a video."""
+    """Return the argument as the number of frames to take from each second of a video."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= MOST_FPS:
         raise HoipipeError(
             f"fps must be a number above 0, and {MOST_FPS} at most, not {value!r:.80}"

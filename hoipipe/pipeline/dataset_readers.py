@@ -1,4 +1,4 @@
-"""A user's own reader of a dataset."""
+"""Dataset plug-ins: the base class that users implement, and its adapter to `Dataset`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from hoipipe.settings.section import OwnSettings
 
 
 class DatasetReader(ABC):
-    """Reads labels in a layout of your own. They are then used and scored as `custom`'s are.
+    """Base class for reading labels in your own layout. They are used and scored as `custom`'s are.
 
     A subclass implements `labels`. It may override `splits` and `images`, and have `Settings`.
     """
@@ -31,38 +31,38 @@ class DatasetReader(ABC):
         self.root = root
 
     def splits(self) -> Sequence[str]:
-        """The names of the splits that there are."""
+        """Return the names of the dataset's splits."""
         return ("train", "test")
 
     @abstractmethod
     def labels(self, split: str) -> Any:
-        """A split's triplets, with the columns of `custom`: an Arrow table, a DataFrame, or dicts."""
+        """Return a split's triplets in `custom`'s columns: an Arrow table, a DataFrame, or dicts."""
 
     def images(self, split: str) -> Path:
-        """The folder in which, or in whose `images/`, a split's images are."""
+        """Return the folder that holds a split's images, directly or in `images/`."""
         return self.root
 
 
 @dataclass(frozen=True, kw_only=True)
 class PluginDataset(Dataset):
-    """The dataset that the reader in `part` gives. `sized` boxes are x, y, width, height."""
+    """A `Dataset` that a plug-in reads. With `sized`, its boxes are x, y, width, height."""
 
-    part: ConfiguredPlugin
+    plugin: ConfiguredPlugin
     sized: bool
 
     @classmethod
-    def of(cls, part: ConfiguredPlugin, sized: bool) -> "PluginDataset":
-        """It has no layouts, as only the reader knows its files."""
-        advice = f"{part.code.name}.splits must give their names."
-        return cls(layouts=(), advice=advice, merge=merge_splits, part=part, sized=sized)
+    def of(cls, plugin: ConfiguredPlugin, sized: bool) -> "PluginDataset":
+        """Wrap a configured reader. The dataset has no layouts, as only the reader knows its files."""
+        advice = f"{plugin.code.name}.splits must give their names."
+        return cls(layouts=(), advice=advice, merge=merge_splits, plugin=plugin, sized=sized)
 
     def _reader(self, root: Path) -> DatasetReader:
-        reader: DatasetReader = self.part.instance(self.part.settings, root.absolute())
+        reader: DatasetReader = self.plugin.instance(self.plugin.settings, root.absolute())
         return reader
 
     def _read(self, root: Path, split: str, _path: Path) -> Split:
         reader = self._reader(root)
-        name = f"{self.part.code.name}.labels({split!r})"
+        name = f"{self.plugin.code.name}.labels({split!r})"
         rows = reader.labels(split)
         table = read_table(
             list(rows) if isinstance(rows, Iterator) else rows,
@@ -73,11 +73,11 @@ class PluginDataset(Dataset):
         return custom_split(split, table, Path(reader.images(split)).absolute())
 
     def labels(self, root: Path) -> list[tuple[str, Layout, Path]]:
-        """Each of the reader's splits. The root stands for its file."""
+        """List the reader's splits, with `root` in place of each one's label file."""
         names = self._reader(root).splits() if root.is_dir() else ()
         if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-            raise HoipipeError(f"{self.part.code.name}.splits must give a list of names")
+            raise HoipipeError(f"{self.plugin.code.name}.splits must give a list of names")
         return [(name, Layout("", self._read), root) for name in names]
 
     def version(self, root: Path) -> None:
-        """What the reader reads is not known, so its labels are never kept."""
+        """Return None, so that labels are never memoised: the reader's files are unknown."""

@@ -1,4 +1,4 @@
-"""Scoring anyone's predictions against a split's labels: their scores, errors and comparison."""
+"""Scoring, diagnosing and comparing predictions from any source, against a split's labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ OTHER_SPLIT = "Are these for another split? --split chooses it."
 
 
 def set_aside_notes(labels: Split, name: str) -> list[str]:
-    """A sentence for each kind of entry that was set aside from a split's files."""
+    """Return a sentence for each kind of entry that was skipped in a split's label files."""
     return [
         f"Set aside from {name}: {counted(len(cases), 'pair')} with {kind}. "
         "`hoipipe check` lists them."
@@ -33,9 +33,10 @@ def set_aside_notes(labels: Split, name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class ScoredSplit:
-    """The `truth`, and the `training` labels if they define classes, numbered alike.
+    """The labels that predictions are scored against.
 
-    `advice` ends the message for predictions of other images.
+    `training` has the training labels, numbered as `truth` is, where those define the classes. `advice`
+    ends the error message for predictions of other images.
     """
 
     truth: Split
@@ -43,11 +44,11 @@ class ScoredSplit:
     advice: str = OTHER_SPLIT
 
     def protocol(self, zero_shot: str) -> Protocol:
-        """The rules by which it is scored."""
+        """Return the evaluation protocol for these labels."""
         return protocol_for(self.truth, self.training, zero_shot)
 
     def notes(self) -> list[str]:
-        """What a reader of any score on these labels must know of them."""
+        """Return the caveats that apply to any score on these labels."""
         notes = set_aside_notes(self.truth, self.truth.name)
         if self.training:
             untrained = np.setdiff1d(self.truth.classes, self.training.classes)
@@ -63,7 +64,7 @@ class ScoredSplit:
     def read_predictions(
         self, given: object, to_score: bool = True, numbering: str = "auto"
     ) -> GivenPredictions:
-        """The predictions at a `Path` or in a table, numbered as the truth is."""
+        """Read predictions from a `Path` or a table, and number them as `truth` is."""
         try:
             return read_predictions(given, self._checked_truth, to_score, numbering)
         except OtherImagesError as error:
@@ -86,7 +87,7 @@ class Evaluation:
 
     @classmethod
     def of_table(cls, given: object, scored: ScoredSplit, settings: Settings) -> Self:
-        """Of anyone's predictions, at a `Path` or in memory."""
+        """Read and score predictions from a `Path` or from a table in memory."""
         protocol = scored.protocol(settings.train.zero_shot)
         read = scored.read_predictions(given, numbering=settings.score.numbering)
         scores = protocol.evaluate(read.triplets)
@@ -97,11 +98,11 @@ class Evaluation:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        """Why each wrong prediction is wrong, and each missed label missed."""
+        """The kind of error of each wrong prediction and each missed label."""
         return Diagnosis.of(self.truth, self.predictions, self.proposals)
 
     def errors(self) -> dict[str, Any]:
-        """The diagnosis as `diagnose --json` prints it, with the scores' notes and format."""
+        """Return the diagnosis as `diagnose --json` prints it, with the scores' notes and format."""
         shared = {key: self.scores[key] for key in ("format", "notes") if key in self.scores}
         return self.diagnosis.summary() | shared
 
@@ -109,7 +110,7 @@ class Evaluation:
 def compare_predictions(
     both: Sequence[object], scored: ScoredSplit, settings: Settings, resamples: int
 ) -> dict[str, Any]:
-    """The table of B's gain over A, with the classes that moved. Each is a `Path` or a table."""
+    """Return B's gain over A, with the classes that moved. `both` are `Path`s or tables."""
     names = [
         f"{letter}: {given}" if isinstance(given, Path) else letter
         for letter, given in zip("AB", both, strict=True)

@@ -45,18 +45,18 @@ log = logging.getLogger(__name__)
 
 
 def _as_json(result: dict[str, Any]) -> dict[str, Any]:
-    """With lists for tuples, as `--json` prints it."""
+    """Return the result as `--json` prints it, with lists in place of tuples."""
     return dict(json.loads(json.dumps(result)))
 
 
 @lru_cache(maxsize=4)
 def _parsed_labels(_version: Hashable) -> list[ScoredSplit]:
-    """Return the list in which this process keeps one version of a split's labels, once it is parsed."""
+    """Return the list that memoises one version of a split's parsed labels. It starts empty."""
     return []
 
 
 class Experiment:
-    """The pipeline on one dataset. The arguments are the commands' options, and each method a command.
+    """The pipeline on one dataset. Its arguments are the commands' options, its methods the commands.
 
     Every method first builds what it lacks upstream, and computes nothing that the cache holds. It reads
     the labels and your own code as they are then, so an edit takes effect at the next call.
@@ -85,11 +85,8 @@ class Experiment:
         check_settings: bool = True,
     ) -> None:
         arguments.require_type("dataset", dataset, str | type, "a name or a DatasetReader class")
-        for name, value in (
-            ("train_split", train_split),
-            ("split", split),
-            ("scheduler", scheduler),
-        ):
+        texts = {"train_split": train_split, "split": split, "scheduler": scheduler}
+        for name, value in texts.items():
             arguments.require_type(name, value, str | None, "text")
         for name, path in (("recipe", recipe), ("model", model)):
             arguments.require_type(name, path, str | os.PathLike | None, "a name or a path")
@@ -154,7 +151,7 @@ class Experiment:
         return TrainingRun(self._data(), settings, executor, None, self.skip_bad_images, download)
 
     def _run(self, download: bool = True) -> "Run":
-        """Make the run that scores the finished model if there is one, and else one that it trains."""
+        """Return a run of the finished model if one was given, and else a run that trains one."""
         from hoipipe.pipeline.run import Run
         from hoipipe.stages.model import Model
 
@@ -185,12 +182,11 @@ class Experiment:
             return run.repairing(work)
 
     def _read_labels(self) -> ScoredSplit:
-        """Read the labels that predictions are scored against."""
         data = self._data()
         return self._run(download=False).scored if data.scores_holdout else data.scored_test
 
     def _labels(self) -> ScoredSplit:
-        """Return those labels, which are parsed once for as long as the dataset's files stay the same."""
+        """Return the labels to score against, parsing them again only if the dataset has changed."""
         data = self._data()
         version = data.dataset.version(data.home.absolute())
         if not version:
@@ -207,13 +203,13 @@ class Experiment:
             if train.init or self.skip_bad_images:  # these make it depend on other files
                 return self._read_labels()
             key += (train.holdout, train.zero_shot, train.compatibility)
-        kept = _parsed_labels(key)
-        if not kept:
-            kept.append(self._read_labels())
-        return kept[0]
+        memo = _parsed_labels(key)
+        if not memo:
+            memo.append(self._read_labels())
+        return memo[0]
 
     def _outputs(self, folder: Path, *inputs: object) -> "Outputs":
-        """Return the outputs in a folder. None may replace an input, or a file that an option names."""
+        """Return an output folder that protects the `inputs`, and each file that an option names."""
         from hoipipe.pipeline.output.files import Outputs
 
         values = [self.recipe, self.model, self.resources.slurm, *self._given_values().values()]
@@ -233,9 +229,10 @@ class Experiment:
         return run.executor.has_worked
 
     def detect(self, shard: Shard | None = None) -> bool:
-        """Find boxes, and the masks and keypoints that the head reads. Gives whether any was lacking.
+        """Find boxes, and the masks and keypoints that the head reads.
 
-        `shard=(i, n)` does the i-th of n slices of the images, here and in the stages below.
+        This and the other per-image stages return whether they computed anything. `shard=(i, n)` limits
+        them to the i-th of n slices of the images.
         """
         return self._build("detect", shard)
 
@@ -248,7 +245,7 @@ class Experiment:
         return self._build("extract", shard)
 
     def train(self) -> Path:
-        """Train the head, or resume it. Gives the model's file in the cache."""
+        """Train the head, or resume its training, and return the model's file in the cache."""
         run = self._training_run()
         return self._do(run, run.train).path
 
@@ -257,30 +254,30 @@ class Experiment:
         return self._build("score", shard)
 
     def regroup(self, shard: Shard | None = None) -> bool:
-        """Settle rival pairs, and store the predictions."""
+        """Decide between pairs that share a person or an object, and store the predictions."""
         return self._build("regroup", shard)
 
     def _settings_for_predictions(self) -> Settings:
-        """The checked settings of a call that is given its predictions."""
+        """Return the settings for scoring given predictions. Raise if a model was given too."""
         if self.model:
             raise HoipipeError("give either --model or --predictions, not both")
         return self._settings()
 
     def _evaluate_given(self, predictions: object, with_images: bool = False) -> Evaluation:
-        """Score anyone's predictions. Labels that are kept may not know where their images now are."""
+        """Score given predictions. `with_images` rereads the labels, as memoised paths may be stale."""
         settings = self._settings_for_predictions()
         scored = self._read_labels() if with_images else self._labels()
         return Evaluation.of_table(arguments.as_predictions(predictions), scored, settings)
 
     def evaluate(self, predictions: object = None) -> dict[str, Any]:
-        """The official scores, as `evaluate --json` prints them: its own, or those of `predictions`."""
+        """Return the official scores of the model, or of `predictions`, as in `evaluate --json`."""
         if predictions is not None:
             return self._evaluate_given(predictions).scores
         run = self._run()
         return _as_json(self._do(run, run.evaluate))
 
     def predictions(self) -> "pa.Table":
-        """The prediction table of the split that is scored."""
+        """Return the prediction table of the scored split."""
         run = self._run()
         triplets = self._do(run, run.predictions)
         truth = run.scored.truth
@@ -296,9 +293,9 @@ class Experiment:
         return experiment
 
     def labels(self, split: str = "train") -> "pa.Table":
-        """A split's labels, as a prediction table without scores.
+        """Return a split's labels, as a prediction table without scores.
 
-        `train` and `test` are the splits that it trains on and scores, whatever the dataset calls them.
+        `train` and `test` mean the splits that are trained on and scored, whatever their real names.
         """
         if split == "train":
             labels = self._data().training_as_given.labels
@@ -307,7 +304,7 @@ class Experiment:
         return labels_table(labels).arrow().drop_columns("score")
 
     def samples(self, split: str = "train") -> "Samples":
-        """A split's cached features and labels, as a torch `Dataset`. `train` leaves out `holdout`."""
+        """Return a split's features and labels as a torch `Dataset`. `train` leaves out `holdout`."""
         from hoipipe.pipeline.samples import Samples
 
         is_training = split == "train" or split == ",".join(self._data().train_splits)
@@ -315,7 +312,7 @@ class Experiment:
         return self._do(run, partial(Samples.of, run, is_training))
 
     def history(self) -> list[dict[str, Any]]:
-        """The losses and the held-out mAP of each epoch of training."""
+        """Return the losses and the held-out mAP of each training epoch."""
         from hoipipe.stages.model import model_path
         from hoipipe.stages.model_card import read_card
         from hoipipe.stages.train.training_log import log_entries
@@ -324,7 +321,7 @@ class Experiment:
         return log_entries(read_card(path).history)
 
     def export(self, out: PathLike, format: str = "table", predictions: object = None) -> Path:
-        """Write its own or these `predictions`, as a `table` or `official`ly; or the trained `model`."""
+        """Write predictions (the model's, or those given) or the trained model, in this `format`."""
         from hoipipe.pipeline.export import (
             check_export_name,
             export_model,
@@ -348,8 +345,8 @@ class Experiment:
             read = read_to_convert(predictions, scored, numbering)
             export_predictions(read.triplets, scored.truth, form, outputs, out.name, read.learned)
         elif form == "model":
-            trained = self._training_run()
-            content = self._do(trained, partial(export_model, trained))
+            training = self._training_run()
+            content = self._do(training, partial(export_model, training))
             with outputs.locked():
                 outputs.write(out.name, form, content)
         else:
@@ -368,7 +365,7 @@ class Experiment:
         return self._do(run, lambda: use(run.evaluation(), run))
 
     def diagnose(self, predictions: object = None) -> dict[str, Any]:
-        """The errors by kind, with the mAP that mending each would gain."""
+        """Return the errors by kind, with the mAP that mending each kind would gain."""
         return self._with_evaluation(predictions, lambda evaluation, _: evaluation.errors())
 
     def report(self, out: PathLike = "report.html", predictions: object = None) -> Path:
@@ -392,7 +389,7 @@ class Experiment:
     def compare(
         self, a: object, b: object, out: PathLike | None = None, resamples: int = RESAMPLES
     ) -> dict[str, Any]:
-        """The gain of the predictions `b` over `a`, with its interval. `out` is a folder for tables."""
+        """Return the gain of predictions `b` over `a`, with its interval. Tables go to folder `out`."""
         folder = arguments.optional_path("out", out)
         resamples = arguments.as_count("resamples", resamples, lowest=10)
         both = [arguments.as_predictions(given) for given in (a, b)]
@@ -412,9 +409,9 @@ class Experiment:
         resamples: int = RESAMPLES,
         dry_run: bool = False,
     ) -> dict[str, Any]:
-        """Run a study, and write its tables to `out`. Variants that fail are in the result's `failed`.
+        """Run a study, and write its tables to `out`. The result's `failed` has the failed variants.
 
-        A dry run gives only that, and its `plan`: a table of what would be reused and computed.
+        A dry run trains nothing. Its result has a `plan`: a table of what would be reused and computed.
         """
         from hoipipe.pipeline.studies.ablation import Ablation
         from hoipipe.pipeline.studies.study_file import read_study
@@ -439,13 +436,13 @@ class Experiment:
         return result
 
     def status(self) -> list[dict[str, Any]]:
-        """Each artifact of the run: whether it is built, partial or missing, and why."""
+        """List the run's artifacts, each as built, partial or missing, with the reason."""
         from hoipipe.pipeline.housekeeping.status import survey
 
         return [artifact.shown() for artifact in survey(self._run(download=False))]
 
     def forecast(self) -> dict[str, Any]:
-        """The device, and roughly the seconds and bytes that the rest of the run will need there."""
+        """Return the device, and an estimate of the time and disk that the rest of the run needs."""
         from hoipipe.pipeline.housekeeping.status import forecast_run
 
         return vars(forecast_run(self._run(download=False)))
@@ -459,7 +456,7 @@ class Experiment:
         return {"artifacts": artifacts, "forecast": vars(forecast_run(run))}
 
     def models(self) -> list[dict[str, Any]]:
-        """Every trained model in the cache, oldest first, with what tells it from the others."""
+        """List the cache's trained models, oldest first, with the settings that tell them apart."""
         from hoipipe.pipeline.housekeeping.differences import list_models
 
         return list_models(self.cache)
@@ -482,7 +479,7 @@ class Experiment:
         ]
 
     def download(self, with_text: bool = False) -> list[str]:
-        """Fetch the pretrained networks, `with_text` also the one for new verbs. Return their paths."""
+        """Download the pretrained networks, and return their paths. `with_text` adds the text model."""
         from hoipipe.pipeline.model_checks import perception_of_photos
         from hoipipe.stages.model import Model
         from hoipipe.stages.perception import Perception, download_networks
@@ -510,7 +507,7 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     cache: PathLike = "cache",
 ) -> dict[str, Any]:
-    """The official scores of a prediction table, as `evaluate --json` prints them. It needs no torch.
+    """Return the official scores of a prediction table, as in `evaluate --json`. It needs no torch.
 
     `predictions` is a path, an Arrow table, a DataFrame, a dict of columns or a list of dicts. The labels
     are parsed once, and again when their files change. Only `split="holdout"` uses the `cache`.

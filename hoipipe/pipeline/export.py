@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def read_to_convert(given: object, scored: ScoredSplit, numbering: str) -> GivenPredictions:
-    """Anyone's predictions. How they were read goes to the log, as there is no score to stand beside."""
+    """Read predictions for conversion. With no score to carry them, their notes go to the log."""
     read = scored.read_predictions(given, to_score=False, numbering=numbering)
     log.info("the predictions are read as %s", read.form)
     for note in read.notes:
@@ -58,7 +58,7 @@ def export_predictions(
     name: str,
     learned: frozenset[str] = frozenset(),
 ) -> None:
-    """Write predictions on the images of `truth`. A table marks those that their model has `learned`."""
+    """Write predictions for `truth`'s images. A table marks the images that the model `learned`."""
     with outputs.locked(), outputs.replacing(name, form) as path:
         if form == "table":
             table = to_table(predictions, truth.images.name, truth.vocabulary)
@@ -68,7 +68,7 @@ def export_predictions(
 
 
 def _perception_settings(perception: Perception) -> dict[str, Any]:
-    """The settings that make a head's inputs, with each hub model's commit.
+    """Return the settings that make the head's inputs, with each hub model pinned to its commit.
 
     Annotations and results files say nothing about new images, so the default networks stand in.
     """
@@ -79,13 +79,13 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
         for name, value in perception.settings.flat().items()
         if name.rpartition(".")[0] in prefixes
     }
-    own = perception.settings.plugins
+    plugins = perception.settings.plugins
     defaults = DetectSettings()
     values |= defaults.pick("categories")
     for setting in COCO_FIELDS:
         value = values[setting]
-        unused_own = setting in own and setting not in perception.sources
-        if value == "annotations" or is_results_file(value) or unused_own:
+        is_unused_plugin = setting in plugins and setting not in perception.sources
+        if value == "annotations" or is_results_file(value) or is_unused_plugin:
             value = defaults.pick()[setting]
             if setting == "detect.boxes":
                 values |= defaults.pick("midpoint", "unknown_objects")
@@ -96,17 +96,17 @@ def _perception_settings(perception: Perception) -> dict[str, Any]:
         values[setting] = with_commit(hub_name_of(setting, value))
     for setting, source in perception.networks.items():
         values[setting] = source.weights.hub_name or source.value
-        if setting in own:
-            values |= {setting: own[setting].code.import_path} | own[setting].pick()
+        if setting in plugins:
+            values |= {setting: plugins[setting].code.import_path} | plugins[setting].pick()
     if text_model := perception.text_model:
         values.setdefault(TEXT_MODEL, text_model.network.full_name)
-    if BACKBONE in own and BACKBONE not in perception.networks:
+    if BACKBONE in plugins and BACKBONE not in perception.networks:
         values[BACKBONE] = "none"
     return values
 
 
 def export_model(run: TrainingRun) -> bytes:
-    """The model file's content. If no trained model has these options, it says so and trains one."""
+    """Return the bytes of a standalone model file. If the model is not trained yet, warn and train it."""
     run.check("train")
     if not run.model_node.is_built():
         log.warning(
@@ -118,16 +118,16 @@ def export_model(run: TrainingRun) -> bytes:
     fitted = run.regrouping_node.stored_file().read_json()
     training_set = run.training_set
     card = read_card(path)
-    own_networks = {
-        setting: PluginRecord.of(run.cache, part)
-        for setting, part in run.settings.plugins.items()
+    plugin_networks = {
+        setting: PluginRecord.of(run.cache, plugin)
+        for setting, plugin in run.settings.plugins.items()
         if setting in run.perception.networks
     }
     completed = {
         **dict(training_set.learned().for_card()),  # 0.1.0 recorded less, of this and the backbone
         "backbone": run.perception.backbone_checksums,
         "perception": _perception_settings(run.perception),
-        "own": card.own | own_networks,
+        "own": card.own | plugin_networks,
         "regroup": Regrouping.from_json(fitted, run.vocabulary).to_json(),
         "fitted_on": LearnedImages.of(training_set.held_out).for_card(),
     }

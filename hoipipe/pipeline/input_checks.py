@@ -1,4 +1,4 @@
-"""The one check of a run's inputs. `check` and every run go through it, before any work."""
+"""Checks of a run's labels and detections. `check` runs them all, and so does every run before work."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -28,13 +28,13 @@ from hoipipe.stages.graph.sources import AnnotationSource, ResultsSource
 from hoipipe.stages.perception import Perception
 from hoipipe.versions import version_of
 
-NAMING_IMAGES = 2000  # that are enough to judge a file's category numbers by
+NAMING_IMAGES = 2000  # enough images to judge a file's category numbers by
 MISS = "detect.unknown_objects=miss"
 REMEDY = 'give each entry a "file_name" with the path that the labels have'
 
 
 def objects_never_named(perception: Perception, images: ImageSet) -> list[str]:
-    """The labelled objects that the source of boxes has no name for."""
+    """Return the labelled objects for which the source of boxes has no category."""
     source = perception.boxes.source
     names = source.category_names(perception.splits)
     if names is None:
@@ -50,7 +50,7 @@ def objects_never_named(perception: Perception, images: ImageSet) -> list[str]:
 
 
 def check_finds_people(perception: Perception) -> None:
-    """Refuse a detector that has no name for a person."""
+    """Raise if the detector has no category for people."""
     source = perception.boxes.source
     if isinstance(source, NetworkSpec):
         offered = source.category_names(perception.splits)
@@ -76,9 +76,9 @@ def _check_names(perception: Perception, images: ImageSet, unnamed: Sequence[str
 
 @dataclass(frozen=True)
 class ResultsCheck:
-    """Holds the results file of one `split` against those of the `images` that came from that split.
+    """The check of one `split`'s results file against the labels of that split's `images`.
 
-    `unnamed` are the labelled objects that the source of boxes is known to have no name for.
+    `unnamed` are the labelled objects for which the source of boxes is known to have no category.
     """
 
     source: ResultsSource
@@ -92,7 +92,7 @@ class ResultsCheck:
         return np.flatnonzero(self.images.labels.images.split == self.split)
 
     def _check_coverage(self) -> None:
-        """The file has most of the images."""
+        """Raise if the file lacks most of the images, or its ids could be another split's."""
         labels = self.images.labels
         config = self.source.results
         path = config.path(self.split)
@@ -120,7 +120,7 @@ class ResultsCheck:
             )
 
     def _check_categories(self, detections: dict[int, DetectedBoxes]) -> None:
-        """The file calls the labelled things what the labels call them, and it has people."""
+        """Raise if the file names labelled objects otherwise than the labels do, or has no people."""
         config = self.source.results
         path = config.path(self.split)
         stated = bool(config.numbering) or not config.read(self.split).numbered
@@ -170,7 +170,7 @@ class ResultsCheck:
             self._check_boxes()
 
     def run(self) -> None:
-        """Raise for a fault. A file that has passed is not read again until something has changed."""
+        """Raise at the first fault. A file that has passed is not read again until something changes."""
         images = self.images
         labels = images.label_fingerprints
         read = (
@@ -199,7 +199,7 @@ def _check_annotated(source: AnnotationSource, images: ImageSet) -> None:
 
 
 def input_checks(perception: Perception, images: ImageSet) -> Iterator[Callable[[], None]]:
-    """The checks of the labels, and of the sources of boxes, masks or keypoints, one by one."""
+    """Yield each check of the labels and of the sources of boxes, masks and keypoints, as a callable."""
     yield partial(check_label_boxes, images.labels, images.known_sizes)
     unnamed = objects_never_named(perception, images)
     for source in perception.sources.values():
@@ -212,15 +212,15 @@ def input_checks(perception: Perception, images: ImageSet) -> Iterator[Callable[
 
 
 def check_inputs(perception: Perception, images: ImageSet) -> None:
-    """Raise at the first of those that fails, and name the files that are read only in part."""
+    """Raise at the first of the `input_checks` that fails, and warn of files with unread frames."""
     for check in input_checks(perception, images):
         check()
     if not images.labels.benchmark.published:
         warn_of_unread_frames(images.with_more_frames)
 
 
-def _check_file(config: FromResults, split: str, images: Images) -> None:
-    """Refuse an id that fits two of these images, and an image that two ids fit."""
+def _check_ids_in_file(config: FromResults, split: str, images: Images) -> None:
+    """Raise if an id in the results file fits two of the images, or two ids fit one image."""
     path = config.path(split)
     known = config.read(split).keys
     names_by_key: dict[ImageKey, dict[tuple[ImageSource, str], str]] = defaultdict(dict)
@@ -243,11 +243,13 @@ def _check_file(config: FromResults, split: str, images: Images) -> None:
 
 def check_image_ids(perception: Perception, sets: Sequence[ImageSet]) -> None:
     """Raise if a results file would give one image another's detections. A pass is remembered."""
-    sources = [own for own in perception.sources.values() if isinstance(own, ResultsSource)]
+    sources = [
+        source for source in perception.sources.values() if isinstance(source, ResultsSource)
+    ]
     if not (sources and sets):
         return
-    images = Images.concatenate([own.labels.images for own in sets])
-    fingerprints = np.concatenate([own.label_fingerprints.name for own in sets])
+    images = Images.concatenate([image_set.labels.images for image_set in sets])
+    fingerprints = np.concatenate([image_set.label_fingerprints.name for image_set in sets])
     for source in sources:
         splits_by_file: dict[Path, list[str]] = defaultdict(list)
         for split in sorted(set(images.split)):
@@ -255,7 +257,7 @@ def check_image_ids(perception: Perception, sets: Sequence[ImageSet]) -> None:
         for splits in splits_by_file.values():
             rows = np.isin(images.split, splits)
             folders = len(set(images.source[rows]))
-            check = partial(_check_file, source.results, splits[0], images[rows])
+            check = partial(_check_ids_in_file, source.results, splits[0], images[rows])
             source.remembered(
                 splits[0], check, version_of("checks"), "ids", fingerprints[rows], folders
             )

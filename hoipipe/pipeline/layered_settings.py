@@ -1,4 +1,4 @@
-"""A run's settings, from the layers that give them. Each overrides those before it."""
+"""Merging a run's settings from their layers: defaults, recipe and changes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,8 +13,8 @@ from hoipipe.settings.stage_settings import DetectSettings
 FINE_TUNING = {"train.anchor": 30, "train.rate": 3e-4}
 
 
-def _of_shipped_start(start: object) -> dict[str, Any]:
-    """If training starts from a shipped model: its head, its inputs and its constants."""
+def _shipped_start_settings(start: object) -> dict[str, Any]:
+    """Return a shipped starting model's settings, with fine-tuning defaults; for any other, none."""
     if not start:
         return {}
     from hoipipe.stages.model import SHIPPED
@@ -30,11 +30,11 @@ def _of_shipped_start(start: object) -> dict[str, Any]:
 def layered_settings(
     data: ChosenSplits, recipe: str | None, changes: Mapping[str, Any]
 ) -> Settings:
-    """From a shipped starting model, the dataset's defaults, the recipe and `changes`, in that order."""
+    """Merge a shipped starting model's settings, the dataset's, the recipe and `changes`. Later wins."""
     layers = recipe_layers(recipe) if recipe else {}
     given = {name: value for layer in layers.values() for name, value in layer.items()}
     given = data.without_reader_settings(given | dict(changes))
-    base = _of_shipped_start(given.get("train.init"))
+    base = _shipped_start_settings(given.get("train.init"))
     if base:
         base |= DetectSettings.reset_by(given)
     if not (base or recipe):

@@ -1,4 +1,4 @@
-"""Whether a finished model fits a run: its classes and objects, and the networks it learned with."""
+"""Checks that a finished model fits a run: its classes and objects, and the networks it learned with."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -19,22 +19,25 @@ from hoipipe.stages.perception import Perception
 
 
 def unknown_classes(known: Vocabulary, admitted: np.ndarray, truth: Split) -> list[str]:
-    """The labelled classes that a model cannot name, if it `admitted` these of the vocabulary `known`."""
-    ours = truth.vocabulary
-    action = known.join_actions(ours)[truth.triplets.action]
+    """Return the classes of `truth` that a model with the vocabulary `known` cannot predict.
+
+    `admitted` (objects + 1, actions) marks the combinations that the model scores.
+    """
+    labelled = truth.vocabulary
+    action = known.join_actions(labelled)[truth.triplets.action]
     can_name = action >= 0
-    if ours.by_object:
+    if labelled.by_object:
         has_object = truth.object_categories >= 0
-        category = known.object_positions(ours.objects)[truth.object_categories]
+        category = known.object_positions(labelled.objects)[truth.object_categories]
         can_name &= ~has_object | (category >= 0)
         can_name &= admitted[np.where(has_object, category, -1), action]
-    return [ours.class_names[number] for number in np.unique(truth.classes[~can_name])]
+    return [labelled.class_names[number] for number in np.unique(truth.classes[~can_name])]
 
 
 def classes_to_ask(known: Vocabulary, admitted: np.ndarray, truth: Split) -> Vocabulary | None:
-    """What such a model is asked for if it reads text: the labels' classes, unless it has them all.
+    """Return the vocabulary to give a model that reads phrases, or None if it has all of `truth`'s.
 
-    It keeps its own objects, so that a pair is scored in the same company whatever is asked.
+    The model's objects are kept too, so that it sees the same boxes around a pair whatever is asked.
     """
     if not unknown_classes(known, admitted, truth):
         return None
@@ -44,7 +47,7 @@ def classes_to_ask(known: Vocabulary, admitted: np.ndarray, truth: Split) -> Voc
 
 
 def check_scorable(model: Model, test: ImageSet, truth: Split) -> None:
-    """Refuse a model that knows no class of the `truth`, or that has learned from its `test` images."""
+    """Raise if the model knows no class of `truth`, or has learned from any of the `test` images."""
     labels = test.labels
     unknown = unknown_classes(model.vocabulary, model.admitted, truth)
     if unknown and len(unknown) == len(np.unique(truth.classes)):
@@ -92,7 +95,7 @@ def _check_text_model(model: Model, perception: Perception) -> None:
 
 
 def _check_asked_objects(model: Model, perception: Perception) -> None:
-    """Refuse an object that is asked for by name, and that no box could ever be."""
+    """Raise if the requested verbs name an object that the source of boxes has no category for."""
     if not model.asked:
         return
     source = perception.boxes.source
@@ -115,9 +118,9 @@ def _check_asked_objects(model: Model, perception: Perception) -> None:
 
 
 def _check_learned_objects(model: Model, perception: Perception) -> None:
-    """Refuse a detector that has no name for an object which the model learned from a user's labels.
+    """Raise if the detector has no category for an object that the model learned from user labels.
 
-    One that knows only some of COCO's is a user's choice, as every shipped model has all of those.
+    COCO's categories are exempt: every shipped model has them all, and a user may want only some.
     """
     source = perception.boxes.source
     if model.asked or not isinstance(source, NetworkSpec):
@@ -136,7 +139,7 @@ def _check_learned_objects(model: Model, perception: Perception) -> None:
 
 
 def check_objects(model: Model, perception: Perception) -> None:
-    """Refuse objects of the model's, or of the verbs that it is asked for, that no box could ever be."""
+    """Raise if the model, or a requested verb, has an object that could never be detected."""
     if perception.settings.detect.unknown_objects == "refuse":
         _check_asked_objects(model, perception)
         _check_learned_objects(model, perception)
@@ -144,19 +147,19 @@ def check_objects(model: Model, perception: Perception) -> None:
 
 def _check_plugins(model: Model, cache: Path | None) -> None:
     for setting, trained in model.card.own.items():
-        part = model.settings.plugins.get(setting)
-        if not (part and is_part_of_the_model(setting)):
+        plugin = model.settings.plugins.get(setting)
+        if not (plugin and is_part_of_the_model(setting)):
             continue
-        if not trained.is_same_as(PluginRecord.of(cache, part)):
+        if not trained.is_same_as(PluginRecord.of(cache, plugin)):
             raise HoipipeError(
-                f"{model.path}: was trained with other code or files than {part.code.name} "
+                f"{model.path}: was trained with other code or files than {plugin.code.name} "
                 f"has now, so its scores may mean nothing. Name a copy of that {trained.name} in "
                 f"{setting}; or, if the edit keeps its results, set score.edited_code=allow."
             )
 
 
 def check_trained_with(model: Model, perception: Perception) -> None:
-    """Refuse other features, phrases or code of the user's than the head learned with."""
+    """Raise if a backbone, the text model or a plug-in differs from the one used in training."""
     _check_backbones(model, perception)
     _check_text_model(model, perception)
     if model.settings.score.edited_code == "refuse":
@@ -164,7 +167,7 @@ def check_trained_with(model: Model, perception: Perception) -> None:
 
 
 def check_for_photos(model: Model, perception: Perception) -> None:
-    """Refuse settings that need annotations, and objects that no box of a photograph could be."""
+    """Raise for settings that need annotations, and for objects that could never be detected."""
     settings = model.settings
     if "annotations" in dict(settings.detect).values() or settings.score.pairs == "annotated":
         raise HoipipeError("photographs have no annotations; choose another detect.* source")
@@ -172,7 +175,7 @@ def check_for_photos(model: Model, perception: Perception) -> None:
 
 
 def perception_of_photos(model: Model) -> Perception:
-    """Build and check the perception with which a model runs on photographs, with no cache."""
+    """Return the checked `Perception` with which a model runs on photographs, with no cache."""
     objects = model.vocabulary.objects
     perception = Perception.of(None, model.settings, objects, [PHOTOGRAPHS], download=True)
     check_for_photos(model, perception)

@@ -1,4 +1,4 @@
-"""A caller's photographs (files, bytes, PIL images, arrays and videos), and boxes that come with them."""
+"""Reading what a caller passes in: photographs (files, bytes, PIL images, arrays), videos and boxes."""
 
 import io
 import os
@@ -35,17 +35,17 @@ from hoipipe.versions import version_of
 
 InMemory = bytes | bytearray | memoryview | Image.Image | np.ndarray
 Photo = str | os.PathLike[str] | InMemory
+NamedImage = tuple[ImageSource, str]
 PATH_TYPES = (str, os.PathLike)
-FORMS = (
+BOX_FORMS = (
     "a list of (box, category, score), a list of dicts with those keys, or a hoipipe.DetectedBoxes; "
     "a box is x1, y1, x2, y2 in pixels, and a category a name"
 )
 UNSCORED_KEYS = ("box", "category", "id")  # all that an entry with no score may have
-NamedImage = tuple[ImageSource, str]
 
 
 def check_photo(photo: object) -> None:
-    """Refuse what is of no type that is read."""
+    """Raise unless `photo` is a path, bytes, a PIL image or an array."""
     if not isinstance(photo, (*PATH_TYPES, InMemory)):
         raise HoipipeError(
             f"a photograph cannot be given as {type(photo).__name__}; give a path, a file's bytes, "
@@ -54,7 +54,7 @@ def check_photo(photo: object) -> None:
 
 
 def each_photo(photos: Any) -> Iterator[Photo]:
-    """One photograph, or those of any iterable, which is read only as they are asked for."""
+    """Yield a single photograph, or lazily those of an iterable, checking the type of each."""
     is_one = isinstance(photos, (*PATH_TYPES, InMemory, io.IOBase)) or hasattr(photos, "shape")
     for photo in photos if isinstance(photos, Iterable) and not is_one else [photos]:
         check_photo(photo)
@@ -62,13 +62,13 @@ def each_photo(photos: Any) -> Iterator[Photo]:
 
 
 def _first_frame(file: Path | io.BytesIO, name: str) -> Image.Image:
-    """A file's image, upright. A warning says if the file has more."""
+    """Load a file's first frame, upright, and warn if it has more."""
     warn_of_unread_frames([name] if read_header(file, name).has_more_frames else [])
     return load_image(file, upright=True, name=name)
 
 
 def _upright_pixels(photo: Photo, name: str) -> Image.Image:
-    """A photograph as an upright RGB image of its own, which no later change to `photo` reaches."""
+    """Return an upright RGB copy of a photograph, which later changes to `photo` do not reach."""
     if isinstance(photo, PATH_TYPES):
         path = Path(photo)
         if not path.is_file():
@@ -99,7 +99,7 @@ def _upright_pixels(photo: Photo, name: str) -> Image.Image:
 
 
 def read_photo(photo: Photo, name: str) -> ImageInMemory:
-    """Decode one photograph, which messages call `name` unless it is a file."""
+    """Decode one photograph. Messages call it `name` unless it is a file."""
     pixels = _upright_pixels(photo, name)
     if isinstance(photo, PATH_TYPES):
         return ImageInMemory(pixels, checksum(Path(photo)), Path(photo))
@@ -118,56 +118,8 @@ def read_frames(path: Path, name: str, fps: float) -> Iterator[ImageInMemory]:
         yield ImageInMemory(picture, file=path, moment=moment)
 
 
-def _fields(item: Any) -> tuple[Any, Any, Any]:
-    """One entry's box, category and score, which is 1 if it has none."""
-    if hasattr(item, "_asdict"):
-        item = item._asdict()
-    if isinstance(item, Mapping) and {"box", "category"} <= item.keys():
-        unknown = [repr(key) for key in item if key not in UNSCORED_KEYS]
-        if unknown and "score" not in item:
-            raise HoipipeError(
-                f"boxes: one has {listing(unknown)} and no 'score', so it would count as certain. "
-                "Give its confidence as 'score'."
-            )
-        return item["box"], item["category"], item.get("score", 1)
-    if isinstance(item, tuple | list) and len(item) in (2, 3):
-        return item[0], item[1], item[2] if len(item) == 3 else 1
-    raise HoipipeError(f"boxes must be {FORMS}. One of them is {item!r:.80}")
-
-
-def _listed(box: Any) -> Any:
-    return box.tolist() if hasattr(box, "tolist") else box
-
-
-def read_given_boxes(
-    given: Any, size: tuple[int, int], vocabulary: Vocabulary, drop_unknown: bool
-) -> DetectedBoxes:
-    """The caller's boxes in an image of this size, checked, and under the model's names."""
-    if isinstance(given, DetectedBoxes):
-        boxes = DetectedBoxes.of(given.box, given.score, given.category)
-    elif isinstance(given, list | tuple):
-        entries = [_fields(item) for item in given]
-        boxes = DetectedBoxes.of(
-            box=[_listed(box) for box, _, _ in entries],
-            score=[_listed(score) for _, _, score in entries],
-            category=[category for _, category, _ in entries],
-        )
-    else:
-        raise HoipipeError(f"boxes must be {FORMS}. They are a {type(given).__name__}")
-    check_image_boxes("boxes", boxes.box, boxes.score, size)
-    rows = vocabulary.object_positions(boxes.category)
-    if (rows < 0).any() and not drop_unknown:
-        name = boxes.category[rows.argmin()]
-        raise HoipipeError(
-            f"boxes: the model knows no {name!r}; {suggest(name, vocabulary.objects)} "
-            "With the setting detect.unknown_objects=miss, such boxes are left out."
-        )
-    names = object_array([normalise_name(name) for name in vocabulary.objects])
-    return replace(boxes, category=take_or(names, rows, absent=""))
-
-
-def _scan(path: Path, fps: float) -> dict[str, Any]:
-    """Each sampled frame's moment and facts; and the video's problem, less its path."""
+def _scan_video(path: Path, fps: float) -> dict[str, Any]:
+    """Decode a video, and return each sampled frame's moment and facts, and any error's message."""
     from hoipipe.data.images.video_decoding import sampled_frames
 
     frames = []
@@ -182,16 +134,17 @@ def _scan(path: Path, fps: float) -> dict[str, Any]:
     return {"frames": frames, "problem": problem}
 
 
-def _frames(cache: Path, path: Path, name: str, fps: float) -> list[NamedImage]:
+def _video_frames(cache: Path, path: Path, name: str, fps: float) -> list[NamedImage]:
+    """Return a video's sampled frames as named images. An unreadable rest becomes an `UnreadFrames`."""
     try:
         VIDEO.require(path)
         if not (os.path.isfile(path) and os.access(path, os.R_OK)):
             raise ImageError(f"{path}: is no file that can be read")
     except ImageError as error:
         return [(UnreadFrames(str(error)), name)]
-    checksum = file_checksum(cache, path, "the input")
-    key = digest(version_of("video"), version(VIDEO.module), checksum, fps)
-    scanned = remember_from_file(cache, key, path, checksum, partial(_scan, path, fps))
+    content = file_checksum(cache, path, "the input")
+    key = digest(version_of("video"), version(VIDEO.module), content, fps)
+    scanned = remember_from_file(cache, key, path, content, partial(_scan_video, path, fps))
     images: list[NamedImage] = []
     for fields, facts in scanned["frames"]:
         moment = Moment(*fields)
@@ -203,11 +156,60 @@ def _frames(cache: Path, path: Path, name: str, fps: float) -> list[NamedImage]:
 
 
 def with_frames(cache: Path, photos: Sequence[NamedImage], fps: float) -> list[NamedImage]:
-    """The photographs, with `fps` frames a second in place of each video."""
+    """Return the photographs, with `fps` frames a second in place of each video."""
     images = []
     for source, name in photos:
         path = source.path(name)
-        images += (
-            _frames(cache, path, name, fps) if path and VIDEO.is_for(path) else [(source, name)]
-        )
+        if path and VIDEO.is_for(path):
+            images += _video_frames(cache, path, name, fps)
+        else:
+            images.append((source, name))
     return images
+
+
+def _box_fields(item: Any) -> tuple[Any, Any, Any]:
+    """Return one entry's box, category and score. A missing score is 1."""
+    if hasattr(item, "_asdict"):
+        item = item._asdict()
+    if isinstance(item, Mapping) and {"box", "category"} <= item.keys():
+        unknown = [repr(key) for key in item if key not in UNSCORED_KEYS]
+        if unknown and "score" not in item:
+            raise HoipipeError(
+                f"boxes: one has {listing(unknown)} and no 'score', so it would count as certain. "
+                "Give its confidence as 'score'."
+            )
+        return item["box"], item["category"], item.get("score", 1)
+    if isinstance(item, tuple | list) and len(item) in (2, 3):
+        return item[0], item[1], item[2] if len(item) == 3 else 1
+    raise HoipipeError(f"boxes must be {BOX_FORMS}. One of them is {item!r:.80}")
+
+
+def _listed(box: Any) -> Any:
+    return box.tolist() if hasattr(box, "tolist") else box
+
+
+def read_given_boxes(
+    given: Any, size: tuple[int, int], vocabulary: Vocabulary, drop_unknown: bool
+) -> DetectedBoxes:
+    """Check a caller's boxes for an image of this `size`, and give them the model's category names."""
+    if isinstance(given, DetectedBoxes):
+        boxes = DetectedBoxes.of(given.box, given.score, given.category)
+    elif isinstance(given, list | tuple):
+        entries = [_box_fields(item) for item in given]
+        boxes = DetectedBoxes.of(
+            box=[_listed(box) for box, _, _ in entries],
+            score=[_listed(score) for _, _, score in entries],
+            category=[category for _, category, _ in entries],
+        )
+    else:
+        raise HoipipeError(f"boxes must be {BOX_FORMS}. They are a {type(given).__name__}")
+    check_image_boxes("boxes", boxes.box, boxes.score, size)
+    rows = vocabulary.object_positions(boxes.category)
+    if (rows < 0).any() and not drop_unknown:
+        name = boxes.category[rows.argmin()]
+        raise HoipipeError(
+            f"boxes: the model knows no {name!r}; {suggest(name, vocabulary.objects)} "
+            "With the setting detect.unknown_objects=miss, such boxes are left out."
+        )
+    names = object_array([normalise_name(name) for name in vocabulary.objects])
+    return replace(boxes, category=take_or(names, rows, absent=""))

@@ -41,7 +41,7 @@ _LAST_NETWORKS = ModelCache(capacity=6)
 def _run_on(
     photos: Sequence[NamedImage], model: Model, executor: Executor, fps: float, skip_bad: bool
 ) -> Run:
-    """Make the run of a model on photographs and videos. Those are not read yet."""
+    """Return the run of a model on photographs and videos, without reading them yet."""
 
     def read() -> Split:
         return photo_split(with_frames(executor.cache, photos, fps), model.vocabulary)
@@ -67,7 +67,7 @@ def _read_results(run: Run, min_score: float) -> list[Result]:
 
 
 def _cached_results(run: Run, min_score: float) -> list[Result]:
-    """Compute through the cache a result for each usable image. None of them holds its pixels."""
+    """Compute a result for each usable image through the cache. The results hold no pixels."""
     if not len(run.predicted):
         settle_unusable_images([run.images])
     with lease(run.cache), run.executor:
@@ -94,7 +94,7 @@ def predict(
     arguments.require_type("model", model, str | os.PathLike | None, "a path")
     min_score = arguments.as_min_score(min_score)
     fps = arguments.as_fps(fps)
-    home = arguments.optional_path("cache", cache or None)
+    folder = arguments.optional_path("cache", cache or None)
     device = arguments.as_device(device)
     changes = arguments.as_changes(settings)
     paths = [Path(photo) for photo in given if isinstance(photo, PATH_TYPES)]
@@ -106,11 +106,11 @@ def predict(
         return []
     results: Iterable[Result]
     with restore_torch_state(_LAST_NETWORKS):
-        if home or results_files_in(changes):
+        if folder or results_files_in(changes):
             with tempfile.TemporaryDirectory(prefix="hoipipe-") as scratch:
-                home = Path(os.path.abspath(home or scratch))
-                loaded = Model.load(model, changes, home).with_verbs(verbs)
-                executor = Executor(Resources(workers=1, device=device), home)
+                folder = Path(os.path.abspath(folder or scratch))
+                loaded = Model.load(model, changes, folder).with_verbs(verbs)
+                executor = Executor(Resources(workers=1, device=device), folder)
                 run = _run_on(named, loaded, executor, fps, skip_bad=False)
                 results = _cached_results(run, min_score)
                 settle_unusable_images([run.images])

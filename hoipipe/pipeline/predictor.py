@@ -1,6 +1,6 @@
 """`hoipipe.Predictor`: a finished model that stays loaded, and computes one image at a time in memory.
 
-It runs the very computations that fill the cache, and keeps their records instead of storing them.
+It runs the same computations that fill the cache, and keeps their records instead of storing them.
 """
 
 import logging
@@ -49,32 +49,32 @@ from hoipipe.stages.model import Model
 from hoipipe.stages.stage_graph import StageGraph
 
 IMPORTED_ON_FIRST_USE = ("hoipipe.stages.score.scoring", "PIL.ImageFile")
-# By kind of node, as predictors may share a network. Threads are in different stages at one time.
+# A lock per kind of node: predictors may share a network, and threads may be in different stages.
 _LOCKS: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 log = logging.getLogger(__name__)
 
 
 class NoDetector(Detector):
-    """Stands for `detect.boxes=none`, under which each call brings its boxes."""
+    """The placeholder for `detect.boxes=none`, with which each call must bring its boxes."""
 
     def detect(self, images: Sequence[InputImage]) -> list[DetectedBoxes]:
         raise HoipipeError("this Predictor has detect.boxes=none, so each call needs boxes=")
 
 
 class _Records(dict[str, Record]):
-    """One image's records by their nodes' names, which a computation reads as it would a shard's."""
+    """One image's records by node name, with a shard reader's interface."""
 
     def read(self, name: str, image: int, **rows: int) -> Record:
         return self[name]
 
 
 def results_files_in(changes: Mapping[str, Any]) -> list[str]:
-    """Return the settings among these that name a results file."""
+    """Return the names of the settings in `changes` whose value is a results file."""
     return [name for name in COCO_FIELDS if is_results_file(str(changes.get(name, "")))]
 
 
 class Predictor:
-    """Finds the interactions in one image at a time. It loads its networks once, and keeps no files.
+    """A loaded model that finds the interactions in one image at a time, and keeps no files.
 
     `model` is `default`, `fast`, or a file from `export`. `verbs` are those of `predict --verbs`, or a
     list of entries. `settings` may change what `predict --set` may. With `detect.boxes` set to `none`,
@@ -149,7 +149,7 @@ class Predictor:
     def results(
         self, photos: Iterable[NamedImage], min_score: float | None, fps: float
     ) -> Iterator[Result]:
-        """Yield the results of images that have been found and named: `stream`'s and `predict`'s loop."""
+        """Yield the results of images that are already found and named, for `stream` and `predict`."""
         for source, name in photos:
             if isinstance(source, ImageInMemory):
                 yield self._result(name, source, min_score)

@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Run:
-    """The stage graph of a finished `model` on the test split or the photographs of `data`.
+    """A finished `model` applied to the test split, or the photographs, of `data`.
 
     It plans what a stage needs, checks the inputs, has the `executor` compute what the cache lacks, and
     reads the result. A `TrainingRun` does the same with a model that it trains, so its `model` is None.
@@ -60,16 +60,15 @@ class Run:
     download: bool = True  # if not, a network that is not on this machine is only reported
     job: tuple[int, int] = (0, 1)  # limits the stages that work image by image to slice i of n
     _checked: set[object] = field(default_factory=set, init=False)
-    _built: set[str] = field(default_factory=set, init=False)  # stages
+    _built: set[str] = field(default_factory=set, init=False)  # the stages that are done
 
     @property
     def cache(self) -> Path:
-        """The folder of its artifacts."""
         return self.executor.cache
 
     @cached_property
     def _applied_model(self) -> Model:
-        """The model. One that reads phrases, and lacks a labelled class, is asked for all of them."""
+        """The model as it is run. One that reads phrases gets the labels' classes if it lacks any."""
         model = self.model
         assert model
         if not (self.settings.head.reads_phrases and self.data.has_labels):
@@ -84,7 +83,7 @@ class Run:
 
     @cached_property
     def perception(self) -> Perception:
-        """The graph up to the head's inputs."""
+        """The nodes that make the head's inputs."""
         return Perception.of(
             cache=self.cache,
             settings=self.settings,
@@ -106,7 +105,7 @@ class Run:
         return replace(graph, metrics=MetricsNode(graph.predictions, self.images, self.protocol))
 
     def _for_this_run(self, images: ImageSet, labels: Split) -> ImageSet:
-        """Give a split's images these labels, and the run's handling of those that are missing."""
+        """Return `images` with these labels, and with this run's handling of unusable files."""
         return replace(
             images.relabelled(labels),
             skip_bad=self.skip_bad,
@@ -125,7 +124,7 @@ class Run:
 
     @property
     def predicted(self) -> Subset:
-        """Those of `images` that get predictions. A photograph's size is known only from its file."""
+        """The subset of `images` that gets predictions. A photograph needs a file, for its size."""
         return self.images.usable(self.perception.needs_pixels or self.data.is_photos)
 
     @property
@@ -135,7 +134,7 @@ class Run:
 
     @property
     def protocol(self) -> Protocol:
-        """The rules of scoring. On HICO-DET, they set apart the classes that the model never saw."""
+        """The evaluation protocol. On HICO-DET, it sets apart the model's unseen classes."""
         on_hicodet = self.scored.truth.benchmark == HICODET
         return self.scored.protocol(self.settings.train.zero_shot if on_hicodet else "none")
 
@@ -159,7 +158,7 @@ class Run:
         return subsets
 
     def _wanted(self, stage: str) -> dict[Node, list[Subset]]:
-        """Return the nodes that a stage ends in, with the images that they must hold."""
+        """Return a stage's final nodes, each with the images that it must hold."""
         if stage in PERCEPTION_STAGES:
             nodes = self.perception.up_to(stage)
             needs_pixels = any(node.needs_pixels for node in nodes)
@@ -176,12 +175,8 @@ class Run:
         return {graph.metrics: []}
 
     def plan(self, stage: str) -> list[Step]:
-        """List all that a stage and those before it need in the cache. Nothing is computed."""
+        """List the steps that a stage and those before it need. Nothing is computed."""
         return self.graph.plan(self._wanted(stage))
-
-    def _unknown_classes(self) -> list[str]:
-        model = self._applied_model
-        return unknown_classes(model.vocabulary, model.admitted, self.scored.truth)
 
     def _check_model(self) -> None:
         """Refuse a model that does not fit the run, or that has learned from the scored images."""
@@ -192,7 +187,7 @@ class Run:
         check_trained_with(self.model, self.perception)
 
     def check(self, stage: str) -> None:
-        """Refuse inputs and settings with which a stage would fail or mislead. Each is checked once."""
+        """Raise for inputs or settings with which a stage would fail or mislead. No check runs twice."""
         sets = self.image_sets(stage)
         settings = self.settings
         if stage not in PERCEPTION_STAGES and "model" not in self._checked:
@@ -208,10 +203,10 @@ class Run:
         self._checked.update(unchecked)
 
     def build_inputs(self, stage: str) -> Build:
-        """Build a stage's plan up to the head's inputs, and return the rest of it.
+        """Build a stage's plan up to the head's inputs, and return the `Build` of the rest.
 
-        A dataset's unusable images fail the run only then, so that the work on the others is kept.
-        Photographs fail it later still, when the others' results are out.
+        A dataset's unusable images fail the run only after that work, so that it is kept. Unusable
+        photographs are left to the caller, which first writes the others' results.
         """
         self.check(stage)
         steps = self.plan(stage)
@@ -227,7 +222,7 @@ class Run:
         return build
 
     def build(self, stage: str) -> None:
-        """Compute whatever a stage, and those before it, lack."""
+        """Compute whatever the cache lacks of a stage and of those before it."""
         if stage not in self._built:
             self.build_inputs(stage).finish()
             self._built.add(stage)
@@ -238,7 +233,7 @@ class Run:
         self._built.clear()
 
     def repairing(self, work: Callable[[], T]) -> T:
-        """Do `work`, which builds and reads, and do it again whenever it meets a damaged file.
+        """Call `work`, and call it again whenever it meets a damaged cache file.
 
         Such a file is withdrawn as it is found, so the next attempt rebuilds it.
         """
@@ -258,7 +253,7 @@ class Run:
 
     @property
     def annotations_given(self) -> list[str]:
-        """What the head is given of the labels of the images that it scores, such as `boxes`."""
+        """The kinds of ground truth, such as `boxes`, that the head is given for the scored images."""
         given = [
             setting.removeprefix("detect.")
             for setting, source in self.perception.sources.items()
@@ -268,24 +263,25 @@ class Run:
 
     @cached_property
     def near_identical(self) -> list[int]:
-        """The rows of the scored images that look nearly like one that the model learned from."""
+        """The rows of the scored images that are near-duplicates of an image that the model learned."""
         return self._applied_model.learned.near_identical(self.test)
 
     @property
     def copies_left_out(self) -> int:
-        """The number of copies of test images that the run has kept out of training."""
+        """The number of copies of test images that were kept out of training."""
         return 0
 
     def _notes_on_model(self) -> list[str]:
         notes = self.scored.notes()
-        if unknown := self._unknown_classes():
+        model = self._applied_model
+        if unknown := unknown_classes(model.vocabulary, model.admitted, self.scored.truth):
             notes.append(
                 f"The model does not know these classes, which score 0: {listing(unknown)}."
             )
-        return [*notes, ASKED] if self._applied_model.asked else notes
+        return [*notes, ASKED] if model.asked else notes
 
     def notes(self) -> list[str]:
-        """Say in a sentence each what makes the run's scores higher or lower than they seem."""
+        """Return a sentence for each thing that makes the scores higher or lower than they seem."""
         notes = []
         if given := self.annotations_given:
             notes.append(f"The head was given the test images' annotated {listing(given)}.")
@@ -317,7 +313,7 @@ class Run:
         }
 
     def evaluation(self) -> Evaluation:
-        """Return the scores with the predictions, and the boxes that the head had, for a diagnosis."""
+        """Return the scores, predictions and proposals that a diagnosis or a report needs."""
         scores = self.evaluate()
         truth = self.scored.truth
         predicted = self.predicted
@@ -335,7 +331,7 @@ class Run:
 
 
 def _describe_boxes(annotations: Sequence[str]) -> str:
-    """Say which boxes were scored, given what the head had of the labels."""
+    """Describe the scored boxes, given the kinds of ground truth that the head had."""
     if "boxes" in annotations:
         return "annotated pairs" if "pairs" in annotations else "annotated"
     if annotations:

@@ -1,4 +1,4 @@
-"""A split's cached features as a torch `Dataset`, for a training loop of the caller's own."""
+"""A split's cached features as a torch `Dataset`, for users who write their own training loop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -39,9 +39,9 @@ class NamedExample(Example):
 
 @dataclass(frozen=True, kw_only=True)
 class NamedBatch(Batch):
-    """A `Batch` that also has what a prediction table needs."""
+    """A `Batch` with its images' names, which a prediction table needs."""
 
-    names: list[str]  # (B,) the images'
+    names: list[str]  # (B,)
 
 
 @dataclass(eq=False)
@@ -55,13 +55,13 @@ class Samples(Dataset[NamedExample]):
     places: dict[str, ShardLocations] = field(repr=False)
     needs: HeadNeeds
     admitted: np.ndarray = field(repr=False)  # (objects + 1, A): the combinations that are scored
-    hidden: np.ndarray = field(repr=False)  # those about which nothing may be learned
+    hidden: np.ndarray = field(repr=False)  # the combinations that give no training signal
     settings: TrainSettings = field(repr=False)
-    training: "Samples | None" = field(repr=False)  # the training images, unless these are they
+    training: "Samples | None" = field(repr=False)  # the training samples; None in those themselves
 
     @classmethod
     def of(cls, run: TrainingRun, training: bool) -> "Samples":
-        """The images that a run learns from, or else those that it scores. Their inputs are built."""
+        """Build the head's inputs, and return the run's `training` images, or else its scored ones."""
         run.build_inputs("train" if training else "score")
         settings = run.settings.train
         kept = run.training_set.first.kept
@@ -104,12 +104,12 @@ class Samples(Dataset[NamedExample]):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The `actions` and `objects` by which its batches are numbered: the training labels'."""
+        """The training labels' `actions` and `objects`, by which batches are numbered."""
         return self.split.vocabulary
 
     @cached_property
     def inputs(self) -> InputSizes:
-        """The sizes of its features, such as the backbone's `channels`."""
+        """The sizes of the features, such as the backbone's `channels`."""
         return self._corpus.input_sizes()
 
     def __len__(self) -> int:
@@ -132,7 +132,7 @@ class Samples(Dataset[NamedExample]):
 
     @staticmethod
     def collate(items: Sequence[NamedExample]) -> NamedBatch:
-        """Join items into one batch of flat tensors."""
+        """Join items into one batch of flat tensors, as a `DataLoader`'s `collate_fn`."""
         names = [item.name for item in items]
         return NamedBatch(**vars(collate(items)), names=names)
 
@@ -147,7 +147,7 @@ class Samples(Dataset[NamedExample]):
         return standardisers
 
     def features(self, batch: Batch, name: str = MAIN_FEATURES) -> Appearance:
-        """A batch's maps and crops in one feature set, standardised over the training images."""
+        """Return a batch's maps and crops of one feature set, standardised over the training images."""
         if name not in self._standardisers:
             known = listing(map(repr, self._standardisers)) or "none, as extract.backbone=none"
             raise HoipipeError(f"there is no feature set {name!r}; these samples have {known}")
@@ -155,7 +155,7 @@ class Samples(Dataset[NamedExample]):
         return appearance
 
     def table(self, batch: NamedBatch, scores: Any) -> pa.Table:
-        """The prediction table of a batch's allowed actions, from their `scores` (P, A)."""
+        """Return the prediction table of a batch's allowed actions, from their `scores` (P, A)."""
         if not isinstance(batch, NamedBatch):
             raise HoipipeError(f"batch must come from `collate`, not be a {type(batch).__name__}")
         if not isinstance(scores, Tensor | np.ndarray) or scores.shape != batch.allowed.shape:

@@ -28,25 +28,25 @@ HOLDOUT = "holdout"
 
 
 def _label_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The `labels.*` among these settings, by their short names."""
+    """Return the `labels.*` entries of `values`, without their prefix."""
     names = {f"{LabelSettings.prefix}.{name}": name for name in LabelSettings.model_fields}
     return {names[name]: value for name, value in values.items() if name in names}
 
 
 @dataclass(frozen=True)
 class ChosenSplits:
-    """The images of a run: a dataset's splits that are chosen to train on and to score.
+    """The images of a run: the splits of a dataset that are chosen for training and for scoring.
 
-    Or else photographs with no labels, which `read_photos` gives in place of the test split.
+    For unlabelled photographs, `read_photos` supplies the images in place of the test split.
     """
 
     name: str = "demo"
     root: Path | None = None
     train_split: str | None = None
     split: str | None = None
-    cache: Path = Path("cache")  # that keeps what is slow to read
+    cache: Path = Path("cache")  # memoises the labels that are slow to parse
     settings: LabelSettings = field(default_factory=LabelSettings)
-    reader: ConfiguredPlugin | None = None  # if it is the user's own
+    reader: ConfiguredPlugin | None = None  # if a plug-in reads the dataset
     read_photos: Callable[[], Split] | None = None
 
     @classmethod
@@ -59,7 +59,7 @@ class ChosenSplits:
         cache: Path,
         values: Mapping[str, Any],
     ) -> Self:
-        """Of a built-in dataset, or of a user's reader. Its settings are among the `values`."""
+        """Choose splits of a built-in dataset or a plug-in reader, whose settings are in `values`."""
         settings = LabelSettings.of(_label_settings(values))
         if isinstance(dataset, str) and dataset in DATASETS:
             return cls(dataset, root, train_split, split, cache, settings)
@@ -87,7 +87,6 @@ class ChosenSplits:
 
     @property
     def train_splits(self) -> list[str]:
-        """The names of the splits that are trained on."""
         given = (self.train_split or self.dataset.train_split).split(",")
         names = [name.strip() for name in given if name.strip()]
         if not names:
@@ -96,7 +95,7 @@ class ChosenSplits:
 
     @cached_property
     def scores_holdout(self) -> bool:
-        """Whether the held-out training images are scored. A dataset's own `holdout` comes first."""
+        """Whether held-out training images are scored. A real split named `holdout` comes first."""
         return self.split == HOLDOUT and HOLDOUT not in self.dataset.splits(self.home)
 
     @property
@@ -130,7 +129,7 @@ class ChosenSplits:
         return remember_from_file(self.cache, key, path, checksum, partial(parse, path, split))
 
     def read(self, names: Sequence[str], training: bool) -> ImageSet:
-        """The images of the named splits, with their labels as the files have them."""
+        """Read the named splits as one set of images, with their labels as the files have them."""
         labels = self.dataset.load(self.home, names, self._parse)
         return ImageSet(self.cache, replace(labels, trusted=self.settings.trusted), training)
 
@@ -144,12 +143,12 @@ class ChosenSplits:
 
     @cached_property
     def training_as_given(self) -> ImageSet:
-        """The training splits as one, with any copies of test images."""
+        """The training splits as one set, including any copies of test images."""
         return self.read(self.train_splits, training=True)
 
     @cached_property
     def training(self) -> ImageSet:
-        """The same, in which those copies have no labels, so that no class comes from them.
+        """The training set with no labels on copies of test images, so that they add no class.
 
         A benchmark's classes are fixed, so its images need not be read for that.
         """
@@ -161,7 +160,7 @@ class ChosenSplits:
 
     @cached_property
     def scored_test(self) -> ScoredSplit:
-        """The test split, as predictions are scored against it."""
+        """The test split's labels, ready for scoring predictions."""
         advice = OTHER_SPLIT
         if self.name == "demo":
             advice = "The labels are the demo's; name yours with --dataset and --root."
@@ -179,7 +178,7 @@ class ChosenSplits:
 
     @property
     def split_names(self) -> tuple[str, ...]:
-        """The splits that a run with these options reads."""
+        """The names of the splits that the run reads."""
         return (PHOTOGRAPHS,) if self.is_photos else (*self.train_splits, self.test_name)
 
     @property
@@ -190,13 +189,15 @@ class ChosenSplits:
         return {name: path for name, (_, path) in self.dataset.splits(self.home).items()}
 
     def without_reader_settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Settings by their full names, without those with which the user's reader was made."""
+        """Drop the plug-in reader's settings from `values`. Raise if they or `labels.*` differ."""
         if self.settings.changed(**_label_settings(values)) != self.settings:
             raise HoipipeError("labels.* cannot differ within a study; give it with --set")
         if not self.reader:
             return dict(values)
-        own = {f"{self.reader.prefix}.{name}": value for name, value in self.reader.values.items()}
+        of_reader = {
+            f"{self.reader.prefix}.{name}": value for name, value in self.reader.values.items()
+        }
         for name in self.reader.pick():
-            if values.get(name, own.get(name)) != own.get(name):
+            if values.get(name, of_reader.get(name)) != of_reader.get(name):
                 raise HoipipeError(f"{name} cannot differ within a study; give it with --set")
-        return {name: value for name, value in values.items() if name not in own}
+        return {name: value for name, value in values.items() if name not in of_reader}

@@ -32,7 +32,7 @@ from hoipipe.stages.train.training_set import TrainingImages, TrainingSet, with_
 
 
 class TrainingRun(Run):
-    """Trains a head on the training splits, and scores it on the test split or the held-out images."""
+    """A run that trains a head, and scores it on the test split or on the held-out training images."""
 
     @cached_property
     def _start(self) -> Model | None:
@@ -63,7 +63,7 @@ class TrainingRun(Run):
         return self._for_this_run(self.data.training, labels)
 
     def _read_dataset(self, name: str, settings: DataSettings) -> ImageSet:
-        """Read the dataset of `data.<name>.*`. Its errors name those settings, and not the options."""
+        """Read the additional dataset `data.<name>`. Errors name its settings in place of options."""
         root = Path(settings.root).expanduser() if settings.root else None
         try:
             values = self.settings.labels.changed(box_format=settings.box_format).pick()
@@ -93,7 +93,7 @@ class TrainingRun(Run):
 
     @cached_property
     def held_out(self) -> ImageSet:
-        """The held-out images as a set of their own. Each has the keys that it has among the others."""
+        """The held-out images as a separate set. Each keeps its cache keys from the training set."""
         rows = self.training_set.held_out.rows
         if not len(rows):
             raise HoipipeError(
@@ -125,7 +125,7 @@ class TrainingRun(Run):
 
     @cached_property
     def _asked(self) -> AskedVerbs | None:
-        """The test split's classes, if the head reads phrases and lacks one of them."""
+        """The test split's classes as phrases, if the head reads phrases and lacks one of them."""
         scores_test = self.data.has_test and not self.data.scores_holdout
         if not (scores_test and self.settings.head.reads_phrases):
             return None
@@ -177,7 +177,7 @@ class TrainingRun(Run):
         return wanted
 
     def plan_fitting(self) -> list[Step]:
-        """List what the model and its regrouping need. No test image is among it."""
+        """List the steps that train the model and fit its regrouping. None reads a test image."""
         return self.graph.plan({self.regrouping_node: []})
 
     def check(self, stage: str) -> None:
@@ -188,7 +188,7 @@ class TrainingRun(Run):
         super().check(stage)
 
     def _check_model(self) -> None:
-        """Refuse a training that cannot start from `train.init`, or would learn from test data."""
+        """Raise if training cannot start from `train.init`, or would learn from test data."""
         check_prior(self.settings.regroup, self.training.labels.vocabulary)
         start = self._start
         head = self.settings.head.prefix

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -14,12 +14,9 @@ from hoipipe.pipeline.cli import options
 from hoipipe.pipeline.output.printing import align_columns, printable
 from hoipipe.settings.section import show
 
-if TYPE_CHECKING:
-    from hoipipe.pipeline.housekeeping.inspection import Inspection
-
 
 def _size(count: float) -> str:
-    """Bytes in a unit that suits them, or nothing for none."""
+    """Format a number of bytes in a suitable unit. Zero gives the empty string."""
     if not count:
         return ""
     for unit, name in ((1e9, "GB"), (1e6, "MB")):
@@ -28,8 +25,8 @@ def _size(count: float) -> str:
     return f"{count / 1e3:.1f} kB"
 
 
-def _echo_inspection(inspection: "Inspection") -> None:
-    splits = inspection.splits
+def _echo_inspection(inspection: dict[str, Any]) -> None:
+    splits = inspection["splits"]
     classes = dict.fromkeys(name for counts in splits.values() for name in counts["classes"])
     rows = [
         (name, *(counts["classes"].get(name, 0) for counts in splits.values())) for name in classes
@@ -40,9 +37,9 @@ def _echo_inspection(inspection: "Inspection") -> None:
         (name.replace("_", " "), *(counts[name] for counts in splits.values())) for name in totals
     ]
     click.echo(align_columns([("", *splits), *rows]) + "\n")
-    for kind, cases in (inspection.notes | inspection.problems).items():
+    for kind, cases in (inspection["notes"] | inspection["problems"]).items():
         click.echo(f"{len(cases):,} {kind}:\n  " + listing(map(printable, cases), 10, "\n  "))
-    click.echo("--json lists every case." if inspection.problems else "No problems found.")
+    click.echo("--json lists every case." if inspection["problems"] else "No problems found.")
 
 
 def _echo_trained_models(cache: Path, deleted: Collection[str]) -> None:
@@ -66,14 +63,12 @@ def _echo_trained_models(cache: Path, deleted: Collection[str]) -> None:
 @options.as_json
 def check(as_json: bool, **given: Any) -> None:
     """Count a dataset's images and labels, and list its problems. Exits with 1 if there are any."""
-    from hoipipe.pipeline.housekeeping.inspection import Inspection
-
-    inspection = Inspection(**options.experiment_of(given).check())
+    inspection = options.experiment_of(given).check()
     if as_json:
-        click.echo(json.dumps(vars(inspection), indent=1))
+        click.echo(json.dumps(inspection, indent=1))
     else:
         _echo_inspection(inspection)
-    click.get_current_context().exit(1 if inspection.problems else 0)
+    click.get_current_context().exit(1 if inspection["problems"] else 0)
 
 
 @click.command(short_help="Show what is done, and what the rest will need.")
@@ -149,21 +144,23 @@ def gc(
     finished = [name for name in named if unused and model_path(name).is_file()]
     models = [name for name in named if name not in finished]
     if unused:
-        runs = (options.experiment_of(given | {"model": name}) for name in [*finished] or [""])
-        kept = {path for run in runs for path in run.files()}
+        experiments = (
+            options.experiment_of(given | {"model": name}) for name in [*finished] or [""]
+        )
+        kept = {path for experiment in experiments for path in experiment.files()}
     garbage = list(find_garbage(cache, kept, models, older_than or 0))
     dataset_source = click.get_current_context().get_parameter_source("dataset")
     demo_by_default = dataset_source == ParameterSource.DEFAULT and not given["root"]
-    if unused and demo_by_default and any(heap.is_detections for heap in garbage):
+    if unused and demo_by_default and any(entry.is_detections for entry in garbage):
         raise HoipipeError(
             "without --dataset, --unused keeps only the demo's files, and this cache holds other "
             "detections too. Give the options of the run to keep, or --dataset demo if that is meant."
         )
     rows = [
-        (str(heap.folder.relative_to(cache)), heap.why, _size(size_of(heap.files)))
-        for heap in garbage
+        (str(entry.folder.relative_to(cache)), entry.why, _size(size_of(entry.files)))
+        for entry in garbage
     ]
-    total = _size(sum(size_of(heap.files) for heap in garbage)) or "nothing"
+    total = _size(sum(size_of(entry.files) for entry in garbage)) or "nothing"
     if yes:
         delete_garbage(cache, garbage)
     if rows:

@@ -48,7 +48,7 @@ debug = click.option(
 
 
 def _print_traceback(error: BaseException) -> None:
-    """With every error that led to it, even those that its message stands in for."""
+    """Print the error's traceback with its whole chain, including what `from None` has hidden."""
     link: BaseException | None = error
     while link:
         link.__suppress_context__ = False
@@ -60,7 +60,7 @@ class Commands(click.Group):
     """The group of all commands. It turns a user's mistake into one message and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        """In the pipeline's order, not the alphabet's."""
+        """List the commands in the pipeline's order, not alphabetically."""
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:

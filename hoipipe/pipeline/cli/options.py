@@ -1,4 +1,4 @@
-"""The options that commands share, and the objects that they stand for."""
+"""The options that commands share, and the `Experiment` that they describe."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -26,7 +26,9 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-def _share(_context: click.Context, _option: click.Parameter, value: str | None) -> tuple[int, int]:
+def _parse_shard(
+    _context: click.Context, _option: click.Parameter, value: str | None
+) -> tuple[int, int]:
     index, _, count = (value or "0/1").partition("/")
     if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
         raise click.BadParameter(f"{value!r} is not I/N with I from 0 to N-1, such as 0/8")
@@ -99,10 +101,10 @@ resources = _together(
         help="Images per call of a network.  [default: suits the device]",
     ),
 )
-share = click.option(
+shard = click.option(
     "--shard",
     metavar="I/N",
-    callback=_share,
+    callback=_parse_shard,
     help="Do only the I-th of N slices of the images, from 0.",
 )
 predictions = click.option(
@@ -116,9 +118,10 @@ pipeline = _together(dataset, recipe, cache, skip, resources)
 
 
 def experiment_of(options: Options) -> Experiment:
-    """Make the experiment that a command's options describe. They are its arguments, by the same names.
+    """Make the `Experiment` for a command's options, which have the names of its arguments.
 
-    Its settings are left to the call that reads them, as a study may name a plug-in that some belong to.
+    The settings are checked only when they are read, as some may belong to a plug-in that a study
+    names.
     """
     arguments = {name: value for name, value in options.items() if name != "changes"}
     settings = parse_assignments(options.get("changes", ()))

@@ -1,4 +1,4 @@
-"""`predict`."""
+"""The `predict` command."""
 
 import os
 from pathlib import Path
@@ -81,9 +81,7 @@ def predict_photos(
     **resources: Any,
 ) -> None:
     """Find the interactions in your own photographs and videos."""
-    from hoipipe.pipeline.predict import (
-        predict_to_folder,  # only now, as it imports Pillow and Jinja
-    )
+    from hoipipe.pipeline.predict import predict_to_folder
     from hoipipe.stages.model import Model
 
     if not (list_verbs or (inputs and out)):

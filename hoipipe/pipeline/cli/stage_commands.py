@@ -1,4 +1,4 @@
-"""The seven stages, and `export`."""
+"""The commands of the seven stages, and `export`."""
 
 import json
 from pathlib import Path
@@ -20,11 +20,11 @@ HELP = {
 
 
 def _sharded(stage: str) -> click.Command:
-    """The command of a stage that works image by image, and so takes `--shard`."""
+    """Make the command of a stage that works image by image, and so takes `--shard`."""
 
     @click.command(stage, help=HELP[stage])
     @options.pipeline
-    @options.share
+    @options.shard
     def command(shard: tuple[int, int], **given: Any) -> None:
         has_worked = getattr(options.experiment_of(given), stage)(shard)
         state = "is done; its results are" if has_worked else "is up to date"
