@@ -1,4 +1,4 @@
-"""Carrying out a plan: finding what each step lacks, cutting that into tasks, and watching those."""
+"""Carrying out a plan: finding what each step lacks, cutting that into tasks, and running them."""
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
@@ -35,21 +35,21 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class LoadingTask:
-    """Loads a network where it will run. It stays loaded there for as long as the task lives."""
+    """A task that loads a network where it will run, and keeps it loaded while the task lives."""
 
-    source: NetworkSpec[Any]
+    spec: NetworkSpec[Any]
     device: str = "cpu"
     network: Any = None
 
     def __call__(self) -> str:
-        """Returns what the user should know of how the network runs, or the empty string."""
-        self.network = self.source.open(self.device)
+        """Load the network, and return its warning for the user, or the empty string."""
+        self.network = self.spec.open(self.device)
         return str(self.network.remark)
 
 
 @dataclass
 class StageProgress:
-    """Counts a stage's shards. Its first `sample` of images shows whether the rest will fit."""
+    """A stage's progress bar, which estimates the disk needed from the first `sample` images."""
 
     bar: Any
     cache: Path
@@ -59,7 +59,7 @@ class StageProgress:
     size: int = 0
 
     def add(self, shard: StoredShard) -> None:
-        """Count a shard, and stop if the disk is too small."""
+        """Count a stored shard, and raise if the rest will not fit on the disk."""
         had_sample = self.done >= self.sample
         self.done += shard.images
         self.size += shard.size
@@ -77,14 +77,14 @@ class StageProgress:
 
 
 def is_worth_a_cluster(executor: Executor, node: ImageNode, images: int) -> bool:
-    """Whether so many images make more than one task."""
+    """Return whether so many images make more than one task."""
     return images > (executor.resources.shard_size or node.shard_sizes[0])
 
 
 def compute(
     executor: Executor, nodes: Sequence[ImageNode], pending: Sequence[PendingImages]
 ) -> None:
-    """Compute and store what the nodes lack."""
+    """Cut the `pending` images into tasks, run those, and store the records of the `nodes`."""
     first = nodes[0]
     resources = executor.resources
     wholes = whole_tasks(pending)
@@ -99,18 +99,18 @@ def compute(
         fewest = most = GPU_SHARD
     if resources.shard_size:
         fewest = most = resources.shard_size
-    parts = cut(orders, gpus or executor.workers, fewest, most)
-    shard_size = max(len(rows) for own in parts for rows in own)
+    cuts = cut(orders, gpus or executor.workers, fewest, most)
+    shard_size = max(len(rows) for task_rows in cuts for rows in task_rows)
     if first.network and (stays_here or gpus):
         longest = max(LONG_TASK // shard_size, 1) * shard_size
-        parts = cut(orders, gpus or 1, longest if stays_here else shard_size, longest)
+        cuts = cut(orders, gpus or 1, longest if stays_here else shard_size, longest)
 
     with progress(", ".join(node.name for node in nodes), total, "image") as bar:
         stage = StageProgress(bar, first.artifact.cache, total, sample=shard_size)
 
         def tasks() -> Iterator[ShardTask]:
-            for (whole, _), own in zip(wholes, parts, strict=True):
-                for rows in own:
+            for (whole, _), task_rows in zip(wholes, cuts, strict=True):
+                for rows in task_rows:
                     yield replace(
                         whole.take(rows),
                         shard_size=shard_size,
@@ -131,14 +131,14 @@ def _sizes(subset: Subset) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class NodeGroup:
-    """Nodes that one computation gives together, with the images that they must hold."""
+    """Nodes that share one computation, with the images that they must hold."""
 
     nodes: list[ImageNode]
     subsets: list[Subset]
 
     @cached_property
     def lacking(self) -> dict[Node, np.ndarray]:
-        """The sizes of the images that each node lacked when first asked: all, if its key waits."""
+        """The sizes (N, 2) of the images that each node lacks; of all, if its key is not known yet."""
         if self.nodes[0].waits_for():
             return dict.fromkeys(
                 self.nodes, np.concatenate([NO_IMAGES, *map(_sizes, self.subsets)])
@@ -152,7 +152,7 @@ class NodeGroup:
         return lacking
 
     def build(self, executor: Executor) -> None:
-        """Compute what is lacking, and check the whole."""
+        """Compute the missing images, and then run the first node's check on all of them."""
         pending = find_pending(self.nodes, self.subsets) if self.lacking else []
         if pending:
             compute(executor, self.nodes, pending)
@@ -175,20 +175,20 @@ def _grouped(steps: Sequence[Step]) -> Iterator[NodeGroup | FileNode]:
 
 
 class Build:
-    """The carrying out of a plan's steps. Making it computes nothing."""
+    """The execution of a plan's steps, in order. Nothing is computed until `begin`."""
 
     def __init__(self, executor: Executor, steps: Sequence[Step]) -> None:
         self.executor = executor
-        self.parts = list(_grouped(steps))
+        self.remaining = list(_grouped(steps))
 
     def lacking(self) -> dict[Node, np.ndarray]:
-        """Each unfinished node, with the sizes (N, 2) of the images that it lacks."""
+        """Return each unfinished node, with the sizes (N, 2) of the images that it lacks."""
         lacking: dict[Node, np.ndarray] = {}
-        for part in self.parts:
-            if isinstance(part, NodeGroup):
-                lacking |= part.lacking
-            elif part.waits_for() or not part.is_built():
-                lacking[part] = NO_IMAGES
+        for work in self.remaining:
+            if isinstance(work, NodeGroup):
+                lacking |= work.lacking
+            elif work.waits_for() or not work.is_built():
+                lacking[work] = NO_IMAGES
         return lacking
 
     def _load_networks(self, lacking: dict[Node, np.ndarray]) -> list[LoadingTask]:
@@ -197,15 +197,15 @@ class Build:
             node.network: node for node in lacking if node.network and isinstance(node, ImageNode)
         }
         tasks = []
-        for source, node in reversed(nodes.items()):  # a worker keeps the last, and needs it first
-            tasks.append(LoadingTask(source))
+        for spec, node in reversed(nodes.items()):  # a worker keeps the last, and needs it first
+            tasks.append(LoadingTask(spec))
             side_by_side = is_worth_a_cluster(self.executor, node, len(lacking[node]))
             if remark := self.executor.run(tasks[-1], node.accelerated, side_by_side):
                 log.warning(remark)
         return tasks
 
     def _prepare(self) -> list[LoadingTask]:
-        """Say what the work will need, and check whatever can be checked before it."""
+        """Log the forecast, run the checks that need no results, and load the networks."""
         lacking = self.lacking()
         for node in lacking:
             if isinstance(node, ImageNode):
@@ -221,25 +221,25 @@ class Build:
     def begin(self, stages: Collection[str]) -> None:
         """Check the whole plan, and then compute what the first `stages` lack."""
         loaded = self._prepare()
-        while self.parts and _stage_of(self.parts[0]) in stages:
+        while self.remaining and _stage_of(self.remaining[0]) in stages:
             self._build_next()
         loaded.clear()  # until now, this process kept the networks that it had loaded
 
     def _build_next(self) -> None:
-        part = self.parts.pop(0)
-        if isinstance(part, NodeGroup):
-            part.build(self.executor)
-        elif not part.is_built():
-            self.executor.run(part.task(), part.accelerated)
+        work = self.remaining.pop(0)
+        if isinstance(work, NodeGroup):
+            work.build(self.executor)
+        elif not work.is_built():
+            self.executor.run(work.task(), work.accelerated)
 
     def finish(self) -> None:
-        """Compute what the other stages lack."""
-        while self.parts:
+        """Compute the steps that `begin` has left."""
+        while self.remaining:
             self._build_next()
 
 
-def _stage_of(part: NodeGroup | FileNode) -> str:
-    return part.nodes[0].stage if isinstance(part, NodeGroup) else part.stage
+def _stage_of(work: NodeGroup | FileNode) -> str:
+    return work.nodes[0].stage if isinstance(work, NodeGroup) else work.stage
 
 
 def build(executor: Executor, steps: Sequence[Step]) -> None:
@@ -248,7 +248,7 @@ def build(executor: Executor, steps: Sequence[Step]) -> None:
 
 
 def settle_unusable_images(sets: Sequence[ImageSet]) -> None:
-    """Fail with the list of images whose pixels cannot be used, unless the user chose to skip them."""
+    """Raise with a list of the unusable images, or only warn if the user chose to skip them."""
     problems = sorted({problem for images in sets for problem in images.unusable.values()})
     if not problems:
         return

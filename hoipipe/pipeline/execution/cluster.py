@@ -1,4 +1,4 @@
-"""A local Dask cluster, or one that exists.
+"""Starting a local Dask cluster, or connecting to a running one.
 
 A cluster that hoipipe starts uses TLS, with keys made for the run.
 """
@@ -43,7 +43,7 @@ IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 @contextmanager
 def _spawning() -> Iterator[None]:
-    """Within it, Dask may start processes, and harms neither the caller's script nor its environment.
+    """Let Dask start processes without rerunning the caller's script or changing its environment.
 
     A spawned process runs the main script again, unless that is a package's `__main__`. And Dask sets
     its workers' thread limits in the environment of this process.
@@ -65,14 +65,14 @@ def _spawning() -> Iterator[None]:
 
 @contextmanager
 def closing_client(cluster: SpecCluster) -> Iterator[Client]:
-    """A client of the cluster. Both are closed after the block."""
+    """Yield a client of the cluster, and close both afterwards."""
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
 
 
 @contextmanager
 def local(workers: int, gpus: int) -> Iterator[Client]:
-    """A client of a new cluster of single-threaded workers here. The first `gpus` each see one GPU."""
+    """Start single-threaded workers here, and yield their client. The first `gpus` see one GPU each."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     devices = visible.split(",") if visible else [str(number) for number in range(gpus)]
     security = Security.temporary()
@@ -108,7 +108,7 @@ def local(workers: int, gpus: int) -> Iterator[Client]:
 
 @contextmanager
 def existing(scheduler: str) -> Iterator[Client]:
-    """A client of a running cluster, given its scheduler's address or file.
+    """Yield a client of a running cluster, given its scheduler's address or file.
 
     TLS keys come from Dask's own configuration.
     """

@@ -24,7 +24,7 @@ from hoipipe.stages.graph.task import LocalTask, Task
 WORKER_BYTES = 4 * 2**30  # SAM is the hungriest of the default networks
 FILES_PER_WORKER = 10  # the pipes and sockets that a local one takes in the command's process
 SPARE_FILES = 128  # for all else that the command opens
-WATCH_SECONDS = 10  # between looks at a cluster that gives no result
+WATCH_SECONDS = 10  # between checks of a cluster that gives no result
 # Dask gives a task up at the fourth death of its worker. When workers reach their time limit together,
 # it passes a task from one to the next, and may count four at once. So it is sent again after a pause.
 RESUBMISSIONS = 2
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Resources:
-    """Where and how work runs. None of it is part of a key."""
+    """The options for where and how work runs. None of them is part of a cache key."""
 
     workers: int | None = None
     device: str = "auto"
@@ -49,7 +49,7 @@ class Resources:
 
 
 class Machines(NamedTuple):
-    """What work will run on, as far as that is known before anything is started."""
+    """The workers and GPUs that work will run on, as far as is known before any is started."""
 
     workers: int
     gpus: int
@@ -58,7 +58,7 @@ class Machines(NamedTuple):
 
 
 def attempt(task: Task) -> Any:
-    """A user's mistake comes back as a value, so that no worker prints a traceback for it."""
+    """Run a task. A `HoipipeError` is returned, not raised, so that no worker prints its traceback."""
     try:
         with explain_out_of_memory("Free it, or set a half precision or a smaller --batch-size."):
             return task()
@@ -84,13 +84,13 @@ def _why_killed(remote: bool) -> str:
 
 
 def _workers_within_file_limit() -> int:
-    """How many local workers the limit on open files allows."""
+    """Return how many local workers the limit on open files allows."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return max((limit - SPARE_FILES) // FILES_PER_WORKER, 1)
 
 
 def _local_workers() -> int:
-    """How many workers suit this job's cores, memory and open files."""
+    """Return how many workers suit this job's cores, memory and limit on open files."""
     by_memory = max(machine_memory() // WORKER_BYTES, 1)
     return min(usable_cores(), by_memory, _workers_within_file_limit())
 
@@ -107,7 +107,7 @@ def _check_file_limit(workers: int) -> None:
 
 
 class Executor(ExitStack):
-    """Runs tasks. As a context manager, it stops at its end any cluster that it started."""
+    """The runner of tasks. As a context manager, it stops on exit any cluster that it started."""
 
     def __init__(self, resources: Resources, cache: Path) -> None:
         super().__init__()
@@ -125,13 +125,13 @@ class Executor(ExitStack):
 
     @cached_property
     def workers(self) -> int:
-        """How many tasks run at once on CPUs."""
+        """The number of tasks that run at once on CPUs."""
         if self.resources.scheduler and not self.resources.workers:
             return max(len(self._scheduler_workers()), 1)
         return self.resources.workers or _local_workers()
 
     def count_gpus(self) -> int:
-        """Return how many workers have a GPU that may be used. Raises for one that cannot be."""
+        """Return how many workers have a usable GPU. Raise if `--device cuda` cannot be met."""
         return self._gpus
 
     @cached_property
@@ -154,7 +154,7 @@ class Executor(ExitStack):
         return count
 
     def machines(self) -> Machines:
-        """Where work would run. It imports no torch, and connects to no scheduler."""
+        """Describe where work would run, without importing torch or connecting to a scheduler."""
         resources = self.resources
         if resources.scheduler and not self._client:
             workers = resources.workers or 1
@@ -195,14 +195,14 @@ class Executor(ExitStack):
         return self._client
 
     def stays_here(self, side_by_side: bool, accelerated: bool) -> bool:
-        """Whether such tasks run in this process."""
+        """Return whether tasks that `map` gets with these flags run in this process."""
         if self.remote:
             return False
         gpus = self._gpus if accelerated else 0
         return not side_by_side or (gpus or self.workers) == 1
 
     def run(self, task: Task, accelerated: bool, side_by_side: bool = False) -> Any:
-        """Run one task where `map` would. Gives its result, and raises its error."""
+        """Run one task where `map` would, and return its result or raise its error."""
         if isinstance(task, LocalTask):
             self.has_worked = True
             return task()
@@ -214,7 +214,7 @@ class Executor(ExitStack):
     def map(
         self, tasks: Iterable[Task], side_by_side: bool, accelerated: bool
     ) -> Iterator[tuple[int, Any]]:
-        """Each task's position and its result or `HoipipeError`, as they finish.
+        """Run tasks, and yield each one's position and its result or `HoipipeError` as it finishes.
 
         Tasks are drawn only as workers come free, so their data is never all in memory. Without
         `side_by_side` they start no local cluster. `accelerated` ones take a GPU if there is one.

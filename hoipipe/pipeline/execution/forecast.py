@@ -1,4 +1,4 @@
-"""What unfinished work will need: a device, disk and time. The last two are rough, from a table."""
+"""Estimating the time and disk space that unfinished work needs, from tables of typical costs."""
 
 import logging
 import math
@@ -61,12 +61,12 @@ def _duration(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class Forecast:
-    """The rest of a run. `uncounted` names the networks whose cost is not known, such as plug-ins."""
+    """The estimated cost of the rest of a run. `uncounted` names networks of unknown cost (plug-ins)."""
 
     device: str
     seconds: float
-    disk: int  # in bytes, like the next
-    free: int
+    disk: int  # bytes needed
+    free: int  # bytes available
     uncounted: list[str]
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ class Forecast:
 
 
 def _map_bytes(node: FeaturesNode, sizes: np.ndarray) -> int:
-    """Of a backbone's stored maps or crops; 0 for the user's own."""
+    """Estimate the size of a backbone's stored maps or crops. It is 0 for a plug-in."""
     source = node.feature_set.backbone
     weights = source.weights
     side = source.config.side
@@ -96,7 +96,7 @@ def _map_bytes(node: FeaturesNode, sizes: np.ndarray) -> int:
 
 
 def _seconds(node: Node, images: int, gpus: int, workers: int) -> float:
-    """Of one node's images, shared among the GPUs or else the CPU workers."""
+    """Estimate a node's time for so many images, shared among the GPUs or else the CPU workers."""
     if (network := node.network) and network.name in CPU_SECONDS:
         if gpus and node.accelerated:
             return images * GPU_SECONDS[network.name][PRECISION_COLUMNS[network.precision]] / gpus
@@ -110,19 +110,19 @@ def _seconds(node: Node, images: int, gpus: int, workers: int) -> float:
         epochs = USUAL_EPOCHS if train.epochs is None else train.epochs
         passes = train.steps * (train.batch or 16) or epochs * len(node.training_set.first.usable)
         others = node.training_set.datasets[1:]
-        further = sum(dataset.settings.batch for dataset in others) / (train.batch or 16)
-        return passes * (one_pass + further * HEAD_SECONDS["gpu" if gpus else "labels"])
+        additional = sum(dataset.settings.batch for dataset in others) / (train.batch or 16)
+        return passes * (one_pass + additional * HEAD_SECONDS["gpu" if gpus else "labels"])
     return images * TABLE_SECONDS
 
 
 def free_bytes(cache: Path) -> int:
-    """On the disk where the cache is, or will be."""
+    """Return the free space on the disk where the cache is, or will be."""
     folder = next(folder for folder in (cache, *cache.absolute().parents) if folder.exists())
     return shutil.disk_usage(folder).free
 
 
 def forecast(executor: Executor, lacking: Lacking) -> Forecast:
-    """For what these nodes lack. Neither torch nor a cluster is started for it."""
+    """Estimate the cost of what the nodes lack, without importing torch or starting a cluster."""
     machines = executor.machines()
     seconds = {}  # by computation, which nodes may share
     disk = 0
@@ -148,7 +148,7 @@ def announce(executor: Executor, lacking: Lacking) -> None:
 
 
 def require_room(cache: Path, lacking: Lacking) -> None:
-    """Refuse work whose maps alone, of which the size is known well, cannot fit."""
+    """Raise if the feature maps alone, whose size is known well, cannot fit on the disk."""
     needed = sum(
         _map_bytes(node, sizes)
         for node, sizes in lacking.items()

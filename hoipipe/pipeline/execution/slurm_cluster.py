@@ -24,13 +24,13 @@ def _ask_slurm(*command: str) -> subprocess.CompletedProcess[str]:
 
 
 def _slurm_has_gpus(queue: str | None) -> bool:
-    """Whether a node of the queue has a GPU; with no queue, any node."""
+    """Return whether a node of the queue, or with no queue any node, has a GPU."""
     partition = [f"--partition={queue}"] if queue else []
     return "gpu" in _ask_slurm("sinfo", "--noheader", "--format=%G", *partition).stdout
 
 
 class JobWatch(SchedulerPlugin):
-    """Notices when every job has ended before its worker connected. Dask would wait for ever."""
+    """A watch for jobs that all end before their workers connect, for which Dask would wait for ever."""
 
     def __init__(self, cluster: Any, logs: str) -> None:
         self.cluster = cluster
@@ -38,17 +38,16 @@ class JobWatch(SchedulerPlugin):
         self.connected: set[str] = set()
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
-        """Note a worker's name. The scheduler calls this."""
         self.connected.add(scheduler.workers[worker].name)
 
-    def _last_words(self, job: str) -> str:
+    def _log_tail(self, job: str) -> str:
         texts = [
             path.read_text("utf-8", "replace") for path in Path(self.logs).glob(f"*-{job}.err")
         ]
         return "".join(f"\n  {line}" for text in texts for line in text.splitlines()[-5:])
 
     def check(self) -> None:
-        """Raise if no worker is there, and none can come."""
+        """Raise if no worker has connected, and none of the jobs is still queued or running."""
         jobs = {name: job.job_id for name, job in dict(self.cluster.workers).items()}
         if not jobs or not self.connected.isdisjoint(jobs):
             return
@@ -59,7 +58,7 @@ class JobWatch(SchedulerPlugin):
                 raise HoipipeError("SLURM refuses further jobs. Finished work is kept.")
             raise HoipipeError(
                 f"the SLURM jobs {listing(numbers)} ended before their workers connected. "
-                f"Their logs are in {self.logs}.{self._last_words(numbers[0])}"
+                f"Their logs are in {self.logs}.{self._log_tail(numbers[0])}"
             )
 
 
@@ -81,7 +80,7 @@ def _submit(cluster: Any, workers: int, config: Path) -> None:
 def slurm(
     config: Path, workers: int, gpu: bool, cache: Path
 ) -> Iterator[tuple[Client, Callable[[], None]]]:
-    """A client of a new cluster, and a function that raises once no worker can come any more."""
+    """Submit the jobs, and yield a client, with a function that raises once no worker can come."""
     require("dask_jobqueue")
     from dask_jobqueue import SLURMCluster
 

@@ -11,12 +11,12 @@ GPU_DIRECTIVE = re.compile(r"(^|\s)(--gres[=\s]\S*gpu|--gpus|-G)")
 
 
 def read_slurm_options(config: Path) -> dict[str, Any]:
-    """The file's entries."""
+    """Read the TOML file of `--slurm`."""
     with reading(config, "SLURM options in TOML"):
         return tomllib.loads(config.read_text("utf-8-sig"))
 
 
 def asks_for_gpu(options: dict[str, Any]) -> bool:
-    """Whether its jobs get a GPU by their own directives."""
+    """Return whether the options' `job_extra_directives` request a GPU."""
     directives = options.get("job_extra_directives", [])
     return any(GPU_DIRECTIVE.search(str(directive)) for directive in directives)

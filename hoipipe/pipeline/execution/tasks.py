@@ -1,4 +1,4 @@
-"""The task that computes some of a node's images, and stores them shard by shard as they come."""
+"""Finding the images that nodes lack, and the tasks that compute and store them shard by shard."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -21,13 +21,13 @@ from hoipipe.stages.graph.image_set import Subset
 from hoipipe.stages.graph.node import ImageNode, locations
 from hoipipe.stages.graph.task import Computation, ShardInputs
 
-# The bounds of a shard's size, as parts of one worker's share of the images.
+# The bounds of a shard's size, as fractions of one worker's share of the images.
 LARGEST = 1 / 4
 SMALLEST = 1 / 64
 
 
 class StoredShard(NamedTuple):
-    """What one shard's worth of work has added to the cache."""
+    """The number of images and bytes that one shard's worth of work has added to the cache."""
 
     images: int
     size: int  # in bytes
@@ -35,19 +35,19 @@ class StoredShard(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardOutput:
-    """Where a task's records of one kind go."""
+    """The artifact that takes a task's records of one kind, with the images' keys in it."""
 
     artifact: Artifact
-    keys: np.ndarray  # each image's
+    keys: np.ndarray  # per image
     wanted: np.ndarray  # per image: whether the cache lacks it
 
 
 @dataclass
 class ShardTask:
-    """Computes some images. A thread stores each `shard_size` of them while the next are computed.
+    """A task that computes some images, while a thread stores each `shard_size` of them.
 
-    A shard is kept only if `files`, and its own images' files, have had their checksums all along.
-    `report` is told of each one; only a task that stays in its process can have that.
+    A shard is kept only if `files` and its images' files have not changed meanwhile. `report` is called
+    with each stored shard, so only a task that stays in this process may have one.
     """
 
     compute: Computation
@@ -63,7 +63,7 @@ class ShardTask:
     device: str = "cpu"
 
     def take(self, rows: np.ndarray) -> "ShardTask":
-        """The task of the images at `rows`, in that order."""
+        """Return the task for the images at `rows`, in that order."""
         return replace(
             self,
             split=self.split.take(rows),
@@ -77,7 +77,7 @@ class ShardTask:
 
     @staticmethod
     def pooled(tasks: Sequence["ShardTask"]) -> "ShardTask":
-        """One task for the images of several, without their labels, which no network reads."""
+        """Merge tasks into one. Their labels are dropped, as no network reads them."""
         first = tasks[0]
         assert all(task.split.upright == first.split.upright for task in tasks)
         split = replace(
@@ -108,7 +108,7 @@ class ShardTask:
         return {path: self.image_checksums[row] for row, path in paths.items() if path}
 
     def _write(self, results: dict[int, dict[str, Record]], tally: Counter[str]) -> int:
-        """Write a shard per output. Gives their size in bytes."""
+        """Write a shard per output, and return their total size in bytes."""
         size = 0
         for output in self.outputs:
             rows = sorted(row for row in results if output.wanted[row])
@@ -120,7 +120,6 @@ class ShardTask:
         return size
 
     def __call__(self) -> list[StoredShard]:
-        """Returns the shards that it has stored."""
         files = WatchedFiles(self.files)
         files.confirm()
         # Hashed afresh, or they would push the large weights out of the remembered checksums.
@@ -155,7 +154,7 @@ class PendingImages:
     lacking: dict[ImageNode, np.ndarray]  # a mask over the subset
 
     def task(self, nodes: Sequence[ImageNode]) -> ShardTask:
-        """One task for them all, which stores these of the nodes."""
+        """Return one task that computes all these images, and stores the records of `nodes`."""
         subset = self.subset
         images = subset.images
         checksums: list[str | None] = [None] * len(subset)
@@ -178,7 +177,7 @@ class PendingImages:
 
 
 def find_pending(nodes: Sequence[ImageNode], subsets: Sequence[Subset]) -> list[PendingImages]:
-    """What a group lacks. Of images with equal keys, such as copies of a photograph, only the first."""
+    """Return the images that a group of nodes lacks. Of copies, which share keys, only the first."""
     pending = []
     claimed = np.zeros(0, np.uint64)
     for subset in subsets:
@@ -195,22 +194,24 @@ def find_pending(nodes: Sequence[ImageNode], subsets: Sequence[Subset]) -> list[
 
 
 def by_aspect(sizes: np.ndarray) -> np.ndarray:
-    """An order of images with sizes (N, 2) in which those that are resized to one shape are together."""
+    """Order images of `sizes` (N, 2) by aspect ratio, so that those resized to one shape are together."""
     return np.argsort(sizes[:, 0] / sizes[:, 1], kind="stable")
 
 
 def whole_tasks(pending: Sequence[PendingImages]) -> list[tuple[ShardTask, np.ndarray]]:
-    """The tasks that are to be cut up, each with the order in which its images are best computed.
+    """Return the tasks before they are cut up, each with the best order in which to compute its images.
 
-    A network takes the images of all sets that are turned alike as one, so that its batches are full.
+    For a network, the sets that treat EXIF orientation alike are pooled, so that its batches are full.
     """
-    nodes = [node for node in pending[0].lacking if any(own.lacking[node].any() for own in pending)]
+    nodes = [
+        node for node in pending[0].lacking if any(images.lacking[node].any() for images in pending)
+    ]
     tasks = [images.task(nodes) for images in pending]
     if nodes[0].network:
-        by_turning = defaultdict(list)
+        by_orientation = defaultdict(list)
         for task in tasks:
-            by_turning[task.split.upright].append(task)
-        tasks = [ShardTask.pooled(alike) for alike in by_turning.values()]
+            by_orientation[task.split.upright].append(task)
+        tasks = [ShardTask.pooled(alike) for alike in by_orientation.values()]
         if nodes[0].batched_by_shape:
             return [(task, by_aspect(task.split.images.size)) for task in tasks]
     if not tasks[0].inputs:

@@ -44,7 +44,7 @@ class Provenance(NamedTuple):
 
     @classmethod
     def of(cls, manifest: Manifest, parent: Callable[[str, str], Manifest | None]) -> "Provenance":
-        """Read it from a manifest, and from those that `parent` finds by an input's name and key."""
+        """Read a manifest, and those of its ancestors, which `parent` finds by input name and key."""
         settings: dict[str, Any] = {}
         hashes: dict[str, str] = {}
         for name, key in manifest["inputs"].items():
@@ -67,8 +67,8 @@ class Provenance(NamedTuple):
         }
         return cls(json.loads(json.dumps(settings)), hashes)
 
-    def other_settings(self, other: "Provenance") -> list[str]:
-        """Return the settings that differ, less those that only follow from another head or source."""
+    def differing_settings(self, other: "Provenance") -> list[str]:
+        """Return the settings that differ, except those that only follow from another head or source."""
         same_head = self.settings.get(HEAD) == other.settings.get(HEAD)
         names = []
         for name, value in self.settings.items():
@@ -79,8 +79,8 @@ class Provenance(NamedTuple):
         return names
 
     def describe_changes(self, before: "Provenance") -> list[str]:
-        """Say what has changed since `before`, a phrase for each thing."""
-        names = self.other_settings(before)
+        """Return a phrase for each setting or input that has changed since `before`."""
+        names = self.differing_settings(before)
         changes = [
             f"{name}={show(self.settings[name])} (was {show(before.settings.get(name, 'unset'))})"
             for name in names
@@ -100,12 +100,12 @@ def _in_cache(cache: Path, name: str, key: str) -> Manifest | None:
 
 
 def _changes_from_nearest(node: Node, upstream: Sequence[Node] = ()) -> list[str]:
-    """Say how a node differs from the most similar artifact of its kind in the cache.
+    """Describe how a node differs from the most similar artifact of its kind in the cache.
 
-    With the `upstream` nodes, a change in one of them is told by its settings, and not by its name alone.
+    A change in one of the `upstream` nodes is described by its settings, not just by the node's name.
     """
     artifact = node.artifact
-    planned = {each.artifact.key: each.artifact.about() for each in upstream}
+    planned = {ancestor.artifact.key: ancestor.artifact.about() for ancestor in upstream}
 
     def parent(name: str, key: str) -> Manifest | None:
         return (planned.get(key) or _in_cache(artifact.cache, name, key)) if upstream else None
@@ -166,7 +166,7 @@ def list_models(cache: Path) -> list[dict[str, Any]]:
         for other in models:
             # The head has a column of its own, and so other heads need not differ in their code.
             in_column = {HEAD} if model["head"] == other["head"] else {HEAD, HASHED[HEAD]}
-            differing |= set(ours.other_settings(Provenance(other["settings"], {}))) - in_column
+            differing |= set(ours.differing_settings(Provenance(other["settings"], {}))) - in_column
         model["differs"] = {
             name: ours.settings[name] for name in ours.settings if name in differing
         }

@@ -37,7 +37,7 @@ class Garbage:
 
 
 def files_in_use(run: Run) -> set[Path]:
-    """The files of a run. One that has none is refused: its options are most likely not those meant."""
+    """Return a run's files in the cache. Raise if it has none, as its options are then likely wrong."""
     data = run.data
     files = set()
     if data.dataset.labels(data.home) or not data.dataset.generate:  # no demo is made just for this
@@ -55,7 +55,7 @@ def files_in_use(run: Run) -> set[Path]:
 
 
 def trained_models(cache: Path) -> list[ArtifactFolder]:
-    """The folders that hold a model or a checkpoint."""
+    """Return the folders that hold a model or a checkpoint."""
     return [
         folder for kind in TRAINED for folder in artifact_folders(cache, kind) if folder.finished
     ]
@@ -68,9 +68,9 @@ def _with_manifests(paths: Collection[Path]) -> list[Path]:
 def find_garbage(
     cache: Path, kept: Collection[Path] | None, models: Collection[str], days: float
 ) -> Iterator[Garbage]:
-    """Leftovers, the named models, and finished files older than `days` that are not in `kept`.
+    """Yield leftovers, the named `models`, and finished files older than `days` that are not in `kept`.
 
-    With `kept` None, no finished file but the named models' is garbage.
+    If `kept` is None, the only finished files yielded are the named models'.
     """
     artifacts = list(artifact_folders(cache))
     known_models = {artifact.folder.name for artifact in artifacts if artifact.kind in TRAINED}
@@ -96,20 +96,20 @@ def find_garbage(
 
 
 def delete_garbage(cache: Path, garbage: list[Garbage]) -> None:
-    """Delete the files. While this runs, no job starts. While any job runs, nothing is deleted."""
+    """Delete the files, keeping new jobs from starting meanwhile. Raise if a job is running."""
     require_locks(cache)
     with exclusive(cache / LEASES, "waiting for another gc"):
         if jobs := running_jobs(cache):
             raise HoipipeError(
                 f"{cache} is in use by {counted(jobs, 'running job')}, so nothing was deleted"
             )
-        for heap in garbage:
-            for path in heap.files:
+        for entry in garbage:
+            for path in entry.files:
                 # A job may have finished this very file since it was listed.
-                if heap.why != "unfinished" or not manifest_of(path).exists():
+                if entry.why != "unfinished" or not manifest_of(path).exists():
                     path.unlink(missing_ok=True)
-            index.remove(heap.folder)
-            if [path.name for path in heap.folder.iterdir()] == [LOCK]:
-                (heap.folder / LOCK).unlink()
+            index.remove(entry.folder)
+            if [path.name for path in entry.folder.iterdir()] == [LOCK]:
+                (entry.folder / LOCK).unlink()
             with suppress(OSError):
-                heap.folder.rmdir()
+                entry.folder.rmdir()

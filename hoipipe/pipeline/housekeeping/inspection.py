@@ -1,4 +1,4 @@
-"""What `check` finds in a dataset: its counts, and all that a run would refuse or stumble on."""
+"""What `check` finds in a dataset: its counts, and every problem that would stop or harm a run."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -31,12 +31,12 @@ class Inspection:
     notes: dict[str, list[str]] = field(default_factory=dict)
 
     def add_refusal(self, error: HoipipeError) -> None:
-        """List each line of an error's message, once."""
+        """List each line of an error's message as a problem, unless it is listed already."""
         listed = self.problems.setdefault(REFUSED, [])
         listed += [line for line in str(error).splitlines() if line not in listed]
 
     def attempt(self, check: Callable[[], T]) -> T | None:
-        """Run one of a run's own checks. Give its result, or list its refusal."""
+        """Call `check` and return its result. If it raises, list the error and return None."""
         try:
             return check()
         except HoipipeError as error:
@@ -90,9 +90,9 @@ def _file_problems(images: ImageSet) -> Iterator[tuple[str, str]]:
 
 
 def _read_splits(data: ChosenSplits, inspection: Inspection) -> list[ImageSet]:
-    """The splits that a run names, each by itself; or all that there are, if it finds none of them.
+    """Read separately each split that the run names, or every split if none of those exists.
 
-    One that cannot be read is listed as a problem, and left out. If none can, it raises.
+    A split that cannot be read is listed as a problem and left out. Raises if none can be read.
     """
     available = data.dataset.splits(data.home)
     names = []
@@ -119,7 +119,7 @@ def _check_inputs(inspection: Inspection, perception: Perception, images: ImageS
 
 
 def inspect_dataset(run: TrainingRun) -> Inspection:
-    """Count a run's splits, and run on them every check that it would."""
+    """Count the labels of a run's splits, and collect the failures of the run's input checks."""
     inspection = Inspection()
     sets = _read_splits(run.data, inspection)
     are_all_read = not inspection.problems

@@ -32,18 +32,18 @@ class ArtifactStatus:
 
     @property
     def state(self) -> str:
-        """`built`, `partial` or `missing`."""
+        """The word for how much is done: `built`, `partial` or `missing`."""
         if self.key and self.done == self.total:
             return "built"
         return "partial" if self.files else "missing"
 
     @property
     def size(self) -> int:
-        """Of its files, in bytes."""
+        """The size of the files, in bytes."""
         return size_of(self.files)
 
     def shown(self) -> dict[str, Any]:
-        """What users get of it."""
+        """Return the fields that `status` shows to users."""
         names = ("stage", "kind", "key", "state", "done", "total", "size", "why")
         return {name: getattr(self, name) for name in names}
 
@@ -57,7 +57,7 @@ def _why_images_are_lacking(node: ImageNode, count: int) -> str:
     return f"{count:,} images are new or unfinished, or they, their labels or {inputs} changed"
 
 
-def _of_images(
+def _image_node_status(
     status: ArtifactStatus, node: ImageNode, subsets: Sequence[Subset]
 ) -> ArtifactStatus:
     files = set()
@@ -71,7 +71,7 @@ def _of_images(
     return replace(status, done=done, files=sorted(files), why=why)
 
 
-def _of_file(status: ArtifactStatus, node: FileNode) -> ArtifactStatus:
+def _file_node_status(status: ArtifactStatus, node: FileNode) -> ArtifactStatus:
     if stored := node.artifact.single():
         return replace(status, done=1, files=[stored.path])
     if checkpoint := node.checkpoint():
@@ -79,7 +79,7 @@ def _of_file(status: ArtifactStatus, node: FileNode) -> ArtifactStatus:
     return replace(status, why=why_new(node))
 
 
-def _of_step(step: Step) -> ArtifactStatus:
+def _step_status(step: Step) -> ArtifactStatus:
     node = step.node
     total = sum(map(len, step.subsets)) if isinstance(node, ImageNode) else 1
     status = ArtifactStatus(node.stage, node.name, signature=node.signature(), total=total)
@@ -87,32 +87,30 @@ def _of_step(step: Step) -> ArtifactStatus:
         return replace(status, why=cause)
     status = replace(status, key=node.artifact.key)
     if isinstance(node, ImageNode):
-        return _of_images(status, node, step.subsets)
+        return _image_node_status(status, node, step.subsets)
     assert isinstance(node, FileNode)
-    return _of_file(status, node)
+    return _file_node_status(status, node)
 
 
 def _steps(run: Run) -> list[Step]:
-    """All that the run can build."""
-    return (
-        run.plan_fitting()
-        if isinstance(run, TrainingRun) and not run.graph.metrics
-        else run.plan("evaluate")
-    )
+    """Return the plan of all that the run can build."""
+    if isinstance(run, TrainingRun) and not run.graph.metrics:
+        return run.plan_fitting()
+    return run.plan("evaluate")
 
 
 def forecast_run(run: Run) -> Forecast:
-    """What the rest of the run will need."""
+    """Estimate the time and disk space that the rest of the run needs."""
     return forecast(run.executor, Build(run.executor, _steps(run)).lacking())
 
 
 def survey(run: Run) -> list[ArtifactStatus]:
-    """The status of each artifact that the run stores, parents first."""
+    """Return the status of each artifact that the run stores, parents first."""
     graph = run.graph
-    possible = [_of_step(step) for step in _steps(run)]
+    statuses = [_step_status(step) for step in _steps(run)]
     if graph.metrics:
-        return possible
-    return possible + [
+        return statuses
+    return statuses + [
         ArtifactStatus(node.stage, node.kind, why="there is no test split")
         for node in (graph.predictions, MetricsNode)
     ]

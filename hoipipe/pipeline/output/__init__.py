@@ -1,1 +1,1 @@
-"""What commands write and print: results, tables, pictures, labels to correct, and the rule for files."""
+"""What commands write and print, and the rule that keeps them from overwriting users' files."""

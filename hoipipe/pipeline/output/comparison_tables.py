@@ -1,4 +1,4 @@
-"""A comparison's table as text, Markdown, CSV and LaTeX. Names stay text in each."""
+"""A comparison's table as text, Markdown, CSV and LaTeX, with variants' names escaped for each."""
 
 import csv
 import io
@@ -23,7 +23,7 @@ def _with_spread(scores: dict[str, float | None] | None) -> str:
 
 
 def _score_columns(result: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
-    """The headings of the scores, and each row's. A result that 0.1.0 stored has only the headline."""
+    """Return the score columns' headings and rows. A result stored by 0.1.0 has only the headline."""
     if "columns" not in result:
         measure = f"mAP, {counted(result['classes'], 'class')}" if "classes" in result else "mAP"
         return [measure, "std"], [
@@ -35,13 +35,13 @@ def _score_columns(result: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 
 
 def cells(result: dict[str, Any]) -> list[list[str]]:
-    """A comparison's table as text: a row of headings, and a row per variant.
+    """Return a comparison's table as strings: a row of headings, and a row per variant.
 
     The difference and its interval are those of the first score.
     """
     headings, scores = _score_columns(result)
     rows = [["variant", "runs", *headings, "difference", "95% interval"]]
-    for row, own_scores in zip(result["rows"], scores, strict=True):
+    for row, row_scores in zip(result["rows"], scores, strict=True):
         difference = interval = ""
         if row["name"] == result["baseline"]:
             difference = "baseline"
@@ -50,7 +50,7 @@ def cells(result: dict[str, Any]) -> list[list[str]]:
         if "low" in row:
             interval = f"{row['low']:+.2f} to {row['high']:+.2f}"
         runs = cell(len(row["scores"]))
-        rows.append([printable(row["name"]), runs, *own_scores, difference, interval])
+        rows.append([printable(row["name"]), runs, *row_scores, difference, interval])
     for name in result.get("failed", ()):
         rows.append([printable(name), "0", "failed", *[""] * (len(headings) + 1)])
     return rows
@@ -65,7 +65,7 @@ def _measure_note(result: dict[str, Any]) -> str:
 
 
 def as_plain(result: dict[str, Any]) -> str:
-    """The table for a terminal, with its heading and notes."""
+    """Format the table for a terminal, with its heading and notes."""
     blocks = [
         _heading(result),
         align_columns(cells(result)),
@@ -79,7 +79,7 @@ def _markdown_text(text: str) -> str:
 
 
 def as_markdown(result: dict[str, Any]) -> str:
-    """The table and its notes in Markdown."""
+    """Format the table and its notes as Markdown."""
     header, *rows = cells(result)
     rows = [[_markdown_text(name), *rest] for name, *rest in rows]
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
@@ -90,7 +90,7 @@ def as_markdown(result: dict[str, Any]) -> str:
 
 
 def as_csv(result: dict[str, Any]) -> str:
-    """The table's numbers in full, for a spreadsheet."""
+    """Format the table as CSV, with its numbers unrounded."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     shared = {name: result[name] for name in ("classes",) if name in result}
@@ -100,15 +100,8 @@ def as_csv(result: dict[str, Any]) -> str:
     writer.writerow(header)
     for row in result["rows"]:
         others = [row["means"].get(key, {}).get(field) for key, field in means]
-        writer.writerow(
-            [
-                as_text(row["name"]),
-                len(row["scores"]),
-                *map(row.get, FIELDS),
-                *others,
-                *shared.values(),
-            ]
-        )
+        numbers = [len(row["scores"]), *map(row.get, FIELDS), *others, *shared.values()]
+        writer.writerow([as_text(row["name"]), *numbers])
     for name in result.get("failed", ()):
         writer.writerow([as_text(name), 0, *[None] * (len(header) - 2)])
     return text.getvalue()
@@ -120,7 +113,7 @@ def _latex_row(row: list[str]) -> str:
 
 
 def as_latex(result: dict[str, Any]) -> str:
-    """The table as a LaTeX `tabular` with booktabs' rules; or with plain ones, as 0.1.0 wrote it."""
+    """Format the table as a LaTeX `tabular`, with booktabs' rules unless 0.1.0 stored the result."""
     header, *rows = cells(result)
     rules = [r"\hline"] * 3
     lines = []
@@ -142,7 +135,7 @@ def as_latex(result: dict[str, Any]) -> str:
 
 
 def as_json(result: dict[str, Any]) -> str:
-    """The whole result."""
+    """Format the whole result as JSON."""
     return json.dumps(result, indent=1)
 
 
@@ -156,5 +149,5 @@ TABLE_FILES = {
 
 
 def render_tables(result: dict[str, Any]) -> dict[str, str]:
-    """The table in every format, by its file's name."""
+    """Return the table in every format, by file name."""
     return {name: render(result) for name, render in TABLE_FILES.items()}

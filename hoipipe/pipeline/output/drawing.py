@@ -1,4 +1,4 @@
-"""A picture per photograph, with each person linked to their objects."""
+"""Drawing a photograph's triplets, with each person linked to their objects."""
 
 import unicodedata
 from collections import defaultdict
@@ -20,7 +20,7 @@ LONGEST_LABEL = 80  # characters
 
 
 def pair_labels(triplets: Sequence[Triplet]) -> dict[tuple[int, Box | None], list[str]]:
-    """By a person's number and an object's box, a line for each verb, such as `cut knife 0.93`."""
+    """Return a line per verb, such as `cut knife 0.93`, for each (person's number, object's box)."""
     lines: dict[tuple[int, Box | None], dict[str, str]] = defaultdict(dict)
     for triplet in triplets:
         words = " ".join(filter(None, (triplet.verb, triplet.object))).replace("_", " ")
@@ -30,7 +30,7 @@ def pair_labels(triplets: Sequence[Triplet]) -> dict[tuple[int, Box | None], lis
 
 
 def _drawable(text: str) -> str:
-    """The text without accents, which the built-in font lacks, and cut short if it is too long."""
+    """Strip accents, which the built-in font lacks, and shorten text that is too long."""
     decomposed = unicodedata.normalize("NFKD", text)
     text = "".join(char for char in decomposed if not unicodedata.combining(char))
     if len(text) > LONGEST_LABEL:
@@ -50,9 +50,9 @@ class Canvas:
         self.font = ImageFont.load_default(max(self.image.size) // 45)
 
     def link(self, person: np.ndarray, target: np.ndarray, label: np.ndarray, colour: str) -> None:
-        """Draw an object's box, and a line with dark edges from its person's centre to its own.
+        """Draw an object's box, and an outlined line from the person's centre to the object's.
 
-        The line goes on to the label, so that it shows even where the two centres are one.
+        The line goes on to the label, so that it shows even where the two centres coincide.
         """
         self.pen.rectangle(target.tolist(), outline=colour, width=2)
         points = [tuple((box[:2] + box[2:]) / 2) for box in (person, target, label)]
@@ -62,7 +62,7 @@ class Canvas:
             self.pen.circle(centre, radius=7, fill=colour, outline="black", width=2)
 
     def place(self, text: str, near: np.ndarray, below: bool) -> np.ndarray:
-        """Take the box for a label below or above the point `near`, at the nearest free height."""
+        """Reserve and return a label's box, below or above `near`, at the nearest free height."""
         *_, right, bottom = self.pen.multiline_textbbox((0, 0), text, self.font)
         size = np.array([right + 10, bottom + 8])
         last_corner = (np.array(self.image.size) - size).clip(0)  # that keeps it in the picture
@@ -76,7 +76,6 @@ class Canvas:
         return np.asarray(box)
 
     def write(self, text: str, box: np.ndarray, colour: str) -> None:
-        """Draw a label in the box that `place` gave."""
         self.pen.rectangle(box.tolist(), fill=colour, outline="black")
         self.pen.multiline_text((box[0] + 5, box[1] + 2), text, fill="black", font=self.font)
 
@@ -88,10 +87,10 @@ def _colour(person: int) -> str:
 def draw(
     photo: Image.Image, triplets: Sequence[Triplet], size: tuple[int, int] | None = None
 ) -> Image.Image:
-    """A resized copy of a photograph with its first pairs drawn and labelled, in a colour per person.
+    """Return a resized copy of a photograph with its first pairs drawn, in a colour per person.
 
-    A person's tag has their number, and what they do with no object. `size` is the photograph's full
-    one, if `photo` is smaller.
+    A person's tag has their number and their actions with no object. `size` is the photograph's full
+    size, which the boxes refer to, if `photo` is a reduced copy.
     """
     size = size or photo.size
     scale = float(np.clip(max(size), *SIDES)) / max(size)

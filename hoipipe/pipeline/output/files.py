@@ -1,4 +1,4 @@
-"""The one rule for outputs.
+"""Writing output files without harming the user's.
 
 No command replaces or deletes a file that it reads, that belongs to the dataset, or that hoipipe did
 not write. A hidden ledger in each output folder lists those that it did write, by path and checksum.
@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from hoipipe.cache.artifact import manifest_of
 from hoipipe.cache.keys import digest
 from hoipipe.data.files import TEMPORARY_SUFFIX, checksum, writing
 from hoipipe.errors import HoipipeError
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def _file_identity(path: Path) -> tuple[int, int] | str:
-    """A value that every path to one file has."""
+    """Return a value that is equal for all paths to one file."""
     with suppress(OSError):
         status = path.stat()
         return status.st_dev, status.st_ino
@@ -76,19 +77,18 @@ class Outputs:
             self._note(line)
 
     def is_listed(self, name: str, kind: OutputKind) -> bool:
-        """Whether hoipipe has written a file of this kind at this path, whatever is there now."""
+        """Return whether the ledger lists a file of this kind at this path, whatever is there now."""
         return bool(self._written.get(digest(kind, name)))
 
     def made_from(self, name: str, kind: OutputKind) -> str | None:
-        """What was recorded with the file at this path, or None unless that is as hoipipe wrote it."""
+        """Return the `made_from` recorded with a file, or None unless it is as hoipipe wrote it."""
         path = self.folder / name
         if not self.is_listed(name, kind) or path.is_symlink() or not path.is_file():
             return None
         return self._written[digest(kind, name)].get(checksum(path))
 
     def _objection(self, name: str, kind: OutputKind) -> str:
-        from hoipipe.cache.artifact import manifest_of
-
+        """Return why the file may not be written, or the empty string if it may."""
         path = self.folder / name
         if path.is_dir():
             return "is a folder"
@@ -122,7 +122,7 @@ class Outputs:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other commands from writing in the folder during a block. It waits for one that does."""
+        """Hold the folder's lock during a block, first waiting for any command that has it."""
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             self._ledger = (self.folder / LEDGER).open("a", buffering=1, encoding="ascii")
@@ -139,7 +139,7 @@ class Outputs:
 
     @contextmanager
     def replacing(self, name: str, kind: OutputKind, made_from: str = "") -> Iterator[Path]:
-        """Give a temporary path to write. That file then takes this one's place, if it may."""
+        """Yield a temporary path to write, and then move it to `name` if `claim` allows that."""
         path = self.folder / name
         with writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -151,12 +151,12 @@ class Outputs:
                 written.replace(path)
 
     def write(self, name: str, kind: OutputKind, content: bytes | str) -> None:
-        """Write a whole file, if it may be."""
+        """Write a whole file, if `claim` allows that."""
         with self.replacing(name, kind) as path:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
 
     def delete(self, name: str, kind: OutputKind) -> bool:
-        """Delete an earlier output, and folders that this empties, if it is unedited. Gives whether."""
+        """Delete an unedited earlier output, and folders that this empties. Return whether it went."""
         if self.made_from(name, kind) is None or self._objection(name, kind):
             return False
         path = self.folder / name
@@ -168,7 +168,7 @@ class Outputs:
         return True
 
     def claim_tables(self) -> None:
-        """`claim` a comparison's file of each format."""
+        """Raise unless a comparison's file of every format may be written."""
         for name in TABLE_FILES:
             self.claim(name, "comparison")
 

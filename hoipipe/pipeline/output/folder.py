@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 def render_index(
     results: Sequence[Result], pictures: dict[str, str], table: str, min_score: float
 ) -> str:
-    """The page, with a card for each photograph or video. `pictures` are paths from its own folder."""
+    """Render the page, with a card per photograph or video. `pictures` are paths relative to it."""
     cards: dict[str, dict[str, Any]] = {}
     for result in results:
         card = {
@@ -102,7 +102,7 @@ def results_table(results: Sequence[Result], has_video: bool) -> pa.Table:
 
 
 def _files(forms: Iterable[str], labels: Iterable[str]) -> dict[str, OutputKind]:
-    """The files beside the pictures, for these formats of the table and these kinds of labels."""
+    """Return the kind of each file beside the pictures, for these table formats and label formats."""
     files: dict[str, OutputKind] = {f"predictions.{form}": "table" for form in forms}
     files |= {name: "labels" for kind in labels for name in LABEL_FILES[kind]}
     return files | {INDEX: "page"}
@@ -140,7 +140,7 @@ class PredictionFolder:
             self._outputs.claim(name, kind)
 
     def _clear_earlier_result(self, results: Sequence[Result]) -> None:
-        """Delete what an earlier run wrote and this one will not. What a user has edited stays."""
+        """Delete what an earlier run wrote and this one will not, except files that the user edited."""
         outputs = self._outputs
         wanted = _files([self.form], self.labels)
         others = {

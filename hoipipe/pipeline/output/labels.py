@@ -1,4 +1,4 @@
-"""What a model found, as labels for a person to correct: a table, or tasks for Label Studio.
+"""A model's predictions as labels for a person to correct: a table, or tasks for Label Studio.
 
 A verb's role is stated only where it must be: for the instrument of V-COCO's "cut", which also takes an
 object, and for the person alone, of a verb that takes one. So a row that the user adds with no role is
@@ -27,14 +27,14 @@ VERBS_TAG = VERB_CHOICES[0]
 
 
 def _stated_roles(vocabulary: Vocabulary) -> set[tuple[str, str]]:
-    """The actions whose role must be stated."""
+    """Return the (verb, role) actions whose role must be stated."""
     roles = Counter(verb for verb, role in vocabulary.actions if role != "agent")
     instruments = {(verb, "instr") for verb, count in roles.items() if count > 1}
     return instruments | set(compress(vocabulary.actions, vocabulary.agent_side))
 
 
 def triplets_to_label(results: Collection[Result]) -> list[list[Triplet]]:
-    """Per photograph, its triplets of every class that is shown in any, person by person.
+    """Return each photograph's triplets, person by person, of the classes shown in any photograph.
 
     A class must be labelled wherever it occurs, or the other occurrences are learned and scored as false.
     """
@@ -59,7 +59,7 @@ def triplets_to_label(results: Collection[Result]) -> list[list[Triplet]]:
 def labels_to_correct(
     triplets: Mapping[str, Sequence[Triplet]], vocabulary: Vocabulary
 ) -> pa.Table:
-    """The table of each photograph's triplets, in tenths of a pixel. One with none has a bare row."""
+    """Return the label table, boxes rounded to 0.1 px. An image with no triplet gets a bare row."""
     with_role = _stated_roles(vocabulary)
     columns = (*NAMES, *HUMAN, *OBJECT)
     rows = []
@@ -69,11 +69,8 @@ def labels_to_correct(
             corners = (
                 round(value, 1) for value in (*triplet.human_box, *(triplet.object_box or ()))
             )
-            rows.append(
-                dict(
-                    zip(columns, (name, triplet.verb, role, triplet.object, *corners), strict=False)
-                )
-            )
+            values = (name, triplet.verb, role, triplet.object, *corners)
+            rows.append(dict(zip(columns, values, strict=False)))
         if not found:
             rows.append({"image": name})
     return pa.table({name: [row.get(name) for row in rows] for name in columns})
@@ -82,7 +79,7 @@ def labels_to_correct(
 def _region(
     key: str, box: Box, size: Sequence[int], kind: str, tag: str, names: Any
 ) -> dict[str, Any]:
-    """A result about a rectangle: its label, or its choices."""
+    """Return a Label Studio entry that gives a rectangle its label or its choices."""
     width, height = size
     x1, y1, x2, y2 = box
     value = {
@@ -108,7 +105,7 @@ def _region(
 def label_studio_task(
     result: Result, triplets: Sequence[Triplet], vocabulary: Vocabulary
 ) -> dict[str, Any]:
-    """A photograph's task. It is served from the folder above the one that its name starts in."""
+    """Return a photograph's task. Its URL starts with the folder that its name is relative to."""
     image_name, size = result.name, result.size
     with_role = _stated_roles(vocabulary)
     rectangles: dict[str, tuple[Box, str]] = {}
@@ -126,16 +123,16 @@ def label_studio_task(
             target = f"{'person' if triplet.object == PERSON else 'object'}{triplet.object_number}"
             rectangles[target] = triplet.object_box, triplet.object
         verbs[person, target].append(verb)
-    results = [
+    entries = [
         _region(key, box, size, "rectanglelabels", BOXES_TAG, [name])
         for key, (box, name) in rectangles.items()
     ]
     for (person, target), names in verbs.items():
         if target:
             ends = {"from_id": person, "to_id": target, "direction": "right"}
-            results.append({"type": "relation", **ends, "labels": names})
+            entries.append({"type": "relation", **ends, "labels": names})
         else:
-            results.append(
+            entries.append(
                 _region(person, rectangles[person][0], size, "choices", VERBS_TAG, names)
             )
     photo = result.path
@@ -143,12 +140,12 @@ def label_studio_task(
     served = "/".join(photo.parts[-len(Path(image_name).parts) - 1 :]).lstrip("/")
     return {
         "data": {IMAGE_TAG: f"/data/local-files/?d={quote(served)}", NAME_FIELD: image_name},
-        "predictions": [{"model_version": "hoipipe", "result": results}],
+        "predictions": [{"model_version": "hoipipe", "result": entries}],
     }
 
 
 def label_studio_interface(vocabulary: Vocabulary) -> str:
-    """The labelling interface that those tasks need, in XML."""
+    """Return the XML of the labelling interface that the tasks need."""
     verbs = list(dict.fromkeys(verb for verb, _ in vocabulary.actions))
     with_role = sorted(_stated_roles(vocabulary))
     instrumental = [f"{verb}-{role}" for verb, role in with_role if role != "agent"]

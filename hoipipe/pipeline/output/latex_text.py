@@ -1,4 +1,4 @@
-"""Any text as LaTeX that pdfLaTeX sets with no package and no special font."""
+"""Escaping any text for pdfLaTeX, so that it needs no package and no special font."""
 
 import unicodedata
 

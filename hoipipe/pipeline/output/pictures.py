@@ -34,47 +34,45 @@ INDEX_FIRST = {"movflags": "faststart"}  # so that it plays before it has all ar
 
 
 def picture_kind(name: str) -> OutputKind:
-    """The kind of output that a file of this name gets, or is."""
+    """Return the kind of output, `video` or `picture`, for an input or output of this name."""
     return "video" if VIDEO.is_for(name) else "picture"
 
 
 def picture_names(names: Iterable[str]) -> dict[str, str]:
-    """By each photograph's or video's name, its picture's: the same, but as `.jpg` or `.mp4`.
+    """Map each photograph's or video's name to its picture's, which ends in `.jpg` or `.mp4`.
 
-    Where two would have one name, whatever its case, the later gets a number: `a.jpg` and `a-2.jpg`.
+    Where two would clash, ignoring case, the later gets a number: `a.jpg` and `a-2.jpg`.
     """
     plain = {
         name: str(PurePosixPath(name).with_suffix(".mp4" if VIDEO.is_for(name) else ".jpg"))
         for name in names
     }
-    wanted = {own.casefold() for own in plain.values()}
+    wanted = {picture.casefold() for picture in plain.values()}
     taken = set()
     chosen = {}
     for name in sorted(plain, key=lambda name: plain[name] != name):
         stem, suffix = os.path.splitext(plain[name])
         numbered = (f"{stem}-{number}{suffix}" for number in itertools.count(2))
-        free = (own for own in numbered if own.casefold() not in wanted)
-        chosen[name] = next(
-            own for own in itertools.chain([plain[name]], free) if own.casefold() not in taken
-        )
+        free = (picture for picture in numbered if picture.casefold() not in wanted)
+        candidates = itertools.chain([plain[name]], free)
+        chosen[name] = next(picture for picture in candidates if picture.casefold() not in taken)
         taken.add(chosen[name].casefold())
     return chosen
 
 
 @dataclass(frozen=True)
 class PictureFolder:
-    """The pictures among one `--out`'s `outputs`. `names` are as `picture_names` gives them."""
+    """The `pictures/` folder among `predict`'s `outputs`. `names` come from `picture_names`."""
 
     outputs: Outputs
     names: dict[str, str]
 
     @property
     def folder(self) -> Path:
-        """Where they are."""
         return self.outputs.folder / PICTURES
 
     def output_name(self, name: str) -> str:
-        """The path from `--out` to a photograph's picture, or to a video's labelled copy."""
+        """Return the path from `--out` to a photograph's picture, or to a video's labelled copy."""
         return f"{PICTURES}/{self.names[name]}"
 
     def claim(self, photos: Sequence[tuple[ImageFolder, str]]) -> None:
@@ -96,19 +94,19 @@ class PictureFolder:
             self.outputs.claim(self.output_name(name), picture_kind(name))
 
     def mark(self) -> None:
-        """Keep `predict` from taking these pictures for photographs."""
+        """Write the marker file that keeps `predict` from taking these pictures for photographs."""
         if not (self.folder / OUTPUT_MARK).exists():
             text = "`hoipipe predict` rewrites the pictures in this folder.\n"
             write_whole(self.folder / OUTPUT_MARK, text)
 
     def others(self, names: Iterable[str]) -> list[str]:
-        """The paths from `--out` to all that the folder holds, but for these photographs' pictures."""
+        """Return the paths from `--out` to all in the folder but these photographs' pictures."""
         wanted = set(map(self.output_name, names))
         paths = (path.relative_to(self.outputs.folder) for path in self.folder.rglob("*"))
         return sorted({path.as_posix() for path in paths} - wanted)
 
     def write(self, result: Result) -> None:
-        """Draw a photograph's result, unless that very picture is there."""
+        """Draw a photograph's result, unless the same picture is already there."""
         name = self.output_name(result.name)
         shows = digest(STYLE, result.checksum, result.shown)
         if self.outputs.made_from(name, "picture") == shows:
@@ -129,7 +127,7 @@ class PictureFolder:
 
 
 def write_video(path: Path, pictures: Iterable[tuple[float, Image.Image]], fps: float) -> None:
-    """Write pictures, each with its time in seconds, one at a time. All take the first one's size."""
+    """Encode a stream of (seconds, picture) as H.264. Every frame takes the first picture's size."""
     import av
 
     rate = max(Fraction(fps).limit_denominator(1000), Fraction(1, 1000))

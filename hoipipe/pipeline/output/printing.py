@@ -18,7 +18,7 @@ MAP = (
 )
 RECALL = "Recall is the share of a class's labels that are found, at any score."
 RARE = "Rare classes have under 10 labels to train on."
-# By a part of the key of the means that each explains
+# Each sentence is shown if its key occurs in the name of one of the means.
 SCORE_TERMS = {
     "agent": "An agent score judges the person and the action, and a role score the object too.",
     "role_s1": "Where an action's label has no object, scenario 1 wants none, and scenario 2 takes any.",
@@ -62,28 +62,28 @@ TITLES = {
 }
 
 
-def unleaked_part(result: dict[str, Any]) -> dict[str, Any] | None:
-    """An evaluation's scores on the images in COCO val2017, unless those are all of its images."""
+def unleaked_scores(result: dict[str, Any]) -> dict[str, Any] | None:
+    """Return an evaluation's scores on its images in COCO val2017, or None if that is none or all."""
     unleaked: dict[str, Any] | None = result.get("unleaked")
     return unleaked if unleaked and unleaked["images"] < result["images"] else None
 
 
 def explained_scores(result: dict[str, Any]) -> list[str]:
-    """A sentence for each term in an evaluation's table."""
+    """Return a sentence that explains each term in an evaluation's table."""
     keys = " ".join(result["summary"])
     sentences = [MAP, RECALL, *(words for term, words in SCORE_TERMS.items() if term in keys)]
-    if unleaked_part(result):
+    if unleaked_scores(result):
         sentences.append(UNLEAKED)
     return sentences
 
 
 def printable(text: str) -> str:
-    """The text with unprintable characters escaped, so that it cannot move the cursor or break a line."""
+    """Escape unprintable characters, so that the text cannot move the cursor or break a line."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def cell(value: Any) -> str:
-    """A value as a table shows it: floats to two decimals, integers with commas, and None as nothing."""
+    """Format a table's value: floats to two decimals, integers with commas, and None as nothing."""
     if value is None:
         return ""
     if isinstance(value, float):
@@ -94,7 +94,7 @@ def cell(value: Any) -> str:
 
 
 def align_columns(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
-    """The rows as a table: the first `left` columns aligned to the left, and the others to the right."""
+    """Format rows as a table, with the first `left` columns aligned left and the others right."""
     cells = [[printable(cell(value)) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = []
@@ -108,7 +108,7 @@ def align_columns(rows: Sequence[Sequence[Any]], left: int = 1) -> str:
 
 
 def title(key: str, classes: int | None = None) -> str:
-    """The words for a key of `per_class`, or for one of `summary` with its number of classes."""
+    """Return the title for a key of `per_class`, or for one of `summary` with its number of classes."""
     name = key.removeprefix("unofficial_")
     mode = next(mode for mode in TITLES if name.startswith(mode))
     group = name.removeprefix(mode).removeprefix("_")
@@ -127,7 +127,7 @@ def title(key: str, classes: int | None = None) -> str:
 
 
 def remarks(result: dict[str, Any]) -> list[str]:
-    """The lines below an evaluation's table: its file's format, the classes left out, and its notes."""
+    """Return the lines below an evaluation's table: the file's format, classes left out, and notes."""
     lines = []
     if "format" in result:
         lines.append(f"The predictions are read as {result['format']}.")
@@ -141,8 +141,8 @@ def remarks(result: dict[str, Any]) -> list[str]:
 
 
 def summary_rows(result: dict[str, Any]) -> list[list[Any]]:
-    """The table of an evaluation's mAPs and mean recalls, with its header first."""
-    unleaked = unleaked_part(result)
+    """Return the rows of an evaluation's mAPs and mean recalls, header first."""
+    unleaked = unleaked_scores(result)
     header = ["", "mAP", "mean recall"]
     if unleaked:
         header += [f"mAP on the {unleaked['images']:,} in COCO val2017", "its classes"]
@@ -164,7 +164,7 @@ def _headline(score: float, key: str, classes: int) -> str:
 
 
 def format_scores(result: dict[str, Any], per_class: bool = False) -> str:
-    """An evaluation as text: its headline, means and remarks, and then each class's AP if `per_class`."""
+    """Format an evaluation: its headline, means and remarks, and with `per_class` each class's AP."""
     heading = [
         _headline(score, key, result["classes"][key])
         for key, score in result["summary"].items()
@@ -188,20 +188,20 @@ def format_scores(result: dict[str, Any], per_class: bool = False) -> str:
 
 
 def exchange_rows(distances: dict[str, dict[str, float]]) -> list[tuple[Any, ...]]:
-    """The table of IDN's distances D1 and D2 for each verb, with its header first."""
+    """Return the rows of IDN's distances D1 and D2 for each verb, header first."""
     rows = [(verb, entry["pairs"], entry["d1"], entry["d2"]) for verb, entry in distances.items()]
     return [("verb", "pairs", "D1", "D2"), *rows]
 
 
 def format_exchange(distances: dict[str, dict[str, float]]) -> str:
-    """IDN's distances as text, with the number of verbs for which exchanging brings pairs closer."""
+    """Format IDN's distances, with the number of verbs for which exchanging brings pairs closer."""
     closer = sum(entry["d1"] > entry["d2"] for entry in distances.values())
     verdict = f"D1 > D2 for {closer} of {len(distances)} verbs (L2 norm, training pairs)"
     return f"{align_columns(exchange_rows(distances))}\n{verdict}\n{_paragraph([EXCHANGE])}"
 
 
 def error_rows(diagnosis: dict[str, Any]) -> list[tuple[Any, ...]]:
-    """The table of the kinds of error, costliest first, with its header."""
+    """Return the rows of the kinds of error, costliest first, below a header."""
     errors = sorted(diagnosis["errors"], key=lambda row: -(row["gain"] or 0))
     rows = [
         (row["kind"], ERROR_MEANINGS[row["kind"]], row["gain"], row["affecting"]) for row in errors
@@ -210,13 +210,13 @@ def error_rows(diagnosis: dict[str, Any]) -> list[tuple[Any, ...]]:
 
 
 def crowd_rows(diagnosis: dict[str, Any]) -> list[tuple[Any, ...]]:
-    """The table of mAP by the number of people in the image, with its header first."""
+    """Return the rows of mAP by the number of people in the image, header first."""
     rows = [tuple(row.values()) for row in diagnosis["by_people"] if row["images"]]
     return [("people", "images", "classes", "mAP"), *rows]
 
 
 def format_diagnosis(diagnosis: dict[str, Any]) -> str:
-    """A diagnosis as text: the headline, the errors, and mAP by the number of people."""
+    """Format a diagnosis: the headline, the errors, and mAP by the number of people."""
     score = diagnosis["score"]
     blocks = [
         "" if score is None else _headline(score, diagnosis["measure"], diagnosis["classes"]),
@@ -229,7 +229,7 @@ def format_diagnosis(diagnosis: dict[str, Any]) -> str:
 
 
 def format_verbs(vocabulary: "Vocabulary", admitted: Any) -> str:
-    """A line per action, with the objects that `admitted` (objects + 1, actions) marks for it."""
+    """Format a line per action, with the objects that `admitted` (objects + 1, actions) marks for it."""
     rows = [("verb", "role", "objects")]
     for (verb, role), scored in zip(vocabulary.actions, admitted.T, strict=True):
         names = [name for name, has in zip(vocabulary.objects, scored, strict=False) if has]

@@ -1,4 +1,4 @@
-"""What is found in one image. Every table, picture and page of `predict` is made from these results."""
+"""`hoipipe.Result`: one image's predictions, from which `predict` makes its table, pictures and page."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,7 +42,7 @@ class Result:
     # The triplets that tell a reader something, which the terminal, the pictures and the page show.
     shown: list[Triplet] = field(repr=False, compare=False)
     source: ImageSource = field(repr=False, compare=False)  # of its pixels
-    checksum: str = field(repr=False, compare=False)  # of its content, as it was computed on
+    checksum: str = field(repr=False, compare=False)  # of the content that the model saw
     frame: int | None = None  # of a video, from 0
     time: float | None = None  # in seconds from its start
 
@@ -75,18 +75,18 @@ class Result:
         shown = _worth_showing(found, vocabulary)
         people, objects = _number_instances([*shown, *found], instances)
         triplets = {}
-        for each in found:
-            target = None if each.target is None else instances[each.target]
-            triplets[each] = Triplet(
+        for interaction in found:
+            target = None if interaction.target is None else instances[interaction.target]
+            triplets[interaction] = Triplet(
                 image=name,
-                verb=each.verb,
-                role=each.role,
+                verb=interaction.verb,
+                role=interaction.role,
                 object=target and target.category,
-                score=each.score,
-                human_box=instances[each.human].box,
+                score=interaction.score,
+                human_box=instances[interaction.human].box,
                 object_box=target and target.box,
-                person=people[each.human],
-                object_number=None if each.target is None else objects[each.target],
+                person=people[interaction.human],
+                object_number=None if interaction.target is None else objects[interaction.target],
                 frame=frame,
                 time=time,
                 model_learned_image=is_learned,
@@ -97,9 +97,12 @@ class Result:
             name=name,
             path=path,
             size=(facts.width, facts.height),
-            instances=[each._replace(person=people.get(at)) for at, each in enumerate(instances)],
-            triplets=[triplets[each] for each in found],
-            shown=[triplets[each] for each in shown],
+            instances=[
+                instance._replace(person=people.get(index))
+                for index, instance in enumerate(instances)
+            ],
+            triplets=[triplets[interaction] for interaction in found],
+            shown=[triplets[interaction] for interaction in shown],
             source=source,
             checksum=facts.checksum,
             frame=frame,
@@ -154,8 +157,11 @@ def _instances(scores: Record, vocabulary: Vocabulary) -> list[Instance]:
 def _best_first(
     predictions: Record, instances: Sequence[Instance], vocabulary: Vocabulary, min_score: float
 ) -> list[_Interaction]:
-    """Return an image's predictions from `min_score` up. They are stored with their instances' boxes."""
-    rows = {(each.category, each.box): row for row, each in reversed(list(enumerate(instances)))}
+    """Return the predictions from `min_score` up, best first, matched to instances by their boxes."""
+    rows = {
+        (instance.category, instance.box): row
+        for row, instance in reversed(list(enumerate(instances)))
+    }
     order = np.argsort(-predictions["score"], kind="stable")
     order = order[predictions["score"][order] >= min_score]
     names = ("action", "category", "score", "human_box", "object_box")
@@ -170,40 +176,44 @@ def _best_first(
 
 
 def _in_one_posture(found: Sequence[_Interaction]) -> list[_Interaction]:
-    """Drop the interactions that put a person in another posture than their best. The best come first."""
+    """Keep only each person's best-scoring posture. `found` must be sorted best first."""
     best: dict[int, str] = {}
     kept = []
-    for each in found:
-        posture = posture_of(each.verb, each.role)
-        if not posture or best.setdefault(each.human, posture) == posture:
-            kept.append(each)
+    for interaction in found:
+        posture = posture_of(interaction.verb, interaction.role)
+        if not posture or best.setdefault(interaction.human, posture) == posture:
+            kept.append(interaction)
     return kept
 
 
 def _worth_showing(found: Sequence[_Interaction], vocabulary: Vocabulary) -> list[_Interaction]:
-    """Drop the interactions that tell a reader nothing. The best come first.
+    """Drop the interactions that tell a reader nothing. `found` must be sorted best first.
 
     A person's verb with no object is kept once, and not at all if they also do it with an object.
     A verb such as "hold" or "look" says nothing without its object, nor does HICO-DET's "no interaction".
     """
     found = _in_one_posture(found)
-    said = {(each.human, each.verb) for each in found if each.target is not None}
+    said = {
+        (interaction.human, interaction.verb)
+        for interaction in found
+        if interaction.target is not None
+    }
     kept = []
-    for each in found:
-        if normalise_name(each.verb) == normalise_name(NO_INTERACTION):
+    for interaction in found:
+        if normalise_name(interaction.verb) == normalise_name(NO_INTERACTION):
             continue
-        statement = (each.human, each.verb)
-        says_nothing_alone = each.verb in vocabulary.transitive_verbs or statement in said
-        if each.target is not None or not says_nothing_alone:
+        statement = (interaction.human, interaction.verb)
+        says_nothing_alone = interaction.verb in vocabulary.transitive_verbs or statement in said
+        if interaction.target is not None or not says_nothing_alone:
             said.add(statement)
-            kept.append(each)
+            kept.append(interaction)
     return kept
 
 
 def _number_instances(
     found: Sequence[_Interaction], instances: Sequence[Instance]
 ) -> tuple[dict[int, int], dict[int, int]]:
-    """Number the people and the objects from 1, as they first come in `found`. Both are by row.
+    """Return the people's and the objects' numbers by row: from 1, as they first come in `found`.
 
     A person who is an object keeps their number as a person.
     """
@@ -212,7 +222,7 @@ def _number_instances(
         return {row: number for number, row in enumerate(dict.fromkeys(rows), 1)}
 
     is_person = [instance.category == PERSON for instance in instances]
-    targets = [each.target for each in found if each.target is not None]
-    in_order = [*(each.human for each in found), *targets, *range(len(instances))]
+    targets = [interaction.target for interaction in found if interaction.target is not None]
+    in_order = [*(interaction.human for interaction in found), *targets, *range(len(instances))]
     people = numbered(row for row in in_order if is_person[row])
     return people, numbered(row for row in targets if not is_person[row]) | people

@@ -26,10 +26,10 @@ class Triplet(_TripletFields):
     object_number: int | None = None  # if the object is a person, that person's number
     frame: int | None = None
     time: float | None = None  # in seconds
-    model_learned_image: bool = False  # so that it is not scored
+    model_learned_image: bool = False  # if so, `evaluate` refuses to score it
 
     def __new__(cls, *fields: Any, **named: Any) -> Self:
-        """The attributes may be given by name, as `_asdict` has them."""
+        """Make a triplet, taking the attributes by name too, as `_asdict` gives them."""
         attributes = {name: named.pop(name) for name in ATTRIBUTES if name in named}
         triplet = super().__new__(cls, *fields, **named)
         vars(triplet).update(attributes)

@@ -58,13 +58,13 @@ def _predicted_pair(
 
 
 def _worth_showing(ranking: Ranking) -> np.ndarray:
-    """A mask of the predictions that affect the score, or that lead a class with too few hits."""
+    """Return a mask of the predictions that affect the score, or lead a class with too few hits."""
     leads = ranks_in_runs(ranking.label) < ranking.positives()[ranking.label]
     return np.asarray(leads | ranking.above_a_hit())
 
 
 def _choose_images(evaluation: Evaluation, worthy: np.ndarray) -> list[int]:
-    """Images that exist. Those with a class's most confident errors come first, class by class."""
+    """Choose existing images: first those with each class's most confident errors, class by class."""
     ranking = evaluation.diagnosis.ranking
     images = evaluation.truth.images
     wrong = np.flatnonzero(worthy & (evaluation.diagnosis.kind != CORRECT))
@@ -90,9 +90,9 @@ def _picture(truth: Split, row: int) -> Card:
 
 
 def _true_labels(evaluation: Evaluation, row: int, label: int, rows: np.ndarray) -> list[int]:
-    """Of the labelled triplets at `rows`, those to set beside a wrong prediction, the nearest first.
+    """Return the labelled triplets among `rows` to show beside a wrong prediction, nearest first.
 
-    They are its person's; or, if that is nobody, those of its class.
+    They are those of the predicted person or, if that box matches nobody, those of the predicted class.
     """
     humans, objects = evaluation.truth.pair_boxes
     same_class = evaluation.truth.classes[rows] == label
@@ -104,9 +104,9 @@ def _true_labels(evaluation: Evaluation, row: int, label: int, rows: np.ndarray)
 
 
 def _judged_pairs(evaluation: Evaluation, image: int, worthy: np.ndarray) -> list[dict[str, Any]]:
-    """An image's best and its correct predictions, and its missed labels, each with its kind of error.
+    """Return an image's best and correct predictions and its missed labels, with their kinds of error.
 
-    A wrong one has its true labels as `truth`.
+    A wrong prediction also has the related labels, as `truth`.
     """
     diagnosis = evaluation.diagnosis
     ranking = diagnosis.ranking
@@ -135,7 +135,7 @@ def _judged_pairs(evaluation: Evaluation, image: int, worthy: np.ndarray) -> lis
 
 
 def _best_pairs(predictions: ScoredTriplets, truth: Split) -> list[dict[str, Any]]:
-    """The best of one image's predictions in the headline classes, unjudged."""
+    """Return one image's best predictions in the headline classes, not marked right or wrong."""
     labels = truth.vocabulary.class_table[predictions.category, predictions.action]
     rows = np.flatnonzero(protocol_for(truth).headline_classes[labels])
     rows = rows[np.argsort(-predictions.score[rows], kind="stable")[:PAIRS_SHOWN]]
@@ -143,7 +143,7 @@ def _best_pairs(predictions: ScoredTriplets, truth: Split) -> list[dict[str, Any
 
 
 def _instances(reader: ShardReader, image: int) -> list[dict[str, Any]]:
-    """The selected boxes, with their object parts and joints if the head read those."""
+    """Return the selected boxes, with their object parts and joints if the head read those."""
     instances = [{"box": _whole_pixels(box)} for box in reader.read("selection", image)["box"]]
     if "object_parts" in reader:
         parts = reader.read("object_parts", image)
@@ -178,7 +178,7 @@ def _add_stages(run: Run, truth: Split, cards: dict[int, Card]) -> None:
 
 
 def gallery(evaluation: Evaluation, run: Run | None) -> list[Card]:
-    """A card per picture, as many as fit the page. Those of a `run` also show its stages."""
+    """Return a card per picture, as many as fit the page. With a `run`, cards also show its stages."""
     cards = {}
     room = MOST_BYTES
     worthy = _worth_showing(evaluation.diagnosis.ranking)
@@ -197,7 +197,7 @@ def gallery(evaluation: Evaluation, run: Run | None) -> list[Card]:
 
 
 def switches(cards: list[Card]) -> set[str]:
-    """Which of `parts`, `joints` and `before` some card has."""
+    """Return which of the overlays `parts`, `joints` and `before` any card has."""
     instances = [instance for card in cards for instance in card.get("instances", [])]
     found = {"parts" for instance in instances if instance.get("parts")}
     found |= {"joints" for instance in instances if any(instance.get("joints", []))}

@@ -24,7 +24,7 @@ RECALLS = np.arange(51) / 50
 
 
 def _classes(evaluation: Evaluation) -> tuple[list[str], list[dict[str, Any]]]:
-    """The class table's headings, and a row with a precision-recall curve per class."""
+    """Return the class table's headings, and a row per class with its precision-recall curve."""
     ranking = evaluation.diagnosis.ranking
     scores = evaluation.scores
     modes = [mode for mode in scores["per_class"] if not mode.endswith("agent")]
@@ -75,9 +75,9 @@ def render_report(
     dataset: str,
     model: str | os.PathLike[str] | None,
 ) -> str:
-    """The whole page. With the evaluation's `run`, it also shows training and the stages.
+    """Render the report's HTML. With the evaluation's `run`, it also shows training and the stages.
 
-    `model` is the finished one that the run was given, if any.
+    `model` is the finished model that the run was given, if any.
     """
     history = []
     exchange = {}

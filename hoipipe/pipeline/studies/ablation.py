@@ -27,13 +27,12 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class ContainedTask:
-    """A task whose crash, such as running out of memory, is its own failure and no other's."""
+    """A task whose crash, such as running out of memory, becomes a `HoipipeError` for it alone."""
 
     task: Task
     device: str = "cpu"
 
     def __call__(self) -> None:
-        """Run it, and raise a crash as a `HoipipeError`."""
         self.task.device = self.device
         try:
             with user_errors_as_messages():
@@ -48,7 +47,7 @@ def _lacking(run: TrainingRun) -> Lacking:
 
 
 def _training_task(run: TrainingRun) -> Task | None:
-    """Build the head's inputs. Gives the task that trains its model, unless that is there."""
+    """Build the head's inputs, and return the task that trains the model, or None if it is cached."""
     run.build_inputs("evaluate")
     model = run.model_node
     return None if model.is_built() else ContainedTask(model.task())
@@ -78,19 +77,19 @@ class Ablation:
             self._check_held_out()
 
     def _check_held_out(self) -> None:
-        """Scores can be compared only on the same labels."""
+        """Raise if the variants hold out different images or labels, so that scores do not compare."""
         truth = self.protocol.split
         for variant, (run, *_) in self.runs.items():
-            own = run.scored.truth
-            same_images = own.images.name.tolist() == truth.images.name.tolist()
-            if not same_images or len(own.triplets) != len(truth.triplets):
+            held_out = run.scored.truth
+            same_images = held_out.images.name.tolist() == truth.images.name.tolist()
+            if not same_images or len(held_out.triplets) != len(truth.triplets):
                 raise HoipipeError(
                     f"{variant!r} holds out other images or labels than {self.study.baseline!r}, so "
                     "--split holdout cannot compare them; give both one train.holdout and train.init"
                 )
 
-    def _each(self) -> Iterator[tuple[str, TrainingRun]]:
-        """Each run with its variant, as long as that has not failed."""
+    def _live_runs(self) -> Iterator[tuple[str, TrainingRun]]:
+        """Yield (variant, run) for every run whose variant has not failed so far."""
         for variant, runs in self.runs.items():
             for run in runs:
                 if variant not in self.failed:
@@ -111,9 +110,9 @@ class Ablation:
             self._fail(variant, error)
 
     def plan(self) -> str:
-        """A table of what will be reused and what computed, counted in artifacts."""
+        """Return a table of how many artifacts of each kind will be reused and computed."""
         is_built: dict[str, dict[str, bool]] = defaultdict(dict)
-        for variant, run in self._each():
+        for variant, run in self._live_runs():
             with self._contained(variant):
                 run.check("evaluate")
                 for status in survey(run):
@@ -129,7 +128,7 @@ class Ablation:
         """Log one forecast for all the runs, in which the work that they share counts once."""
         executor = self.base.executor
         by_signature = {}
-        for variant, run in self._each():
+        for variant, run in self._live_runs():
             with self._contained(variant):
                 for node, sizes in run.repairing(partial(_lacking, run)).items():
                     by_signature[node.signature()] = node, sizes
@@ -140,7 +139,7 @@ class Ablation:
         """Train every model that is lacking, each once however many variants share it."""
         tasks = {}
         variants = defaultdict(list)
-        for variant, run in self._each():
+        for variant, run in self._live_runs():
             with self._contained(variant):
                 if task := run.repairing(partial(_training_task, run)):
                     key = run.model_node.artifact.key
@@ -161,7 +160,7 @@ class Ablation:
                 bar.update()
 
     def _notes(self, variants: Collection[str]) -> list[str]:
-        """What `evaluate` says of these variants' data, with their names unless it holds for all."""
+        """Return the variants' evaluation notes, each with its variants' names unless all have it."""
         holders = defaultdict(list)
         for variant in variants:
             for note in self.runs[variant][0].notes():
@@ -172,11 +171,11 @@ class Ablation:
         ]
 
     def run(self, resamples: int) -> dict[str, Any]:
-        """Train and score every variant. Gives the study's table, which is also kept in the cache."""
+        """Train and score every variant, and return the study's result, which is also cached."""
         self._announce()
         self._train()
         scores = defaultdict(list)
-        for variant, run in self._each():
+        for variant, run in self._live_runs():
             with self._contained(variant):
                 scores[variant].append(run.repairing(partial(_resampled, run, resamples)))
         whole = {variant: seeds for variant, seeds in scores.items() if variant not in self.failed}

@@ -25,20 +25,20 @@ def _artifact(cache: Path, version: int, name: str, inputs: dict[str, str]) -> A
 
 
 def store_study(cache: Path, truth: Split, result: dict[str, Any]) -> None:
-    """Keep a study's result on these labels, in place of its last."""
+    """Store a study's result on these labels, in place of its previous one."""
     artifact = _artifact(cache, version_of(KIND), result["name"], _inputs(truth))
     artifact.clear(keep=artifact.write_json({"result": result}))
 
 
 def _without_intervals(result: dict[str, Any]) -> dict[str, Any]:
-    """A result of an earlier version, whose intervals were made another way."""
+    """Drop the intervals from an earlier version's result, as those were computed another way."""
     rows = [{name: value for name, value in row.items() if name != "low"} for row in result["rows"]]
     note = "An earlier hoipipe made this table. Run the study again for its intervals."
     return result | {"rows": rows, "notes": [note]}
 
 
 def stored_studies(cache: Path, truth: Split) -> list[dict[str, Any]]:
-    """The latest result of each study that was scored on these labels, by the studies' names."""
+    """Return the latest result of each study that was scored on these labels, sorted by name."""
     manifests = [folder.about for folder in artifact_folders(cache, KIND) if folder.finished]
     inputs = _inputs(truth) if manifests else {}
     latest = {}

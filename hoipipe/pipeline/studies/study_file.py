@@ -44,7 +44,7 @@ def _check_entries(table: dict[str, Any]) -> None:
 
 
 def _variants(table: dict[str, Any], seed_count: int) -> dict[str, dict[str, Any]]:
-    """The changes of settings of each named variant at each point of the grid, by a name for both."""
+    """Return the changed settings of each named variant at each grid point, under a name for both."""
     named = table.get("variants") or {"": {}}
     grid = flatten(table.get("grid", {}))
     if not all(isinstance(values, list) and values for values in grid.values()):
@@ -67,7 +67,7 @@ def _variants(table: dict[str, Any], seed_count: int) -> dict[str, dict[str, Any
 
 
 def _recipe_for(path: Path, named: str, default: str | None) -> str | None:
-    """The recipe that the study at `path` names, or else `default`. A file is relative to the study."""
+    """Return the recipe that the study at `path` names, or `default`. A file is relative to the study."""
     if named.endswith(".toml"):
         return str(path.parent / named)
     return named or default
