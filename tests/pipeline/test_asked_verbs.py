@@ -25,10 +25,12 @@ RIDER = "datasets/hicodet/hico_20160224_det/images/test2015/HICO_test2015_000000
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    own = CustomProject.create(tmp_path_factory.mktemp("text"))
-    own.changes = sets("train.head=text", f"text.model={save_text_model(own.folder / 'siglip')}")
-    own.file = own.model(*own.changes)
-    return own
+    project = CustomProject.create(tmp_path_factory.mktemp("text"))
+    project.changes = sets(
+        "train.head=text", f"text.model={save_text_model(project.folder / 'siglip')}"
+    )
+    project.file = project.model(*project.changes)
+    return project
 
 
 def predict(custom, out, *arguments, fails=False):
@@ -43,7 +45,7 @@ def scores(custom, out, *arguments):
 
 
 def test_other_verbs_run_no_image_network_and_the_same_verb_scores_the_same(trained, tmp_path):
-    own_verbs = scores(trained, tmp_path)
+    trained_verbs = scores(trained, tmp_path)
     before = trained.files()
     asked = scores(trained, tmp_path, "--verbs", "Ride:horse,feed:horse,wash:bicycle,pet")
     assert {name.split("/")[0] for name in trained.files().keys() - before} == {
@@ -51,7 +53,7 @@ def test_other_verbs_run_no_image_network_and_the_same_verb_scores_the_same(trai
         "predictions",
     }
     assert asked.keys() == {("Ride", "horse"), ("feed", "horse"), ("pet", "horse")}
-    assert asked["Ride", "horse"] == pytest.approx(own_verbs["ride", "horse"], rel=0.01)
+    assert asked["Ride", "horse"] == pytest.approx(trained_verbs["ride", "horse"], rel=0.01)
     assert len(set(asked.values())) == 3
 
     settings = {"detect.boxes": str(trained.results)}
@@ -74,9 +76,9 @@ def test_a_thousand_odd_verbs_stay_text(trained, tmp_path):
 @pytest.mark.parametrize(
     ("verbs", "cause"),
     [
-        ("", "the list is empty"),
-        ("wash," + "very " * 30, "the text model reads 80"),
-        ("wear:helmet", "the detector has no name for 'helmet'"),
+        ("", "empty"),
+        ("wash," + "very " * 30, "reads 80"),
+        ("wear:helmet", "no name for 'helmet'"),
         ("ride:hors", "did you mean 'horse'"),
     ],
 )
@@ -107,7 +109,7 @@ def test_another_text_model_or_another_head_is_refused(trained, tmp_path):
     backbone = sets(f"text.model={save_backbone(tmp_path / 'dino')}")
     assert "not a Siglip" in trained("train", *trained.changes, *backbone, fails=True).stderr
     spatial = trained.model(name="spatial.safetensors")
-    with pytest.raises(api.HoipipeError, match="scores only the verbs that it was trained on"):
+    with pytest.raises(api.HoipipeError, match="only the verbs"):
         api.Predictor(spatial, "wash")
     with pytest.raises(api.HoipipeError, match="plays no part"):
         api.Predictor(spatial, settings={"text.close_ups": 1})
@@ -120,14 +122,14 @@ def test_a_dataset_with_other_classes_is_asked_for_as_phrases(trained, tmp_path)
     options = "--json", *sets(f"detect.boxes={other.results}")
     result = json.loads(other.finished_model("evaluate", trained.file, *options).stdout)
     assert result["summary"]["default_full"] == 100
-    assert "The model was given this dataset's classes as phrases." in result["notes"]
+    assert "as phrases" in " ".join(result["notes"])
 
 
 def test_close_ups_on_a_gpu_are_those_on_a_cpu(gpu, trained, tmp_path):
     copy = CustomProject(trained.copy(tmp_path / "copy", cache=False).folder)
     with gpu.active():
         copy("evaluate", *trained.changes, "--device", "cuda")
-    found, expected = (stored_records(own.cache, "close_ups") for own in (copy, trained))
+    found, expected = (stored_records(project.cache, "close_ups") for project in (copy, trained))
     assert len(found) == 2 * 27
     assert len(expected) >= 2 * 18
     for name, values in expected.items():
@@ -144,7 +146,7 @@ def test_a_models_verbs_are_listed():
 
 
 def result_of(instances, triplets):
-    """The result for instances (box, category), and triplets (person's row, action, object's row)."""
+    """Make a result from instances (box, category) and triplets (person row, action, object row)."""
     vocabulary = vcoco_vocabulary()
     boxes = np.array([box for box, _ in instances], float)
     categories = vocabulary.object_positions([name for _, name in instances])

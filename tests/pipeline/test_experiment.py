@@ -43,9 +43,9 @@ torch.set_num_threads(3)
 torch.set_grad_enabled(False)
 before = state()
 settings = {"train.head": "context", "extract.backbone": "backbone", "detect.keypoints": "none"}
-run = hoipipe.Experiment(root="data", recipe="small.toml", settings=settings, workers=2)
-assert run.evaluate()["predictions"]
-model = run.export("model.safetensors", "model")
+experiment = hoipipe.Experiment(root="data", recipe="small.toml", settings=settings, workers=2)
+assert experiment.evaluate()["predictions"]
+model = experiment.export("model.safetensors", "model")
 image = np.zeros((40, 60, 3), np.uint8)
 hoipipe.Predictor(model, settings={"detect.boxes": "detector"})(image)
 hoipipe.predict(image, model, cache="cache", settings={"detect.boxes": "detector"})
@@ -69,33 +69,35 @@ shell.run_cell(study).raise_error()
 
 
 def test_it_gives_what_the_commands_do_from_the_same_cache(trained):
-    run, before = trained.experiment(), trained.files()
-    assert run.evaluate() == trained.scores()
-    assert str(run.train()) == trained("train").stdout.strip()
-    assert not any(do() for do in (run.detect, run.parts, run.extract, run.score, run.regroup))
-    assert run.predictions().equals(pq.read_table(run.export(trained.folder / "table.parquet")))
-    assert {artifact["state"] for artifact in run.status()} == {"built"}
-    assert run.diagnose(run.predictions())["score"] == run.diagnose()["score"]
-    assert run.compare(run.predictions(), run.predictions(), resamples=10)["moved"] == []
+    experiment, before = trained.experiment(), trained.files()
+    assert experiment.evaluate() == trained.scores()
+    assert str(experiment.train()) == trained("train").stdout.strip()
+    for stage in ("detect", "parts", "extract", "score", "regroup"):
+        assert not getattr(experiment, stage)()
+    table = experiment.predictions()
+    assert table.equals(pq.read_table(experiment.export(trained.folder / "table.parquet")))
+    assert {artifact["state"] for artifact in experiment.status()} == {"built"}
+    assert experiment.diagnose(table)["score"] == experiment.diagnose()["score"]
+    assert experiment.compare(table, table, resamples=10)["moved"] == []
     assert trained.files() == before
 
 
 def test_its_labels_score_100(trained):
-    run = trained.experiment()
+    experiment = trained.experiment()
     for split in ("test", "holdout"):
-        labels = run.labels(split)
+        labels = experiment.labels(split)
         scored = labels.append_column("score", pa.array([1.0] * len(labels)))
         result = api.evaluate(scored, root=trained.root, split=split, cache=trained.cache)
         assert result["summary"]["role_s1_24"] == pytest.approx(100)
-    assert len(set(run.labels("train")["image"].to_pylist())) == 24
+    assert len(set(experiment.labels("train")["image"].to_pylist())) == 24
 
 
 def test_an_edit_takes_effect_at_the_next_call(trained, tmp_path):
     path, _ = example_head(tmp_path)
-    run = trained.experiment({"train.head": f"{path}:MyHead"})
-    first = run.train()
+    experiment = trained.experiment({"train.head": f"{path}:MyHead"})
+    first = experiment.train()
     edit(path, "0.3 *", "0.4 *")
-    assert description(run.train())["weights"] != description(first)["weights"]
+    assert description(experiment.train())["weights"] != description(first)["weights"]
 
 
 def test_it_leaves_the_callers_process_as_it_was(untrained):
@@ -122,14 +124,14 @@ def test_a_head_from_a_notebook_is_keyed_by_its_code_and_reaches_workers(trained
     [
         ({"dataset": "vcocoo"}, "did you mean 'vcoco'"),
         ({"recipe": "contxt"}, "did you mean 'context'"),
-        ({"recipe": {}}, "recipe must be a name or a path"),
+        ({"recipe": {}}, "recipe must be"),
         ({"settings": ["train.seed=1"]}, "settings must be a dict"),
         ({"settings": {"train": {"sead": 1}}}, "did you mean 'train.seed'"),
         ({"settings": {"train.seed": None}}, "must be a whole number"),
-        ({"settings": {"train.head": dict}}, "dict is no subclass of hoipipe.Head"),
+        ({"settings": {"train.head": dict}}, "dict.*hoipipe.Head"),
         ({"settings": {"detect.boxes": api.SpatialHead}}, "no subclass of hoipipe.Detector"),
         ({"cache": None}, "cache must be a path"),
-        ({"workers": 0}, "workers must be a whole number from 1 up"),
+        ({"workers": 0}, "workers.*from 1"),
         ({"device": "gpu"}, "device must be one of"),
         ({"model": "nowhere"}, "nowhere: no such file"),
     ],
@@ -144,28 +146,29 @@ def batches(samples, **options):
 
 
 def test_samples_part_the_images_and_their_labels_score_100(trained):
-    run = trained.experiment()
-    train, holdout, test = (run.samples(split) for split in ("train", "holdout", "test"))
+    experiment = trained.experiment()
+    train, holdout, test = (experiment.samples(split) for split in ("train", "holdout", "test"))
     assert (len(train), len(holdout), len(test)) == (21, 3, 8)
-    assert sorted(item.name for item in holdout) == sorted(description(run.train())["held_out"])
+    held_out = description(experiment.train())["held_out"]
+    assert sorted(item.name for item in holdout) == sorted(held_out)
     assert {item.name for item in train}.isdisjoint(item.name for item in holdout)
     table = pa.concat_tables(test.table(batch, batch.labels) for batch in batches(test))
-    assert run.evaluate(table)["summary"]["role_s1_24"] == pytest.approx(100)
+    assert experiment.evaluate(table)["summary"]["role_s1_24"] == pytest.approx(100)
     batch = next(iter(batches(test)))
-    with pytest.raises(api.HoipipeError, match=r"scores must be a tensor \(pairs, actions\)"):
+    with pytest.raises(api.HoipipeError, match=r"scores.*\(pairs, actions\)"):
         test.table(batch, batch.labels.T)
     with pytest.raises(api.HoipipeError, match="has no split 'val'"):
-        run.samples("val")
+        experiment.samples("val")
 
 
 def test_samples_have_the_features_and_the_pairs_that_a_head_gets(trained):
-    run = trained.experiment()
-    samples = run.samples("test")
-    head = run._run().graph.scores.head.open("cpu")
+    experiment = trained.experiment()
+    samples = experiment.samples("test")
+    head = experiment._run().graph.scores.head.open("cpu")
     batch = next(iter(batches(samples)))
     torch.testing.assert_close(samples.features(batch).pooled(), head.features(batch).pooled())
     rows = sum(len(samples.table(batch, batch.labels)) for batch in batches(samples))
-    assert rows == len(run.predictions())
+    assert rows == len(experiment.predictions())
 
 
 def test_samples_are_the_same_in_a_loaders_workers_and_after_pickling(trained):

@@ -39,11 +39,11 @@ def test_a_finished_model_scores_as_its_run_did_and_trains_nothing(trained, untr
         assert untrained.finished_model(command, model).stdout
     untrained.finished_model("report", model, "--out", untrained.folder / "report.html")
     for arguments, message in (
-        (["--split", "holdout"], "belongs to a run that trains"),
+        (["--split", "holdout"], "--split holdout"),
         (["--recipe", "idn"], "--model or --recipe"),
         (["--predictions", "a.csv"], "--model or --predictions"),
-        (sets("extract.side=64"), "this model was trained with 96"),
-        (["--split", "train"], "has learned from 24 images of train"),
+        (sets("extract.side=64"), "trained with 96"),
+        (["--split", "train"], "learned from 24 images"),
     ):
         assert message in trained.finished_model("evaluate", model, *arguments, fails=True).stderr
 

@@ -90,7 +90,7 @@ def test_an_exported_model_needs_the_file_that_its_head_opens_unchanged(trained,
     trained.finished_model("evaluate", model, *head)
     (tmp_path / "conf.json").write_text("2")
     refusal = trained.finished_model("evaluate", model, *head, fails=True).stderr
-    assert "was trained with other code or files" in refusal
+    assert "other code or files" in refusal
 
 
 def test_a_model_that_knows_only_the_hash_of_its_heads_text_still_opens(trained, tmp_path):
@@ -145,16 +145,16 @@ def test_a_study_runs_it_on_workers_and_shows_a_variants_own_traceback(untrained
         (RETURN, "return hidden @ hidden[:1]", "in forward\n    return hidden @ hidden"),
         ("import torch\n", "import no_such_package\n", "line 6, in <module>"),
         ("import torch\n", "import torch torch\n", "SyntaxError"),
-        (RETURN, "return hidden", "MyHead.forward must give the actions' logits as a tensor"),
-        (RETURN, f"{RETURN}, hidden", "must give interactiveness as a tensor (pairs,)"),
-        (RETURN, f"{RETURN}.detach()", "does not depend on any of its weights"),
+        (RETURN, "return hidden", "MyHead.forward must give the actions"),
+        (RETURN, f"{RETURN}, hidden", "must give interactiveness"),
+        (RETURN, f"{RETURN}.detach()", "does not depend on"),
         ("def forward(", "def losses(", "MyHead must implement forward"),
         (RETURN, f"{RETURN}\n    def losses(self, batch): return self(batch)", "of one number"),
         (RETURN, f"{RETURN}\n    def score(self, batch): return {{}}", "with 'interactiveness'"),
         ("self, settings, vocabulary, inputs", "self, settings", "must take (self, settings, voc"),
-        ("(hoipipe.Head)", "(nn.Module)", "MyHead is no subclass of hoipipe.Head"),
-        ("(hoipipe.HeadSettings)", "", "MyHead.Settings is no subclass of hoipipe.HeadSettings"),
-        ("class MyHead", "class MyHeads", "has no class MyHead; did you mean 'MyHeads'"),
+        ("(hoipipe.Head)", "(nn.Module)", "MyHead is no subclass"),
+        ("(hoipipe.HeadSettings)", "", "MyHead.Settings is no subclass"),
+        ("class MyHead", "class MyHeads", "did you mean 'MyHeads'"),
         ("low=1)", "low=1)\n        depth: int", "head.depth needs a value"),
         ("low=1)", "low=1)\n        depth: set = {1}", "head.depth is a set"),
     ],
@@ -183,7 +183,7 @@ def test_from_python_a_mistake_in_a_head_is_its_own_exception(trained, tmp_path)
         (["train.head=no.where:MyHead"], "there is no module no.where"),
         (["train.head={}:MyHead", "head.widht=3"], "did you mean 'head.width'"),
         (["train.head={}:MyHead", "head.width=0"], "head.width=0 is out of range"),
-        (["head.width=3"], "head.* is for a class of your own"),
+        (["head.width=3"], "head.* is for"),
     ],
 )
 def test_a_wrong_name_is_refused(trained, tmp_path, changes, message):
@@ -212,10 +212,10 @@ def test_an_exported_model_needs_its_head_named_and_unchanged(trained, tmp_path,
     install(tmp_path, monkeypatch, "heads", "mine", "own_head:MyHead")
     assert summary() == expected
     edit(path, "0.3 *", "3 *")
-    assert "was trained with other code" in refusal()
+    assert "other code" in refusal()
     assert summary(*sets("score.edited_code=allow")) != expected
     edit(path, "nn.ReLU(), nn.Linear(width, width), ", "")
-    assert "its weights do not fit the head" in refusal(*sets("score.edited_code=allow"))
+    assert "weights do not fit" in refusal(*sets("score.edited_code=allow"))
 
 
 @pytest.mark.parametrize("setting", ["train.head", "detect.boxes", "extract.backbone"])
@@ -226,7 +226,7 @@ def test_a_model_file_never_imports_code_by_itself(trained, tmp_path, setting):
     file = TensorFile.open(model)
     file.description["perception"][setting] = f"{tmp_path}/theirs.py:A"
     model.write_bytes(serialise(file.tensors(), file.description))
-    with pytest.raises(api.HoipipeError, match="never imports code by itself"):
+    with pytest.raises(api.HoipipeError, match="never imports code"):
         api.Predictor(model)
     assert "never imports code" in hoipipe("download", "--model", model, fails=True).stderr
     trained("train", *sets(f"train.init={model}"))

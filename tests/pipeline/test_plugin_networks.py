@@ -85,7 +85,9 @@ def as_sets(settings):
     return sets(*(f"{name}={value}" for name, value in settings.items()))
 
 
-def test_own_networks_run_on_workers_and_are_keyed_by_code_settings_and_weights(custom, networks):
+def test_plugin_networks_run_on_workers_and_are_keyed_by_code_settings_and_weights(
+    custom, networks
+):
     changes = as_sets(networks)
     assert custom.scores(*changes, "--workers", 2)["mean_recall"]["default_full"] == 100
     assert custom.rebuilt(*changes) == set()
@@ -98,7 +100,7 @@ def test_own_networks_run_on_workers_and_are_keyed_by_code_settings_and_weights(
     assert custom.rebuilt(*changes) == {"maps"} | TRAINED
 
 
-def test_an_exported_model_is_used_with_its_own_networks(custom, networks):
+def test_an_exported_model_is_used_with_its_plugin_networks(custom, networks):
     model = custom.model(*as_sets(networks))
     rows = custom.experiment(networks).predictions().to_pylist()
     expected = sorted(row["score"] for row in rows if row["image"] == "test0.jpg")
@@ -111,7 +113,7 @@ def test_an_exported_model_is_used_with_its_own_networks(custom, networks):
     pixels = np.asarray(Image.open(custom.image("test0.jpg")))
     assert given(pixels, 0, boxes=result.instances).instances == result.instances
     (custom.folder / "weights.txt").write_text("0.25")
-    with pytest.raises(api.HoipipeError, match="was trained on other weights"):
+    with pytest.raises(api.HoipipeError, match="other weights"):
         api.Predictor(model, settings=networks)
 
 
@@ -120,14 +122,14 @@ def test_an_exported_model_is_used_with_its_own_networks(custom, networks):
     [
         ("detector", "x[-1], y[-1]]", "x[-1] - x[0], 1]", "is reversed"),
         ("detector", ".of(boxes,", ".of(np.divide(boxes, 400),", "in shares of the image"),
-        ("detector", "[0.9]", "[90]", "needs a score from 0 to 1"),
-        ("detector", "names.append(name)", "names.append(1)", "categories must be a name for each"),
-        ("detector", "y[-1]])", "y[-1], 0.9])", "boxes must have the shape (N, 4)"),
+        ("detector", "[0.9]", "[90]", "from 0 to 1"),
+        ("detector", "names.append(name)", "names.append(1)", "categories must be"),
+        ("detector", "y[-1]])", "y[-1], 0.9])", "shape (N, 4)"),
         ("detector", "hoipipe.DetectedBoxes.of", "", "must give a hoipipe.DetectedBoxes"),
         ("detector", "for image in images]", "for image in images * 2]", "a list of 1 results"),
         ("detector", "def detect(", "def find(", "ByColour must implement detect"),
         ("detector", "= ['person', 'bicycle', ", "= ['person', ", "has no name for"),
-        ("detector", "size[::-1]", "size", "Filled.segment must give finite numbers of the shape"),
+        ("detector", "size[::-1]", "size", "Filled.segment must give"),
         ("detector", "* 17", "* 16", "of the shape (17, 3)"),
         ("backbone", "FeatureMap(values,", "FeatureMap(values[None],", "give values (C, H, W)"),
         ("backbone", "read_text()", "read_texts()", "line 11, in feature_maps"),

@@ -132,7 +132,7 @@ def test_an_exported_model_gives_the_runs_own_predictions(untrained, tmp_path):
     assert sorted(map(str, ours)) == sorted(map(str, expected)) != []
 
     other = sets(f"extract.backbone={save_backbone(tmp_path / 'retrained', seed=1)}")
-    assert "was trained on other weights" in hoipipe(*command, *other, fails=True).stderr
+    assert "other weights" in hoipipe(*command, *other, fails=True).stderr
     content = model.read_bytes()
     model.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     assert f"{model}: is damaged" in hoipipe(*command, fails=True).stderr

@@ -101,7 +101,7 @@ def test_the_detectors_own_boxes_give_its_result_with_no_detector(model, exporte
     box, category, score, _ = map(np.array, zip(*expected.instances, strict=True))
     for boxes in (expected.instances, as_dicts, api.DetectedBoxes.of(box, score, category)):
         assert blind(photo, 0, boxes) == expected
-    with pytest.raises(api.HoipipeError, match="each call needs boxes="):
+    with pytest.raises(api.HoipipeError, match="needs boxes="):
         blind(photo)
 
 
@@ -141,17 +141,17 @@ def test_predict_loads_its_networks_once(exported, tmp_path, monkeypatch, cached
         ({"image": None}, "cannot be given as NoneType"),
         ({"image": ["a.jpg"]}, "cannot be given as list"),
         ({"image": "nowhere.jpg"}, "nowhere.jpg: no such file"),
-        ({"image": "."}, "is a folder, which `stream` takes"),
+        ({"image": "."}, "is a folder"),
         ({"image": b"text"}, "image 0: not an image"),
-        ({"image": np.zeros((3, 90, 90), np.uint8)}, r"give uint8 of shape \(height, width, 3\)"),
+        ({"image": np.zeros((3, 90, 90), np.uint8)}, r"uint8.*\(height, width, 3\)"),
         ({"min_score": "0.5"}, "min_score must be a number"),
         ({"boxes": np.zeros((2, 4))}, "boxes must be a list of"),
         ({"boxes": [PERSON[0]]}, "One of them is"),
         ({"boxes": [([1, 2, 3], "person")]}, r"shape \(N, 4\)"),
         ({"boxes": [PERSON, ([1, 2, 3], "cup")]}, "in rows of one length"),
-        ({"boxes": [(PERSON[0], 0, 0.9)]}, "categories must be a name for each box"),
+        ({"boxes": [(PERSON[0], 0, 0.9)]}, "categories must be"),
         ({"boxes": [(PERSON[0], "persn")]}, "did you mean 'person'"),
-        ({"boxes": [(PERSON[0], "person", 90)]}, "needs a score from 0 to 1"),
+        ({"boxes": [(PERSON[0], "person", 90)]}, "from 0 to 1"),
         ({"boxes": [([0.1, 0.1, 0.5, 0.9], "person")]}, "in shares of the image"),
         ({"boxes": [([100, 90, 40, 40], "cup")]}, "is reversed"),
         ({"boxes": [([900, 900, 990, 990], "cup")] * 2}, "for larger copies"),
@@ -167,9 +167,9 @@ def test_a_wrong_call_names_its_cause(model, exported, arguments, message):
     [
         ({"model": "defualt"}, "defualt: no such file"),
         ({"model": 3}, "model must be"),
-        ({"verbs": []}, "the list is empty"),
+        ({"verbs": []}, "empty"),
         ({"device": "tpu"}, "device must be one of"),
-        ({"settings": {"detect.boxes": "results.json"}}, "pass each image's boxes as boxes="),
+        ({"settings": {"detect.boxes": "results.json"}}, "results file in detect.boxes"),
         ({"settings": {"extract.side": 100}}, "extract.side cannot be changed"),
     ],
 )

@@ -83,7 +83,7 @@ NAMES.remove("labels.box_format")  # see test_custom.py, as it is for a user's o
 
 
 def another_value(name, value):
-    """A valid value that is not this one."""
+    """Return a valid value of the setting that differs from `value`."""
     prefix, _, field = name.partition(".")
     choices = sections()[prefix].choices(field)
     if isinstance(value, tuple):

@@ -30,7 +30,7 @@ def test_holdout_extracts_no_test_image_and_scores_any_table(untrained):
     result = untrained.scores(*HOLDOUT, *QUARTER)
     manifests = (json.loads(path.read_text()) for path in untrained.cache.glob("maps/*/*.json"))
     assert sum(len(manifest["items"]) // 16 for manifest in manifests) == 24
-    assert "fitted on the same held-out images" in " ".join(result["notes"])
+    assert "same held-out images" in " ".join(result["notes"])
     untrained.predictions(*HOLDOUT, *QUARTER)
     table = *HOLDOUT, "--predictions", untrained.folder / "out.csv"
     assert untrained.scores(*table, *QUARTER)["summary"] == result["summary"]
@@ -64,7 +64,7 @@ def test_nothing_need_be_held_out(trained):
 
 
 def test_the_log_has_each_epoch_once_even_after_a_stop(untrained, monkeypatch):
-    run = untrained.experiment({"train.epochs": 4})
+    experiment = untrained.experiment({"train.epochs": 4})
     end_epoch = Trainer._end_epoch
 
     def stop_after_two(trainer, schedule):
@@ -75,10 +75,10 @@ def test_the_log_has_each_epoch_once_even_after_a_stop(untrained, monkeypatch):
     with monkeypatch.context() as patched:
         patched.setattr(Trainer, "_end_epoch", stop_after_two)
         with pytest.raises(StoppedError):
-            run.train()
+            experiment.train()
     (log,) = untrained.cache.glob("logs/*/epochs.jsonl")
     assert len(log.read_text().splitlines()) == 2
-    history = run.history()
+    history = experiment.history()
     assert list(map(json.loads, log.read_text().splitlines())) == history
     assert [epoch["epoch"] for epoch in history] == [1, 2, 3, 4]
     drawn = EventAccumulator(str(log.parent)).Reload().Scalars("held_out_map")

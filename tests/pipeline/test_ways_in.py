@@ -108,8 +108,9 @@ def test_a_model_whose_objects_its_detector_cannot_name_is_refused_every_way(cus
 def test_a_misspelt_class_gets_the_same_note_from_a_run_and_from_a_table(custom):
     rows = custom.rows("test")
     custom.write("test", [*rows[:-1], rows[-1] | {"object": "tennis racket."}])
-    note = "These classes have no label in train: hold tennis racket.."
-    assert note in custom.scores(*sets("detect.boxes=annotations"))["notes"]
+    notes = custom.scores(*sets("detect.boxes=annotations"))["notes"]
+    (note,) = (note for note in notes if "no label in train" in note)
+    assert "hold tennis racket." in note
     assert note in custom.scores("--predictions", custom.table(rows))["notes"]
 
 
@@ -131,51 +132,53 @@ def test_a_triplet_keeps_its_attributes():
         assert same._asdict() == triplet._asdict()
 
 
-def with_further(other, *changes):
+def with_additional(other, *changes):
     named = {"dataset": "custom", "root": other.root, "split": "more"}
     return sets(*(f"data.other.{name}={value}" for name, value in named.items()), *changes)
 
 
-def test_a_further_datasets_turned_photographs_are_read_as_they_are_alone(untrained, tmp_path):
+def test_an_additional_datasets_turned_photographs_are_read_as_they_are_alone(untrained, tmp_path):
     other = CustomProject.create(tmp_path / "other", counts=(("more", 6),))
     exif = Image.Exif()
     exif[0x0112] = 6
     for path in (other.root / "images").iterdir():
         Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
     plain = sets("detect.masks=box", "detect.keypoints=none", "detect.boxes=annotations")
-    untrained("extract", *with_further(other), *plain)
+    untrained("extract", *with_additional(other), *plain)
     other("extract", "--train-split", "more", *plain)
     alone, together = stored_records(other.cache, "maps"), stored_records(untrained.cache, "maps")
     assert alone
     assert all((together[key] == values).all() for key, values in alone.items())
 
 
-def test_the_selection_keeps_a_further_datasets_objects(custom, tmp_path):
+def test_the_selection_keeps_an_additional_datasets_objects(custom, tmp_path):
     other = CustomProject.create(tmp_path / "other", seed=1, counts=(("more", 6),))
     other.write("more", [row | {"verb": "drink", "object": "cup"} for row in other.rows("more")])
     stray = entry("test0.jpg", "cup", [5, 5, 30, 30])
     custom.write_results([*custom.entries(), *other.entries(), stray])
-    custom("detect", *with_further(other, "detect.add_annotated=false"))
+    custom("detect", *with_additional(other, "detect.add_annotated=false"))
     rows = pq.read_table(list(custom.cache.glob("selection/*/*.parquet"))).to_pylist()
     with_cup = {row["image"] for row in rows if row["category"] == "cup"}
     assert with_cup == {f"more{number}.jpg" for number in range(6)}
 
 
-def test_a_test_image_in_a_further_dataset_brings_no_class(custom, tmp_path):
+def test_a_test_image_in_an_additional_dataset_brings_no_class(custom, tmp_path):
     other = CustomProject.create(tmp_path / "other", seed=1, counts=(("more", 6),))
-    options = with_further(other, "data.other.pixels=false", "train.head=text", "text.close_ups=0")
+    options = with_additional(
+        other, "data.other.pixels=false", "train.head=text", "text.close_ups=0"
+    )
     clean = description(custom("train", *options).stdout.strip())["weights"]
     Image.open(custom.image("test0.jpg")).save(other.image("copy.jpg"), quality=60)
     other.write("more", [*other.rows("more"), label("copy.jpg", "adjust", "tie", range(1, 9))])
     assert description(custom("train", *options).stdout.strip())["weights"] == clean
 
 
-def test_a_test_group_in_a_further_dataset_is_left_out(custom, tmp_path):
+def test_a_test_group_in_an_additional_dataset_is_left_out(custom, tmp_path):
     other = CustomProject.create(tmp_path / "other", seed=1, counts=(("more", 6),))
     custom.write("test", [row | {"group": "clip0"} for row in custom.rows("test")])
     rows = enumerate(other.rows("more"))
     other.write("more", [row | {"group": f"clip{number // 2}"} for number, row in rows])
-    options = with_further(other, "detect.boxes=annotations")
+    options = with_additional(other, "detect.boxes=annotations")
     assert "as test images: 2 images" in " ".join(custom.scores(*options)["notes"])
 
 

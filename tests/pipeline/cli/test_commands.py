@@ -36,10 +36,7 @@ def test_the_demo_is_learned(tmp_path, monkeypatch):
         (["--recipe", "spacial"], "did you mean 'spatial'"),
         (["--split", "val"], "has no split 'val'"),
         (["--train-split", "train,test"], "8 images are in both"),
-        (
-            ["--scheduler", "nothing", *sets("train.seed=5")],
-            "neither a scheduler file nor an address",
-        ),
+        (["--scheduler", "nothing", *sets("train.seed=5")], "--scheduler nothing is neither"),
     ],
 )
 def test_a_mistake_is_one_message_and_loses_nothing(trained, arguments, message):

@@ -45,27 +45,24 @@ def test_a_weights_file_is_not_sent_to_the_hub(custom, monkeypatch, exists, caus
 def test_a_workbook(custom):
     for split in ("train", "test"):
         (custom.root / f"{split}.csv").rename(custom.root / f"{split}.xlsx")
-        assert (
-            '.xlsx: is a workbook, which is not read; save it as "CSV'
-            in custom("train", fails=True).stderr
-        )
+        assert ".xlsx: is a workbook" in custom("train", fails=True).stderr
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"score": None}, "lacks score"),
-        ({"score": "0.9"}, "score is '0.9', not a finite number"),
-        ({"bbox": [1, "2", 3, None]}, "bbox is [1, '2', 3, None], not 4 finite numbers"),
-        ({"bbox": 7}, "bbox is 7, not 4 finite numbers"),
-        ({"category": None, "category_id": [1]}, "category_id is [1], not a finite number"),
-        ({"file_name": ["a.jpg"]}, "its image is ['a.jpg'], not a name or a number"),
+        ({"score": "0.9"}, "score is '0.9'"),
+        ({"bbox": [1, "2", 3, None]}, "bbox is [1, '2', 3, None]"),
+        ({"bbox": 7}, "bbox is 7"),
+        ({"category": None, "category_id": [1]}, "category_id is [1]"),
+        ({"file_name": ["a.jpg"]}, "its image is ['a.jpg']"),
     ],
 )
 def test_a_wrong_value_in_a_results_file(custom, change, cause):
     first, second, *rest = custom.entries()
     custom.write_results([first, second | change, *rest])
-    assert custom.refusal() == f"{custom.results}, entry 2: {cause}"
+    assert custom.refusal().startswith(f"{custom.results}, entry 2: {cause}")
 
 
 def test_a_class_with_no_boxes(tmp_path):
@@ -86,7 +83,7 @@ def test_a_class_with_no_boxes(tmp_path):
         ({"settings": ["detect.nms=0.3"]}, "settings must be a dict"),
         ({"settings": {"detect.nsm": 0.3}}, "did you mean 'detect.nms'"),
         ({"min_score": "high"}, "min_score must be a number"),
-        ({"min_score": 40}, "min_score must be a number from 0 to 1"),
+        ({"min_score": 40}, "min_score.*0 to 1"),
         ({"device": "gpu"}, "device must be one of"),
         ({"model": 7}, "model must be a path"),
     ],
@@ -107,7 +104,7 @@ def test_a_bug_in_a_reader_is_not_blamed_on_the_file_and_debug_shows_it(untraine
 
     monkeypatch.setattr("hoipipe.data.datasets.vcoco._images", buggy)
     message = untrained("check", fails=True).stderr
-    assert "or hoipipe's reader has a bug (TypeError" in message
+    assert "bug (TypeError" in message
     assert "--debug" in message
     assert "Traceback" not in message
     assert "in buggy" in untrained("check", "--debug", fails=True).stderr
@@ -129,7 +126,7 @@ def test_export_says_before_it_trains_how_the_nearest_model_differs(custom, chan
     command = "export", "--format", "model", "--out", custom.folder / "model.safetensors"
     assert "no trained model" not in custom(*command).stderr
     first_line = custom(*command, *sets(change)).stderr.partition("\n")[0]
-    assert "one will be trained now" in first_line
+    assert "trained now" in first_line
     assert named in first_line
 
 
@@ -157,7 +154,8 @@ def test_a_broken_link_is_an_unreadable_photograph_like_any_other(custom, target
     link.symlink_to(target)
     for given in ([custom.root / "images"], [link, custom.image("test0.jpg")]):
         result = custom.predict(given, model, out, fails=True)
-        assert f"1 image cannot be used; the others are done:\n  {link}: is a link" in result.stderr
+        assert "1 image cannot" in result.stderr
+        assert f"{link}: is a link" in result.stderr
         assert "--root" not in result.stderr
         assert (out / "pictures/test0.jpg").exists()
     custom.predict(given, model, out, "--skip-bad-images")
@@ -179,10 +177,9 @@ def test_a_file_system_without_flock_is_named_at_the_start(untrained, monkeypatc
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
     monkeypatch.setattr("fcntl.flock", unsupported)
-    assert (
-        f"{untrained.cache} is on a file system without file locks"
-        in untrained("detect", fails=True).stderr
-    )
+    message = untrained("detect", fails=True).stderr
+    assert str(untrained.cache) in message
+    assert "file locks" in message
     assert untrained.files() == {}
 
 

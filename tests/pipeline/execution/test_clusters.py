@@ -30,7 +30,7 @@ def wait_for(condition, seconds=180):
 
 @contextmanager
 def started(*command):
-    """As a terminal starts a job: in its own process group, and heeding Ctrl-C even if we do not."""
+    """Start a command as a terminal does: in its own process group, and heeding Ctrl-C."""
     process = subprocess.Popen(
         list(map(str, command)),
         process_group=0,

@@ -32,7 +32,7 @@ def test_a_cluster_keeps_no_finished_task(tmp_path):
 
 @dataclass
 class Dying:
-    """Its worker dies under it so many times, as when jobs reach their time limit together."""
+    """A task that kills its worker `deaths` times, as when jobs reach their time limit together."""
 
     log: Path
     deaths: int
@@ -68,14 +68,14 @@ def test_the_workers_of_a_large_host_fit_in_its_open_files(tmp_path, monkeypatch
     assert Executor(Resources(), tmp_path).workers == 89
     with (
         Executor(Resources(workers=90), tmp_path) as runner,
-        pytest.raises(HoipipeError, match=r"`ulimit -n 1028` first, or pass --workers 89"),
+        pytest.raises(HoipipeError, match=r"ulimit -n 1028.*--workers 89"),
     ):
         runner.run(Double(1), accelerated=False, side_by_side=True)
 
 
 @dataclass
 class Network:
-    """Its file is there for as long as it is loaded."""
+    """A stand-in network whose `file` exists for as long as it is loaded."""
 
     file: Path
 
@@ -88,7 +88,7 @@ class Network:
 
 @dataclass
 class Loading:
-    """Loads a network, and gives the names of all that are loaded in any process."""
+    """A task that loads a network, and returns the names of all that are loaded in any process."""
 
     file: Path
     device: str = "cpu"

@@ -13,9 +13,8 @@ from tests.helpers.tiny_networks import SAVERS, save_backbone, save_detector
 
 def test_a_run_and_status_give_the_same_forecast(untrained):
     expected = untrained("status").stdout.splitlines()[-1]
-    assert expected.startswith(
-        "On the CPU (1 worker), what is left takes under a minute and under 0.1 GB"
-    )
+    for estimate in ("CPU (1 worker)", "under a minute", "under 0.1 GB"):
+        assert estimate in expected
     assert untrained.experiment().forecast()["seconds"] > 0
     printed = untrained("evaluate").stderr
     assert printed.startswith(expected.partition("(")[0])

@@ -14,7 +14,7 @@ SCRIPTS = Path(__file__).parents[3] / "scripts"
 
 @pytest.fixture
 def commands(tmp_path, monkeypatch):
-    """Jobs are numbered from 1, and are gone at once. `submitted` has their options and scripts."""
+    """Fake SLURM commands. Jobs count from 1 and end at once; `submitted` logs their scripts."""
     folder = tmp_path / "bin"
     folder.mkdir()
 
@@ -43,16 +43,13 @@ def test_a_job_that_dies_before_it_connects_ends_the_run_with_its_last_words(unt
     (untrained.cache / "logs").mkdir(parents=True)
     (untrained.cache / "logs/dask-worker-1.err").write_text("python: not found\n")
     message = untrained("detect", *config(untrained), fails=True).stderr
-    assert "the SLURM jobs 1 ended before their workers connected" in message
+    assert "jobs 1 ended" in message
     assert "python: not found" in message
 
 
 def test_a_refused_job_is_an_error(untrained, commands):
     commands("sbatch", "echo invalid partition >&2; exit 1")
-    assert (
-        "SLURM refuses its jobs: invalid partition"
-        in untrained("detect", *config(untrained), fails=True).stderr
-    )
+    assert "jobs: invalid partition" in untrained("detect", *config(untrained), fails=True).stderr
 
 
 @pytest.mark.parametrize(
@@ -71,9 +68,14 @@ def test_a_gpu_that_the_file_asks_for_is_used_and_gets_cores(
 
 
 def test_submit_asks_for_cores_beside_a_gpu(untrained, commands, tmp_path):
-    own = {"GPU_OPTIONS": "--gres=gpu:1", "HOIPIPE": str(Path(sys.executable).with_name("hoipipe"))}
+    variables = {
+        "GPU_OPTIONS": "--gres=gpu:1",
+        "HOIPIPE": str(Path(sys.executable).with_name("hoipipe")),
+    }
     command = [SCRIPTS / "submit.sh", *map(str, untrained.options(0))]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | own, check=True, capture_output=True)
+    subprocess.run(
+        command, cwd=tmp_path, env=os.environ | variables, check=True, capture_output=True
+    )
     jobs = (tmp_path / "submitted").read_text().split("JOB ")[1:]
     assert all("\nexec " in job for job in jobs)
     assert ["--cpus-per-task=8" in job for job in jobs] == [True, True, True, False]

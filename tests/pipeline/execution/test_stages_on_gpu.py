@@ -1,4 +1,4 @@
-"""The stages on a GPU, held to the same on the CPU."""
+"""The stages on a GPU, compared with their results on the CPU."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ ON_GPU, ON_CPU = ("--device", "cuda"), ("--device", "cpu")
 
 
 def steadily(head):
-    """SGD does not magnify rounding as Adam does, and a GPU would draw other dropout."""
+    """Return options that train alike on any device: SGD (Adam magnifies rounding), no dropout."""
     return sets(f"train.head={head}", "train.optimizer=sgd", "train.rate=0.02", f"{head}.dropout=0")
 
 
@@ -151,10 +151,12 @@ def test_a_resumed_training_agrees_with_a_straight_one(gpu, trained):
 
 def test_the_docs_promise_the_same_weights_only_on_a_cpu():
     docs = (Path(__file__).parents[3] / "docs").glob("*.md")
-    sentences = [own for page in docs for own in " ".join(page.read_text().split()).split(". ")]
-    promises = [own for own in sentences if "very same weights" in own or "same predictions" in own]
+    sentences = [text for page in docs for text in " ".join(page.read_text().split()).split(". ")]
+    promises = [
+        text for text in sentences if "very same weights" in text or "same predictions" in text
+    ]
     assert promises
-    assert [own for own in promises if "CPU" not in own] == []
+    assert [text for text in promises if "CPU" not in text] == []
 
 
 def test_a_diverging_loss_leaves_a_finite_checkpoint(gpu, trained):

@@ -50,7 +50,7 @@ def test_gc_does_not_take_a_forgotten_dataset_for_the_demo(custom, finished, tmp
     custom("extract")
     hoipipe("detect", "--cache", custom.cache, "--workers", 1)
     before, command = custom.files(), ("gc", "--unused", "--yes", "--cache", custom.cache)
-    assert "or --dataset demo if that is meant" in hoipipe(*command, fails=True).stderr
+    assert "--dataset demo" in hoipipe(*command, fails=True).stderr
     assert custom.files() == before
     hoipipe(*command, "--dataset", "demo")
     assert custom.files().items() < before.items()

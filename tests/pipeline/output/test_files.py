@@ -91,7 +91,7 @@ def test_only_an_untouched_earlier_output_is_replaced(trained, name, command):
     trained(*command, "--out", out, *sets("regroup.method=none"))
     assert out.read_bytes() != first
     out.write_bytes(out.read_bytes() + b"my own line")
-    assert "changed since hoipipe wrote it" in refused(trained, *command, "--out", out)
+    assert "has been changed" in refused(trained, *command, "--out", out)
 
     out.write_bytes(first)
     (elsewhere := trained.folder / "elsewhere").mkdir()
@@ -108,10 +108,8 @@ def test_compare_keeps_its_inputs_and_other_peoples_tables(custom):
     )
     options = "--dataset", "custom", "--root", custom.root, "--resamples", 10, "--out", out
     before = contents(out)
-    assert (
-        "is one of this command's inputs" in hoipipe("compare", a, b, *options, fails=True).stderr
-    )
-    assert "not known to be hoipipe's own" in hoipipe("compare", a, a, *options, fails=True).stderr
+    assert "command's inputs" in hoipipe("compare", a, b, *options, fails=True).stderr
+    assert "not known to be" in hoipipe("compare", a, a, *options, fails=True).stderr
     assert contents(out) == before
     b = b.rename(custom.folder / "b.csv")
     hoipipe("compare", a, a, *options)

@@ -38,7 +38,7 @@ def rows_in(out):
     return pq.read_table(out / "predictions.parquet").to_pylist()
 
 
-def less_place(rows):
+def without_place(rows):
     return [
         [value for name, value in row.items() if name not in ("image", "frame", "time")]
         for row in rows
@@ -55,8 +55,8 @@ def test_a_clip_gives_its_photographs_triplets_at_their_times(exported, predict,
         place = "clip.mov", 2 * number, number / 2
         of_frame = [row for row in rows if (row["image"], row["frame"], row["time"]) == place]
         assert (
-            less_place(of_frame)
-            == less_place(row for row in rows if row["image"] == path.name)
+            without_place(of_frame)
+            == without_place(row for row in rows if row["image"] == path.name)
             != []
         )
     assert [moment.time for moment, _ in sampled_frames(out / "pictures/clip.mp4", 99)] == [
@@ -76,14 +76,12 @@ def test_a_clip_gives_its_photographs_triplets_at_their_times(exported, predict,
     results = api.Predictor(model, settings=exported.settings).stream(clip, 0.001, fps=4)
     expected = [(row["frame"], row["time"], row["verb"], row["person"]) for row in rows_in(out)]
     dicts = [row for result in results for row in result.to_dicts()]
-    assert sorted(
-        (own["frame"], own["time"], own["verb"], own["person"]) for own in dicts
-    ) == sorted(expected)
+    streamed = [(row["frame"], row["time"], row["verb"], row["person"]) for row in dicts]
+    assert sorted(streamed) == sorted(expected)
     for cache in (None, tmp_path / "cache"):
         found = api.predict(clip, model, 0.001, cache, settings=exported.settings, fps=4)
-        assert sorted((own.frame, own.time, own.verb, own.person) for own in found) == sorted(
-            expected
-        )
+        places = [(triplet.frame, triplet.time, triplet.verb, triplet.person) for triplet in found]
+        assert sorted(places) == sorted(expected)
 
     predict(photos[0])
     assert not (out / "pictures/clip.mp4").exists()
@@ -97,9 +95,9 @@ def test_the_shipped_model_finds_real_photographs_triplets_in_a_clip(photos, tmp
     results = list(model.stream(clip, 0.3))
     assert [(result.frame, result.time) for result in results] == [(0, 0), (10, 1), (20, 2)]
     for result, picture in zip(results, pictures, strict=True):
-        sure = {(own.verb, own.object) for own in model(picture, 0.6).triplets}
-        assert set() < sure <= {(own.verb, own.object) for own in result.triplets}
-    with pytest.raises(api.HoipipeError, match="is a video, which `stream` takes"):
+        sure = {(triplet.verb, triplet.object) for triplet in model(picture, 0.6).triplets}
+        assert set() < sure <= {(triplet.verb, triplet.object) for triplet in result.triplets}
+    with pytest.raises(api.HoipipeError, match=r"clip\.mp4: is a video"):
         model(clip)
 
 
@@ -143,12 +141,16 @@ def test_numbers_tell_people_and_objects_apart_and_labels_read_verb_first(export
     things = [([100 + 60 * n, 90, 140 + 60 * n, 130], "cup", 0.8) for n in range(2)]
     people = [([20 + 150 * n, 30, 120 + 150 * n, 220], "person", 0.9) for n in range(2)]
     triplets = model(exported.photos[0], 0, boxes=things + people).triplets
-    cups = {(own.object_number, own.object_box) for own in triplets if own.object == "cup"}
+    cups = {
+        (triplet.object_number, triplet.object_box)
+        for triplet in triplets
+        if triplet.object == "cup"
+    }
     assert sorted(number for number, _ in cups) == [1, 2]
-    numbers = {own.human_box: own.person for own in triplets}
-    acted_on = [own for own in triplets if own.object == "person"]
-    assert {own.object_number == numbers[own.object_box] for own in acted_on} == {True}
-    first = next(own for own in triplets if own.object == "cup")
+    numbers = {triplet.human_box: triplet.person for triplet in triplets}
+    acted_on = [triplet for triplet in triplets if triplet.object == "person"]
+    assert {triplet.object_number == numbers[triplet.object_box] for triplet in acted_on} == {True}
+    first = next(triplet for triplet in triplets if triplet.object == "cup")
     assert list(pair_labels([first]).values()) == [[f"{first.verb} cup {first.score:.2f}"]]
 
 
@@ -206,10 +208,9 @@ def test_both_forms_of_labels_read_back_as_what_was_shown(exported, predict, tmp
     offered = {
         tag: {node.get("value") for node in interface.iter(tag)} for tag in ("Relation", "Choice")
     }
-    assert {verb for own in results for verb in own.get("labels", ())} <= offered["Relation"]
-    assert {verb for own in results for verb in own.get("value", {}).get("choices", ())} <= offered[
-        "Choice"
-    ]
+    assert {verb for entry in results for verb in entry.get("labels", ())} <= offered["Relation"]
+    choices = {verb for entry in results for verb in entry.get("value", {}).get("choices", ())}
+    assert choices <= offered["Choice"]
 
     (tmp_path / "tasks").mkdir()
     (tmp_path / "tasks/train.json").write_text(

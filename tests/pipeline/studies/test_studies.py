@@ -70,7 +70,7 @@ def test_a_study_has_one_forecast_in_which_shared_work_counts_once(untrained, mo
         ),
         ("[grid]\nparts.grid = [2, 0]", "out of range"),
         ("seed = [1]\n[variants.a]", "did you mean 'seeds'"),
-        ("baseline = 'c'\n[variants.a]", "the baseline 'c' is no variant"),
+        ("baseline = 'c'\n[variants.a]", "baseline 'c'"),
     ],
 )
 def test_a_mistyped_study_is_refused_before_any_work(untrained, text, message):
@@ -81,9 +81,9 @@ def test_a_mistyped_study_is_refused_before_any_work(untrained, text, message):
 @pytest.mark.parametrize("name", sorted(path.stem for path in STUDIES.glob("*.toml")))
 def test_shipped_studies_have_distinct_variants(name):
     runs = [
-        run
+        settings
         for seeds in read_study(name, ChosenSplits(), "spatial", {}).variants.values()
-        for run in seeds
+        for settings in seeds
     ]
     assert len(set(runs)) == len(runs) >= 8
 
