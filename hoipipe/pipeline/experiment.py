@@ -396,7 +396,7 @@ class Experiment:
         outputs = self._outputs(folder, *both) if folder else None
         if outputs:
             outputs.claim_tables()
-        settings = self._settings()
+        settings = layered_settings(self._data(), self.recipe, self.changes)  # not a model's
         result = compare_predictions(both, self._labels(), settings, resamples)
         if outputs:
             outputs.write_tables(result)
