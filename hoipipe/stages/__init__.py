@@ -1,1 +1,1 @@
-"""The seven stages: read artifacts, compute, write artifacts."""
+"""The stages (detect, parts, extract, train, score, regroup, evaluate), as nodes of a cached graph."""

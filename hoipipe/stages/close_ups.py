@@ -29,7 +29,7 @@ CLOSE_UPS = "close_ups"
 
 
 def window_around(unions: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The window (P, 4) that shows each union box (P, 4) best, within an image of this size."""
+    """Return a window (P, 4) around each union box (P, 4): padded, not too narrow, inside the image."""
     sides = unions[:, 2:] - unions[:, :2]
     longer = sides.max(1, keepdims=True)
     sides = np.maximum(sides, NARROWEST * longer) + 2 * MARGIN * longer
@@ -39,13 +39,16 @@ def window_around(unions: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def pair_unions(humans: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The tightest box (P, 4) around each person (P, 4) and their object (P, 4)."""
+    """Return the union box (P, 4) of each person (P, 4) and their object (P, 4)."""
     top_left = np.minimum(humans[:, :2], targets[:, :2])
     return np.concatenate([top_left, np.maximum(humans[:, 2:], targets[:, 2:])], 1)
 
 
 def _weighted_pairs(instances: DetectedBoxes) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's union (P, 4) and weight (P,). Sure boxes, large people and near objects weigh most."""
+    """Return each pair's union box (P, 4) and weight (P,).
+
+    Confident boxes, large people and near objects weigh most.
+    """
     is_person = instances.category == PERSON
     human, target = np.nonzero(np.broadcast_to(is_person[:, None], (len(instances),) * 2))
     humans = instances.box[human]
@@ -60,9 +63,10 @@ def _weighted_pairs(instances: DetectedBoxes) -> tuple[np.ndarray, np.ndarray]:
 
 
 def choose_windows(instances: DetectedBoxes, size: tuple[int, int], most: int) -> np.ndarray:
-    """Up to `most` windows (K, 4) in whole pixels, the most useful first. None without a person.
+    """Choose up to `most` windows (K, 4) in whole pixels, the most useful first. K is 0 with no person.
 
-    Each is the one that most raises the weighted IoU of the pairs' own windows with a chosen one.
+    The choice is greedy: each window most raises the weighted sum, over the pairs, of the best IoU of
+    the pair's window with a chosen one.
     """
     unions, weights = _weighted_pairs(instances)
     heaviest = np.argsort(-weights, kind="stable")[:CANDIDATES]
@@ -83,7 +87,7 @@ def choose_windows(instances: DetectedBoxes, size: tuple[int, int], most: int) -
 
 
 def _windows(shard: ShardInputs, row: int, most: int) -> np.ndarray:
-    """Boxes that were added from the labels play no part, or a window would give those away."""
+    """Choose an image's windows, ignoring boxes added from the labels, which a window would leak."""
     selection = shard.reader.read(SELECTION, row)
     found = selected_boxes(selection)[selection["raw"] != ADDED]
     return choose_windows(found, shard.image(row).size, most)
@@ -99,7 +103,7 @@ def _embed_windows(source: Source[Any], most: int, shard: ShardInputs) -> Result
 
 
 class CloseUpsNode(SourceNode[Any]):
-    """Up to `most` windows of an image, with their embeddings. No verb and no head is in its key."""
+    """The node of up to `most` windows per image, with their embeddings. Its key has no verb or head."""
 
     stage = "extract"
     kind = CLOSE_UPS
@@ -114,9 +118,7 @@ class CloseUpsNode(SourceNode[Any]):
         return {"text.close_ups": self.most}
 
     def check_before(self) -> None:
-        """Raise for a model that is missing, or is no SigLIP."""
         self.model.check()
 
     def computation(self) -> Computation:
-        """Chooses the windows, and runs the image tower."""
         return partial(_embed_windows, self.source, self.most)

@@ -1,6 +1,6 @@
-"""Finding the copies of a picture.
+"""Finding duplicate and near-duplicate images.
 
-Two images are the same picture if they have the same bytes or pixels, or if their thumbnails agree.
+Two images are copies if they have the same bytes or pixels, or if their thumbnails agree.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +24,7 @@ Search = Callable[[ThumbnailIndex, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Pictures:
-    """What identifies each image of a set that can be read."""
+    """The content hashes and thumbnails of a set's readable images, by which copies are found."""
 
     cache: Path | None
     hash_rows: np.ndarray  # the image's row for each of `hashes`
@@ -34,7 +34,7 @@ class Pictures:
 
     @classmethod
     def of(cls, images: ImageSet) -> Self:
-        """Read them from the images' facts."""
+        """Collect the hashes and thumbnails from the images' `facts`."""
         readable = {
             row: facts for row, facts in enumerate(images.facts) if facts and facts.checksum
         }
@@ -52,7 +52,7 @@ class Pictures:
         )
 
     def without(self, rows: list[int]) -> "Pictures":
-        """The pictures of all but the images at `rows`."""
+        """Return these pictures without the images at `rows`."""
         has_hash = ~np.isin(self.hash_rows, rows)
         has_thumbnail = ~np.isin(self.thumbnail_rows, rows)
         return Pictures(
@@ -65,7 +65,7 @@ class Pictures:
 
     @cached_property
     def thumbnails(self) -> np.ndarray:
-        """The thumbnails as an array. A search that is remembered does not need it."""
+        """The decoded thumbnails. A memoised search does not need them."""
         return decode_thumbnails("".join(self.encoded))
 
     @cached_property
@@ -74,13 +74,13 @@ class Pictures:
         return digest(version_of("copies"), self.hashes, self.hash_rows)
 
     def _pairs(self, originals: "Pictures", search: Search) -> np.ndarray:
-        """The distinct pairs (K, 2) of rows, here and in `originals`, that a search finds, sorted."""
+        """Return the sorted, distinct pairs (K, 2) of a row here and a row of `originals` that match."""
         rows, others = search(ThumbnailIndex(originals.thumbnails), self.thumbnails).T
         pairs = np.stack([self.thumbnail_rows[rows], originals.thumbnail_rows[others]], 1)
         return pairs[first_rows(*pairs.T)]
 
     def _first_found(self, originals: "Pictures", search: Search) -> dict[int, int]:
-        """By row, the first of the `originals` that a search pairs with each image. It is remembered."""
+        """Map each row that `search` matches to its first match in `originals`. Memoised on disk."""
 
         def compute() -> list[list[int]]:
             pairs = self._pairs(originals, search)
@@ -92,23 +92,23 @@ class Pictures:
         return dict(remember_by_key(self.cache, key, compute))
 
     def _exact_copies_of(self, originals: "Pictures") -> np.ndarray:
-        """Pairs (K, 2) of a row here and the first row of `originals` with the same bytes or pixels."""
+        """Return pairs (K, 2): a row here, and the first in `originals` with equal bytes or pixels."""
         hashes, first = np.unique(originals.hashes, return_index=True)
         is_copy = is_among(self.hashes, hashes)
         others = originals.hash_rows[first[hashes.searchsorted(self.hashes[is_copy])]]
         return np.stack([self.hash_rows[is_copy], others], 1)
 
     def copies_of(self, originals: "Pictures") -> dict[int, int]:
-        """By row, for each image that is the same picture as one of the `originals`, that one's row."""
+        """Map the row of each image that is a copy of one of the `originals` to that original's row."""
         exact = dict(self._exact_copies_of(originals).tolist())
         return self._first_found(originals, ThumbnailIndex.copies) | exact
 
     def near_identical_to(self, originals: "Pictures") -> dict[int, int]:
-        """The same for the images that look nearly like one, as frames of a fixed camera do."""
+        """Map rows to the `originals` that they nearly equal, as the frames of a fixed camera do."""
         return self._first_found(originals, ThumbnailIndex.near_identical)
 
     def links_between_copies(self) -> list[list[int]]:
-        """Pairs of rows that are enough to join all copies of each picture. They are remembered."""
+        """Return enough pairs of rows to connect all copies of each image. Memoised on disk."""
 
         def compute() -> list[list[int]]:
             pairs = np.concatenate(
@@ -120,7 +120,7 @@ class Pictures:
 
 
 def _join(links: Iterable[Sequence[int]]) -> dict[int, int]:
-    """For each row that links lead from to a lower one, the lowest that they reach (union-find)."""
+    """Map rows to the lowest row of their connected component, omitting that row (union-find)."""
     lower: dict[int, int] = {}
 
     def lowest(row: int) -> int:
@@ -137,7 +137,7 @@ def _join(links: Iterable[Sequence[int]]) -> dict[int, int]:
 
 
 def inseparable_sets(pictures: Pictures, groups: np.ndarray) -> np.ndarray:
-    """Per image, the first row of those that it must stay with: its copies and its group, and theirs."""
+    """Return, per image, the first row of its connected component, where copies and groups are linked."""
     links = pictures.links_between_copies()
     first_of_group: dict[str, int] = {}
     for row, group in enumerate(groups):

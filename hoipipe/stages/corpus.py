@@ -1,4 +1,4 @@
-"""From cached records and labels to what a head reads. Importing it imports torch."""
+"""Reading a head's inputs from cached records and labels. Importing this module imports torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,19 +30,19 @@ from hoipipe.stages.select import SELECTION, selection_record
 
 
 def shuffling_reader(places: Mapping[str, ShardLocations]) -> ShardReader:
-    """A reader for images in any order. It keeps the tables, a few kB an image, in memory."""
+    """Return a reader for random access. It keeps the tables, a few kB an image, in memory."""
     return ShardReader(places, budget=machine_memory() // 4)
 
 
 def _padded(values: np.ndarray, count: int, fill: int = 0) -> np.ndarray:
-    """People's rows, followed by blank ones for the other instances."""
+    """Pad the people's rows with `fill`, up to a row for each of `count` instances."""
     rest = np.full((count - len(values), *values.shape[1:]), fill, values.dtype)
     return np.concatenate([values, rest])
 
 
 @dataclass(frozen=True)
 class CachedCorpus:
-    """The images of `split` at `rows`, with what a head `needs` of each.
+    """A `Corpus` of the images of `split` at `rows`, which reads the inputs that a head `needs`.
 
     `reader` has a record per image of `split`; if it has no selection, the instances are the labelled
     boxes. Instances of categories that `vocabulary` lacks are left out, and so are the boxes that were
@@ -64,7 +64,7 @@ class CachedCorpus:
         return {normalise_name(name): number for number, name in enumerate(self.vocabulary.objects)}
 
     def _parts(self, row: int, count: int) -> dict[str, np.ndarray]:
-        """The optional fields of an image's `count` instances."""
+        """Return the keypoint and part fields that the head needs, for an image's `count` instances."""
         fields = {}
         if self.needs.keypoints:
             fields["keypoints"] = _padded(self.reader.read("keypoints", row)["keypoints"], count)
@@ -104,7 +104,7 @@ class CachedCorpus:
         return instances if kept.all() else instances[kept]
 
     def _features(self, feature_set: str, row: int) -> ImageFeatures:
-        """The reader has no crops where they are cut from the map."""
+        """Read one feature set of an image. Crops that are not stored are later cut from the map."""
         names = (feature_node_name(kind, feature_set) for kind in ("maps", "crops", "part_crops"))
         maps, crops, part_crops = (
             self.reader.read(name, row) if name in self.reader else None for name in names
@@ -113,7 +113,7 @@ class CachedCorpus:
         return ImageFeatures.from_records(maps, crops, part_crops)
 
     def sample(self, image: int, features: bool = True) -> Sample:
-        """What the head reads of an image; without `features`, only its geometry."""
+        """Return the head's inputs for an image; without `features`, only their geometry."""
         row = int(self.rows[image])
         width, height = self.split.images.size[row].tolist()
         feature_sets = self.needs.feature_sets if features else ()
@@ -124,7 +124,7 @@ class CachedCorpus:
         return Sample((width, height), self._instances(row), by_name, close_ups)
 
     def truth(self, image: int) -> GroundTruth:
-        """An image's labels."""
+        """Return an image's ground truth."""
         split = self.split
         row = int(self.rows[image])
         triplets = split.triplet_rows(row)
@@ -143,16 +143,16 @@ class CachedCorpus:
         )
 
     def crop(self, image: int, instance: int) -> QuantisedFeatures:
-        """(1, 7, 7, C): the crop of one instance, by its id, from the main feature set."""
+        """Return the crop (1, 7, 7, C) of one instance, by its id, from the main feature set."""
         row = int(self.rows[image])
         if "crops" in self.reader:
             return QuantisedFeatures.from_record(self.reader.read("crops", row, values=instance))
-        box = self.reader.read("selection", row)["box"][instance]
+        box = self.reader.read(SELECTION, row)["box"][instance]
         whole = QuantisedFeatures.from_record(self.reader.read("maps", row))
         return whole.cut(box / np.tile(self.split.images.size[row], 2))
 
     def input_sizes(self) -> InputSizes:
-        """The sizes of what the head reads, which are the same for every image."""
+        """Return the sizes of the head's inputs, which are the same for every image."""
         first = self.sample(0)
         sizes = {
             name: FeatureSizes(name, features.channels, features.summary.shape[1])

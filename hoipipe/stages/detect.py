@@ -67,7 +67,7 @@ def is_results_file(source: str) -> bool:
 def _listed_objects(
     cache: Path | None, results: FromResults, label_files: Mapping[str, Path]
 ) -> dict[str, tuple[str, ...]]:
-    """Read the labels' own list of objects, for each split whose detections are a folder."""
+    """Read the label file's list of objects, for each split whose detections are a folder."""
     objects = {}
     for split, path in label_files.items():
         if results.path(split).is_dir():
@@ -110,14 +110,14 @@ def _detect(source: Source[Detector], shard: ShardInputs) -> Results:
 
 
 def best_first(rows: np.ndarray, detections: Sequence[DetectedBoxes]) -> PlacedBoxes:
-    """The boxes of the images at `rows` as one table, by falling score."""
+    """Join the boxes of the images at `rows` into one table, sorted by falling score."""
     image = np.repeat(rows, [len(boxes) for boxes in detections])
     joined = DetectedBoxes.concatenate(detections)
     return PlacedBoxes(image, joined.box)[np.argsort(-joined.score, kind="stable")]
 
 
 class BoxesNode(SourceNode[Detector]):
-    """Every box is kept, so that another threshold never runs the detector again."""
+    """The node of each image's raw boxes. All are kept, so a new threshold never reruns the detector."""
 
     stage = "detect"
     kind = "boxes"
@@ -125,7 +125,6 @@ class BoxesNode(SourceNode[Detector]):
     batched_by_shape = True
 
     def computation(self) -> Computation:
-        """Runs the detector."""
         return partial(_detect, self.source)
 
     def _check_units(self, sample: Subset) -> None:
@@ -140,9 +139,9 @@ class BoxesNode(SourceNode[Detector]):
         )
 
     def check_after(self, subsets: Sequence[Subset]) -> str:
-        """Refuse users' labels that fit a network's boxes only in other units.
+        """Raise if a user's labels match the network's boxes only in other units.
 
-        Labels that were made on slightly smaller copies of the images show in no other way.
+        This is the only sign of labels that were made on slightly smaller copies of the images.
         """
         for subset in subsets:
             images = subset.images
@@ -173,23 +172,21 @@ def _segment(source: Source[Segmenter], shard: ShardInputs) -> Results:
 
 
 class MasksNode(SourceNode[Segmenter]):
-    """A mask per selected instance, or none. Its parent is the selection."""
+    """The node of each selected instance's mask, as RLE or "" for none. Its parent is the selection."""
 
     stage = "detect"
     kind = "masks"
     suffix = ".parquet"
 
     def computation(self) -> Computation:
-        """Runs the segmenter."""
         return partial(_segment, self.source)
 
     def check_after(self, subsets: Sequence[Subset]) -> str:
-        """Says how many instances have no mask."""
         return _describe_lacking(self.tally(subsets), "masks")
 
 
 def _count_joints(poses: np.ndarray, boxes: np.ndarray) -> Counter[str]:
-    """For poses (N, 17, 3) and their people's boxes: how many are missing, and joints out of place."""
+    """Count the missing poses among `poses` (N, 17, 3), and the joints outside `boxes` (N, 4)."""
     seen = poses[..., 2] > 0
     points = poses[..., :2]
     top_left = boxes[:, None, :2]
@@ -217,18 +214,17 @@ def _estimate_poses(source: Source[PoseEstimator], shard: ShardInputs) -> Result
 
 
 class KeypointsNode(SourceNode[PoseEstimator]):
-    """17 joints per selected person, with zeros for those not found. Its parent is the selection."""
+    """The node of each selected person's 17 joints, 0 where not found. Its parent is the selection."""
 
     stage = "detect"
     kind = "keypoints"
     suffix = ".parquet"
 
     def computation(self) -> Computation:
-        """Runs the pose estimator."""
         return partial(_estimate_poses, self.source)
 
     def check_after(self, subsets: Sequence[Subset]) -> str:
-        """Refuses joints that mostly lie outside their boxes, and says how many people have none."""
+        """Raise if most joints lie outside their boxes. Otherwise say how many people have no pose."""
         tally = self.tally(subsets)
         is_trusted = all(subset.images.labels.trusted for subset in subsets)
         if 2 * tally["outside"] > tally["joints"] and not is_trusted:

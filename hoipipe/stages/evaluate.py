@@ -1,4 +1,4 @@
-"""The evaluate stage: the scores of a run's predictions, stored as JSON."""
+"""The evaluate stage: the metrics of a run's predictions, stored as JSON."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from hoipipe.stages.regroup import PredictionsNode
 
 
 class MetricsNode(FileNode):
-    """What `protocol` makes of the predictions on the `test` images. Unusable ones count as missed."""
+    """The node of `protocol`'s metrics on the `test` images. Unusable images count as missed."""
 
     stage = "evaluate"
     kind = "metrics"
@@ -28,7 +28,6 @@ class MetricsNode(FileNode):
         return self.test.usable(self.predictions.needs_pixels)
 
     def inputs(self) -> dict[str, str]:
-        """The test images, and their labels with all else that the protocol reads."""
         split = self.protocol.split
         labels = self.test.label_fingerprints
         rules = (
@@ -45,7 +44,6 @@ class MetricsNode(FileNode):
         }
 
     def demands(self) -> dict[Node, list[Subset]]:
-        """The predictions of the usable test images."""
         return {self.predictions: [self._usable]}
 
     def _evaluate(self) -> None:
@@ -53,9 +51,8 @@ class MetricsNode(FileNode):
         self.artifact.write_json({"scores": self.protocol.evaluate(predictions)})
 
     def task(self) -> LocalTask:
-        """Matches and ranks the predictions."""
         return LocalTask(self._evaluate)
 
     def read(self) -> dict[str, Any]:
-        """The protocol's result, once it is built."""
+        """Return the stored metrics. The node must be built."""
         return dict(self.stored_file().read_json()["scores"])

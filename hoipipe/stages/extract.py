@@ -1,6 +1,6 @@
 """The extract stage: each feature set's map of an image, and crops of its instances and body parts.
 
-A map is stored at a stride of 14 or coarser. If the backbone's own is no finer, a head cuts the crops
+A map is stored at a stride of 14 or coarser. If the backbone's is no finer, a head cuts the crops
 from the stored map as it reads it, so other boxes never run the backbone again. A finer backbone's
 crops are cut during its pass, and stored.
 """
@@ -23,6 +23,7 @@ from hoipipe.stages.graph.feeding import feed
 from hoipipe.stages.graph.networks import NetworkSpec
 from hoipipe.stages.graph.node import ImageNode, SourceNode
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
+from hoipipe.stages.select import SELECTION
 
 if TYPE_CHECKING:
     from hoipipe.models.features import RecordsDownload
@@ -37,7 +38,7 @@ def feature_node_name(kind: str, feature_set: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class FeatureSet:
-    """A backbone under a `name`, and the one pass of it that gives all its records of an image."""
+    """A named backbone, as a computation: one forward pass gives an image's map and all its crops."""
 
     name: str
     backbone: NetworkSpec[Backbone]
@@ -47,22 +48,22 @@ class FeatureSet:
     def named(
         cls, name: str, cache: Path | None, settings: Settings, download: bool
     ) -> "FeatureSet":
-        """The feature set that the settings have under this name."""
+        """Return the feature set that the settings define under this name."""
         backbone = NetworkSpec.of(cache, f"{feature_prefix(name)}.backbone", settings, download)
         return cls(name, backbone, settings.feature_sets[name].storage)
 
     @cached_property
     def stores_crops(self) -> bool:
-        """Whether the backbone's map is finer than the stored one."""
+        """Whether crops are stored, because the backbone's map is finer than the stored map."""
         stride = self.backbone.weights.stride
         return stride is not None and stride < MAP_STRIDE
 
     @staticmethod
     def _boxes(shard: ShardInputs, image: InputImage) -> dict[str, np.ndarray]:
-        """By the kind of their crops, whichever boxes the shard is given, in shares of the image."""
+        """Return the boxes to crop, by kind of crop, as fractions of the image's width and height."""
         boxes = {}
-        if "selection" in shard.reader:
-            boxes["crops"] = shard.reader.read("selection", image.row)["box"]
+        if SELECTION in shard.reader:
+            boxes["crops"] = shard.reader.read(SELECTION, image.row)["box"]
         if "body_parts" in shard.reader:
             parts = shard.reader.read("body_parts", image.row)
             boxes["part_crops"] = parts["box"][parts["valid"]]
@@ -89,7 +90,7 @@ class FeatureSet:
         return RecordsDownload(records)
 
     def __call__(self, shard: ShardInputs) -> Results:
-        """The maps, and the crops of whichever boxes the shard is given."""
+        """Compute the maps, and the crops of whichever boxes the shard's reader has."""
         backbone = shard.open(self.backbone)
 
         def start(images: list[InputImage]) -> Iterable[dict[str, Record]]:
@@ -105,7 +106,7 @@ class FeatureSet:
 
 
 class FeaturesNode(SourceNode[Backbone]):
-    """A feature set's maps; or, with a parent of `boxes`, its crops of those.
+    """The node of a feature set's maps; or, with a parent node of `boxes`, of its crops of them.
 
     Only valid body parts are cropped. They come person by person, in keypoint order.
     """
@@ -121,23 +122,21 @@ class FeaturesNode(SourceNode[Backbone]):
 
     @property
     def name(self) -> str:
-        """Its kind, with the feature set's name unless that is the main one."""
         return feature_node_name(self.kind, self.feature_set.name)
 
     @property
     def stored(self) -> bool:
-        """Maps always are, and crops only if they could not be cut from those."""
+        """True for maps, and for crops that cannot be cut from the stored map."""
         return not self.parents or self.feature_set.stores_crops
 
     @property
     def group(self) -> Hashable:
-        """A feature set's nodes share the backbone's pass."""
+        """The feature set, as its nodes share one forward pass."""
         return self.feature_set
 
     def settings(self) -> dict[str, Any]:
-        """The storage. The feature set's name is in no key."""
+        """Return the storage format. The feature set's name is in no key."""
         return {"extract.storage": self.feature_set.storage}
 
     def computation(self) -> Computation:
-        """Runs the backbone."""
         return self.feature_set

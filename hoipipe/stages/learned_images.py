@@ -1,7 +1,7 @@
 """The images that a model has learned from, which its card records so that it is never scored on them.
 
-Every image is known by its content, as `copies.py` tells it; or by its labels, if it has no file. Only a
-benchmark's are also known by name, since unrelated sets share names such as `1.jpg`.
+An image is identified by its content, as in `copies.py`; or by its labels, if it has no file. Only a
+benchmark's images are also identified by name, since unrelated sets share names such as `1.jpg`.
 """
 
 import base64
@@ -23,13 +23,11 @@ from hoipipe.stages.graph.image_set import ImageSet, Subset
 from hoipipe.stages.model_card import ImageHashes
 
 BENCHMARK_NAME = re.compile(r"COCO_[a-z]+2014_\d{12}\.jpg|HICO_[a-z]+2015_\d{8}\.jpg")
-
-
 MOST_THUMBNAILS = 200_000  # in a card, as safetensors limits its header to 100 MB
 
 
 def name_hashes(names: Iterable[str]) -> np.ndarray:
-    """A 40-bit hash per image name."""
+    """Return a 40-bit hash of each image name."""
     return (item_keys(name.encode() for name in names) >> np.uint64(24)).astype(np.int64)
 
 
@@ -38,7 +36,7 @@ def _base_names(names: Iterable[str]) -> list[str]:
 
 
 def _known_by_name(labels: Split) -> np.ndarray:
-    """Per image: whether its name, less any folder, is a benchmark's."""
+    """Return a mask of the images whose names, without any folder, are a benchmark's."""
     if labels.benchmark.published:
         return np.ones(len(labels), bool)
     names = _base_names(labels.images.name)
@@ -46,7 +44,7 @@ def _known_by_name(labels: Split) -> np.ndarray:
 
 
 def _label_hashes(images: ImageSet, with_file: np.ndarray | bool) -> np.ndarray:
-    """Per image, a hash of its name and labelled boxes, which differs by whether it has a file."""
+    """Return a hash of each image's name, its labelled boxes, and whether it has a file."""
     labels = images.label_fingerprints
     return combine(labels.name, labels.boxes, np.broadcast_to(with_file, len(images)))
 
@@ -76,7 +74,7 @@ class LearnedImages:
 
     @classmethod
     def of(cls, subset: Subset) -> Self:
-        """The hashes of these images."""
+        """Hash the images of a subset."""
         images = subset.images
         chosen = _mask(images, subset.rows)
         by_name = _known_by_name(images.labels)
@@ -94,7 +92,7 @@ class LearnedImages:
 
     @classmethod
     def from_card(cls, stored: ImageHashes) -> Self:
-        """From a model's card, or its `fitted_on`."""
+        """Read the hashes from a model's card, or from its `fitted_on`."""
         unverified = (
             stored.learned if stored.learned_unverified is None else stored.learned_unverified
         )
@@ -106,7 +104,7 @@ class LearnedImages:
         )
 
     def for_card(self) -> ImageHashes:
-        """As a card holds them."""
+        """Return the hashes in the form that a card stores."""
         thumbnails = np.unique(decode_thumbnails(self.thumbnails))[:MOST_THUMBNAILS]
         return ImageHashes(
             learned=self.names.tolist(),
@@ -128,7 +126,7 @@ class LearnedImages:
         return ThumbnailIndex(decode_thumbnails(self.thumbnails))
 
     def _rows_found(self, pictures: Pictures, search: Search) -> list[int]:
-        """The rows of the pictures that a search pairs with one of these. That of many is remembered."""
+        """Return the rows of the pictures that `search` matches. Memoised, unless there is only one."""
 
         def compute() -> list[int]:
             rows = np.unique(search(self._index, pictures.thumbnails)[:, 0])
@@ -140,11 +138,11 @@ class LearnedImages:
         return list(remember_by_key(pictures.cache, key, compute))
 
     def near_identical(self, images: ImageSet) -> list[int]:
-        """The rows of the images that look nearly like one of these, as a fixed camera's frames do."""
+        """Return the rows of `images` that nearly equal a learned one, as a fixed camera's frames do."""
         return self._rows_found(Pictures.of(images), ThumbnailIndex.near_identical)
 
     def among(self, images: ImageSet) -> np.ndarray:
-        """Per image: whether it is one of these."""
+        """Return a mask of the `images` that were learned from."""
         names = images.labels.images.name
         same_name = is_among(name_hashes(names), self.names)
         same_name |= is_among(name_hashes(_base_names(names)), self.names)
@@ -158,5 +156,5 @@ class LearnedImages:
         return np.asarray((same_name & _known_by_name(images.labels)) | same_content | same_labels)
 
     def maybe_among(self, images: ImageSet) -> np.ndarray:
-        """Per image: whether it has the name of one whose content is not known."""
+        """Return a mask of the `images` that have the name of a learned image of unknown content."""
         return is_among(name_hashes(images.labels.images.name), self.unverified)

@@ -55,13 +55,13 @@ def model_path(name: str | os.PathLike[str]) -> Path:
 
 
 def is_part_of_the_model(setting: str) -> bool:
-    """Tell whether the head's weights mean nothing without the plug-in that this setting names."""
+    """Return whether the head's weights depend on the plug-in that this setting names."""
     return not setting.startswith("detect.")
 
 
 @dataclass(eq=False)
 class Model:
-    """A model's file, with the checksum by which keys know it.
+    """A model's file and card, with the checksum that stands for it in cache keys.
 
     `open` reads any model's card, which is all that `train.init` needs. `load` is for a model that is to
     be applied: it must have been exported, and the user's `changes` to its settings must be allowed.
@@ -103,7 +103,7 @@ class Model:
         return model
 
     def tensors(self) -> dict[str, np.ndarray]:
-        """Read the head's weights. Raises if they are damaged, or the file has changed meanwhile."""
+        """Read the head's weights. Raise if they are damaged, or the file has changed meanwhile."""
         with unchanged({self.path: self.checksum}):
             return TensorFile.open(self.path).tensors()
 
@@ -121,7 +121,7 @@ class Model:
 
     @cached_property
     def settings(self) -> Settings:
-        """The settings that it was exported with, and the changes.
+        """The settings that the model was exported with, overridden by `changes`.
 
         A plug-in is imported only if the user names it or has installed it, never because the file does.
         """
@@ -143,7 +143,7 @@ class Model:
         return Settings.of(values | changes)
 
     def _installed_name(self, setting: str, role: Role, import_path: str) -> str:
-        """Return the entry point of a class that the model needs. Raises if none is installed."""
+        """Return the entry point of a class that the model needs. Raise if none is installed."""
         installed = {target: name for name, target in installed_plugins(role.group).items()}
         if import_path not in installed:
             module, _, name = import_path.rpartition(":")
@@ -162,7 +162,7 @@ class Model:
 
     @property
     def regrouping(self) -> Regrouping:
-        """The constants that turn its scores into predictions, under its settings."""
+        """The constants that turn the head's scores into predictions, under `settings`."""
         return replace(self._exported_regrouping, settings=unfitted(self.settings.regroup))
 
     def _check(self) -> None:
@@ -215,16 +215,16 @@ class Model:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The actions and categories that it scores."""
+        """The actions and categories that the model scores."""
         return self.asked.vocabulary if self.asked else self.card.vocabulary
 
     @property
     def admitted(self) -> np.ndarray:
-        """A mask (objects + 1, actions) of the combinations that it scores."""
+        """A mask (objects + 1, actions) of the combinations that the model scores."""
         return self.asked.admitted if self.asked else self._trained_combinations
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
-        """Return the model, asked for this vocabulary in place of the one that it was trained on."""
+        """Return a copy that scores this vocabulary in place of the one that it was trained on."""
         if vocabulary == self.vocabulary:
             return self
         if not self.settings.head.reads_phrases:
@@ -238,14 +238,14 @@ class Model:
         return model
 
     def with_verbs(self, verbs: Verbs | None) -> Self:
-        """Return the model, asked for the verbs of `--verbs` if there are any."""
+        """Return a copy that scores the verbs of `--verbs`; or the model itself, for None."""
         if verbs is None:
             return self
         return self.with_vocabulary(read_verbs(verbs, self.vocabulary.objects))
 
     @cached_property
     def learned(self) -> LearnedImages:
-        """The images that its weights or its fitted constants came from."""
+        """The images that the weights or the fitted constants came from."""
         card = self.card
         fitted_on = card.fitted_on or ImageHashes(learned=name_hashes(card.held_out).tolist())
         return LearnedImages.from_card(card) | LearnedImages.from_card(fitted_on)

@@ -1,4 +1,4 @@
-"""A model's card: all that its file says besides the weights. What 0.1.0 did not record is None."""
+"""The model card: the metadata in a model's file. Fields that 0.1.0 did not record are None."""
 
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,17 @@ from hoipipe.settings.stage_settings import RegroupSettings
 from hoipipe.stages.graph.networks import plugin_checksums
 
 
-class CardPart(BaseModel):
-    """A typed, frozen piece of a card."""
+class CardRecord(BaseModel):
+    """Base class of the card and its nested records, which are typed and frozen."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def to_json(self) -> dict[str, Any]:
-        """As it is stored, less the fields that hold their defaults."""
+        """Return the stored form, which omits the fields that hold their defaults."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
-class ImageHashes(CardPart):
+class ImageHashes(CardRecord):
     """Hashes of a set of images, as `LearnedImages` stores them."""
 
     learned: list[int]  # of their names
@@ -34,7 +34,7 @@ class ImageHashes(CardPart):
     learned_unverified: list[int] | None = None  # of the names whose content is not known
 
 
-class Epoch(CardPart):
+class Epoch(CardRecord):
     """The mean losses of one epoch of training, and the scores on the held-out images after it."""
 
     phase: str
@@ -45,8 +45,8 @@ class Epoch(CardPart):
     held_out_map: float | None = None
 
 
-class PluginRecord(CardPart):
-    """A user's class as a model's file records it: enough to know it again, and never to import it."""
+class PluginRecord(CardRecord):
+    """A plug-in as a card records it: enough to recognise the class, which is never imported from it."""
 
     import_path: str  # `package.module:Class`
     prefix: str  # of its settings
@@ -55,42 +55,41 @@ class PluginRecord(CardPart):
     files: list[str]  # the checksums of those that its settings name
 
     @classmethod
-    def of(cls, cache: Path | None, part: ConfiguredPlugin) -> "PluginRecord":
-        """The record of a run's part."""
+    def of(cls, cache: Path | None, plugin: ConfiguredPlugin) -> "PluginRecord":
         return cls(
-            import_path=part.code.import_path,
-            prefix=part.prefix,
-            digests=part.code.digests,
-            earlier_digests=part.code.earlier_digests,
-            files=list(plugin_checksums(cache, part).values()),
+            import_path=plugin.code.import_path,
+            prefix=plugin.prefix,
+            digests=plugin.code.digests,
+            earlier_digests=plugin.code.earlier_digests,
+            files=list(plugin_checksums(cache, plugin).values()),
         )
 
     @property
     def name(self) -> str:
-        """The class's."""
+        """The name of the plug-in's class."""
         return self.import_path.rpartition(":")[2]
 
     def is_same_as(self, other: "PluginRecord") -> bool:
-        """Whether a run's `other` is this recorded class, with the same code and files."""
+        """Return whether a run's plug-in `other` is this class, with the same code and files."""
         same_code = not set(self.digests).isdisjoint([*other.digests, *other.earlier_digests])
         return same_code and (self.name, self.files) == (other.name, other.files)
 
 
 class ModelCard(ImageHashes):
-    """What a model is and where it came from. Its hashes are those of the images that it learned from."""
+    """A model's description and provenance. The inherited hashes are of the images it learned from."""
 
     vocabulary: Vocabulary
-    settings: dict[str, Any]  # `train.*` and the head's own, by full name
+    settings: dict[str, Any]  # `train.*` and the head's, by full name
     inputs: InputSizes
     trained_on: str  # the split's name
     held_out: list[str]  # images' names
     history: list[Epoch]
     findings: dict[str, Any]  # of the head's curriculum
     backbone: list[str] | None = None  # the checksums of the main backbone's weights
-    more_backbones: dict[str, list[str]] = {}  # the same, by further feature set
-    text_model: list[str] = []  # the same, of the model that embedded a text head's phrases
-    further: dict[str, str] = {}  # the splits of the further datasets, by their names in `data.*`
-    own: dict[str, PluginRecord] = {}  # the user's own classes, by the setting that named each
+    more_backbones: dict[str, list[str]] = {}  # those of each additional feature set's, by name
+    text_model: list[str] = []  # those of the model that embedded a text head's phrases
+    further: dict[str, str] = {}  # each additional dataset's split, by its name in `data.*`
+    own: dict[str, PluginRecord] = {}  # the plug-ins, by the setting that named each
 
     # An exported model also has these.
     perception: dict[str, Any] | None = None  # the settings that make the head's inputs
@@ -99,23 +98,23 @@ class ModelCard(ImageHashes):
 
     @property
     def head_prefix(self) -> str:
-        """That of its head's settings, which a subclass shares with its base."""
+        """The prefix of the head's settings, which a subclass of a shipped head shares with its base."""
         return self.own[HEAD].prefix if HEAD in self.own else str(self.settings[HEAD])
 
     def applied_settings(self) -> dict[str, Any]:
-        """The settings that apply an exported model, by their full names."""
+        """Return the settings under which an exported model is applied, by their full names."""
         assert self.perception is not None and self.regroup
         regroup = RegroupSettings.of(RegroupSettings.added | self.regroup["settings"])
         return stored_values(self.settings | self.perception) | regroup.pick()
 
     @property
     def zero_shot(self) -> str:
-        """The `train.zero_shot` that it was trained with."""
+        """The `train.zero_shot` that the model was trained with."""
         return str(self.settings["train.zero_shot"])
 
 
 def read_card(path: Path) -> ModelCard:
-    """The card of the model in a file."""
+    """Read the card in a model's file. Raise if the file is a checkpoint."""
     description = TensorFile.open(path).description
     if "position" in description:
         raise HoipipeError(f"{path}: is a checkpoint, not a finished model")

@@ -11,10 +11,11 @@ import numpy as np
 from hoipipe.settings.stage_settings import PartsSettings
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
+from hoipipe.stages.select import SELECTION
 
 
 def part_boxes(points: np.ndarray, valid: np.ndarray, boxes: np.ndarray, size: float) -> np.ndarray:
-    """The parts' boxes (N, K, 4): squares around `points` (N, K, 2), clipped to `boxes` (N, 4).
+    """Return the parts' boxes (N, K, 4): squares around `points` (N, K, 2), clipped to `boxes` (N, 4).
 
     A square's side is `size` times its instance's longer side. It is all 0 unless `valid` (N, K).
     """
@@ -27,14 +28,14 @@ def part_boxes(points: np.ndarray, valid: np.ndarray, boxes: np.ndarray, size: f
 
 
 def box_points(boxes: np.ndarray, grid: int) -> np.ndarray:
-    """The part points (N, R², 2) of masks that fill their boxes (N, 4), in row-major order."""
+    """Return the part points (N, R², 2) of masks that fill their boxes (N, 4), in row-major order."""
     centres = (np.arange(grid) + 0.5) / grid
     shares = np.stack(np.meshgrid(centres, centres), -1).reshape(-1, 2)
     return boxes[:, None, :2] + shares * (boxes[:, None, 2:] - boxes[:, None, :2])
 
 
 def _bin_members(centres: np.ndarray, grid: int) -> np.ndarray:
-    """Which of an axis's pixels lie in each of R equal bins: (R, pixels), as 1 or 0."""
+    """Return a 0/1 matrix (R, pixels) of which of an axis's pixels lie in each of R equal bins."""
     bins = centres * grid // len(centres)
     return (bins == np.arange(grid)[:, None]).astype(float)
 
@@ -42,7 +43,7 @@ def _bin_members(centres: np.ndarray, grid: int) -> np.ndarray:
 def mask_points(
     mask: np.ndarray, box: np.ndarray, settings: PartsSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The centroid (R², 2) of an image-sized mask in each bin of its box, and which are valid (R²,).
+    """Return the centroids (R², 2) of an image-sized mask in its box's bins, and which are valid (R²,).
 
     A part is valid if the mask fills more than r of its bin, and holds the centroid itself.
     """
@@ -76,7 +77,7 @@ def _cut_objects(settings: PartsSettings, masked: bool, shard: ShardInputs) -> R
     from hoipipe.data.masks import decode
 
     for row in range(len(shard)):
-        boxes = shard.reader.read("selection", row)["box"]
+        boxes = shard.reader.read(SELECTION, row)["box"]
         masks = shard.reader.read("masks", row)["counts"] if masked else ()
         points = box_points(boxes, settings.grid)
         valid = np.ones(points.shape[:2], bool)
@@ -92,14 +93,14 @@ def _cut_objects(settings: PartsSettings, masked: bool, shard: ShardInputs) -> R
 def _cut_people(size: float, shard: ShardInputs) -> Results:
     for row in range(len(shard)):
         poses = shard.reader.read("keypoints", row)["keypoints"]
-        people = shard.reader.read("selection", row)["box"][: len(poses)]
+        people = shard.reader.read(SELECTION, row)["box"][: len(poses)]
         valid = poses[..., 2] > 0
         parts = part_boxes(poses[..., :2], valid, people, size)
         yield row, {BodyPartsNode.kind: {"box": parts, "valid": valid}}
 
 
 class ObjectPartsNode(ImageNode):
-    """R² parts per instance. One with no mask, and every one without `masks`, fills its box."""
+    """The node of each instance's R² parts. An instance with no mask is taken to fill its box."""
 
     stage = "parts"
     kind = "object_parts"
@@ -111,16 +112,14 @@ class ObjectPartsNode(ImageNode):
         self.masked = masks is not None
 
     def settings(self) -> dict[str, Any]:
-        """R, r and γ."""
         return self.parts.keyed()
 
     def computation(self) -> Computation:
-        """Finds a point in each bin of a mask, and a square around it."""
         return partial(_cut_objects, self.parts, self.masked)
 
 
 class BodyPartsNode(ImageNode):
-    """A square around each keypoint of each person."""
+    """The node of each person's body parts: a square around each keypoint, clipped to their box."""
 
     stage = "parts"
     kind = "body_parts"
@@ -131,9 +130,7 @@ class BodyPartsNode(ImageNode):
         self.parts = parts
 
     def settings(self) -> dict[str, Any]:
-        """γ alone."""
         return self.parts.pick("size")
 
     def computation(self) -> Computation:
-        """Clips the squares to their people's boxes."""
         return partial(_cut_people, self.parts.size)

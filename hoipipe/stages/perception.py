@@ -25,7 +25,7 @@ PERCEPTION_STAGES = ("detect", "parts", "extract")
 
 @dataclass(frozen=True)
 class Perception:
-    """The nodes that compute what a head reads of an image. One is there only if the head needs it."""
+    """The nodes that compute a head's inputs. It has only the nodes that this head needs."""
 
     cache: Path | None
     settings: Settings
@@ -93,7 +93,7 @@ class Perception:
 
     @property
     def sources(self) -> dict[str, Source[Any]]:
-        """The sources of its nodes, by the setting that names each."""
+        """The nodes' sources, by the setting that names each."""
         return {node.source.setting: node.source for node in self.nodes if node.source}
 
     @property
@@ -108,13 +108,13 @@ class Perception:
 
     @property
     def backbone_checksums(self) -> list[str]:
-        """The checksums of the main backbone's weights. A head means nothing on other features."""
+        """The checksums of the main backbone's weights. A head works only on the features it learned."""
         main = self.backbones.get(MAIN_FEATURES)
         return main.weight_checksums if main else []
 
     @property
     def more_backbone_checksums(self) -> dict[str, list[str]]:
-        """The checksums of each other backbone's weights, by the name of its feature set."""
+        """The checksums of each additional backbone's weights, by the name of its feature set."""
         return {
             name: backbone.weight_checksums
             for name, backbone in self.backbones.items()

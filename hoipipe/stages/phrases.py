@@ -1,7 +1,6 @@
-"""Phrases for a head that reads them: the model that embeds them, and the verbs that it is asked for."""
+"""Open-vocabulary support: embedding phrases, and asking a text head for verbs it was not trained on."""
 
 import base64
-import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,7 +46,7 @@ class ShippedPhrases:
     embeddings: dict[str, np.ndarray]
 
     def serialised(self) -> bytes:
-        """The content of its file."""
+        """Return the content of `PHRASES_FILE` for these embeddings."""
         stacked = np.stack(list(self.embeddings.values()))
         description = {"model": self.model, "phrases": list(self.embeddings)}
         return serialise({"embeddings": stacked}, description)
@@ -55,7 +54,7 @@ class ShippedPhrases:
 
 @cache
 def shipped_phrases() -> ShippedPhrases:
-    """Those in the package."""
+    """Read the phrase embeddings that ship in the package."""
     file = TensorFile.open(PHRASES_FILE)
     embeddings = zip(file.description["phrases"], file.tensors()["embeddings"], strict=True)
     return ShippedPhrases(file.description["model"], dict(embeddings))
@@ -65,21 +64,21 @@ def shipped_phrases() -> ShippedPhrases:
 class TextModel:
     """The image-text model that embeds phrases.
 
-    It is found and loaded only for a phrase that neither ships nor is in the cache.
+    It is found and loaded only for a phrase whose embedding is neither shipped nor cached.
     """
 
     network: NetworkSpec[Any]
 
     @cached_property
     def checksums(self) -> list[str]:
-        """Those of its weights. The default model's are known without it."""
+        """The checksums of the model's weights. The default model's are known without downloading it."""
         if self.network.full_name == with_commit(SIGLIP):
             return shipped_phrases().model
         self.network.check()
         return self.network.weight_checksums
 
     def check(self) -> None:
-        """Raise if it is missing, or is another kind of model."""
+        """Raise if the model is missing, or is not a fixed-resolution SigLIP."""
         self.network.check()
         location = self.network.weights.location
         config = json.loads(Path(*location, "config.json").read_bytes()) if location else {}
@@ -87,7 +86,7 @@ class TextModel:
             raise HoipipeError(f"{TEXT_MODEL}={self.network.value} is no SigLIP of one image size")
 
     def folder(self) -> Path:
-        """Its files, with its tokenizer."""
+        """Return the model's folder, after making sure that it has the tokenizer."""
         self.check()
         weights = self.network.weights
         folder = Path(*weights.location)
@@ -102,11 +101,11 @@ class TextModel:
         return TextTower(str(folder))
 
     def _remembered(self, phrases: Sequence[str]) -> dict[str, np.ndarray]:
-        """Each phrase's embedding, through the cache. New ones are all checked before any is computed."""
-        cache = self.network.cache
+        """Return each phrase's embedding, memoised. Tokenise all new ones first, to fail early."""
+        folder = self.network.cache
         keys = {text: digest(version_of("phrases"), self.checksums, text) for text in phrases}
-        lacking = {text for text, key in keys.items() if not is_remembered(cache, key)}
-        tower = functools.cache(self._tower)
+        lacking = {text for text, key in keys.items() if not is_remembered(folder, key)}
+        tower = cache(self._tower)
         for phrase in lacking:
             tower().tokens(phrase)
 
@@ -114,13 +113,13 @@ class TextModel:
             return base64.b64encode(tower().embed(phrase).astype("<f2").tobytes()).decode()
 
         embeddings = {}
-        for phrase in _counted(phrases, len(lacking) >= MANY_PHRASES):
-            stored = remember_by_key(cache, keys[phrase], partial(compute, phrase))
+        for phrase in _with_progress(phrases, len(lacking) >= MANY_PHRASES):
+            stored = remember_by_key(folder, keys[phrase], partial(compute, phrase))
             embeddings[phrase] = np.frombuffer(base64.b64decode(stored), "<f2")
         return embeddings
 
     def embed(self, phrases: Sequence[str]) -> np.ndarray:
-        """(N, D): the phrases' embeddings, of length 1."""
+        """Return the phrases' embeddings (N, D), each of length 1."""
         shipped = shipped_phrases()
         known = shipped.embeddings if self.checksums == shipped.model else {}
         known = known | self._remembered(
@@ -129,7 +128,7 @@ class TextModel:
         return np.stack([known[phrase] for phrase in phrases])
 
 
-def _counted(phrases: Sequence[str], shown: bool) -> Iterable[str]:
+def _with_progress(phrases: Sequence[str], shown: bool) -> Iterable[str]:
     if not shown:
         yield from phrases
         return
@@ -141,19 +140,19 @@ def _counted(phrases: Sequence[str], shown: bool) -> Iterable[str]:
 
 @dataclass(frozen=True, eq=False)
 class AskedVerbs:
-    """The `vocabulary`, with what the model's own adds to it."""
+    """A `vocabulary` that a text head is asked to score, in place of the one that it was trained on."""
 
     vocabulary: Vocabulary
     admitted: np.ndarray  # (objects + 1, A): the combinations that are scored
     agent_side: np.ndarray  # (A,) as `Vocabulary`'s
-    known: Vocabulary  # the model's own
-    had_no_object: bool  # whether that has "no object" candidates
+    known: Vocabulary  # the vocabulary that the model was trained on
+    had_no_object: bool  # whether it was trained with "no object" candidates
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, known: Vocabulary, admitted: np.ndarray) -> Self:
-        """For a model that `admitted` these combinations of the vocabulary `known`.
+        """Ask for `vocabulary` from a model that was trained on `known`, with the mask `admitted`.
 
-        It scores people with no object only if it has learned to.
+        The model scores people with no object only if it has learned to.
         """
         asked = vocabulary.declared.copy()
         if not vocabulary.by_object and vocabulary.agent.any():
@@ -171,7 +170,7 @@ class AskedVerbs:
         return digest(version_of("phrases"), names, self.admitted, self.agent_side)
 
     def buffers(self, embed: Embed) -> dict[str, np.ndarray]:
-        """What takes the place of the head's `by_vocabulary`."""
+        """Return the arrays that replace the head's `by_vocabulary` buffers."""
         phrases = [action_phrase(wording_of(*action)) for action in self.vocabulary.actions]
         trained_on = (self.known, vcoco_vocabulary(), hico_vocabulary())
         wordings = chain.from_iterable(chain.from_iterable(map(wordings_of, trained_on)))
@@ -188,7 +187,7 @@ class AskedVerbs:
     def over(
         self, weights: dict[str, np.ndarray], buffers: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """A head's weights with those `buffers`. Objects that it knows keep their embeddings."""
+        """Return a head's weights with `buffers` swapped in. Known objects keep their embeddings."""
         objects = buffers["object_embeddings"].copy()
         rows = self.known.object_positions(self.vocabulary.objects)
         objects[rows >= 0] = weights["object_embeddings"][rows[rows >= 0]]

@@ -53,7 +53,7 @@ MOST_PAIRS = 100_000
 
 
 def settings_in_use(settings: RegroupSettings) -> dict[str, Any]:
-    """The settings that the chosen method reads, by their short names."""
+    """Return the settings that the chosen method reads, by their short names."""
     return {
         name: value
         for name, value in settings
@@ -62,7 +62,7 @@ def settings_in_use(settings: RegroupSettings) -> dict[str, Any]:
 
 
 def unfitted(settings: RegroupSettings) -> RegroupSettings:
-    """With the first value of its grid for each `auto`."""
+    """Return the settings with each `auto` replaced by the first value of its grid."""
     first_values = {
         name: grid[0] for name, grid in GRIDS.items() if getattr(settings, name) is None
     }
@@ -70,7 +70,7 @@ def unfitted(settings: RegroupSettings) -> RegroupSettings:
 
 
 def free_settings(settings: RegroupSettings) -> list[str]:
-    """The names of the settings in use that are `auto`, in the order in which they are fitted."""
+    """Return the names of the settings in use that are `auto`, in the order in which they are fitted."""
     in_use = settings_in_use(settings)
     return [name for name in GRIDS if name in in_use and in_use[name] is None]
 
@@ -98,7 +98,7 @@ class Regrouping:
         return scores
 
     def for_vocabulary(self, other: Vocabulary) -> Self:
-        """Carry the constants over to other classes. Each takes its verb's mean shares, or all verbs'."""
+        """Adapt the constants to other classes. Each takes its verb's mean shares, or all verbs' mean."""
         ours = self.vocabulary
         if other == ours:
             return self
@@ -136,24 +136,24 @@ class Regrouping:
         )
 
 
-def _firsts(counts: Sequence[int]) -> np.ndarray:
-    """Where each image's rows begin, when those of all the images are joined."""
+def _offsets(counts: Sequence[int]) -> np.ndarray:
+    """Return the offset of each image's first row, once the rows of all images are concatenated."""
     return np.cumsum(counts) - counts
 
 
 def join_candidates(
     records: Sequence[Record], vocabulary: Vocabulary, streams: Sequence[str]
 ) -> tuple[ScoredCandidates, ScoredTriplets]:
-    """The candidates of these records that form a class, and the same rows as triplets.
+    """Concatenate score records into the candidates that form a class, and the same rows as triplets.
 
     A verb's score is the mean of `streams`, if the head has several. The triplets carry that score
     alone, and their images are positions in `records`.
     """
     joined = {name: np.concatenate([record[name] for record in records]) for name in records[0]}
     image = np.repeat(np.arange(len(records)), [len(record["pair"]) for record in records])
-    pair = joined["pair"] + _firsts([len(record["human"]) for record in records])[image]
-    first_instance = _firsts([len(record["box"]) for record in records])[image]
-    first_person = _firsts([record["human"].max(initial=-1) + 1 for record in records])[image]
+    pair = joined["pair"] + _offsets([len(record["human"]) for record in records])[image]
+    first_instance = _offsets([len(record["box"]) for record in records])[image]
+    first_person = _offsets([record["human"].max(initial=-1) + 1 for record in records])[image]
     person = joined["human"][pair]
     human = person + first_instance
     target = joined["object"][pair]
@@ -191,7 +191,7 @@ def join_candidates(
 
 
 def _few_at_a_time(shard: ShardInputs) -> Iterator[tuple[range, list[Record]]]:
-    """Runs of images with their score records, which end early after a crowded image."""
+    """Yield ranges of images with their score records. A range ends early once it has `MOST_PAIRS`."""
     start = 0
     records = []
     for row in range(len(shard)):
@@ -204,7 +204,7 @@ def _few_at_a_time(shard: ShardInputs) -> Iterator[tuple[range, list[Record]]]:
 
 
 def final_triplets(fitted: Regrouping, records: list[Record]) -> ScoredTriplets:
-    """The triplets that regrouping keeps. It empties `records`, as a crowd needs the room."""
+    """Return the triplets that regrouping keeps. Empty `records`, to save memory on crowded images."""
     candidates, triplets = join_candidates(records, fitted.vocabulary, fitted.settings.streams)
     records.clear()
     scores = fitted.scores(candidates)
@@ -222,7 +222,7 @@ def _regroup(fitted: Regrouping, shard: ShardInputs) -> Results:
 
 
 class PredictionsNode(ImageNode):
-    """Each image's triplets after Eq. 1 and regrouping.
+    """The node of each image's final triplets, after score fusion and regrouping.
 
     `regrouping` has a finished model's constants, or is the node that fits them.
     """
@@ -239,7 +239,7 @@ class PredictionsNode(ImageNode):
 
     @cached_property
     def fitted(self) -> Regrouping:
-        """The constants that it applies, for the classes that are scored."""
+        """The regrouping constants, adapted to the classes that are scored."""
         regrouping = self._regrouping
         if isinstance(regrouping, FileNode):
             stored = regrouping.stored_file().read_json()
@@ -247,13 +247,12 @@ class PredictionsNode(ImageNode):
         return regrouping.for_vocabulary(self.scores.vocabulary)
 
     def settings(self) -> dict[str, Any]:
-        """Those in use, as they were fitted. Until they are, none is known."""
+        """Return the fitted settings in use, or none while they are still to be fitted."""
         if self.waits_for():
             return {}
         return self.fitted.settings.keyed(*settings_in_use(self.fitted.settings))
 
     def inputs(self) -> dict[str, str]:
-        """The prior, and the calibration if it applies."""
         fitted = self.fitted
         inputs = {"prior": digest(vars(fitted.prior))}
         if fitted.settings.calibrate and fitted.calibration:
@@ -261,20 +260,18 @@ class PredictionsNode(ImageNode):
         return inputs
 
     def notes(self) -> dict[str, Any]:
-        """The vocabulary that numbers its actions and categories."""
         return {"vocabulary": asdict(self.fitted.vocabulary)}
 
     def computation(self) -> Computation:
-        """Fuses each candidate's factors, and settles rivals."""
         return partial(_regroup, self.fitted)
 
     def read(self, subset: Subset, vocabulary: Vocabulary) -> ScoredTriplets:
-        """These images' predictions, numbered by the rows of their set and by `vocabulary`."""
+        """Read these images' predictions, numbered by the rows of their set and by `vocabulary`."""
         reader = reader_for([self], subset)
-        parts = []
+        by_image = []
         for place, row in enumerate(subset.rows):
             record = reader.read(self.name, place)
-            parts.append(ScoredTriplets(np.full(len(record["score"]), row), **record))
+            by_image.append(ScoredTriplets(np.full(len(record["score"]), row), **record))
         return translate_triplets(
-            ScoredTriplets.concatenate(parts), self.fitted.vocabulary, vocabulary
+            ScoredTriplets.concatenate(by_image), self.fitted.vocabulary, vocabulary
         )

@@ -1,6 +1,6 @@
-"""The selection: the boxes that a head gets.
+"""Selecting a head's instances from the raw boxes, by thresholds, NMS and limits on their number.
 
-It lists people first, each group by falling score. Its row numbers are the instances' ids.
+A selection lists people first, each group by falling score. Its row numbers are the instances' ids.
 """
 
 from collections.abc import Sequence
@@ -38,18 +38,18 @@ ADDED = -1  # in place of a row of the raw boxes, marks one from the labels; sco
 
 
 def selected_boxes(record: Record) -> DetectedBoxes:
-    """The boxes of a selection's record."""
+    """Return the boxes in a selection's record."""
     return DetectedBoxes(record["box"], record["score"], record["category"])
 
 
 def selection_record(boxes: DetectedBoxes, raw_rows: np.ndarray) -> dict[str, Record]:
-    """These boxes with the people first, each with its row among the raw boxes."""
+    """Build a selection's record: the boxes with people first, each with its row among the raw boxes."""
     order = np.argsort(boxes.category != PERSON, kind="stable")
     return {SELECTION: vars(boxes[order]) | {"raw": raw_rows[order]}}
 
 
 def _choose(raw: DetectedBoxes, settings: DetectSettings) -> np.ndarray:
-    """The rows that pass the thresholds, class-wise NMS and the caps."""
+    """Return the rows that pass the thresholds, class-wise NMS and the limits on their number."""
     is_person = raw.category == PERSON
     lowest = np.where(is_person, settings.human_score, settings.object_score).astype(np.float32)
     has_area = (raw.box[:, 2:] > raw.box[:, :2]).all(1)
@@ -64,7 +64,7 @@ def _choose(raw: DetectedBoxes, settings: DetectSettings) -> np.ndarray:
 
 
 def recentred(score: np.ndarray, midpoint: float) -> np.ndarray:
-    """Scores on about DETR's scale, in their order: `midpoint` becomes 0.5, and the odds are squared.
+    """Map scores monotonically to about DETR's scale: `midpoint` becomes 0.5, and the odds are squared.
 
     Thresholds, heads and calibration were all chosen with DETR, whose sure boxes score nearly 1.
     """
@@ -74,7 +74,7 @@ def recentred(score: np.ndarray, midpoint: float) -> np.ndarray:
 
 
 def _averaged(raw: DetectedBoxes, rows: np.ndarray, least_iou: float) -> DetectedBoxes:
-    """The boxes at `rows`, each the mean of its category's that overlap it, by their squared scores."""
+    """Return the boxes at `rows` after box voting within each category, weighted by squared scores."""
     chosen = raw[rows]
     is_near = iou_matrix(chosen.box, raw.box) >= least_iou
     weights = is_near * (chosen.category[:, None] == raw.category) * raw.score.astype(float) ** 2
@@ -83,12 +83,13 @@ def _averaged(raw: DetectedBoxes, rows: np.ndarray, least_iou: float) -> Detecte
     return replace(chosen, box=means.astype(np.float32))
 
 
-def _further_objects(
+def _additional_objects(
     objects: Sequence[str], labels: Split, training: bool, reads_phrases: bool
 ) -> tuple[str, ...]:
-    """A split's objects that are kept in its images, though they are not among the head's `objects`.
+    """Return a split's categories that are kept although they are not among the head's `objects`.
 
-    A further dataset's are learned from. A head that `reads_phrases` is asked for a user's test split's.
+    An additional dataset's are learned from. Those of a user's test split are kept for a head that
+    `reads_phrases`, which is asked for them.
     """
     if not (training or (reads_phrases and not labels.benchmark.published)):
         return ()
@@ -104,9 +105,9 @@ def _select(
     reads_phrases: bool,
     shard: ShardInputs,
 ) -> Results:
-    """Boxes take the names in `objects`, and those that have none there are dropped."""
+    """Select each image's instances. With `objects`, rename categories to those and drop the rest."""
     if objects is not None:
-        objects += _further_objects(objects, shard.split, shard.training, reads_phrases)
+        objects += _additional_objects(objects, shard.split, shard.training, reads_phrases)
     for row in range(len(shard)):
         image = shard.image(row)
         raw = DetectedBoxes(**shard.reader.read("boxes", row))
@@ -132,7 +133,7 @@ def _keep_all(shard: ShardInputs) -> Results:
 
 
 class AllBoxesNode(ImageNode):
-    """The selection among annotated boxes, which keeps every one."""
+    """The selection node for annotated boxes, which keeps every box and puts the people first."""
 
     stage = "detect"
     kind = SELECTION
@@ -143,12 +144,11 @@ class AllBoxesNode(ImageNode):
         self.boxes = boxes
 
     def computation(self) -> Computation:
-        """Puts the people first."""
         return _keep_all
 
 
 class SelectionNode(AllBoxesNode):
-    """The selection among detected boxes. `objects` are the head's, and `splits` those of the run."""
+    """The selection node for detected boxes. `objects` are the head's, and `splits` are the run's."""
 
     def __init__(
         self,
@@ -165,7 +165,7 @@ class SelectionNode(AllBoxesNode):
 
     @cached_property
     def detect(self) -> DetectSettings:
-        """The settings, with the source's own midpoint for `auto`, and None if there is none."""
+        """The `detect` settings, with `midpoint=auto` resolved: to the detector's midpoint, or None."""
         midpoint = self._given.midpoint
         if midpoint is None and self.boxes.network:
             midpoint = self.boxes.network.type.midpoint
@@ -173,32 +173,32 @@ class SelectionNode(AllBoxesNode):
 
     @cached_property
     def _only_objects(self) -> tuple[str, ...] | None:
-        """The head's objects; or None if it knows every category of the source, by that very name."""
+        """The head's objects; or None if they include every category of the source, by the same name."""
         offered = self.boxes.source.category_names(self.splits)
         if offered is not None and set(map(normalise_name, offered)) <= set(self.objects):
             return None
         return self.objects
 
     def settings(self) -> dict[str, Any]:
-        """The thresholds, NMS and the caps."""
         return self.detect.keyed(*SETTINGS)
 
     def inputs(self) -> dict[str, str]:
-        """The head's objects, if they leave any box out. Else heads of any vocabulary share it."""
+        """Key by the head's objects only if they filter boxes, so that other heads can share the node."""
         return {} if self._only_objects is None else {"objects": digest(self._only_objects)}
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """Of the labelled boxes that are added to a training image, and of its set's further objects."""
+        """Fingerprint the labelled boxes added to a training image, and any additional objects."""
         fingerprints = []
         if self.detect.add_annotated and images.training:
             fingerprints.append(images.label_fingerprints.paired_boxes)
         elif self.detect.add_annotated:
             fingerprints.append(np.zeros(len(images), np.uint64))
-        further = _further_objects(self.objects, images.labels, images.training, self.reads_phrases)
-        if further and self._only_objects is not None:
-            fingerprints.append(fingerprint_values([further]).repeat(len(images)))
+        additional = _additional_objects(
+            self.objects, images.labels, images.training, self.reads_phrases
+        )
+        if additional and self._only_objects is not None:
+            fingerprints.append(fingerprint_values([additional]).repeat(len(images)))
         return fingerprints
 
     def computation(self) -> Computation:
-        """Selects, and adds a training image's labelled boxes."""
         return partial(_select, self.detect, self._only_objects, self.reads_phrases)

@@ -39,7 +39,6 @@ class StageGraph:
 
     @property
     def scores(self) -> ScoresNode:
-        """The scores that the predictions are made from."""
         return self.predictions.scores
 
     @property

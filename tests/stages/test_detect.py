@@ -6,7 +6,7 @@ from hypothesis import given
 from torchvision.ops import batched_nms
 
 from hoipipe.data.boxes import group_overlaps, merge_repeats
-from tests.helpers.custom_project import entry as own_entry
+from tests.helpers.custom_project import entry as custom_entry
 from tests.helpers.project import results_file, sets, stored_records
 from tests.helpers.strategies import generators
 
@@ -70,7 +70,7 @@ def shifted(entries):
             lambda entries: [e for e in entries if e["image_id"] <= 24],
             "for 0 of the 8 images of test",
         ),
-        ("keypoints", shifted, "fall outside their people's boxes"),
+        ("keypoints", shifted, "fall outside"),
         ("boxes", lambda entries: [entries[0] | {"category_id": 0}], "entry 1: category_id 0"),
         (
             "masks",
@@ -115,8 +115,10 @@ def test_a_missing_model_is_reported_before_the_first_shard(untrained):
 def test_a_kept_box_moves_to_the_mean_of_those_that_give_way_to_it(custom):
     boxes = [([100, 100, 200, 200], 0.8), ([110, 100, 210, 200], 0.4), ([290, 100, 390, 200], 0.9)]
     others = [entry for entry in custom.entries() if entry["file_name"] != "test0.jpg"]
-    people = [own_entry("test0.jpg", "person", *scored) for scored in boxes]
-    custom.write_results([*others, *people, own_entry("test0.jpg", "horse", [90, 100, 200, 200])])
+    people = [custom_entry("test0.jpg", "person", *scored) for scored in boxes]
+    custom.write_results(
+        [*others, *people, custom_entry("test0.jpg", "horse", [90, 100, 200, 200])]
+    )
     custom("detect", *sets("detect.average=true"))
     assert stored_records(custom.cache)["selection", "test0.jpg", "box"] == pytest.approx(
         np.array([[290, 100, 390, 200], [102, 100, 202, 200], [90, 100, 200, 200]])

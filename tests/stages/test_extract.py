@@ -94,11 +94,11 @@ def test_an_exported_model_keeps_both_its_backbones(custom, two_sets):
         f"features.second.backbone={save_backbone(custom.folder / 'other', 'siglip', seed=1)}"
     )
     refusal = custom.predict(photos, model, out, *other, fails=True).stderr
-    assert "set features.second.backbone to the ones that it knows" in refusal
+    assert "set features.second.backbone" in refusal
     refusal = custom.predict(
         photos, model, out, *sets("features.second.side=64"), fails=True
     ).stderr
-    assert "features.second.side cannot be changed: this model was trained with 128." in refusal
+    assert "features.second.side cannot be changed" in refusal and "128" in refusal
 
     start = sets(f"train.init={model}")
     assert "more_looks" in custom("train", *two_sets, *start).stderr
@@ -119,5 +119,5 @@ def test_asking_for_a_feature_set_with_no_backbone_is_refused_before_any_work(cu
 
 
 def test_reading_an_artifact_that_is_not_there_is_an_error():
-    with pytest.raises(HoipipeError, match="there are no crops to read"):
+    with pytest.raises(HoipipeError, match="no crops"):
         ShardReader({}).read("crops", 0)

@@ -14,8 +14,8 @@ def test_windows_show_the_likely_pairs_the_larger_first():
     boxes = [*pairs.reshape(-1, 4), [330, 440, 350, 470]]
     found = DetectedBoxes.of(boxes, [0.9] * 4 + [0.1], ["person", "cup"] * 2 + ["cup"])
     first, second = choose_windows(found, (640, 480), 2)
-    for window, own, other in ((first, *pairs), (second, *pairs[::-1])):
-        assert (intersection(window, own) == area(own)).all()
+    for window, pair, other in ((first, *pairs), (second, *pairs[::-1])):
+        assert (intersection(window, pair) == area(pair)).all()
         assert not intersection(window, other).any()
     assert choose_windows(found[found.category != "person"], (640, 480), 2).shape == (0, 4)
 

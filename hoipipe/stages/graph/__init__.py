@@ -1,1 +1,1 @@
-"""What every stage is built from: nodes, their tasks, and the images' fingerprints."""
+"""The building blocks of the stages: nodes, their tasks and sources, and the images' fingerprints."""

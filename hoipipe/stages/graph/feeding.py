@@ -1,4 +1,4 @@
-"""Keeping a network busy: threads decode images before it, and finish its results after it."""
+"""Feeding a network: threads decode the next images and post-process results while it runs."""
 
 import logging
 from collections import defaultdict, deque
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def batches_by_shape(
     network: PerceptionModel, images: Iterable[InputImage], size: int
 ) -> list[list[InputImage]]:
-    """The images in batches of at most `size`, within each of which the network needs no padding."""
+    """Group the images into batches of at most `size`, within which the network needs no padding."""
     buckets = defaultdict(list)
     for image in images:
         buckets[network.batch_shape(image.size)].append(image)
@@ -37,14 +37,14 @@ def batches_by_shape(
 
 
 class OomBackoff(Generic[T]):
-    """Starts batches on a network. Once one has filled the GPU, it and all later ones are cut smaller."""
+    """A wrapper of `start` that halves the batch size, for good, when the GPU runs out of memory."""
 
     def __init__(self, start: Start[T], size: int) -> None:
         self.start: Start[T] = start
         self.size = size
 
     def _try(self, images: list[InputImage]) -> Iterable[T] | None:
-        """Their results, or None if fewer images must be tried."""
+        """Return the batch's results, or None if the GPU ran out of memory and a smaller one may fit."""
         try:
             return self.start(images)
         except RuntimeError as error:
@@ -53,7 +53,6 @@ class OomBackoff(Generic[T]):
             return None
 
     def __call__(self, images: list[InputImage]) -> Iterable[T]:
-        """A result per image."""
         started = []
         while images:
             some = images[: self.size]
@@ -98,7 +97,7 @@ def _overlapped(
 def feed(
     shard: ShardInputs, network: PerceptionModel, rows: Sequence[int], start: Start[T]
 ) -> Iterator[tuple[int, T]]:
-    """Each of these images' rows with its result. `start` is called in this thread, batch by batch."""
+    """Run `start` on the images at `rows`, batch by batch in this thread, and yield (row, result)."""
     trim_heap_periodically()
     images = [shard.image(row) for row in rows]
     if len(images) < 2 or not network.reads_pixels:
@@ -119,7 +118,7 @@ def feed_boxes(
     run: Callable[[list[InputImage], list[Boxes]], Iterable[T]],
     empty: T,
 ) -> Iterator[tuple[int, T]]:
-    """`feed` a network that takes each image with its `boxes`. One that has none gets `empty`, unread."""
+    """Call `feed` for a network that also takes `boxes`. An image with none gets `empty`, undecoded."""
 
     def start(images: list[InputImage]) -> Iterable[T]:
         return run(images, [boxes[image.row] for image in images])

@@ -1,4 +1,8 @@
-"""A split's images as the stages see them: their content, their sizes and their fingerprints."""
+"""A split's images with their sizes and fingerprints.
+
+A fingerprint is a 64-bit hash of one thing about one image, such as its pixels or its labelled boxes.
+An image's cache key combines the fingerprints of all that a node reads of it.
+"""
 
 import json
 from collections import defaultdict
@@ -22,13 +26,13 @@ DetectedExtents = Callable[["ImageSet"], np.ndarray | None]
 
 
 def fingerprint_values(values: Iterable[Any]) -> np.ndarray:
-    """A fingerprint of each JSON value."""
+    """Return a fingerprint of each JSON value."""
     return item_keys(json.dumps(value).encode() for value in values)
 
 
 @dataclass(frozen=True)
 class LabelFingerprints:
-    """The fingerprints (images,) of a split's labels. An image's depend on no other image."""
+    """The fingerprints (images,) of a split's labels. Each depends only on its image."""
 
     labels: Split
 
@@ -40,7 +44,7 @@ class LabelFingerprints:
 
     @cached_property
     def _instances(self) -> np.ndarray:
-        """A key per labelled instance."""
+        """A fingerprint per labelled instance."""
         instances = self.labels.instances
         names = item_keys(name.encode() for name in self.labels.vocabulary.objects)
         corners = np.ascontiguousarray(instances.box, np.float64).view(np.uint64).T
@@ -49,30 +53,30 @@ class LabelFingerprints:
 
     @cached_property
     def name(self) -> np.ndarray:
-        """Of its name and its benchmark's number."""
+        """The fingerprint of each image's name, and of its number in the benchmark."""
         images = self.labels.images
         return combine(item_keys(name.encode() for name in images.name), images.number)
 
     @cached_property
     def boxes(self) -> np.ndarray:
-        """Of its labelled boxes, with their categories."""
+        """The fingerprint of each image's labelled boxes, with their categories."""
         return self._per_image(self.labels.instances.image, self._instances)
 
     @cached_property
     def paired_boxes(self) -> np.ndarray:
-        """Of those of its boxes that are in a triplet."""
+        """The fingerprint of each image's boxes that are in a triplet."""
         paired = self.labels.paired
         return self._per_image(self.labels.instances.image[paired], self._instances[paired])
 
     def boxes_with(self, values: np.ndarray | None) -> np.ndarray:
-        """Of its boxes with a JSON value each, such as their outlines or poses."""
+        """Return the fingerprint of each image's boxes with a JSON value each, such as a mask or pose."""
         instances = self.labels.instances
         keys = fingerprint_values([None] * len(instances) if values is None else values)
         return self._per_image(instances.image, combine(self._instances, keys))
 
     @cached_property
     def triplets(self) -> np.ndarray:
-        """Of all its labels: boxes, triplets, and which people's actions are known."""
+        """The fingerprint of all an image's labels: boxes, triplets, and whose actions are known."""
         instances = self.labels.instances
         triplets = self.labels.triplets
         actions = fingerprint_values(self.labels.vocabulary.actions)[triplets.action]
@@ -83,7 +87,7 @@ class LabelFingerprints:
 
 
 def _pixel_identity(facts: ImageFacts) -> list[str | int]:
-    """All that decides which pixels a network gets of an image."""
+    """Return all that decides which pixels a network gets of an image."""
     identity: list[str | int] = [facts.checksum, facts.orientation, facts.width, facts.height]
     return identity if facts.decoder_version == 1 else [*identity, facts.decoder_version]
 
@@ -107,17 +111,17 @@ class ImageSet:
         return len(self.labels)
 
     def part(self, rows: np.ndarray) -> "ImageSet":
-        """The images at `rows` as a set of their own, which reads no other image's file."""
+        """Return the images at `rows` as a new set, which reads no other image's file."""
         known = self.known_facts and [self.known_facts[row] for row in rows.tolist()]
         return replace(self, labels=self.labels.take(rows), known_facts=known)
 
     def relabelled(self, labels: Split) -> "ImageSet":
-        """The same images with other labels. Their files are not read again."""
+        """Return the same images with other labels. Their files are not read again."""
         return replace(self, labels=labels, known_facts=vars(self).get("facts", self.known_facts))
 
     @cached_property
     def facts(self) -> list[ImageFacts | None]:
-        """Each image's content and size, turned as its boxes are; None for one that is not there."""
+        """Each image's hashes and size, in the orientation of its boxes; None for a missing file."""
         if self.known_facts is not None:
             return self.known_facts
         images = self.labels.images
@@ -133,7 +137,7 @@ class ImageSet:
 
     @cached_property
     def known_sizes(self) -> np.ndarray:
-        """(N, 2): each image's size as labelled, or else as stored; 0 where neither says."""
+        """Each image's size (N, 2) from its labels, or else from its file; 0 where neither says."""
         sizes = self.labels.images.size.copy()
         for row in np.flatnonzero(sizes[:, 0] == 0).tolist():
             if facts := self.facts[row]:
@@ -141,7 +145,7 @@ class ImageSet:
         return sizes
 
     def _extents(self) -> np.ndarray:
-        """(N, 2): how far the boxes that the head gets reach. Labels that it lacks play no part."""
+        """Return the largest x and y (N, 2) of the boxes that the head gets, and of no other label."""
         extents = np.ones((len(self), 2))
         detected = self.detected_extents(self)
         if detected is not None:
@@ -165,7 +169,7 @@ class ImageSet:
         return str(images.source[row].broken_link(images.name[row]))
 
     def problem(self, row: int) -> str:
-        """Why an image's pixels cannot be used, or the empty string."""
+        """Return why an image's pixels cannot be used, or the empty string."""
         facts = self.facts[row]
         images = self.labels.images
         if facts is None:
@@ -180,7 +184,7 @@ class ImageSet:
 
     @cached_property
     def unusable(self) -> dict[int, str]:
-        """By row, why an image's pixels cannot be used. Raises if files are missing and not skipped."""
+        """The `problem` of each image that has one, by row. Raises for missing files, unless skipped."""
         absent = (row for row, facts in enumerate(self.facts) if facts is None)
         missing = [self.labels.images.place(row) for row in absent if not self._broken_link(row)]
         if missing and (not self.skip_bad or len(missing) == len(self)):
@@ -201,23 +205,22 @@ class ImageSet:
         return [self.labels.images.place(row) for row in rows]
 
     def usable(self, needs_pixels: bool) -> "Subset":
-        """The images that can be worked on: all of them, unless the work needs their pixels."""
+        """Return the images that can be processed: all of them, unless the work `needs_pixels`."""
         unusable = list(self.unusable) if needs_pixels else []
         return Subset(self, np.setdiff1d(np.arange(len(self)), unusable, assume_unique=True))
 
     @cached_property
     def label_fingerprints(self) -> LabelFingerprints:
-        """A fingerprint per image for each part of its labels."""
         return LabelFingerprints(self.labels)
 
     @cached_property
     def pixel_fingerprints(self) -> np.ndarray:
-        """A fingerprint per image of its content, and of how it is turned."""
+        """The fingerprint of each image's content and orientation."""
         return fingerprint_values(facts and _pixel_identity(facts) for facts in self.facts)
 
     @cached_property
     def size_fingerprints(self) -> np.ndarray:
-        """A fingerprint per image of its width and height."""
+        """The fingerprint of each image's width and height."""
         return combine(*self.sized.images.size.T)
 
 
@@ -233,10 +236,9 @@ class Subset:
 
     @property
     def names(self) -> np.ndarray:
-        """Their names."""
         return np.asarray(self.images.labels.images.name[self.rows])
 
     @property
     def sized(self) -> Split:
-        """Them as a split of their own, with their labels and sizes."""
+        """These images as a `Split`, with their labels and sizes."""
         return self.images.sized.take(self.rows)

@@ -1,4 +1,4 @@
-"""From the value of a setting such as `detect.boxes` to a network's weights, key and loaded class."""
+"""Resolving a setting such as `detect.boxes=detr` to a network's weights, cache key and class."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -95,23 +95,23 @@ class NetworkSpec(Source[T]):
 
     @property
     def _named_type(self) -> NetworkType:
-        """The table's line for the value alone."""
+        """The entry of `NETWORKS` that the setting's value selects, without reading any file."""
         if self.setting == "detect.boxes" and self.value.lower().endswith(".pth"):
             return DETR_CHECKPOINT
         return self._table.get(self.value, self._table[ANY_MODEL])
 
     @property
     def type(self) -> NetworkType:
-        """The table's line for the network. A folder or a hub name goes by its model's type."""
+        """The network's entry in `NETWORKS`. A folder or hub name is matched by its `model_type`."""
         if self._named_type is not self._table[ANY_MODEL]:
             return self._named_type
         model_type = self.weights.model_type
-        matching = (line for line in self._table.values() if model_type in line.model_types)
+        matching = (entry for entry in self._table.values() if model_type in entry.model_types)
         return next(matching, self._named_type)
 
     @property
     def name(self) -> str:
-        """The name of its code in keys and in `versions.py`."""
+        """The name of the network's code, in keys and in `versions.py`."""
         return self.type.key or self.type.implementation
 
     @property
@@ -133,7 +133,7 @@ class NetworkSpec(Source[T]):
 
     @cached_property
     def weights(self) -> Weights:
-        """Its files. Without `download`, those that are not on this machine are `absent`."""
+        """The network's files. Without `download`, those not on this machine are marked `absent`."""
         if self.precision == "int8" and not self._named_type.has_int8:
             raise HoipipeError(
                 f"{self.setting}={self.value} cannot run in int8, which is for transformers' models; "
@@ -148,7 +148,7 @@ class NetworkSpec(Source[T]):
 
     @property
     def config(self) -> NetworkConfig:
-        """The options that it is loaded with."""
+        """The options that the network is loaded with."""
         if self.type is DETR_CHECKPOINT:
             is_dc5 = "dc5" in Path(self.value).name.lower()  # which the weights do not show
             return NetworkConfig(self.precision, self.side or CHECKPOINT_SIDE, dilated=is_dc5)
@@ -160,12 +160,12 @@ class NetworkSpec(Source[T]):
 
     @cached_property
     def checksums(self) -> dict[Path, str]:
-        """The checksum of each of its files."""
+        """The checksum of each of the network's files."""
         return {path: file_checksum(self.cache, path, self.setting) for path in self.weights.files}
 
     @property
     def weight_checksums(self) -> list[str]:
-        """The checksums of its weights without its configs, by which a model's card knows it."""
+        """The checksums of the weights without the configs, by which a model card identifies them."""
         return [
             checksum
             for path, checksum in self.checksums.items()
@@ -174,12 +174,12 @@ class NetworkSpec(Source[T]):
 
     @property
     def cpu_only(self) -> bool:
-        """Whether it runs in int8 on any machine, which only a CPU does."""
+        """Whether the network always runs in int8, and so never on a GPU."""
         return self.precision == "int8"
 
     @property
     def int8_on_cpu(self) -> bool:
-        """Whether a CPU runs it in int8."""
+        """Whether the network runs in int8 when it is on a CPU."""
         return self.precision in ("int8", "auto")
 
     def _key_settings(self) -> dict[str, Any]:
@@ -187,7 +187,7 @@ class NetworkSpec(Source[T]):
         return {f"{prefix}.{name}": value for name, value in self.config.keyed().items()}
 
     def key(self) -> SourceKey:
-        """Return its config, its code and its files' content, wherever those files lie."""
+        """Key the network by its config, its code and its files' content, but not their paths."""
         inputs = {table_setting(self.setting): digest(self.name, list(self.checksums.values()))}
         is_other_detector = self.setting == "detect.boxes" and (
             self.weights.model_type not in ("", "detr")
@@ -239,7 +239,7 @@ class NetworkSpec(Source[T]):
 
 @dataclass(frozen=True, eq=False)
 class PluginSpec(NetworkSpec[Any]):
-    """A network that is a user's class. Its own settings take the place of the `NetworkConfig`."""
+    """The spec of a plug-in network. The plug-in's settings take the place of the `NetworkConfig`."""
 
     plugin: ConfiguredPlugin
 
@@ -253,7 +253,7 @@ class PluginSpec(NetworkSpec[Any]):
 
     @cached_property
     def weights(self) -> Weights:
-        """The files that its settings name, and what its class declares."""
+        """The files that the plug-in's settings name, and the categories and stride that it declares."""
         return Weights(
             files=tuple(self.plugin.files()),
             categories=tuple(getattr(self.plugin.definition, "categories", ())),
@@ -270,7 +270,7 @@ class PluginSpec(NetworkSpec[Any]):
 
     @property
     def weight_checksums(self) -> list[str]:
-        """Its class's name, its settings and its files. A model's card records its code apart."""
+        """The class's name and hashes of its settings and files. A card records its code separately."""
         files = self.plugin.files().values()
         values = [value for name, value in self.plugin.pick().items() if name not in files]
         return [self.plugin.code.name, digest(values), *self.checksums.values()]

@@ -1,4 +1,4 @@
-"""The nodes of the stage graph, and the plan that walks back from what is wanted to all that it needs."""
+"""The base classes of the stage graph's nodes, and the planning of which nodes a result needs."""
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
@@ -26,7 +26,7 @@ NO_SOURCE = SourceKey(settings={}, inputs={}, code="", notes={})
 
 
 class Node:
-    """One artifact of a run. Making a node reads nothing: its key is worked out when first needed.
+    """Base class of the graph's nodes. Each stands for one artifact, whose key is computed lazily.
 
     The key hashes the versions of its `kind` and its `code`, its `settings`, its `inputs`, and the
     keys of its parents that are `ImageNode`s. Those that are `FileNode`s enter by their content,
@@ -47,52 +47,51 @@ class Node:
 
     @property
     def name(self) -> str:
-        """What its children, and `status`, call it. No two nodes of a graph share one."""
+        """The node's name in its children's keys and in `status`. It is unique within a graph."""
         return self.kind
 
     @property
     def stored(self) -> bool:
-        """Whether it has files in the cache. One that has none is never built."""
+        """Whether the node has files in the cache. A node with none is never built."""
         return True
 
     @property
     def accelerated(self) -> bool:
-        """Whether its tasks gain from a GPU."""
+        """Whether the node's tasks gain from a GPU."""
         return self.network is not None and not self.network.cpu_only
 
     def settings(self) -> dict[str, Any]:
-        """The settings that it reads, by their full names."""
+        """Return the settings that go into the key, by their full names."""
         return {}
 
     def inputs(self) -> dict[str, str]:
-        """Hashes of all else that it reads as a whole, such as weights."""
+        """Return hashes of the key's other inputs that are the same for all images, such as weights."""
         return {}
 
     def code(self) -> str:
-        """The head that it runs, by its name in `versions.py`."""
+        """Return the `versions.py` name of the shipped head that the node runs or subclasses, if any."""
         return ""
 
     def notes(self) -> dict[str, Any]:
-        """Provenance that is stored with it, and is not in its key."""
+        """Return provenance that is stored with the artifact, and is not in its key."""
         return {}
 
     @property
     def image_parents(self) -> list["ImageNode"]:
-        """The parents that have a record per image."""
         return [parent for parent in self.parents if isinstance(parent, ImageNode)]
 
     @property
     def network(self) -> NetworkSpec[Any] | None:
-        """The network that it runs on the images' pixels, if any."""
+        """The network that the node runs on the images' pixels, if any."""
         return self.source if isinstance(self.source, NetworkSpec) else None
 
     @property
     def needs_pixels(self) -> bool:
-        """Whether it, or a node that it is made from image by image, reads the images' pixels."""
+        """Whether the node, or an ancestor by way of `image_parents`, reads the images' pixels."""
         return bool(self.network) or any(parent.needs_pixels for parent in self.image_parents)
 
     def waits_for(self) -> str:
-        """Why its key cannot be known yet, or the empty string."""
+        """Return why the key cannot be computed yet, or the empty string."""
         if self.source and (cause := self.source.not_downloaded()):
             return cause
         for parent in self.parents:
@@ -107,7 +106,7 @@ class Node:
 
     @cached_property
     def artifact(self) -> Artifact:
-        """Its place in the cache. Ask only if it waits for nothing."""
+        """The node's key and place in the cache. It is valid only once `waits_for` is empty."""
         assert self.cache
         source = self._source_key()
         parents = {parent.name: parent.artifact.key for parent in self.image_parents}
@@ -123,7 +122,7 @@ class Node:
         )
 
     def signature(self) -> str:
-        """Its key; or while that waits, a hash that nodes share only if they will share the key."""
+        """Return the key or, until it is known, a hash that nodes share only if their keys will match."""
         if not self.waits_for():
             return self.artifact.key
         settings = self._source_key().settings | self.settings()
@@ -145,11 +144,11 @@ class ImageNode(Node, ABC):
 
     @abstractmethod
     def computation(self) -> Computation:
-        """What a worker calls on each shard. It must pickle."""
+        """Return the function that a worker calls on each shard. It must pickle."""
 
     @property
     def group(self) -> Hashable:
-        """Neighbouring nodes with an equal group share one computation, which gives all their records."""
+        """A value that adjacent nodes share if one computation yields the records of them all."""
         return self
 
     @property
@@ -158,35 +157,35 @@ class ImageNode(Node, ABC):
         return NETWORK_SHARD_SIZES if self.network else (256, 2048)
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """A fingerprint per image for each thing that it reads of the image itself."""
+        """Return fingerprints (images,) of each thing that the node reads of the image itself."""
         return self.source.fingerprints(images) if self.source else []
 
     def files(self, subset: Subset) -> dict[Path, str]:
-        """The files that it reads for these images, but for their own, with their checksums."""
+        """Return the checksums of the files that the node reads for these images, besides the images."""
         return self.source.files(subset) if self.source else {}
 
     def check_before(self) -> None:
-        """Raise, before any work starts, if a package or a network that it needs is missing."""
+        """Raise, before any work starts, if a package or a network that the node needs is missing."""
         if self.source:
             self.source.check()
 
     def check_after(self, subsets: Sequence[Subset]) -> str:
-        """Raise if its finished records show a fault in the input. Else say what is worth saying."""
+        """Raise if the finished records show a fault in the input. Return a note for the user, or ""."""
         return ""
 
     def image_keys(self, images: ImageSet) -> np.ndarray:
-        """Each image's key within its artifact."""
+        """Return each image's key within the artifact."""
         if images not in self._image_keys:
             inherited = [parent.image_keys(images) for parent in self.image_parents]
             self._image_keys[images] = combine(*self.fingerprints(images), *inherited)
         return self._image_keys[images]
 
     def locate(self, subset: Subset) -> ShardLocations:
-        """Where each of these images is stored, if it is."""
+        """Return where each of these images is stored, if it is."""
         return self.artifact.locate(self.image_keys(subset.images)[subset.rows])
 
     def tally(self, subsets: Sequence[Subset]) -> Counter[str]:
-        """The sum of what its computation counted in the shards that hold these images."""
+        """Sum the counts that the computation stored in the shards that hold these images."""
         shards = {
             shard for subset in subsets for shard in locations([self], subset)[self.name].shards
         }
@@ -207,23 +206,22 @@ class FileNode(Node, ABC):
     """A node with one file for the whole run. A subclass implements `task`."""
 
     def demands(self) -> dict[Node, list[Subset]]:
-        """The images that it needs of each of its `image_parents`."""
+        """Return the images that the node needs from each of its `image_parents`."""
         return {}
 
     @abstractmethod
     def task(self) -> Task:
-        """The work that stores its file. Ask only when its parents are built."""
+        """Return the task that writes the node's file. The parents must be built."""
 
     def checkpoint(self) -> StoredFile | None:
-        """What an unfinished task has saved, to go on from."""
+        """Return the file from which an unfinished task can resume, if there is one."""
         return None
 
     def is_built(self) -> bool:
-        """Whether its content is there to be read."""
         return self.artifact.single() is not None
 
     def stored_file(self) -> StoredFile:
-        """Its file, once it is built."""
+        """Return the file of a built node. Raise `DamagedError` if it is gone."""
         stored = self.artifact.single()
         if not stored:
             raise DamagedError(f"{self.artifact.folder} has lost its file")
@@ -231,13 +229,13 @@ class FileNode(Node, ABC):
 
 
 def locations(nodes: Iterable[ImageNode], subset: Subset) -> dict[str, ShardLocations]:
-    """By name, where the built nodes that are stored hold these images."""
+    """Return, by node name, where the stored ones of these built nodes hold these images."""
     every_row = np.arange(len(subset))
     return {node.name: node.locate(subset)[every_row] for node in nodes if node.stored}
 
 
 def reader_for(nodes: Iterable[ImageNode], subset: Subset) -> ShardReader:
-    """A reader of these built nodes' records, by the images' positions in the subset."""
+    """Return a reader of these built nodes' records, indexed by position in the subset."""
     return ShardReader(locations(nodes, subset))
 
 
@@ -250,7 +248,7 @@ class Step:
 
 
 def _merged(subsets: Iterable[Subset]) -> list[Subset]:
-    """One subset per image set, with every row that any of these has."""
+    """Merge subsets into one per image set, with the union of their rows."""
     masks: dict[ImageSet, np.ndarray] = {}
     for subset in subsets:
         masks.setdefault(subset.images, np.zeros(len(subset.images), bool))[subset.rows] = True
@@ -258,7 +256,7 @@ def _merged(subsets: Iterable[Subset]) -> list[Subset]:
 
 
 def plan_steps(nodes: Sequence[Node], wanted: Mapping[Node, Sequence[Subset]]) -> list[Step]:
-    """The steps that give what is `wanted`, in the order of `nodes`, which lists parents first."""
+    """Return the steps that produce what is `wanted`, in the order of `nodes`: parents first."""
     demands = defaultdict(list, {node: list(subsets) for node, subsets in wanted.items()})
     steps = []
     for node in reversed(nodes):

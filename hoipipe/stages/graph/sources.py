@@ -1,4 +1,4 @@
-"""What a node of perception is computed from: the base class, results files and annotations.
+"""Sources of boxes, masks, keypoints and features: the base class, results files and annotations.
 
 `networks.py` has the third kind of source.
 """
@@ -28,7 +28,7 @@ T = TypeVar("T", covariant=True)
 
 
 class SourceKey(NamedTuple):
-    """A source's part of its node's artifact. The fields mean what `Node`'s methods of those names do."""
+    """A source's share of its node's artifact. Each field is as `Node`'s method of that name."""
 
     settings: dict[str, Any]
     inputs: dict[str, str]
@@ -38,7 +38,7 @@ class SourceKey(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Source(ABC, Generic[T]):
-    """What a `setting` such as `detect.boxes` names: a network, results files or the annotations.
+    """Base class of what a setting such as `detect.boxes` names: a network, results or annotations.
 
     A subclass implements `open`, `key` and `fingerprints`. It is sent to workers, so it must pickle.
     """
@@ -52,41 +52,41 @@ class Source(ABC, Generic[T]):
 
     @abstractmethod
     def key(self) -> SourceKey:
-        """Return what identifies it, for all images alike."""
+        """Return the part of the cache key that is the same for all images."""
 
     @abstractmethod
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """Return a fingerprint per image for each thing that it reads of the image."""
+        """Return fingerprints (images,) of each thing that the source reads of an image."""
 
     def files(self, subset: Subset) -> dict[Path, str]:
-        """Return the files that it reads for these images, with their checksums."""
+        """Return the files that the source reads for these images, with their checksums."""
         return {}
 
     def not_downloaded(self) -> str:
-        """Say why it has no key yet, or return the empty string."""
+        """Say which missing download keeps the key from being known, or return the empty string."""
         return ""
 
     def check(self) -> None:
-        """Raise if it could not be opened, for lack of its weights or of a package."""
+        """Raise if the source cannot be opened, for lack of its weights or of a package."""
 
     def category_names(self, splits: Sequence[str]) -> list[str] | None:
-        """Return the categories that its boxes can have in these splits, or None if that is not known."""
+        """Return the categories that the boxes can have in these splits, or None if that is not known."""
         return None
 
     def extents(self, images: ImageSet) -> np.ndarray | None:
-        """Return how far each image's boxes reach (N, 2), if that is known without pixels or labels."""
+        """Return the largest x and y (N, 2) of each image's boxes, if known without pixels or labels."""
         return None
 
 
 @dataclass(frozen=True, eq=False)
 class ResultsSource(Source[FromResults]):
-    """A results file, or one per split."""
+    """A source that reads a results file, or one per split."""
 
     results: FromResults
     _checksums: dict[str, str] = field(default_factory=dict, init=False)
 
     def checksum(self, split: str) -> str:
-        """That of a split's file, as it was when first asked for."""
+        """Return the checksum of a split's file, as it was when first asked for."""
         if split not in self._checksums:
             self._checksums[split] = file_checksum(
                 self.cache, self.results.path(split), self.setting
@@ -94,7 +94,7 @@ class ResultsSource(Source[FromResults]):
         return self._checksums[split]
 
     def remembered(self, split: str, compute: Callable[[], Any], *key_parts: Any) -> Any:
-        """What `compute` finds in a split's file. `key_parts` are all else that it depends on."""
+        """Memoise what `compute` finds in a split's file. `key_parts` are its other dependencies."""
         checksum = self.checksum(split)
         numbering = self.results.numbering and vars(self.results.numbering)
         objects = self.results.objects.get(split, ())
@@ -105,13 +105,13 @@ class ResultsSource(Source[FromResults]):
         return replace(self.results)  # a copy, so that the files that it reads are freed with it
 
     def key(self) -> SourceKey:
-        """Return the categories' names. A file counts by its content, which is in each image's key."""
+        """Key by the category numbering alone. A file's content is in each image's key instead."""
         numbering = self.results.numbering
         inputs = {"categories": digest(vars(numbering))} if numbering else {}
         return SourceKey({self.setting: "a file"}, inputs, "", {"source": self.results.pattern})
 
     def _content(self, split: str) -> str:
-        """A hash of a split's file, and of how it is understood where that makes a difference."""
+        """Return a hash of a split's file, and of its `interpretation` if it has one."""
         results = self.results
         interpretation = []
         if results.field == "keypoints" or results.objects.get(split):
@@ -121,7 +121,6 @@ class ResultsSource(Source[FromResults]):
         return digest(checksum, interpretation) if interpretation else checksum
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """Of the image's size and name, and of its split's file."""
         splits = images.labels.images.split
         names = sorted(set(splits))
         of_files = item_keys(self._content(name).encode() for name in names)
@@ -132,7 +131,6 @@ class ResultsSource(Source[FromResults]):
         ]
 
     def files(self, subset: Subset) -> dict[Path, str]:
-        """Those of the images' splits."""
         names = set(subset.images.labels.images.split[subset.rows])
         return {self.results.path(name): self.checksum(name) for name in names}
 
@@ -140,7 +138,6 @@ class ResultsSource(Source[FromResults]):
         return self.results.read(split).names
 
     def category_names(self, splits: Sequence[str]) -> list[str]:
-        """Those that occur in the files of these splits."""
         names = []
         for split in splits:
             if self.results.path(split).exists():
@@ -152,7 +149,6 @@ class ResultsSource(Source[FromResults]):
         return [boxes.box[:, 2:].max(0, initial=0).tolist() for boxes in detections]
 
     def extents(self, images: ImageSet) -> np.ndarray:
-        """(N, 2): how far each image's boxes in the files reach."""
         splits = images.labels.images.split
         extents = np.zeros((len(images), 2))
         for split in sorted(set(splits)):
@@ -166,7 +162,7 @@ class ResultsSource(Source[FromResults]):
 
 @dataclass(frozen=True, eq=False)
 class AnnotationSource(Source[FromAnnotations]):
-    """The dataset's own labels."""
+    """A source that reads the dataset's ground truth."""
 
     field: str  # that is read, by COCO's name: `bbox`, `segmentation` or `keypoints`
 
@@ -177,7 +173,6 @@ class AnnotationSource(Source[FromAnnotations]):
         return SourceKey({self.setting: "annotations"}, inputs={}, code="", notes={})
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """Of the image's size, and of its boxes with the field that is read."""
         labels = images.label_fingerprints
         if self.field == "bbox":
             return [images.size_fingerprints, labels.boxes]

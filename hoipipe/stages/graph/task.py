@@ -1,4 +1,4 @@
-"""What a task is, and what the computation of a node is given."""
+"""Tasks, which executors run, and the inputs and results of a node's computation on one shard."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +15,7 @@ Results = Iterator[tuple[int, dict[str, Record]]]  # an image's row, and its rec
 
 
 class Task(Protocol):
-    """A piece of work. Whoever runs it sets its `device` first. Unless it is local, it must pickle."""
+    """A unit of work. Its runner sets `device` first. Unless it is a `LocalTask`, it must pickle."""
 
     device: str
 
@@ -25,30 +25,29 @@ class Task(Protocol):
 
 @dataclass
 class LocalTask:
-    """Work that is quick and needs all the labels, so it is done in the process that holds them."""
+    """A quick task that needs all the labels, and so runs in the process that holds them."""
 
     work: Callable[[], None]
     device: str = "cpu"
 
     def __call__(self) -> None:
-        """Do it."""
         self.work()
 
 
 class Openable(Protocol[T]):
-    """What a computation runs, before it is loaded: a network, a reader of results, or a head."""
+    """Something that a computation loads and then runs: a network, a reader of results, or a head."""
 
     def open(self, device: str) -> T:
-        """Load it, and set the process up for it."""
+        """Set the process up for `device`, and return the loaded object."""
 
 
 @dataclass(frozen=True)
 class ShardInputs:
-    """The images of one task, with their parents' records.
+    """The images of one task, with a reader of the parent nodes' records.
 
-    A computation counts in `tally`, just before it yields the image that it has counted. `batch_size`
-    is the user's, if any. `opened` has what the caller holds ready, for which the process is
-    then left as it is.
+    A computation adds an image's counts to `tally` just before it yields that image. `batch_size` is
+    the user's, if any. `opened` has the networks and heads that the caller has already loaded: using
+    one does not set the process up again.
     """
 
     split: Split
@@ -63,12 +62,12 @@ class ShardInputs:
         return len(self.split)
 
     def open(self, source: Openable[T]) -> T:
-        """A network or a head, ready to be called."""
+        """Return the loaded network or head, from `opened` if it is there."""
         ready: T = self.opened[source] if source in self.opened else source.open(self.device)
         return ready
 
     def image(self, row: int) -> InputImage:
-        """An image, not yet decoded."""
+        """Return the image at `row`, not yet decoded."""
         return InputImage(self.split, row)
 
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class StoredHead:
-    """The head in a model's `file`. `code` is the hash of a user's own class, if it is one."""
+    """The head in a model's `file`, before it is loaded. `code` is a plug-in head's hash, or empty."""
 
     file: StoredFile
     settings: Settings
@@ -60,7 +60,7 @@ class StoredHead:
         return head.to(device).eval()
 
     def open(self, device: str) -> "Head":
-        """The head, ready to score. A process loads it once."""
+        """Return the head, ready to score. A process loads it once."""
         prepare_process(device)
         key = self.file, repr(self.settings.head), self.code, self.asked and self.asked.key, device
         return loaded_once(key, partial(self._load, device))
@@ -74,7 +74,7 @@ def _score(stored: StoredHead, shard: ShardInputs) -> Results:
 
 
 class ScoresNode(ImageNode):
-    """A model's scores for every candidate triplet of an image, before they are fused.
+    """The node of a model's scores for every candidate triplet of an image, before they are fused.
 
     `model` is a finished model's file, or the node that trains one. `trained_vocabulary` is that model's.
     A head that reads phrases may be `asked` for other verbs.
@@ -104,23 +104,21 @@ class ScoresNode(ImageNode):
 
     @property
     def model_file(self) -> StoredFile:
-        """The model's file, once it is there."""
+        """The model's file. A model that this run trains must be built first."""
         return self.model.stored_file() if isinstance(self.model, FileNode) else self.model
 
     @property
     def accelerated(self) -> bool:
-        """A head gains from a GPU."""
         return True
 
     @property
     def shard_sizes(self) -> tuple[int, int]:
-        """An image takes milliseconds."""
-        return 256, 1024
+        return 256, 1024  # an image takes only milliseconds
 
     @cached_property
-    def _own_code(self) -> str:
-        own = self.run_settings.plugins.get(HEAD)
-        return plugin_key(self.cache, own) if own else ""
+    def _plugin_key(self) -> str:
+        plugin = self.run_settings.plugins.get(HEAD)
+        return plugin_key(self.cache, plugin) if plugin else ""
 
     def _embed_asked_verbs(self) -> dict[str, np.ndarray]:
         if self.asked and self.text_model and not self._asked_buffers:
@@ -129,12 +127,12 @@ class ScoresNode(ImageNode):
 
     @cached_property
     def head(self) -> StoredHead:
-        """What it runs, once the model is there."""
+        """The head that the node runs, once the model's file exists."""
         buffers = self._embed_asked_verbs()
-        return StoredHead(self.model_file, self.run_settings, self._own_code, self.asked, buffers)
+        return StoredHead(self.model_file, self.run_settings, self._plugin_key, self.asked, buffers)
 
     def check_before(self) -> None:
-        """Embed any verbs that are asked for, so that a bad one stops the run before its networks."""
+        """Embed any verbs that are asked for, so that a bad one stops the run before any network runs."""
         self._embed_asked_verbs()
 
     def settings(self) -> dict[str, Any]:
@@ -143,24 +141,20 @@ class ScoresNode(ImageNode):
         return self.run_settings.score.keyed("pairs") | of_head
 
     def inputs(self) -> dict[str, str]:
-        """The model's file, the code of a head that is the user's own, and the verbs asked for."""
         inputs = {"model": self.model_file.checksum}
-        if self._own_code:
-            inputs[HEAD] = self._own_code
+        if self._plugin_key:
+            inputs[HEAD] = self._plugin_key
         if self.asked:
             inputs["verbs"] = self.asked.key
         return inputs
 
     def code(self) -> str:
-        """The shipped head that it runs, or a subclass of which."""
         return self.run_settings.head.prefix
 
     def notes(self) -> dict[str, Any]:
-        """The vocabulary that numbers its actions and categories."""
         return {"vocabulary": asdict(self.vocabulary)}
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """Of the image's size, and of its labels if they choose the pairs."""
         if self.run_settings.score.pairs == "annotated":
             return [images.size_fingerprints, images.label_fingerprints.triplets]
         return [images.size_fingerprints]
@@ -174,5 +168,4 @@ class ScoresNode(ImageNode):
         return files
 
     def computation(self) -> Computation:
-        """Runs the head."""
         return partial(_score, self.head)

@@ -31,13 +31,13 @@ def _pair_fields(pairs: Pairs) -> Record:
 def scores_record(
     instances: SelectedInstances, pairs: Pairs, scores: Mapping[str, np.ndarray]
 ) -> Record:
-    """`scores` are `interactiveness` (P,), and each stream at the true values of `pairs.allowed`."""
+    """Build an image's record. `scores` has `interactiveness` (P,), and each stream where `allowed`."""
     described = instances.id, instances.box, instances.category, instances.score
     return dict(zip(INSTANCE_FIELDS, described, strict=True)) | _pair_fields(pairs) | dict(scores)
 
 
-def from_score_up(record: Record, streams: Sequence[str], least: float) -> Record:
-    """The record without the candidates that score below `least` in every stream."""
+def without_low_scores(record: Record, streams: Sequence[str], least: float) -> Record:
+    """Return the record without the candidates that score below `least` in every stream."""
     if not least:
         return record
     kept = np.max([record[name] for name in streams], 0) >= least
@@ -45,7 +45,11 @@ def from_score_up(record: Record, streams: Sequence[str], least: float) -> Recor
 
 
 def _from_format_1(dense: Record) -> Record:
-    """Format 1 has a row for every person with every instance and none, and 0 for no candidate."""
+    """Convert a record of format 1, which is dense.
+
+    It has a row for each person with each instance and with no object, and 0 where there is no
+    candidate.
+    """
     other_fields = (*INSTANCE_FIELDS, "shape", "interactiveness")
     streams = {name: values for name, values in dense.items() if name not in other_fields}
     if "action" in streams:
@@ -61,6 +65,6 @@ def _from_format_1(dense: Record) -> Record:
 
 
 def read_scores(reader: RecordReader, image: int) -> Record:
-    """An image's record, in today's format whichever it is stored in."""
+    """Read an image's record, and convert it if it is stored in an older format."""
     record = reader.read(SCORES, image)
     return _from_format_1(record) if "shape" in record else record

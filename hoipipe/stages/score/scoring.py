@@ -1,4 +1,4 @@
-"""Running a trained head on a shard's images. Importing it imports torch."""
+"""Running a trained head on a shard's images. Importing this module imports torch."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ from hoipipe.models.runtime.tensors import gpu_arithmetic
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.corpus import CachedCorpus
 from hoipipe.stages.graph.task import Results, ShardInputs
-from hoipipe.stages.score.records import SCORES, from_score_up, scores_record
+from hoipipe.stages.score.records import SCORES, scores_record, without_low_scores
 
 SMALLEST = 1e-30  # keeps a candidate's score above 0, which stands for a deleted one
 PAIRS_AT_ONCE = 1024
@@ -34,7 +34,7 @@ SCORING_BATCHES = {"cpu": 1, "cuda": 32}  # on a CPU, no other image may change 
 
 
 def _scores(head: Head, examples: Sequence[Example], device: str) -> list[Record]:
-    """Per example, from one batch: `interactiveness` (P,), and each stream at the allowed actions."""
+    """Score one batch. Return per example `interactiveness` (P,), and each stream where allowed."""
     batch = to_device(collate(examples), device)
     with gpu_arithmetic(device):
         scores: Any = head.score(batch)
@@ -57,20 +57,23 @@ def _scores(head: Head, examples: Sequence[Example], device: str) -> list[Record
 
 
 def score_image(head: Head, sample: Sample, pairs: Pairs, device: str) -> Record:
-    """An image's record. It is scored by itself, so that no other image can change its rounding."""
+    """Score one image alone, so that no other can change its rounding, and return its record."""
     names = ("interactiveness", *head.settings.streams)
-    parts = [dict.fromkeys(names, np.zeros(0, np.float32))]
+    chunks = [dict.fromkeys(names, np.zeros(0, np.float32))]
     at_once = max(len(pairs), 1) if head.sees_rivals else PAIRS_AT_ONCE
     with torch.no_grad():
         for start in range(0, len(pairs), at_once):
-            parts += _scores(head, [Example(sample, pairs[start : start + at_once])], device)
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in names}
+            chunks += _scores(head, [Example(sample, pairs[start : start + at_once])], device)
+    joined = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
     return scores_record(sample.instances, pairs, joined)
 
 
 @torch.no_grad()
 def score_together(head: Head, examples: Sequence[Example], device: str) -> list[Record]:
-    """The records of a few images, quicker than `score_image` gives them, and equal up to rounding."""
+    """Return a few images' records, batching the small ones. It equals `score_image` up to rounding.
+
+    Candidates below the head's `least_score` are dropped.
+    """
     most_pairs = PAIRS_AT_ONCE // 4 if device == "cpu" else PAIRS_AT_ONCE
     small = [row for row, example in enumerate(examples) if 0 < len(example.pairs) <= most_pairs]
     batched = _scores(head, [examples[row] for row in small], device) if small else []
@@ -81,13 +84,15 @@ def score_together(head: Head, examples: Sequence[Example], device: str) -> list
         else score_image(head, example.sample, example.pairs, device)
         for row, example in enumerate(examples)
     )
-    return [from_score_up(record, head.settings.streams, head.least_score) for record in records]
+    return [
+        without_low_scores(record, head.settings.streams, head.least_score) for record in records
+    ]
 
 
 def _labelled_pairs(
     pairs: Pairs, sample: Sample, truth: GroundTruth, vocabulary: Vocabulary
 ) -> Pairs:
-    """The pairs that match a labelled one, whatever its action."""
+    """Return the pairs that match a labelled pair, whatever its action."""
     any_action = replace(pairs, allowed=np.ones_like(pairs.allowed))
     labels = label_pairs(any_action, sample.instances, truth, vocabulary).labels
     assert labels is not None
@@ -95,7 +100,7 @@ def _labelled_pairs(
 
 
 def score_shard(head: Head, settings: Settings, shard: ShardInputs) -> Results:
-    """The record of each of the shard's images."""
+    """Yield the score record of each of the shard's images."""
     vocabulary = head.vocabulary
     labelled_only = settings.score.pairs == "annotated"
     split = translate_known(shard.split, vocabulary) if labelled_only else shard.split

@@ -1,4 +1,4 @@
-"""The refusals that keep test data out of training: shared images and groups, and starting models."""
+"""Checks that keep test data out of training: shared images, shared groups, and starting models."""
 
 from hoipipe.data.benchmarks import hico_vocabulary
 from hoipipe.data.split import Split
@@ -9,7 +9,7 @@ from hoipipe.stages.model import Model
 
 
 def shared_images(training: ImageSet, test: ImageSet) -> list[str]:
-    """The names in both splits that stand for one image. Two files may have one name, and differ."""
+    """Return the names that stand for the same image in both splits. Two files may share only a name."""
     test_rows = {name: row for row, name in enumerate(test.labels.images.name)}
     shared = []
     for row, name in enumerate(training.labels.images.name):
@@ -23,7 +23,7 @@ def shared_images(training: ImageSet, test: ImageSet) -> list[str]:
 
 
 def shared_groups(training: Split, test: Split) -> list[str]:
-    """The values of the `group` column that are in both splits."""
+    """Return the values of the `group` column that are in both splits."""
     return sorted(set(training.images.group).intersection(test.images.group) - {""})
 
 

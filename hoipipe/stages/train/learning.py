@@ -1,4 +1,4 @@
-"""From a model's spec to a model file's content. Importing it imports torch."""
+"""Training a head from a `ModelSpec`, up to its file's content. Importing this module imports torch."""
 
 import logging
 from collections.abc import Callable
@@ -57,7 +57,7 @@ def _corpus(spec: ModelSpec, reader: ShardReader, held_out: bool) -> CachedCorpu
 
 
 def _new_head(spec: ModelSpec, corpus: CachedCorpus) -> Head:
-    """A head with seeded weights, which scores the combinations that are declared or labelled."""
+    """Build a head with seeded weights, which scores the combinations that are declared or labelled."""
     split = spec.datasets[0].split
     settings = spec.settings
     torch.default_generator.manual_seed(settings.train.seed)
@@ -82,10 +82,13 @@ def _first_dataset(spec: ModelSpec, head: Head, corpus: CachedCorpus) -> Trainin
     return TrainingDataset(corpus, supervision, spec.settings.weakens_boxes)
 
 
-def _later_dataset(spec: DatasetSpec, first: Supervision, settings: Settings) -> TrainingDataset:
-    """Prepare a dataset whose verbs are not the head's. What it does not label stays out of the loss.
+def _additional_dataset(
+    spec: DatasetSpec, first: Supervision, settings: Settings
+) -> TrainingDataset:
+    """Prepare an additional dataset. Classes that it does not label stay out of the loss.
 
-    A head that reads phrases learns it in its own words. Any other learns the classes that they share.
+    A head that reads phrases learns it in the dataset's words. Any other learns only the classes that
+    it shares with the first dataset.
     """
     split = spec.split
     listed = admitted(split.vocabulary, split.observed, settings.train)
@@ -119,7 +122,7 @@ def _later_dataset(spec: DatasetSpec, first: Supervision, settings: Settings) ->
 
 
 def _held_out_map(head: Head, held_out: CachedCorpus, device: str) -> Callable[[], float | None]:
-    """Return a function that gives the head's held-out mAP as it then is, or None with no label to find.
+    """Return a function that measures the head's current held-out mAP, or None if nothing is labelled.
 
     It regroups by the built-in defaults, as the figure is stored with the model, whose key has no
     `regroup.*` setting.
@@ -132,7 +135,7 @@ def _held_out_map(head: Head, held_out: CachedCorpus, device: str) -> Callable[[
         if not len(protocol.split.triplets):
             return None
         masks = head.admitted.cpu().numpy(), head.paired().cpu().numpy()
-        parts = []
+        by_batch = []
         for start in range(0, len(held_out), HELD_OUT_BATCH):
             images = range(start, min(start + HELD_OUT_BATCH, len(held_out)))
             samples = (held_out.sample(image) for image in images)
@@ -141,8 +144,8 @@ def _held_out_map(head: Head, held_out: CachedCorpus, device: str) -> Callable[[
             ]
             records = score_together(head, examples, device)
             triplets = final_triplets(regrouping, records)
-            parts.append(replace(triplets, image=triplets.image + start))
-        predictions = ScoredTriplets.concatenate(parts)
+            by_batch.append(replace(triplets, image=triplets.image + start))
+        predictions = ScoredTriplets.concatenate(by_batch)
         ranking = protocol.headline_ranking(protocol.match(predictions), predictions.score)
         return mean_over(ranking.average_precision(), protocol.headline_classes)
 
@@ -172,7 +175,7 @@ def _start_from(start: StartingModel, head: Head) -> None:
 
 
 def _initialise(spec: ModelSpec, loader: BatchLoader) -> None:
-    """What is done before the first step, and never on resuming."""
+    """Check the data, calibrate the standardisers and load `train.init`. A resumed run skips this."""
     batches = loader.plain(CALIBRATION_BATCH)
     if not any(batch.labels is not None and batch.labels.any() for batch in batches):
         raise HoipipeError(
@@ -187,7 +190,7 @@ def _initialise(spec: ModelSpec, loader: BatchLoader) -> None:
 
 
 def _anchor(spec: ModelSpec, head: Head, corpus: CachedCorpus) -> None:
-    """Average the trained weights with the first ones, which count for `train.anchor` images."""
+    """Average the trained weights with the starting ones, which count for `train.anchor` images."""
     anchor = spec.settings.train.anchor
     if spec.start and anchor:
         first = _new_head(spec, corpus)
@@ -201,7 +204,7 @@ def _save(checkpoints: Artifact, tensors: Tensors, state: TrainingState) -> None
 
 
 def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
-    """The model file's content. Setting `stop` saves a checkpoint, and raises `StoppedError`."""
+    """Train, and return the model file's content. Setting `stop` saves and raises `StoppedError`."""
     settings = spec.settings.train
     split = spec.datasets[0].split
     reader = shuffling_reader(spec.datasets[0].inputs)
@@ -209,8 +212,11 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     corpus = _corpus(spec, reader, held_out=False)
     head = _new_head(spec, corpus)
     first = _first_dataset(spec, head, corpus)
-    later = [_later_dataset(each, first.supervision, spec.settings) for each in spec.datasets[1:]]
-    loader = BatchLoader(head, [first, *later], settings, head.curriculum(corpus))
+    additional = [
+        _additional_dataset(dataset, first.supervision, spec.settings)
+        for dataset in spec.datasets[1:]
+    ]
+    loader = BatchLoader(head, [first, *additional], settings, head.curriculum(corpus))
     held_out = _corpus(spec, reader, held_out=True)
     checkpoint = spec.checkpoints.single()
     if not checkpoint:
@@ -244,7 +250,7 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
         more_backbones=spec.more_backbones,
         text_model=spec.text_model,
         further={dataset.name: dataset.split.name for dataset in spec.datasets[1:]},
-        own=spec.own,
+        own=spec.plugins,
         **dict(spec.learned),
     )
     if head.stored_in_half:

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def _stop_on_signals() -> Iterator[threading.Event]:
-    """An event that SIGTERM and Ctrl-C set: in the main thread, and never in a caller's process."""
+    """Yield an event that SIGTERM and Ctrl-C set; but only in the main thread, and not under the API."""
     stop = threading.Event()
     handlers = {}
     if threading.current_thread() is threading.main_thread() and not undo_stack():
@@ -53,13 +53,12 @@ def _stop_on_signals() -> Iterator[threading.Event]:
 
 @dataclass
 class TrainingTask:
-    """Stores the spec's model, unless another process has meanwhile."""
+    """The task that trains and stores a model, or resumes it, unless another process has stored it."""
 
     spec: ModelSpec
     device: str = "cpu"
 
     def __call__(self) -> None:
-        """Train, or go on from a checkpoint."""
         artifact = self.spec.artifact
         waiting = "another job is training this model; waiting for it"
         with ONE_AT_A_TIME, exclusive(artifact.folder, waiting):
@@ -79,7 +78,7 @@ class TrainingTask:
 
 
 class ModelNode(FileNode):
-    """The head's weights, as a run trains them. Their checksum is in the keys of all that follows."""
+    """The node of the model that a run trains. Its file's checksum is in the keys of all later nodes."""
 
     stage = "train"
     kind = "models"
@@ -94,7 +93,6 @@ class ModelNode(FileNode):
 
     @property
     def accelerated(self) -> bool:
-        """Training gains from a GPU."""
         return True
 
     def _has_same_backbone(self, start: Model) -> bool:
@@ -119,11 +117,11 @@ class ModelNode(FileNode):
         return StartingModel(start, self._has_same_backbone(start), same_more_backbones, by_name)
 
     def settings(self) -> dict[str, Any]:
-        """`train.*` and the head's own. Those that name a model or a head count by its content."""
+        """Return `train.*` and the head's settings. Models and code that they name are in `inputs`."""
         settings = self.run_settings.train.keyed()
         del settings["train.init"]
-        if own := self.run_settings.plugins.get(HEAD):
-            settings |= {HEAD: own.code.name} | own.pick()
+        if plugin := self.run_settings.plugins.get(HEAD):
+            settings |= {HEAD: plugin.code.name} | plugin.pick()
         else:
             settings |= self.run_settings.head.keyed()
         if self.perception.text_model:
@@ -131,7 +129,7 @@ class ModelNode(FileNode):
         return settings
 
     def inputs(self) -> dict[str, str]:
-        """The training images with their labels, the starting model, and code that only some run."""
+        """Hash the training data, the starting model, and versions of code that only some runs use."""
         images = self.training_set.first.images
         rows = self.training_set.first.kept.rows
         records = [node.image_keys(images)[rows] for node in self.perception.head_inputs]
@@ -149,31 +147,33 @@ class ModelNode(FileNode):
                 inputs["renumbering"] = str(version_of("renumbering"))
         if self.run_settings.train.epochs is None and not self.run_settings.train.steps:
             inputs["schedule"] = str(version_of("schedule"))
-        if own := self.run_settings.plugins.get(HEAD):
-            inputs[HEAD] = plugin_key(self.cache, own)
+        if plugin := self.run_settings.plugins.get(HEAD):
+            inputs[HEAD] = plugin_key(self.cache, plugin)
         if text_model := self.perception.text_model:
             inputs[TEXT_MODEL] = digest(version_of("phrases"), text_model.checksums)
-        if others := self.training_set.datasets[1:]:
-            inputs["data"] = digest(version_of("further"), [dataset.key() for dataset in others])
+        if additional := self.training_set.datasets[1:]:
+            inputs["data"] = digest(
+                version_of("further"), [dataset.key() for dataset in additional]
+            )
         return inputs
 
     def code(self) -> str:
-        """The shipped head that it is, or is a subclass of."""
         return self.run_settings.head.prefix
 
     def notes(self) -> dict[str, Any]:
-        """The split and the results files, by which it is described. No key has their names."""
         sources = self.run_settings.detect.pick("boxes", "masks", "keypoints")
         files = {setting: value for setting, value in sources.items() if is_results_file(value)}
         return {"trained_on": self.training_set.first.images.labels.name, "results_files": files}
 
     def demands(self) -> dict[Node, list[Subset]]:
-        first, *others = self.training_set.datasets
-        images = [first.usable, *(dataset.kept for dataset in others if dataset.settings.pixels)]
+        first, *additional = self.training_set.datasets
+        images = [
+            first.usable,
+            *(dataset.kept for dataset in additional if dataset.settings.pixels),
+        ]
         return dict.fromkeys(self.perception.head_inputs, images)
 
     def checkpoint(self) -> StoredFile | None:
-        """The last that its training saved."""
         return checkpoints_of(self.artifact).single()
 
     def _dataset_spec(self, dataset: TrainingImages) -> DatasetSpec:
@@ -190,7 +190,7 @@ class ModelNode(FileNode):
             if dataset.note:
                 log.info(dataset.note)
         log.info("each epoch's losses and held-out mAP go to %s", log_path(self.artifact))
-        own = self.run_settings.plugins.get(HEAD)
+        plugin = self.run_settings.plugins.get(HEAD)
         text_model = self.perception.text_model
         spec = ModelSpec(
             artifact=self.artifact,
@@ -199,11 +199,11 @@ class ModelNode(FileNode):
             is_held_out=training_set.is_held_out,
             unknown=training_set.unknown,
             start=self._starting_model(),
-            files=plugin_checksums(self.cache, own) if own else {},
+            files=plugin_checksums(self.cache, plugin) if plugin else {},
             learned=training_set.learned().for_card(),
             backbone=self.perception.backbone_checksums,
             more_backbones=self.perception.more_backbone_checksums,
             text_model=text_model.checksums if text_model else [],
-            own={HEAD: PluginRecord.of(self.cache, own)} if own else {},
+            plugins={HEAD: PluginRecord.of(self.cache, plugin)} if plugin else {},
         )
         return TrainingTask(spec)

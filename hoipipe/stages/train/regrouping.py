@@ -31,7 +31,7 @@ from hoipipe.stages.train.training_set import TrainingSet
 
 
 def _clear_gain(gains: np.ndarray) -> float:
-    """By how much the classes' mean gain passes twice its standard error."""
+    """Return the mean of the per-class gains, less twice its standard error."""
     return float(gains.mean() - 2 * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
@@ -86,7 +86,7 @@ def fit_regrouping(
 
 
 class RegroupingNode(FileNode):
-    """The constants that a run counts on its training labels, and fits on its held-out images."""
+    """The node of the regrouping constants: counted on training labels, fitted on held-out images."""
 
     stage = "regroup"
     kind = "regrouping"
@@ -101,11 +101,10 @@ class RegroupingNode(FileNode):
         self.training_set = training_set
 
     def settings(self) -> dict[str, Any]:
-        """Those that the method reads, with None for `auto`."""
         return self.regroup.keyed(*settings_in_use(self.regroup))
 
     def inputs(self) -> dict[str, str]:
-        """The training labels. The model's checksum, in the scores' key, says which are held out."""
+        """Hash the training labels. The model's checksum, in the scores' key, says which are held out."""
         images = self.training_set.first.images
         rows = self.training_set.first.kept.rows
         return {
@@ -115,7 +114,6 @@ class RegroupingNode(FileNode):
         }
 
     def demands(self) -> dict[Node, list[Subset]]:
-        """The scores of the held-out images."""
         return {self.scores: [self.training_set.held_out]}
 
     def _fit(self) -> None:
@@ -132,5 +130,4 @@ class RegroupingNode(FileNode):
         self.artifact.write_json(fitted.to_json() | {"classes": fitted.vocabulary.class_names})
 
     def task(self) -> LocalTask:
-        """Fits them."""
         return LocalTask(self._fit)

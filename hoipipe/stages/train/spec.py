@@ -1,4 +1,4 @@
-"""All that a worker is told in order to train one model."""
+"""The picklable description of a model to train, which is sent to a worker."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,13 +17,13 @@ CHECKPOINTS = "checkpoints"
 
 
 def checkpoints_of(model: Artifact) -> Artifact:
-    """Where the training of this model saves its progress."""
+    """Return the artifact in which the training of this model saves its checkpoints."""
     return replace(model, kind=CHECKPOINTS)
 
 
 @dataclass(frozen=True)
 class StartingModel:
-    """The model that `train.init` names, and whether it read the very features that the new head will."""
+    """The model that `train.init` names, and whether its backbones are the new head's."""
 
     model: Model
     same_backbone: bool
@@ -52,15 +52,14 @@ class ModelSpec:
     is_held_out: np.ndarray  # per image
     unknown: np.ndarray  # (objects + 1, actions): the combinations about which nothing is learned
     start: StartingModel | None
-    files: dict[Path, str]  # that a user's own head reads, with the checksums that the key holds
+    files: dict[Path, str]  # that a plug-in head reads, with the checksums that the key holds
     # These go into the model's card.
     learned: ImageHashes
     backbone: list[str]
     more_backbones: dict[str, list[str]]
     text_model: list[str]
-    own: dict[str, PluginRecord]
+    plugins: dict[str, PluginRecord]
 
     @property
     def checkpoints(self) -> Artifact:
-        """Where its progress is saved."""
         return checkpoints_of(self.artifact)

@@ -1,4 +1,4 @@
-"""A model's epochs while it trains: as JSON Lines, and for TensorBoard if that is installed."""
+"""The log of a model's epochs during training: as JSON Lines, and for TensorBoard if it is installed."""
 
 import json
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ FOLDER = "logs"
 
 
 def log_path(model: Artifact) -> Path:
-    """Where the training of this model writes its epochs."""
+    """Return the file to which the training of this model logs its epochs."""
     return model.cache / FOLDER / f"{model.settings['train.head']}-{model.key}" / "epochs.jsonl"
 
 
 def log_entries(history: Sequence[Epoch]) -> list[dict[str, Any]]:
-    """The epochs as users read them."""
+    """Return the epochs as dicts, under the field names that users see."""
     return [
         {
             "epoch": number,
@@ -35,7 +35,7 @@ def log_entries(history: Sequence[Epoch]) -> list[dict[str, Any]]:
 
 
 class TrainingLog:
-    """The log at `path`. It starts anew, so that a resumed training lists no epoch twice."""
+    """The epoch log at `path`. It starts empty, so that a resumed training lists no epoch twice."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -60,7 +60,7 @@ class TrainingLog:
         self._board.flush()
 
     def update(self, history: Sequence[dict[str, Any]]) -> None:
-        """Add those of the trainer's epochs that are not there yet."""
+        """Append the epochs of `history` that have not been written yet."""
         entries = log_entries([Epoch(**epoch) for epoch in history])[self._written :]
         with writing(self.path.parent), self.path.open("a", encoding="utf-8") as file:
             for entry in entries:

@@ -1,7 +1,7 @@
 """The datasets that a head trains on: which of their images it may learn from, and which are held out.
 
 The first is that of `--dataset`. It gives the head its vocabulary, its epochs and its held-out images.
-Those of `data.<name>.*` follow, and each step draws some images from every one of them.
+The additional datasets of `data.<name>.*` follow, and each step draws some images from each of them.
 """
 
 import math
@@ -38,7 +38,7 @@ MOST_HELD_OUT = 2000
 def hold_out(
     names: np.ndarray, share: float, learned: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
-    """A mask of about this share of the images, chosen by the hashes of their names.
+    """Return a mask of about this share of the images, chosen by the hashes of their names.
 
     Images with one number in `groups` stay together. A group is passed over if `learned` marks any of its
     images, or if it would take the held-out ones past half of all.
@@ -60,7 +60,7 @@ def hold_out(
 
 
 def with_inherited_classes(labelled: Vocabulary, start: Model) -> Vocabulary:
-    """Return the vocabulary in which each verb that `start` also knows has all its objects from there.
+    """Return `labelled`, where each verb that `start` knows also has all its objects from `start`.
 
     Labels of "ride horse" alone say nothing of motorcycles. So a fine-tuned model still scores "ride
     motorcycle", which takes no part in the loss.
@@ -69,10 +69,10 @@ def with_inherited_classes(labelled: Vocabulary, start: Model) -> Vocabulary:
     if known.has_same_names(labelled):
         return labelled
     admitted = start.tensors()["admitted"][:-1]
-    own_rows = labelled.object_positions(known.objects)
+    object_rows = labelled.object_positions(known.objects)
     names = [
         labelled.objects[row] if row >= 0 else name
-        for name, row in zip(known.objects, own_rows, strict=True)
+        for name, row in zip(known.objects, object_rows, strict=True)
     ]
     inherited = [
         (*action, names[category])
@@ -84,7 +84,7 @@ def with_inherited_classes(labelled: Vocabulary, start: Model) -> Vocabulary:
 
 
 def inherited_combinations(vocabulary: Vocabulary, labelled: Vocabulary) -> np.ndarray:
-    """A mask (objects + 1, actions) of what `vocabulary` adds to `labelled`, whose actions it has."""
+    """Return a mask (objects + 1, actions) of what `vocabulary` adds to `labelled`, of equal actions."""
     rows = np.append(labelled.object_positions(vocabulary.objects), len(labelled.objects))
     is_new_object = rows[:, None] < 0
     return np.asarray(is_new_object | (vocabulary.declared & ~labelled.declared[rows]))
@@ -92,10 +92,10 @@ def inherited_combinations(vocabulary: Vocabulary, labelled: Vocabulary) -> np.n
 
 @dataclass(frozen=True, eq=False)
 class TrainingImages:
-    """One dataset's images, less those that must not be learned from. Making it reads no image.
+    """One dataset's images, less those that must not be learned from. Building it reads no image.
 
-    Those are the `test` split's and, if it comes after the `first` dataset, that one's too, as some of
-    them are held out.
+    The images of the `test` split are left out. An additional dataset also leaves out the images of the
+    `first` dataset, as some of those are held out.
     """
 
     name: str  # as in `data.<name>`; empty for the first dataset
@@ -107,7 +107,7 @@ class TrainingImages:
 
     @property
     def head_inputs(self) -> list[ImageNode]:
-        """The nodes that the head reads of its images: none, if only its labels are learned from."""
+        """The nodes that the head reads for these images: none, if only the labels are learned from."""
         return self.perception.head_inputs if self.settings.pixels else []
 
     @property
@@ -120,15 +120,14 @@ class TrainingImages:
 
     @cached_property
     def pictures(self) -> Pictures:
-        """What identifies each image's content."""
         return Pictures.of(self.given)
 
     @cached_property
     def test_rows(self) -> list[int]:
-        """The rows of its test images.
+        """The rows of the images that are also test images.
 
-        The first dataset is refused if it shares a name or a group with the test split, so only its
-        copies are left to find. A later one may share those too.
+        The first dataset is refused if it shares a name or a group with the test split, so only copies
+        are left to find. An additional dataset may share names and groups too.
         """
         if not self.test:
             return []
@@ -148,7 +147,7 @@ class TrainingImages:
 
     @cached_property
     def images(self) -> ImageSet:
-        """All its images, with no class that only a test image's labels have."""
+        """All the dataset's images, without the classes that only test images' labels have."""
         labels = self.given.labels
         if labels.benchmark.published or not self.first:  # `ChosenSplits` has seen to the first
             return self.given
@@ -178,7 +177,7 @@ class TrainingImages:
         return f"Left out of training, as copies of test images: {count} ({listing(names, 3)})."
 
     def key(self) -> str:
-        """Return a hash of all that is learned from a dataset after the first, wherever its folder is."""
+        """Return a hash of all that is learned from an additional dataset, wherever its folder is."""
         images = self.images
         labels = images.label_fingerprints
         fingerprints = [labels.triplets, labels.boxes, images.size_fingerprints]
@@ -191,14 +190,14 @@ class TrainingImages:
         )
 
     def check(self) -> None:
-        """Refuse a dataset of `data.<name>` that the head cannot learn from, or that lacks its images."""
+        """Raise if the head cannot learn from this additional dataset, or its images are missing."""
         labels = self.images.labels
         check_label_boxes(labels, self.images.known_sizes)
-        run_settings = self.perception.settings
-        boxes_suffice = run_settings.needs == BOXES_ONLY or run_settings.head.works_without_pixels
+        settings = self.perception.settings
+        boxes_suffice = settings.needs == BOXES_ONLY or settings.head.works_without_pixels
         if not (self.settings.pixels or boxes_suffice):
             raise HoipipeError(
-                f"data.{self.name}.pixels=false gives boxes alone, and the {run_settings.train.head} "
+                f"data.{self.name}.pixels=false gives boxes alone, and the {settings.train.head} "
                 "head needs more. Use --recipe text; or train on those labels first, and set train.init."
             )
         if self.needs_pixels and not self.images.skip_bad:
@@ -242,14 +241,14 @@ class TrainingSet:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """Over `first.kept`, a number shared by the copies of a picture, and by the images of a group."""
+        """A group number per image of `first.kept`, shared by copies and by images of one `group`."""
         first = self.first
         leaders = inseparable_sets(first.pictures, first.images.labels.images.group)
         return np.unique(leaders[first.kept.rows], return_inverse=True)[1]
 
     @cached_property
     def is_held_out(self) -> np.ndarray:
-        """A mask over `first.kept`. What the starting model has learned from is not held out."""
+        """A mask of the held-out images in `first.kept`. None is one that the starting model learned."""
         kept = self.first.kept
         known = np.zeros(len(kept.images), bool)
         if self.start:
@@ -259,17 +258,17 @@ class TrainingSet:
 
     @property
     def held_out(self) -> Subset:
-        """The images on which losses are watched and constants are fitted."""
+        """The validation images, on which losses are monitored and constants are fitted."""
         return Subset(self.first.images, self.first.kept.rows[self.is_held_out])
 
     @property
     def learned_from(self) -> list[Subset]:
-        """For each dataset, the images that the head's weights are learned from."""
-        first, *others = (dataset.kept for dataset in self.datasets)
-        return [Subset(first.images, first.rows[~self.is_held_out]), *others]
+        """The images that the head's weights are learned from, for each dataset."""
+        first, *additional = (dataset.kept for dataset in self.datasets)
+        return [Subset(first.images, first.rows[~self.is_held_out]), *additional]
 
     def learned(self) -> LearnedImages:
-        """Return every image that the trained model will have learned from, through its start too."""
+        """Return every image that the trained model will have learned from, `start`'s included."""
         learned = [LearnedImages.of(subset) for subset in self.learned_from]
         if self.start:
             learned.append(LearnedImages.from_card(self.start.card))
@@ -295,13 +294,13 @@ class TrainingSet:
 
     def check_leaks(self) -> None:
         """Refuse a training that would learn from the test data."""
-        first, *others = self.datasets
+        first, *additional = self.datasets
         zero_shot = self.settings.zero_shot
         if self.start:
             leaks.check_zero_shot(self.start, zero_shot)
-        if others and zero_shot != "none":
+        if additional and zero_shot != "none":
             raise HoipipeError(
-                f"data.{others[0].name} may label the classes that "
+                f"data.{additional[0].name} may label the classes that "
                 f"train.zero_shot={zero_shot} holds out; leave out one of the two"
             )
         if not first.test:

@@ -25,7 +25,7 @@ def test_batches_change_no_result(custom):
     folders = {setting: save(custom.folder / setting) for setting, save in SAVERS.items()}
     folders["extract.backbone"] = save_backbone(custom.folder / "fine", "fine")
     networks = sets(
-        *(f"{name}={custom}" for name, custom in folders.items()), "detect.unknown_objects=miss"
+        *(f"{name}={folder}" for name, folder in folders.items()), "detect.unknown_objects=miss"
     )
 
     def records(*options):

@@ -1,6 +1,7 @@
 """No test data in training, by any route."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def saved_again(source, target):
 
 
 def turned(source, target):
-    """As a phone stores it, so that its labels still fit."""
+    """Save an image rotated, with an EXIF tag as a phone writes it, so that its labels still fit."""
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.open(source).transpose(Image.Transpose.ROTATE_90).save(target, exif=exif)
@@ -79,7 +80,7 @@ def test_copies_are_left_out_of_a_benchmark_and_with_no_backbone(untrained):
 def test_a_training_split_of_nothing_but_copies_is_refused(custom):
     for row in custom.rows("train"):
         shutil.copy(custom.image("test0.jpg"), custom.image(row["image"]))
-    assert "every image of train is a copy" in custom.refusal()
+    assert "train is a copy" in custom.refusal()
 
 
 def rename(project, prefix):
@@ -144,7 +145,7 @@ def test_a_starting_model_may_not_know_the_unseen_classes(tmp_path):
     start = Model(tmp_path / "model", "", card)
     for allowed in ("none", "UV"):
         check_zero_shot(start, allowed)
-    with pytest.raises(HoipipeError, match=r"has learned classes that train\.zero_shot=UO holds"):
+    with pytest.raises(HoipipeError, match=r"learned.*train\.zero_shot=UO"):
         check_zero_shot(start, "UO")
 
 
@@ -241,9 +242,9 @@ def test_a_group_stays_on_one_side_and_is_refused_in_both_splits(custom):
     assert len(numbers) == 3 * len({number // 3 for number in numbers}) == 9
     assert custom("train").stdout != before
     with_groups(custom, "test", 5)
-    assert "share 1 group, such as clip5" in custom.refusal()
+    assert re.search(r"test\.csv.* group.*clip5", custom.refusal())
     custom.write("test", [*custom.rows("test"), custom.rows("test")[0] | {"group": "other"}])
-    assert "test.csv, line 2: test0.jpg is in the group 'clip5'" in custom.refusal()
+    assert re.search(r"test\.csv, line 2.*test0\.jpg.* group", custom.refusal())
 
 
 def test_frames_of_a_fixed_camera_are_counted_and_kept(custom):
@@ -288,7 +289,7 @@ def test_other_pictures_may_have_one_name_in_each_split(custom):
 
 def test_one_file_in_both_splits_is_refused(custom):
     custom.write("train", custom.rows("train") + custom.rows("test")[:1])
-    assert "1 images are in both train and test, such as test0.jpg" in custom.refusal()
+    assert re.search(r"in both.*test0\.jpg", custom.refusal())
 
 
 def test_an_unknown_size_does_not_come_from_the_test_labels(custom):

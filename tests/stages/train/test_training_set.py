@@ -49,9 +49,9 @@ def test_a_starting_models_appearance_is_loaded_only_for_the_same_backbone(custo
         path = custom("train", *sets("train.head=context", *changes)).stdout.strip()
         return path, TensorFile.open(path).tensors()["appearance.mean"].tolist()
 
-    (start, its_own), (_, fresh) = normalisation(first), normalisation(second)
-    assert normalisation(second, f"train.init={start}")[1] == fresh != its_own
-    assert normalisation(first, f"train.init={start}", "extract.side=64")[1] == its_own
+    (start, of_start), (_, from_scratch) = normalisation(first), normalisation(second)
+    assert normalisation(second, f"train.init={start}")[1] == from_scratch != of_start
+    assert normalisation(first, f"train.init={start}", "extract.side=64")[1] == of_start
 
 
 @pytest.mark.parametrize("head", ["spatial", "idn", "context"])
