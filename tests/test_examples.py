@@ -12,7 +12,7 @@ import hoipipe
 from hoipipe.data.datasets.demo import generate
 from tests.helpers.custom_project import CustomProject
 from tests.helpers.manual import DOCS, FENCED
-from tests.helpers.own_code import EXAMPLES
+from tests.helpers.plugin_code import EXAMPLES
 
 
 def test_the_example_head_is_short_and_the_examples_use_public_names_only():

@@ -184,6 +184,18 @@ class Split:
         source: ImageSource = self.images.source[row]
         return source.load(self.images.name[row], self.upright)
 
+    def as_predictions(self) -> "ScoredTriplets":
+        """Return the labelled triplets as predictions, each with the score 1."""
+        human_box, object_box = self.pair_boxes
+        return ScoredTriplets(
+            image=self.triplets.image,
+            action=self.triplets.action,
+            category=self.object_categories,
+            score=np.ones(len(self.triplets)),
+            human_box=human_box,
+            object_box=object_box,
+        )
+
     def take(self, rows: np.ndarray) -> "Split":
         """Return the images at `rows`, with their labels, as a `Split`."""
         if len(rows) == len(self) and (rows == np.arange(len(self))).all():

@@ -80,22 +80,9 @@ def _boxes_covered(
     return person_covered, object_covered
 
 
-def _ground_truth(split: Split) -> ScoredTriplets:
-    """Return the split's ground truth as predictions, each with the score 1."""
-    human_box, object_box = split.pair_boxes
-    return ScoredTriplets(
-        image=split.triplets.image,
-        action=split.triplets.action,
-        category=split.object_categories,
-        score=np.ones(len(split.triplets)),
-        human_box=human_box,
-        object_box=object_box,
-    )
-
-
 def _false_positive_kinds(split: Split, predictions: ScoredTriplets) -> np.ndarray:
     """Classify false positives that are not duplicates, as positions in `KINDS`."""
-    labels = _ground_truth(split)
+    labels = split.as_predictions()
     vocabulary = split.vocabulary
 
     def person_overlap(rows: np.ndarray, label_rows: np.ndarray) -> np.ndarray:
@@ -143,7 +130,7 @@ def _proposed(
     split: Split, predictions: ScoredTriplets, proposals: CategorisedBoxes | None
 ) -> np.ndarray:
     """Return a mask of the labelled triplets whose person and object both have a proposed box."""
-    labels = _ground_truth(split)
+    labels = split.as_predictions()
     if proposals is not None:
         person_covered, object_covered = _boxes_covered(split, proposals, labels)
         return np.asarray(person_covered & object_covered)

@@ -480,15 +480,14 @@ class Experiment:
 
     def download(self, with_text: bool = False) -> list[str]:
         """Download the pretrained networks, and return their paths. `with_text` adds the text model."""
-        from hoipipe.pipeline.model_checks import perception_of_photos
         from hoipipe.stages.model import Model
         from hoipipe.stages.perception import Perception, download_networks
 
-        if self.model:
-            perception = perception_of_photos(Model.load(self.model, self.changes, cache=None))
+        if self.model:  # as on photographs, so with none of the dataset's own sources
+            settings = Model.load(self.model, self.changes, cache=None).settings
         else:
-            perception = Perception.of(None, self._settings(), (), (), download=True)
-        return download_networks(perception, with_text)
+            settings = self._settings()
+        return download_networks(Perception.of(None, settings, (), (), download=True), with_text)
 
     def files(self) -> set[Path]:
         """Return the run's files in the cache, which `gc --unused` keeps."""

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from hoipipe.data.formats.detections.results_file import are_coco_categories
-from hoipipe.data.split import PHOTOGRAPHS, Split
+from hoipipe.data.split import Split
 from hoipipe.data.vocabulary import Vocabulary, join_objects
 from hoipipe.errors import HoipipeError, counted, listing, suggest
 from hoipipe.settings.head_settings import MAIN_FEATURES
 from hoipipe.settings.run_settings import feature_prefix
 from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.networks import NetworkSpec
-from hoipipe.stages.model import Model, is_part_of_the_model
+from hoipipe.stages.model import Model, weights_depend_on
 from hoipipe.stages.model_card import PluginRecord
 from hoipipe.stages.perception import Perception
 
@@ -148,7 +148,7 @@ def check_objects(model: Model, perception: Perception) -> None:
 def _check_plugins(model: Model, cache: Path | None) -> None:
     for setting, trained in model.card.own.items():
         plugin = model.settings.plugins.get(setting)
-        if not (plugin and is_part_of_the_model(setting)):
+        if not (plugin and weights_depend_on(setting)):
             continue
         if not trained.is_same_as(PluginRecord.of(cache, plugin)):
             raise HoipipeError(
@@ -172,11 +172,3 @@ def check_for_photos(model: Model, perception: Perception) -> None:
     if "annotations" in dict(settings.detect).values() or settings.score.pairs == "annotated":
         raise HoipipeError("photographs have no annotations; choose another detect.* source")
     check_objects(model, perception)
-
-
-def perception_of_photos(model: Model) -> Perception:
-    """Return the checked `Perception` with which a model runs on photographs, with no cache."""
-    objects = model.vocabulary.objects
-    perception = Perception.of(None, model.settings, objects, [PHOTOGRAPHS], download=True)
-    check_for_photos(model, perception)
-    return perception

@@ -13,7 +13,7 @@ from hoipipe.data.split import Split, photo_split
 from hoipipe.data.verbs.verb_lists import Verbs
 from hoipipe.models.runtime.process import ModelCache, restore_torch_state
 from hoipipe.pipeline import arguments
-from hoipipe.pipeline.execution.build import settle_unusable_images
+from hoipipe.pipeline.execution.build import check_unusable_images
 from hoipipe.pipeline.execution.executor import Executor, Resources
 from hoipipe.pipeline.model_checks import check_for_photos
 from hoipipe.pipeline.output.folder import PredictionFolder
@@ -69,7 +69,7 @@ def _read_results(run: Run, min_score: float) -> list[Result]:
 def _cached_results(run: Run, min_score: float) -> list[Result]:
     """Compute a result for each usable image through the cache. The results hold no pixels."""
     if not len(run.predicted):
-        settle_unusable_images([run.images])
+        check_unusable_images([run.images])
     with lease(run.cache), run.executor:
         return run.repairing(partial(_read_results, run, min_score))
 
@@ -113,7 +113,7 @@ def predict(
                 executor = Executor(Resources(workers=1, device=device), folder)
                 run = _run_on(named, loaded, executor, fps, skip_bad=False)
                 results = _cached_results(run, min_score)
-                settle_unusable_images([run.images])
+                check_unusable_images([run.images])
         else:
             results = Predictor(model, verbs, device, changes).results(named, min_score, fps)
     return [triplet for result in results for triplet in result.triplets]
@@ -142,4 +142,4 @@ def predict_to_folder(
     results = _cached_results(run, min_score)
     folder.write(results, min_score, fps)
     yield from results
-    settle_unusable_images([run.images])
+    check_unusable_images([run.images])

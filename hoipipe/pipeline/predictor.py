@@ -19,7 +19,7 @@ import numpy as np
 from hoipipe.data.arrays import Record
 from hoipipe.data.images.finding import find_photos
 from hoipipe.data.images.image_sources import ImageInMemory
-from hoipipe.data.split import Split, photo_split
+from hoipipe.data.split import PHOTOGRAPHS, Split, photo_split
 from hoipipe.data.verbs.verb_lists import Verbs
 from hoipipe.errors import HoipipeError
 from hoipipe.models.perception.interfaces import DetectedBoxes, Detector, InputImage
@@ -28,7 +28,7 @@ from hoipipe.models.runtime.gpus import explain_out_of_memory
 from hoipipe.models.runtime.process import restore_torch_state
 from hoipipe.pipeline import arguments
 from hoipipe.pipeline.input_checks import check_finds_people
-from hoipipe.pipeline.model_checks import check_trained_with, perception_of_photos
+from hoipipe.pipeline.model_checks import check_for_photos, check_trained_with
 from hoipipe.pipeline.output.results import Result
 from hoipipe.pipeline.photos import (
     PATH_TYPES,
@@ -46,6 +46,7 @@ from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.task import Openable, ShardInputs
 from hoipipe.stages.model import Model
+from hoipipe.stages.perception import Perception
 from hoipipe.stages.stage_graph import StageGraph
 
 IMPORTED_ON_FIRST_USE = ("hoipipe.stages.score.scoring", "PIL.ImageFile")
@@ -102,13 +103,17 @@ class Predictor:
             self._model = Model.load(model, changes, cache=None).with_verbs(verbs)
             self.vocabulary = self._model.vocabulary
             self.device = "cuda" if local_gpus(device) else "cpu"
-            self._load(StageGraph.of_model(perception_of_photos(self._model), self._model))
+            self._load()
 
-    def _load(self, graph: StageGraph) -> None:
-        """Check and load the networks and the head, so that a call reads no file."""
-        perception = graph.perception
+    def _load(self) -> None:
+        """Build the graph, and check and load its networks and head, so that a call reads no file."""
+        model = self._model
+        objects = model.vocabulary.objects
+        perception = Perception.of(None, model.settings, objects, [PHOTOGRAPHS], download=True)
+        graph = StageGraph.of_model(perception, model)
+        check_for_photos(model, perception)
         check_finds_people(perception)
-        check_trained_with(self._model, perception)
+        check_trained_with(model, perception)
         networks = list(perception.networks.values())
         for network in networks:
             network.check()

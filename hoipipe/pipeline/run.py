@@ -17,7 +17,7 @@ from hoipipe.errors import HoipipeError, counted, listing
 from hoipipe.metrics.diagnosis import CategorisedBoxes
 from hoipipe.metrics.protocols.protocol import Protocol
 from hoipipe.pipeline.evaluation import Evaluation, ScoredSplit
-from hoipipe.pipeline.execution.build import Build, settle_unusable_images
+from hoipipe.pipeline.execution.build import Build, check_unusable_images
 from hoipipe.pipeline.execution.executor import Executor
 from hoipipe.pipeline.input_checks import check_image_ids, check_inputs, objects_never_named
 from hoipipe.pipeline.model_checks import (
@@ -154,7 +154,7 @@ class Run:
             if len(rows) == len(images):
                 subsets.append(images.usable(needs_pixels))
             elif len(rows):
-                subsets.append(images.part(rows).usable(needs_pixels))
+                subsets.append(images.take(rows).usable(needs_pixels))
         return subsets
 
     def _wanted(self, stage: str) -> dict[Node, list[Subset]]:
@@ -218,7 +218,7 @@ class Run:
         build = Build(self.executor, steps)
         build.begin(PERCEPTION_STAGES)
         if needs_pixels:
-            settle_unusable_images(sets)
+            check_unusable_images(sets)
         return build
 
     def build(self, stage: str) -> None:

@@ -26,8 +26,8 @@ from hoipipe.stages.phrases import AskedVerbs
 from hoipipe.stages.regroup import PredictionsNode, free_settings
 from hoipipe.stages.score.node import ScoresNode
 from hoipipe.stages.stage_graph import StageGraph
+from hoipipe.stages.train.fit_regrouping import RegroupingNode
 from hoipipe.stages.train.node import ModelNode
-from hoipipe.stages.train.regrouping import RegroupingNode
 from hoipipe.stages.train.training_set import TrainingImages, TrainingSet, with_inherited_classes
 
 
@@ -63,7 +63,7 @@ class TrainingRun(Run):
         return self._for_this_run(self.data.training, labels)
 
     def _read_dataset(self, name: str, settings: DataSettings) -> ImageSet:
-        """Read the additional dataset `data.<name>`. Errors name its settings in place of options."""
+        """Read the further dataset `data.<name>`. Errors name its settings in place of options."""
         root = Path(settings.root).expanduser() if settings.root else None
         try:
             values = self.settings.labels.changed(box_format=settings.box_format).pick()
@@ -86,7 +86,7 @@ class TrainingRun(Run):
         first = self.training
         test = self.test if self.data.has_test else None
         datasets = [TrainingImages("", DataSettings(), first, self.perception, test)]
-        for name, settings in self.settings.more_data:
+        for name, settings in self.settings.further_datasets:
             images = self._read_dataset(name, settings)
             datasets.append(TrainingImages(name, settings, images, self.perception, test, first))
         return TrainingSet(datasets, self.settings.train, self._start, self._labelled)
@@ -100,7 +100,7 @@ class TrainingRun(Run):
                 f"no image of {self.training.labels.name} is held out. That needs train.holdout above "
                 "0, and images that the model of train.init has not learned from."
             )
-        images = self.training.part(rows)
+        images = self.training.take(rows)
         return images.relabelled(replace(images.labels, name=HOLDOUT, set_aside={}))
 
     @property

@@ -27,7 +27,7 @@ from hoipipe.settings.section import OwnSettings
 HEAD = "train.head"
 DATASET = "dataset"
 ENTRY_NAME = re.compile(r"[\w-]+")
-ADDITIONAL_BACKBONE = re.compile(r"features\.(?P<name>\w+)\.backbone")
+FURTHER_BACKBONE = re.compile(r"features\.(?P<name>\w+)\.backbone")
 
 
 class Role(NamedTuple):
@@ -50,8 +50,8 @@ ROLES = {
 
 def role_of(setting: str) -> Role | None:
     """Return the kind of plug-in that a setting can name, or None if it takes no plug-in."""
-    if additional := ADDITIONAL_BACKBONE.fullmatch(setting):
-        return ROLES["extract.backbone"]._replace(prefix=f"backbone_{additional['name']}")
+    if further := FURTHER_BACKBONE.fullmatch(setting):
+        return ROLES["extract.backbone"]._replace(prefix=f"backbone_{further['name']}")
     return ROLES.get(setting)
 
 

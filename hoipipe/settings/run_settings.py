@@ -43,7 +43,7 @@ STAGE_SECTIONS: tuple[type[Section], ...] = (
     RegroupSettings,
 )
 FEATURE_SET = re.compile(r"features\.(?P<name>[a-z][a-z0-9_]*)")
-ADDITIONAL_DATASET = re.compile(r"data\.[a-z][a-z0-9_]*")
+FURTHER_DATASET = re.compile(r"data\.[a-z][a-z0-9_]*")
 SYMBOLS = {
     "parts.R": "parts.grid",
     "parts.r": "parts.min_fill",
@@ -67,7 +67,7 @@ def section_at(prefix: str) -> type[Section] | None:
     feature_set = FEATURE_SET.fullmatch(prefix)
     if feature_set and feature_set["name"] != MAIN_FEATURES:
         return ExtractSettings
-    if ADDITIONAL_DATASET.fullmatch(prefix):
+    if FURTHER_DATASET.fullmatch(prefix):
         return DataSettings
     return sections().get(prefix)
 
@@ -146,7 +146,7 @@ def _find_plugins(values: Mapping[str, Any]) -> dict[str, ConfiguredPlugin]:
 
 @dataclass(frozen=True)
 class Settings:
-    """All settings of a run: a section per stage, the head's, and additional feature sets and datasets.
+    """All settings of a run: a section per stage, the head's, and further feature sets and datasets.
 
     `plugins` has the plug-ins, by the setting that names each.
     """
@@ -161,7 +161,7 @@ class Settings:
     regroup: RegroupSettings
     shipped_head: HeadSettings | None
     more_features: tuple[tuple[str, ExtractSettings], ...] = ()
-    more_data: tuple[tuple[str, DataSettings], ...] = ()
+    further_datasets: tuple[tuple[str, DataSettings], ...] = ()
     plugins: Mapping[str, ConfiguredPlugin] = field(default_factory=dict, hash=False)
 
     @classmethod
@@ -191,10 +191,10 @@ class Settings:
             for prefix in sorted(given)
             if FEATURE_SET.fullmatch(prefix)
         )
-        more_data = tuple(
+        further_datasets = tuple(
             (prefix.removeprefix("data."), DataSettings.of(given[prefix], prefix))
             for prefix in sorted(given)
-            if ADDITIONAL_DATASET.fullmatch(prefix)
+            if FURTHER_DATASET.fullmatch(prefix)
         )
         stages = {section.prefix: built[section.prefix] for section in STAGE_SECTIONS}
         shipped_head = None if HEAD in plugins else built[head]
@@ -202,7 +202,7 @@ class Settings:
             **stages,
             shipped_head=shipped_head,
             more_features=more_features,
-            more_data=more_data,
+            further_datasets=further_datasets,
             plugins=plugins,
         )
 
@@ -259,7 +259,7 @@ class Settings:
         """Return every section, by the prefix under which users know it."""
         stages = {section.prefix: getattr(self, section.prefix) for section in STAGE_SECTIONS}
         features = {feature_prefix(name): section for name, section in self.more_features}
-        data = {f"data.{name}": section for name, section in self.more_data}
+        data = {f"data.{name}": section for name, section in self.further_datasets}
         plugins = {plugin.prefix: plugin.settings for plugin in self.plugins.values()}
         return stages | {self.head.prefix: self.head} | features | data | plugins
 

@@ -16,7 +16,7 @@ from hoipipe.stages.graph.node import SourceNode
 from hoipipe.stages.graph.sources import Source
 from hoipipe.stages.graph.task import Computation, Results, ShardInputs
 from hoipipe.stages.phrases import TextModel
-from hoipipe.stages.select import ADDED, SELECTION, AllBoxesNode, selected_boxes
+from hoipipe.stages.select import ADDED, SELECTION, SelectionNode, selected_boxes
 
 MARGIN = 0.08  # on each side of a pair's union, as a share of its longer side
 NARROWEST = 0.7  # a window's shorter side over its longer, where the image has the room
@@ -109,7 +109,7 @@ class CloseUpsNode(SourceNode[Any]):
     kind = CLOSE_UPS
     suffix = ".h5"
 
-    def __init__(self, model: TextModel, selection: AllBoxesNode, most: int) -> None:
+    def __init__(self, model: TextModel, selection: SelectionNode, most: int) -> None:
         super().__init__(model.network, [selection])
         self.model = model
         self.most = most

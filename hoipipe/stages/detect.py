@@ -28,6 +28,7 @@ from hoipipe.models.perception.interfaces import (
     Segmenter,
 )
 from hoipipe.models.perception.precomputed import FromResults
+from hoipipe.models.perception.weights import CONFIG_FILES
 from hoipipe.settings.networks import built_in_words
 from hoipipe.settings.run_settings import Settings
 from hoipipe.stages.graph.feeding import feed, feed_boxes
@@ -45,7 +46,7 @@ COCO_FIELDS = {
     "detect.masks": "segmentation",
     "detect.keypoints": "keypoints",
 }
-MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+MODEL_FILES = (*CONFIG_FILES, "model.safetensors")
 POSE_MARGIN = 0.15  # of a person's longer side: a joint within it is not outside the box
 
 

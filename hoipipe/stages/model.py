@@ -54,7 +54,7 @@ def model_path(name: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(os.path.expanduser(name)))
 
 
-def is_part_of_the_model(setting: str) -> bool:
+def weights_depend_on(setting: str) -> bool:
     """Return whether the head's weights depend on the plug-in that this setting names."""
     return not setting.startswith("detect.")
 
@@ -135,7 +135,7 @@ class Model:
             if setting not in changes:
                 import_path = recorded.import_path if recorded else str(value).strip()
                 values[setting] = self._installed_name(setting, role, import_path)
-            elif recorded and not is_part_of_the_model(setting):
+            elif recorded and not weights_depend_on(setting):
                 named = ConfiguredPlugin.named(setting, changes[setting], changes)
                 if not (named and named.code.name == recorded.name):  # its settings go with it
                     prefix = f"{recorded.prefix}."
@@ -166,7 +166,7 @@ class Model:
         return replace(self._exported_regrouping, settings=unfitted(self.settings.regroup))
 
     def _check(self) -> None:
-        self._trained_combinations = self.tensors()["admitted"]  # which also finds a damaged file
+        self.tensors()  # so that a damaged file is reported before any work
         self._check_changes()
         self._check_regrouping()
 
@@ -176,9 +176,7 @@ class Model:
         exported = self._exported_settings
         of_plugins = [setting for setting in self.card.own if setting in settings.plugins]
         for setting, plugin in settings.plugins.items():
-            of_plugins += (
-                plugin.files().values() if is_part_of_the_model(setting) else plugin.pick()
-            )
+            of_plugins += plugin.files().values() if weights_depend_on(setting) else plugin.pick()
         of_head = [f"{settings.head.prefix}.{name}" for name in settings.head.scoring_settings]
         values = settings.flat()
         for name in self.changes:
@@ -217,6 +215,10 @@ class Model:
     def vocabulary(self) -> Vocabulary:
         """The actions and categories that the model scores."""
         return self.asked.vocabulary if self.asked else self.card.vocabulary
+
+    @cached_property
+    def _trained_combinations(self) -> np.ndarray:
+        return self.tensors()["admitted"]
 
     @property
     def admitted(self) -> np.ndarray:

@@ -86,9 +86,9 @@ class ModelCard(ImageHashes):
     history: list[Epoch]
     findings: dict[str, Any]  # of the head's curriculum
     backbone: list[str] | None = None  # the checksums of the main backbone's weights
-    more_backbones: dict[str, list[str]] = {}  # those of each additional feature set's, by name
+    more_backbones: dict[str, list[str]] = {}  # those of each further feature set's, by name
     text_model: list[str] = []  # those of the model that embedded a text head's phrases
-    further: dict[str, str] = {}  # each additional dataset's split, by its name in `data.*`
+    further: dict[str, str] = {}  # each further dataset's split, by its name in `data.*`
     own: dict[str, PluginRecord] = {}  # the plug-ins, by the setting that named each
 
     # An exported model also has these.

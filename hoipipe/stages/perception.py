@@ -18,7 +18,7 @@ from hoipipe.stages.graph.node import ImageNode
 from hoipipe.stages.graph.sources import Source
 from hoipipe.stages.parts import BodyPartsNode, ObjectPartsNode
 from hoipipe.stages.phrases import TextModel
-from hoipipe.stages.select import AllBoxesNode, SelectionNode
+from hoipipe.stages.select import DetectedSelectionNode, SelectionNode
 
 PERCEPTION_STAGES = ("detect", "parts", "extract")
 
@@ -53,9 +53,9 @@ class Perception:
             return choose_source(cache, setting, settings, objects, download, label_files)
 
         boxes = BoxesNode(source("detect.boxes"))
-        selection = AllBoxesNode(boxes)
+        selection = SelectionNode(boxes)
         if settings.detect.boxes != "annotations":
-            selection = SelectionNode(boxes, settings, objects, splits)
+            selection = DetectedSelectionNode(boxes, settings, objects, splits)
         masks = keypoints = object_parts = body_parts = None
         if needs.object_parts and settings.detect.masks != "box":
             masks = MasksNode(source("detect.masks"), [selection])
@@ -114,7 +114,7 @@ class Perception:
 
     @property
     def more_backbone_checksums(self) -> dict[str, list[str]]:
-        """The checksums of each additional backbone's weights, by the name of its feature set."""
+        """The checksums of each further backbone's weights, by the name of its feature set."""
         return {
             name: backbone.weight_checksums
             for name, backbone in self.backbones.items()

@@ -1,6 +1,6 @@
 """The regroup stage: from a head's scores to each image's triplets, with their final scores.
 
-`models/regrouping.py` has the arithmetic, and `train/regrouping.py` fits the constants.
+`models/regrouping.py` has the arithmetic, and `train/fit_regrouping.py` fits the constants.
 """
 
 from collections.abc import Iterator, Sequence

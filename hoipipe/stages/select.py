@@ -83,12 +83,12 @@ def _averaged(raw: DetectedBoxes, rows: np.ndarray, least_iou: float) -> Detecte
     return replace(chosen, box=means.astype(np.float32))
 
 
-def _additional_objects(
+def _further_objects(
     objects: Sequence[str], labels: Split, training: bool, reads_phrases: bool
 ) -> tuple[str, ...]:
     """Return a split's categories that are kept although they are not among the head's `objects`.
 
-    An additional dataset's are learned from. Those of a user's test split are kept for a head that
+    A further dataset's are learned from. Those of a user's test split are kept for a head that
     `reads_phrases`, which is asked for them.
     """
     if not (training or (reads_phrases and not labels.benchmark.published)):
@@ -107,7 +107,7 @@ def _select(
 ) -> Results:
     """Select each image's instances. With `objects`, rename categories to those and drop the rest."""
     if objects is not None:
-        objects += _additional_objects(objects, shard.split, shard.training, reads_phrases)
+        objects += _further_objects(objects, shard.split, shard.training, reads_phrases)
     for row in range(len(shard)):
         image = shard.image(row)
         raw = DetectedBoxes(**shard.reader.read("boxes", row))
@@ -132,8 +132,8 @@ def _keep_all(shard: ShardInputs) -> Results:
         yield row, selection_record(raw, np.arange(len(raw)))
 
 
-class AllBoxesNode(ImageNode):
-    """The selection node for annotated boxes, which keeps every box and puts the people first."""
+class SelectionNode(ImageNode):
+    """The selection, with the people first. This class keeps every box, as suits annotated ones."""
 
     stage = "detect"
     kind = SELECTION
@@ -147,7 +147,7 @@ class AllBoxesNode(ImageNode):
         return _keep_all
 
 
-class SelectionNode(AllBoxesNode):
+class DetectedSelectionNode(SelectionNode):
     """The selection node for detected boxes. `objects` are the head's, and `splits` are the run's."""
 
     def __init__(
@@ -187,17 +187,15 @@ class SelectionNode(AllBoxesNode):
         return {} if self._only_objects is None else {"objects": digest(self._only_objects)}
 
     def fingerprints(self, images: ImageSet) -> list[np.ndarray]:
-        """Fingerprint the labelled boxes added to a training image, and any additional objects."""
+        """Fingerprint the labelled boxes added to a training image, and any further objects."""
         fingerprints = []
         if self.detect.add_annotated and images.training:
             fingerprints.append(images.label_fingerprints.paired_boxes)
         elif self.detect.add_annotated:
             fingerprints.append(np.zeros(len(images), np.uint64))
-        additional = _additional_objects(
-            self.objects, images.labels, images.training, self.reads_phrases
-        )
-        if additional and self._only_objects is not None:
-            fingerprints.append(fingerprint_values([additional]).repeat(len(images)))
+        further = _further_objects(self.objects, images.labels, images.training, self.reads_phrases)
+        if further and self._only_objects is not None:
+            fingerprints.append(fingerprint_values([further]).repeat(len(images)))
         return fingerprints
 
     def computation(self) -> Computation:

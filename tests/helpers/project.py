@@ -154,7 +154,7 @@ def stop_at(patch, step):
     learn = Trainer.learn
 
     def learn_then_signal(self, *arguments):
-        if self.position.step == step:
+        if self.state.step == step:
             signal.raise_signal(signal.SIGTERM)
         return learn(self, *arguments)
 

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.helpers.chromium import open_browser
-from tests.helpers.own_code import CENTRED
+from tests.helpers.plugin_code import CENTRED
 from tests.helpers.project import sets
 from tests.helpers.tiny_networks import save_backbone, save_detector
 

@@ -5,15 +5,8 @@ import json
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from PIL import Image
 
 import hoipipe as api
-from hoipipe.data.benchmarks import vcoco_vocabulary
-from hoipipe.data.images.image_sources import ImageInMemory
-from hoipipe.data.split import photo_split
-from hoipipe.pipeline.output.printing import format_result
-from hoipipe.pipeline.output.results import Result
-from hoipipe.stages.graph.image_set import ImageSet
 from hoipipe.stages.phrases import TextModel
 from tests.helpers.custom_project import CustomProject
 from tests.helpers.project import hoipipe, sets, stored_records
@@ -24,7 +17,7 @@ RIDER = "datasets/hicodet/hico_20160224_det/images/test2015/HICO_test2015_000000
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def with_text_head(tmp_path_factory):
     project = CustomProject.create(tmp_path_factory.mktemp("text"))
     project.changes = sets(
         "train.head=text", f"text.model={save_text_model(project.folder / 'siglip')}"
@@ -44,11 +37,13 @@ def scores(custom, out, *arguments):
     return {(row["verb"], row["object"]): row["score"] for row in rows}
 
 
-def test_other_verbs_run_no_image_network_and_the_same_verb_scores_the_same(trained, tmp_path):
-    trained_verbs = scores(trained, tmp_path)
-    before = trained.files()
-    asked = scores(trained, tmp_path, "--verbs", "Ride:horse,feed:horse,wash:bicycle,pet")
-    assert {name.split("/")[0] for name in trained.files().keys() - before} == {
+def test_other_verbs_run_no_image_network_and_the_same_verb_scores_the_same(
+    with_text_head, tmp_path
+):
+    trained_verbs = scores(with_text_head, tmp_path)
+    before = with_text_head.files()
+    asked = scores(with_text_head, tmp_path, "--verbs", "Ride:horse,feed:horse,wash:bicycle,pet")
+    assert {name.split("/")[0] for name in with_text_head.files().keys() - before} == {
         "scores",
         "predictions",
     }
@@ -56,20 +51,20 @@ def test_other_verbs_run_no_image_network_and_the_same_verb_scores_the_same(trai
     assert asked["Ride", "horse"] == pytest.approx(trained_verbs["ride", "horse"], rel=0.01)
     assert len(set(asked.values())) == 3
 
-    settings = {"detect.boxes": str(trained.results)}
+    settings = {"detect.boxes": str(with_text_head.results)}
     found = api.predict(
-        trained.image("test1.jpg"), trained.file, 0, settings=settings, verbs=["pet"]
+        with_text_head.image("test1.jpg"), with_text_head.file, 0, settings=settings, verbs=["pet"]
     )
     assert [(t.verb, t.score) for t in found] == [("pet", pytest.approx(asked["pet", "horse"]))]
 
 
-def test_a_thousand_odd_verbs_stay_text(trained, tmp_path):
+def test_a_thousand_odd_verbs_stay_text(with_text_head, tmp_path):
     odd = ["préparer", "洗う", "=1+1", "007", "None", "<b>a b</b>", "{0}%s"]
     verbs = odd + [f"verb {number}" for number in range(1000 - len(odd))]
     (tmp_path / "verbs.txt").write_text("\n".join(verbs), "utf-8")
     options = "--verbs", tmp_path / "verbs.txt"
-    assert {verb for verb, _ in scores(trained, tmp_path / "found", *options)} == set(verbs)
-    printed = predict(trained, tmp_path / "found", *options).stdout
+    assert {verb for verb, _ in scores(with_text_head, tmp_path / "found", *options)} == set(verbs)
+    printed = predict(with_text_head, tmp_path / "found", *options).stdout
     assert all(f"  {verb} " in printed for verb in odd)
 
 
@@ -82,54 +77,74 @@ def test_a_thousand_odd_verbs_stay_text(trained, tmp_path):
         ("ride:hors", "did you mean 'horse'"),
     ],
 )
-def test_a_bad_list_stops_the_run_before_its_work(trained, tmp_path, verbs, cause):
+def test_a_bad_list_stops_the_run_before_its_work(with_text_head, tmp_path, verbs, cause):
     options = "--verbs", verbs, "--cache", tmp_path / "cache", "--out", tmp_path / "found"
-    source = sets(f"detect.boxes={trained.results}")
-    command = "predict", trained.image("test1.jpg"), "--model", trained.file, *options, *source
+    source = sets(f"detect.boxes={with_text_head.results}")
+    command = (
+        "predict",
+        with_text_head.image("test1.jpg"),
+        "--model",
+        with_text_head.file,
+        *options,
+        *source,
+    )
     assert cause in hoipipe(*command, fails=True).stderr
     assert list(tmp_path.rglob("*.parquet")) == []
 
 
-def test_an_object_is_any_that_the_boxes_can_have(trained, tmp_path):
-    model = api.Predictor(trained.file, "wear:helmet", settings={"detect.boxes": "none"})
-    result = model(trained.image("test1.jpg"), 0, [*BOXES, ([40, 20, 90, 60], "Helmet", 0.9)])
+def test_an_object_is_any_that_the_boxes_can_have(with_text_head, tmp_path):
+    model = api.Predictor(with_text_head.file, "wear:helmet", settings={"detect.boxes": "none"})
+    result = model(
+        with_text_head.image("test1.jpg"), 0, [*BOXES, ([40, 20, 90, 60], "Helmet", 0.9)]
+    )
     assert [(t.verb, t.object) for t in result.triplets] == [("wear", "helmet")]
-    assert model(trained.image("test1.jpg"), 0, BOXES[1:]).triplets == []
+    assert model(with_text_head.image("test1.jpg"), 0, BOXES[1:]).triplets == []
     with pytest.raises(api.HoipipeError, match="no name for 'horse'"):
         api.Predictor(
-            trained.file, "ride:horse", settings={"detect.boxes": save_detector(tmp_path)}
+            with_text_head.file, "ride:horse", settings={"detect.boxes": save_detector(tmp_path)}
         )
 
 
-def test_another_text_model_or_another_head_is_refused(trained, tmp_path):
+def test_another_text_model_or_another_head_is_refused(with_text_head, tmp_path):
     other = f"text.model={save_text_model(tmp_path / 'other', seed=1)}"
-    assert "trained on other weights" in predict(trained, tmp_path, *sets(other), fails=True).stderr
-    start = sets(other, f"train.init={trained.file}")
-    assert "through other weights" in trained("train", *trained.changes, *start, fails=True).stderr
+    assert (
+        "trained on other weights"
+        in predict(with_text_head, tmp_path, *sets(other), fails=True).stderr
+    )
+    start = sets(other, f"train.init={with_text_head.file}")
+    assert (
+        "through other weights"
+        in with_text_head("train", *with_text_head.changes, *start, fails=True).stderr
+    )
     backbone = sets(f"text.model={save_backbone(tmp_path / 'dino')}")
-    assert "not a Siglip" in trained("train", *trained.changes, *backbone, fails=True).stderr
-    spatial = trained.model(name="spatial.safetensors")
+    assert (
+        "not a Siglip"
+        in with_text_head("train", *with_text_head.changes, *backbone, fails=True).stderr
+    )
+    spatial = with_text_head.model(name="spatial.safetensors")
     with pytest.raises(api.HoipipeError, match="only the verbs"):
         api.Predictor(spatial, "wash")
     with pytest.raises(api.HoipipeError, match="plays no part"):
         api.Predictor(spatial, settings={"text.close_ups": 1})
 
 
-def test_a_dataset_with_other_classes_is_asked_for_as_phrases(trained, tmp_path):
+def test_a_dataset_with_other_classes_is_asked_for_as_phrases(with_text_head, tmp_path):
     other = CustomProject.create(tmp_path, seed=1)
     for split in ("train", "test"):
         other.write(split, [row | {"verb": "polish"} for row in other.rows(split)])
     options = "--json", *sets(f"detect.boxes={other.results}")
-    result = json.loads(other.finished_model("evaluate", trained.file, *options).stdout)
+    result = json.loads(other.finished_model("evaluate", with_text_head.file, *options).stdout)
     assert result["summary"]["default_full"] == 100
     assert "as phrases" in " ".join(result["notes"])
 
 
-def test_close_ups_on_a_gpu_are_those_on_a_cpu(gpu, trained, tmp_path):
-    copy = CustomProject(trained.copy(tmp_path / "copy", cache=False).folder)
+def test_close_ups_on_a_gpu_are_those_on_a_cpu(gpu, with_text_head, tmp_path):
+    copy = CustomProject(with_text_head.copy(tmp_path / "copy", cache=False).folder)
     with gpu.active():
-        copy("evaluate", *trained.changes, "--device", "cuda")
-    found, expected = (stored_records(project.cache, "close_ups") for project in (copy, trained))
+        copy("evaluate", *with_text_head.changes, "--device", "cuda")
+    found, expected = (
+        stored_records(project.cache, "close_ups") for project in (copy, with_text_head)
+    )
     assert len(found) == 2 * 27
     assert len(expected) >= 2 * 18
     for name, values in expected.items():
@@ -143,46 +158,6 @@ def test_a_models_verbs_are_listed():
     asked = hoipipe("predict", "--list-verbs", "--verbs", "wash,feed:horse").stdout.splitlines()
     assert list(map(str.split, asked[1:])) == [["wash", "obj", "any"], ["feed", "obj", "horse"]]
     assert "Missing option '--out'" in hoipipe("predict", "photo.jpg", fails=True).stderr
-
-
-def result_of(instances, triplets):
-    """Make a result from instances (box, category) and triplets (person row, action, object row)."""
-    vocabulary = vcoco_vocabulary()
-    boxes = np.array([box for box, _ in instances], float)
-    categories = vocabulary.object_positions([name for _, name in instances])
-    humans, actions, targets = map(list, zip(*triplets, strict=True))
-    records = {
-        "scores": {"box": boxes, "category": categories, "detection": np.ones(len(boxes))},
-        "predictions": {
-            "action": vocabulary.action_positions(actions),
-            "category": np.append(categories, -1)[targets],
-            "score": 0.9 - np.arange(len(triplets)) / 10,
-            "human_box": boxes[humans],
-            "object_box": np.vstack([boxes, [np.nan] * 4])[targets],
-        },
-    }
-    split = photo_split([(ImageInMemory(Image.new("RGB", (9, 9))), "a.jpg")], vocabulary)
-    return Result.of(ImageSet(None, split, training=False), 0, records, False, 0)
-
-
-def test_a_person_is_shown_in_one_posture_and_the_table_has_them_all():
-    people = [([0, 0, 9, 9], "person"), ([5, 5, 9, 9], "person")]
-    verbs = ["stand", "sit", "walk", "smile", "sit"]
-    result = result_of(people, [(row // 4, (verb, "agent"), -1) for row, verb in enumerate(verbs)])
-    assert [triplet.verb for triplet in result.triplets] == verbs
-    shown = [(triplet.person, triplet.verb) for triplet in result.shown]
-    assert shown == [(1, "stand"), (1, "walk"), (1, "smile"), (2, "sit")]
-
-
-def test_the_terminal_has_one_line_per_action():
-    names = ("person", "cake", "knife", "knife")
-    instances = [([row, 0, 9, 9], name) for row, name in enumerate(names)]
-    actions = [("cut", "obj"), ("hold", "obj"), ("cut", "instr"), ("hold", "obj")]
-    result = result_of(instances, list(zip([0] * 4, actions, [1, 2, 2, 3], strict=True)))
-    assert format_result(result).splitlines()[1:] == [
-        "  person 1  cut   cake, knife  0.90",
-        "  person 1  hold  knife        0.80",
-    ]
 
 
 @pytest.mark.parametrize("name", ["default", "fast"])
@@ -206,12 +181,12 @@ def test_a_shipped_models_score_does_not_depend_on_the_rest_of_the_list(shared):
         assert riding(verbs) == pytest.approx(alone, rel=0.01)
 
 
-def test_a_subclass_of_the_text_head_reads_verbs_too(trained, tmp_path):
+def test_a_subclass_of_the_text_head_reads_verbs_too(with_text_head, tmp_path):
     (tmp_path / "mine.py").write_text("import hoipipe\nclass Mine(hoipipe.TextHead): pass\n")
     head = sets(f"train.head={tmp_path / 'mine.py'}:Mine")
-    model = trained.model(*trained.changes, *head, name="mine.safetensors")
+    model = with_text_head.model(*with_text_head.changes, *head, name="mine.safetensors")
     options = "--verbs", "pet", "--min-score", 0, *head
-    printed = trained.predict(
-        [trained.image("test1.jpg")], model, tmp_path / "found", *options
+    printed = with_text_head.predict(
+        [with_text_head.image("test1.jpg")], model, tmp_path / "found", *options
     ).stdout
     assert "pet  horse" in printed

@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import hoipipe as api
-from tests.helpers.own_code import EXAMPLES, edit, example_head
+from tests.helpers.plugin_code import EXAMPLES, edit, example_head
 from tests.helpers.project import description
 from tests.helpers.tiny_networks import save_backbone, save_detector
 

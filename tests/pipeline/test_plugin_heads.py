@@ -9,7 +9,7 @@ import pytest
 
 import hoipipe as api
 from hoipipe.cache.file_formats import TensorFile, serialise
-from tests.helpers.own_code import edit, example_head, install
+from tests.helpers.plugin_code import edit, example_head, install
 from tests.helpers.project import TRAINED, ablate, description, hoipipe, sets, status
 
 LOSS_ONLY = """

@@ -7,7 +7,7 @@ from PIL import Image
 import hoipipe as api
 from hoipipe.settings.run_settings import Settings
 from tests.helpers.custom_project import COLOURS
-from tests.helpers.own_code import CENTRED, edit, install
+from tests.helpers.plugin_code import CENTRED, edit, install
 from tests.helpers.project import FEATURES, TRAINED, hoipipe, sets
 
 DETECTOR = f"""

@@ -69,7 +69,7 @@ def test_the_log_has_each_epoch_once_even_after_a_stop(untrained, monkeypatch):
 
     def stop_after_two(trainer, schedule):
         end_epoch(trainer, schedule)
-        if len(trainer.position.history) == 2:
+        if len(trainer.state.history) == 2:
             trainer.stop.set()
 
     with monkeypatch.context() as patched:

@@ -39,6 +39,8 @@ def test_a_text_head_is_asked_for_the_tests_classes_whether_trained_or_given(cus
     assert custom.rebuilt(*options) == set()
     states = json.loads(custom("status", "--json", *options).stdout)["artifacts"]
     assert {line["state"] for line in states} == {"built"}
+    custom("report", *options, "--out", custom.folder / "report.html")
+    assert '"before"' in (custom.folder / "report.html").read_text()
 
 
 @pytest.fixture
@@ -132,53 +134,51 @@ def test_a_triplet_keeps_its_attributes():
         assert same._asdict() == triplet._asdict()
 
 
-def with_additional(other, *changes):
+def with_further(other, *changes):
     named = {"dataset": "custom", "root": other.root, "split": "more"}
     return sets(*(f"data.other.{name}={value}" for name, value in named.items()), *changes)
 
 
-def test_an_additional_datasets_turned_photographs_are_read_as_they_are_alone(untrained, tmp_path):
+def test_a_further_datasets_turned_photographs_are_read_as_they_are_alone(untrained, tmp_path):
     other = CustomProject.create(tmp_path / "other", counts=(("more", 6),))
     exif = Image.Exif()
     exif[0x0112] = 6
     for path in (other.root / "images").iterdir():
         Image.open(path).transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
     plain = sets("detect.masks=box", "detect.keypoints=none", "detect.boxes=annotations")
-    untrained("extract", *with_additional(other), *plain)
+    untrained("extract", *with_further(other), *plain)
     other("extract", "--train-split", "more", *plain)
     alone, together = stored_records(other.cache, "maps"), stored_records(untrained.cache, "maps")
     assert alone
     assert all((together[key] == values).all() for key, values in alone.items())
 
 
-def test_the_selection_keeps_an_additional_datasets_objects(custom, tmp_path):
+def test_the_selection_keeps_a_further_datasets_objects(custom, tmp_path):
     other = CustomProject.create(tmp_path / "other", seed=1, counts=(("more", 6),))
     other.write("more", [row | {"verb": "drink", "object": "cup"} for row in other.rows("more")])
     stray = entry("test0.jpg", "cup", [5, 5, 30, 30])
     custom.write_results([*custom.entries(), *other.entries(), stray])
-    custom("detect", *with_additional(other, "detect.add_annotated=false"))
+    custom("detect", *with_further(other, "detect.add_annotated=false"))
     rows = pq.read_table(list(custom.cache.glob("selection/*/*.parquet"))).to_pylist()
     with_cup = {row["image"] for row in rows if row["category"] == "cup"}
     assert with_cup == {f"more{number}.jpg" for number in range(6)}
 
 
-def test_a_test_image_in_an_additional_dataset_brings_no_class(custom, tmp_path):
+def test_a_test_image_in_a_further_dataset_brings_no_class(custom, tmp_path):
     other = CustomProject.create(tmp_path / "other", seed=1, counts=(("more", 6),))
-    options = with_additional(
-        other, "data.other.pixels=false", "train.head=text", "text.close_ups=0"
-    )
+    options = with_further(other, "data.other.pixels=false", "train.head=text", "text.close_ups=0")
     clean = description(custom("train", *options).stdout.strip())["weights"]
     Image.open(custom.image("test0.jpg")).save(other.image("copy.jpg"), quality=60)
     other.write("more", [*other.rows("more"), label("copy.jpg", "adjust", "tie", range(1, 9))])
     assert description(custom("train", *options).stdout.strip())["weights"] == clean
 
 
-def test_a_test_group_in_an_additional_dataset_is_left_out(custom, tmp_path):
+def test_a_test_group_in_a_further_dataset_is_left_out(custom, tmp_path):
     other = CustomProject.create(tmp_path / "other", seed=1, counts=(("more", 6),))
     custom.write("test", [row | {"group": "clip0"} for row in custom.rows("test")])
     rows = enumerate(other.rows("more"))
     other.write("more", [row | {"group": f"clip{number // 2}"} for number, row in rows])
-    options = with_additional(other, "detect.boxes=annotations")
+    options = with_further(other, "detect.boxes=annotations")
     assert "as test images: 2 images" in " ".join(custom.scores(*options)["notes"])
 
 

@@ -8,7 +8,7 @@ import torch
 
 from hoipipe.errors import HoipipeError
 from hoipipe.plugins.plugin import LivePlugin, SourcePlugin
-from tests.helpers.own_code import edit
+from tests.helpers.plugin_code import edit
 
 HELPER = "VALUE = 1\n"
 IMPORTS = {

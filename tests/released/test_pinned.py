@@ -14,7 +14,7 @@ from PIL import Image
 
 import hoipipe as api
 from tests.helpers.custom_project import label, write_csv
-from tests.helpers.own_code import CENTRED
+from tests.helpers.plugin_code import CENTRED
 from tests.helpers.project import hoipipe, sets
 
 HERE = Path(__file__).parent

@@ -192,7 +192,7 @@ class Entries:
 
         return type(self)(list(chain.from_iterable(lists)), self.source, location, parent)
 
-    def side_by_side(self, noun: str, *keys: str) -> list[Self]:
+    def parallel(self, noun: str, *keys: str) -> list[Self]:
         """Return the `children` under each key. Raise if an entry's lists differ in length."""
         columns = [self.children(key, noun) for key in keys]
         counts = np.array([np.bincount(column.parent, minlength=len(self)) for column in columns]).T

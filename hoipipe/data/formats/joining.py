@@ -211,14 +211,4 @@ def from_table(table: TripletTable, split: Split) -> tuple[ScoredTriplets, list[
 
 def labels_table(split: Split) -> TripletTable:
     """Return a split's labelled triplets as a table of names, each with the score 1."""
-    human_box, object_box = split.pair_boxes
-    labels = split.triplets
-    triplets = ScoredTriplets(
-        image=labels.image,
-        action=labels.action,
-        category=split.object_categories,
-        score=np.ones(len(labels)),
-        human_box=human_box,
-        object_box=object_box,
-    )
-    return to_table(triplets, split.images.name, split.vocabulary)
+    return to_table(split.as_predictions(), split.images.name, split.vocabulary)

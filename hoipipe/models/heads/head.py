@@ -37,7 +37,7 @@ class AutomaticEpochs:
 
 @dataclass(frozen=True)
 class Phase:
-    """A part of training, with its own length, learning rate and batch size."""
+    """A part of training, with its plugin length, learning rate and batch size."""
 
     name: str
     epochs: float = 1  # its share of all the epochs
@@ -195,14 +195,14 @@ def build_head(
     settings: HeadSettings,
     vocabulary: Vocabulary,
     inputs: InputSizes,
-    own: ConfiguredPlugin | None = None,
+    plugin: ConfiguredPlugin | None = None,
 ) -> Head:
-    """Build the head that `settings` belong to, with new weights. `own` is a user's class, if any."""
-    if not own:
+    """Build the head that `settings` belong to, with new weights. `plugin` is a user's class, if any."""
+    if not plugin:
         shipped: Head = resolve_name(settings.implementation)(settings, vocabulary, inputs)
         return shipped
-    head: Head = own.instance(settings, vocabulary, inputs)
-    name = own.code.name
+    head: Head = plugin.instance(settings, vocabulary, inputs)
+    name = plugin.code.name
     if "vocabulary" not in vars(head):
         raise HoipipeError(
             f"{name}.__init__ must call super().__init__(settings, vocabulary, inputs)"

@@ -11,13 +11,13 @@ from hoipipe.errors import HoipipeError
 from hoipipe.models.runtime.gpus import empty_gpu_cache, may_have_gpu, usable_gpus
 from hoipipe.models.runtime.process import tune_allocator, undo_stack, unload
 
-OWN_CGROUPS = Path("/proc/self/cgroup")
+PROCESS_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
     """Yield the folders of this process's control group and its ancestors, whose limits all apply."""
-    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    lines = PROCESS_CGROUPS.read_text().splitlines() if PROCESS_CGROUPS.exists() else []
     for line in lines:
         _, controllers, path = line.split(":", 2)
         # Version 1 has a tree per controller. Version 2 has one for all, and names none.

@@ -40,7 +40,7 @@ class TrainingDataset:
     corpus: Corpus
     supervision: Supervision
     weak_boxes: bool = False  # whether its boxes are labelled ones, to be given a detector's faults
-    # For additional datasets only. The first is read epoch by epoch, and its losses count in full.
+    # For further datasets only. The first is read epoch by epoch, and its losses count in full.
     name: str = ""
     images_per_step: int = 0  # drawn at random
     weight: float = 1  # of its losses
@@ -50,7 +50,7 @@ class TrainingDataset:
 class BatchLoader:
     """A builder of training batches, which samples pairs, gives them targets and augments them.
 
-    A batch comes from the first of the `datasets`. Its `alongside` has a batch of each additional one.
+    A batch comes from the first of the `datasets`. Its `alongside` has a batch of each further one.
     """
 
     head: Head

@@ -85,12 +85,12 @@ class Trainer:
         self.finish = finish
         self.head = loader.head.to(device)
         self.optimizer = optimizer_for(self.head, loader.settings)
-        self.position = TrainingState()
+        self.state = TrainingState()
         self.checkpoint_due = 0.0  # on the monotonic clock
         self.pending: list[PendingStep] = []
         check_precision(loader.settings.precision, device)
 
-    def restore(self, tensors: Tensors, position: TrainingState) -> None:
+    def restore(self, tensors: Tensors, state: TrainingState) -> None:
         """Load a checkpoint: the head's weights, the optimizer's state, and the step."""
         weights: dict[str, torch.Tensor] = {}
         optimizer_state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
@@ -104,7 +104,7 @@ class Trainer:
         self.optimizer.load_state_dict(
             self.optimizer.state_dict() | {"state": dict(optimizer_state)}
         )
-        self.position = position
+        self.state = state
 
     def _checkpoint(self) -> None:
         """Save the weights as `head/<name>`, and the optimizer's state as `<parameter number>/<name>`."""
@@ -116,20 +116,20 @@ class Trainer:
             for owner, state in states.items()
             for key, values in state.items()
         }
-        self.save(tensors, self.position)
+        self.save(tensors, self.state)
         now = time.monotonic()
         self.checkpoint_due = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
 
     def _seed_step(self) -> None:
         """Make the step's dropout depend only on the seed and the step, so that resuming repeats it."""
-        seed = self.loader.settings.seed * 1_000_003 + self.position.step
+        seed = self.loader.settings.seed * 1_000_003 + self.state.step
         if self.device == "cuda":
             torch.manual_seed(seed)
         else:
             torch.default_generator.manual_seed(seed)
 
     def _losses(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """Return the losses by name: the head's, and one weighted total per additional dataset."""
+        """Return the losses by name: the head's, and one weighted total per further dataset."""
         terms: Any = self.head.losses(batch)
         if not (isinstance(terms, dict) and terms):
             terms = {"loss": terms}
@@ -158,7 +158,7 @@ class Trainer:
 
     def learn(self, batch: Batch, schedule: PhaseSchedule) -> None:
         """Take one step of the optimizer on a batch that is on the device."""
-        step = self.position.step
+        step = self.state.step
         self._seed_step()
         self.head.train()
         terms = self._backpropagate(batch)
@@ -180,7 +180,7 @@ class Trainer:
         if not self.pending:
             return
         fetched = iter(torch.cat([pending.values for pending in self.pending]).tolist())
-        sums = Counter(self.position.sums)
+        sums = Counter(self.state.sums)
         for step, names, values in self.pending:
             *losses, norm = islice(fetched, len(values))
             if not math.isfinite(sum(losses) + norm):
@@ -190,15 +190,15 @@ class Trainer:
                     f"The last good checkpoint is kept. Try a train.rate below {rate:g}."
                 )
             sums.update(dict(zip(names, losses, strict=True)) | {"batches": 1})
-        self.position.sums = dict(sums)
+        self.state.sums = dict(sums)
         self.pending.clear()
 
     @torch.no_grad()
     def _end_epoch(self, schedule: PhaseSchedule) -> None:
         """Add the epoch's mean losses, and the loss and mAP on held-out images, to the history."""
         self._fetch_losses()
-        sums = self.position.sums
-        self.position.sums = {}
+        sums = self.state.sums
+        self.state.sums = {}
         batches = sums.pop("batches", 1)
         terms = {name: total / batches for name, total in sums.items()}
         self.head.eval()
@@ -207,17 +207,17 @@ class Trainer:
                 float(sum(self._losses(to_device(batch, self.device)).values()))
                 for batch in self.held_out.plain(schedule.batch, limit=HELD_OUT_IMAGES)
             ]
-        self.position.history.append(
+        self.state.history.append(
             {
                 "phase": schedule.name,
-                "step": self.position.step,
+                "step": self.state.step,
                 "loss": sum(terms.values()),
                 "held_out": float(np.mean(held_out_losses)) if held_out_losses else None,
                 "held_out_map": self.measure(),
                 "terms": terms,
             }
         )
-        self.report(self.position.history)
+        self.report(self.state.history)
 
     def _save_or_stop(self, total_steps: int) -> None:
         """Save a checkpoint if one is due. If asked to stop, save one and raise."""
@@ -225,31 +225,31 @@ class Trainer:
         if stopping or time.monotonic() >= self.checkpoint_due:
             self._checkpoint()
         if stopping:
-            raise StoppedError(f"training is saved at step {self.position.step} of {total_steps}")
+            raise StoppedError(f"training is saved at step {self.state.step} of {total_steps}")
 
     def _run_phase(self, schedule: PhaseSchedule, total_steps: int, workers: int, bar: Any) -> None:
-        position = self.position
+        state = self.state
         self.loader.curriculum.begin(schedule.name)
-        batches = prefetched(self.loader, schedule.requests(position.step), self.device, workers)
+        batches = prefetched(self.loader, schedule.requests(state.step), self.device, workers)
         with closing(batches):
             for batch in batches:
                 self._save_or_stop(total_steps)
                 if batch:
                     self.learn(batch, schedule)
-                position.step += 1
-                if position.step == total_steps:
+                state.step += 1
+                if state.step == total_steps:
                     self.finish()
-                done = position.step - schedule.first
+                done = state.step - schedule.first
                 if done % schedule.steps_per_epoch == 0 or done == schedule.steps:
                     self._end_epoch(schedule)
-                    bar.set_postfix_str(_postfix(position.history[-1]), refresh=False)
+                    bar.set_postfix_str(_postfix(state.history[-1]), refresh=False)
                 bar.update()
 
     def run(self) -> list[dict[str, Any]]:
         """Train to the end, and return the history: an entry per epoch."""
         schedules = plan_phases(self.loader)
         total_steps = sum(schedule.steps for schedule in schedules)
-        step = self.position.step
+        step = self.state.step
         left = [schedule for schedule in schedules if schedule.steps and step < schedule.end]
         images = sum(min(phase.end - step, phase.steps) * phase.batch for phase in left)
         workers = loader_workers(self.device, self.loader.settings.threads, images)
@@ -257,4 +257,4 @@ class Trainer:
             for schedule in left:
                 self._run_phase(schedule, total_steps, workers, bar)
         self.head.eval()
-        return self.position.history
+        return self.state.history

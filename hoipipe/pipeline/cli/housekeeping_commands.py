@@ -189,7 +189,8 @@ def download(model: str | None, shipped: bool, with_text: bool, **given: Any) ->
     from hoipipe.stages.model import DEFAULT_MODEL
 
     model = model or (DEFAULT_MODEL if shipped else None)
-    places = options.experiment_of(given | {"model": model}).download(with_text)
+    chosen = {"model": model, "recipe": None} if model else {}
+    places = options.experiment_of(given | chosen).download(with_text)
     click.echo("\n".join(places) or "These settings need no pretrained model.")
 
 

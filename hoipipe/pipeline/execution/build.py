@@ -90,9 +90,9 @@ def compute(
     wholes = whole_tasks(pending)
     orders = [order for _, order in wholes]
     total = sum(map(len, orders))
-    side_by_side = is_worth_a_cluster(executor, first, total)
+    parallel = is_worth_a_cluster(executor, first, total)
     gpus = executor.count_gpus() if first.accelerated else 0
-    stays_here = executor.stays_here(side_by_side, first.accelerated)
+    runs_in_process = executor.runs_in_process(parallel, first.accelerated)
 
     fewest, most = first.shard_sizes
     if gpus and first.network:
@@ -101,9 +101,9 @@ def compute(
         fewest = most = resources.shard_size
     cuts = cut(orders, gpus or executor.workers, fewest, most)
     shard_size = max(len(rows) for task_rows in cuts for rows in task_rows)
-    if first.network and (stays_here or gpus):
+    if first.network and (runs_in_process or gpus):
         longest = max(LONG_TASK // shard_size, 1) * shard_size
-        cuts = cut(orders, gpus or 1, longest if stays_here else shard_size, longest)
+        cuts = cut(orders, gpus or 1, longest if runs_in_process else shard_size, longest)
 
     with progress(", ".join(node.name for node in nodes), total, "image") as bar:
         stage = StageProgress(bar, first.artifact.cache, total, sample=shard_size)
@@ -115,13 +115,13 @@ def compute(
                         whole.take(rows),
                         shard_size=shard_size,
                         batch_size=resources.batch_size,
-                        report=stage.add if stays_here else None,
+                        report=stage.add if runs_in_process else None,
                     )
 
-        for _, result in executor.map(tasks(), side_by_side, first.accelerated):
+        for _, result in executor.map(tasks(), parallel, first.accelerated):
             if isinstance(result, HoipipeError):
                 raise result
-            for shard in [] if stays_here else result:
+            for shard in [] if runs_in_process else result:
                 stage.add(shard)
 
 
@@ -199,8 +199,8 @@ class Build:
         tasks = []
         for spec, node in reversed(nodes.items()):  # a worker keeps the last, and needs it first
             tasks.append(LoadingTask(spec))
-            side_by_side = is_worth_a_cluster(self.executor, node, len(lacking[node]))
-            if remark := self.executor.run(tasks[-1], node.accelerated, side_by_side):
+            parallel = is_worth_a_cluster(self.executor, node, len(lacking[node]))
+            if remark := self.executor.run(tasks[-1], node.accelerated, parallel):
                 log.warning(remark)
         return tasks
 
@@ -247,7 +247,7 @@ def build(executor: Executor, steps: Sequence[Step]) -> None:
     Build(executor, steps).begin({step.node.stage for step in steps})
 
 
-def settle_unusable_images(sets: Sequence[ImageSet]) -> None:
+def check_unusable_images(sets: Sequence[ImageSet]) -> None:
     """Raise with a list of the unusable images, or only warn if the user chose to skip them."""
     problems = sorted({problem for images in sets for problem in images.unusable.values()})
     if not problems:

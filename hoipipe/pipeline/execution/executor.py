@@ -194,36 +194,36 @@ class Executor(ExitStack):
             self._client_gpus = gpus
         return self._client
 
-    def stays_here(self, side_by_side: bool, accelerated: bool) -> bool:
+    def runs_in_process(self, parallel: bool, accelerated: bool) -> bool:
         """Return whether tasks that `map` gets with these flags run in this process."""
         if self.remote:
             return False
         gpus = self._gpus if accelerated else 0
-        return not side_by_side or (gpus or self.workers) == 1
+        return not parallel or (gpus or self.workers) == 1
 
-    def run(self, task: Task, accelerated: bool, side_by_side: bool = False) -> Any:
+    def run(self, task: Task, accelerated: bool, parallel: bool = False) -> Any:
         """Run one task where `map` would, and return its result or raise its error."""
         if isinstance(task, LocalTask):
             self.has_worked = True
             return task()
-        ((_, result),) = self.map([task], side_by_side, accelerated)
+        ((_, result),) = self.map([task], parallel, accelerated)
         if isinstance(result, HoipipeError):
             raise result
         return result
 
     def map(
-        self, tasks: Iterable[Task], side_by_side: bool, accelerated: bool
+        self, tasks: Iterable[Task], parallel: bool, accelerated: bool
     ) -> Iterator[tuple[int, Any]]:
         """Run tasks, and yield each one's position and its result or `HoipipeError` as it finishes.
 
         Tasks are drawn only as workers come free, so their data is never all in memory. Without
-        `side_by_side` they start no local cluster. `accelerated` ones take a GPU if there is one.
+        `parallel` they start no local cluster. `accelerated` ones take a GPU if there is one.
         """
         self.has_worked = True
         gpus = self._gpus if accelerated else 0
         numbered = _on_device(tasks, "cuda" if gpus else "cpu")
         # This process shares the first GPU with a local cluster's first worker.
-        if self.stays_here(side_by_side, accelerated):
+        if self.runs_in_process(parallel, accelerated):
             if gpus and self._client:
                 self._client.run(free_gpu)
             for number, task in numbered:

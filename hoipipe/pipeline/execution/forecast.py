@@ -110,8 +110,8 @@ def _seconds(node: Node, images: int, gpus: int, workers: int) -> float:
         epochs = USUAL_EPOCHS if train.epochs is None else train.epochs
         passes = train.steps * (train.batch or 16) or epochs * len(node.training_set.first.usable)
         others = node.training_set.datasets[1:]
-        additional = sum(dataset.settings.batch for dataset in others) / (train.batch or 16)
-        return passes * (one_pass + additional * HEAD_SECONDS["gpu" if gpus else "labels"])
+        further = sum(dataset.settings.batch for dataset in others) / (train.batch or 16)
+        return passes * (one_pass + further * HEAD_SECONDS["gpu" if gpus else "labels"])
     return images * TABLE_SECONDS
 
 

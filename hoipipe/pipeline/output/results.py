@@ -155,21 +155,31 @@ def _instances(scores: Record, vocabulary: Vocabulary) -> list[Instance]:
 
 
 def _best_first(
-    predictions: Record, instances: Sequence[Instance], vocabulary: Vocabulary, min_score: float
+    predictions: Record, instances: list[Instance], vocabulary: Vocabulary, min_score: float
 ) -> list[_Interaction]:
-    """Return the predictions from `min_score` up, best first, matched to instances by their boxes."""
-    rows = {
-        (instance.category, instance.box): row
-        for row, instance in reversed(list(enumerate(instances)))
-    }
+    """Return the predictions from `min_score` up, best first, matched to instances by their boxes.
+
+    A box that no instance has is added to `instances`, with no score. That happens if the cache kept the
+    predictions, and their boxes were detected again on a device that rounds otherwise.
+    """
+    rows: dict[tuple[str, Box], int] = {}
+    for row, instance in enumerate(instances):
+        rows.setdefault((instance.category, instance.box), row)
+
+    def row_of(category: str, box: Box) -> int:
+        if (category, box) not in rows:
+            rows[category, box] = len(instances)
+            instances.append(Instance(box, category, np.nan))
+        return rows[category, box]
+
     order = np.argsort(-predictions["score"], kind="stable")
     order = order[predictions["score"][order] >= min_score]
     names = ("action", "category", "score", "human_box", "object_box")
     columns = (predictions[name][order].tolist() for name in names)
     found = []
     for action, category, score, human_box, object_box in zip(*columns, strict=True):
-        human = rows[PERSON, tuple(human_box)]
-        target = rows[vocabulary.objects[category], tuple(object_box)] if category >= 0 else None
+        human = row_of(PERSON, tuple(human_box))
+        target = row_of(vocabulary.objects[category], tuple(object_box)) if category >= 0 else None
         verb, role = vocabulary.actions[action]
         found.append(_Interaction(human, target, verb, role, score))
     return found

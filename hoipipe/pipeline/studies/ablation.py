@@ -148,9 +148,7 @@ class Ablation:
         if not tasks:
             return
         keys = list(tasks)
-        results = self.base.executor.map(
-            tasks.values(), side_by_side=len(tasks) > 1, accelerated=True
-        )
+        results = self.base.executor.map(tasks.values(), parallel=len(tasks) > 1, accelerated=True)
         with progress("models", len(tasks), "model") as bar:
             for number, result in results:
                 # Damaged inputs are rebuilt, and the model trained, when it is next asked for.

@@ -110,7 +110,7 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def part(self, rows: np.ndarray) -> "ImageSet":
+    def take(self, rows: np.ndarray) -> "ImageSet":
         """Return the images at `rows` as a new set, which reads no other image's file."""
         known = self.known_facts and [self.known_facts[row] for row in rows.tolist()]
         return replace(self, labels=self.labels.take(rows), known_facts=known)

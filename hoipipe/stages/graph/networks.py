@@ -226,7 +226,8 @@ class NetworkSpec(Source[T]):
         except HoipipeError:
             raise
         except Exception as error:  # each library has error types of its own
-            raise HoipipeError(f"{' with '.join(location)}: cannot be loaded: {error}") from error
+            name = " with ".join(location) or f"{self.setting}={self.value}"
+            raise HoipipeError(f"{name}: cannot be loaded: {error}") from error
         return network
 
     def open(self, device: str) -> T:

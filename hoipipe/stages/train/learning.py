@@ -82,10 +82,8 @@ def _first_dataset(spec: ModelSpec, head: Head, corpus: CachedCorpus) -> Trainin
     return TrainingDataset(corpus, supervision, spec.settings.weakens_boxes)
 
 
-def _additional_dataset(
-    spec: DatasetSpec, first: Supervision, settings: Settings
-) -> TrainingDataset:
-    """Prepare an additional dataset. Classes that it does not label stay out of the loss.
+def _further_dataset(spec: DatasetSpec, first: Supervision, settings: Settings) -> TrainingDataset:
+    """Prepare a further dataset. Classes that it does not label stay out of the loss.
 
     A head that reads phrases learns it in the dataset's words. Any other learns only the classes that
     it shares with the first dataset.
@@ -212,11 +210,10 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
     corpus = _corpus(spec, reader, held_out=False)
     head = _new_head(spec, corpus)
     first = _first_dataset(spec, head, corpus)
-    additional = [
-        _additional_dataset(dataset, first.supervision, spec.settings)
-        for dataset in spec.datasets[1:]
+    further = [
+        _further_dataset(dataset, first.supervision, spec.settings) for dataset in spec.datasets[1:]
     ]
-    loader = BatchLoader(head, [first, *additional], settings, head.curriculum(corpus))
+    loader = BatchLoader(head, [first, *further], settings, head.curriculum(corpus))
     held_out = _corpus(spec, reader, held_out=True)
     checkpoint = spec.checkpoints.single()
     if not checkpoint:
@@ -235,8 +232,8 @@ def train_model(spec: ModelSpec, device: str, stop: Event) -> bytes:
         if checkpoint:
             saved = TensorFile.open(checkpoint.verified())
             trainer.restore(saved.tensors(), TrainingState(**saved.description["position"]))
-            training_log.update(trainer.position.history)
-            log.info("resuming training at step %d", trainer.position.step)
+            training_log.update(trainer.state.history)
+            log.info("resuming training at step %d", trainer.state.step)
         history = trainer.run()
     card = ModelCard(
         vocabulary=split.vocabulary,

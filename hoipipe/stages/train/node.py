@@ -151,10 +151,8 @@ class ModelNode(FileNode):
             inputs[HEAD] = plugin_key(self.cache, plugin)
         if text_model := self.perception.text_model:
             inputs[TEXT_MODEL] = digest(version_of("phrases"), text_model.checksums)
-        if additional := self.training_set.datasets[1:]:
-            inputs["data"] = digest(
-                version_of("further"), [dataset.key() for dataset in additional]
-            )
+        if further := self.training_set.datasets[1:]:
+            inputs["data"] = digest(version_of("further"), [dataset.key() for dataset in further])
         return inputs
 
     def code(self) -> str:
@@ -166,10 +164,10 @@ class ModelNode(FileNode):
         return {"trained_on": self.training_set.first.images.labels.name, "results_files": files}
 
     def demands(self) -> dict[Node, list[Subset]]:
-        first, *additional = self.training_set.datasets
+        first, *further = self.training_set.datasets
         images = [
             first.usable,
-            *(dataset.kept for dataset in additional if dataset.settings.pixels),
+            *(dataset.kept for dataset in further if dataset.settings.pixels),
         ]
         return dict.fromkeys(self.perception.head_inputs, images)
 

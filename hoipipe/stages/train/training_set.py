@@ -1,7 +1,7 @@
 """The datasets that a head trains on: which of their images it may learn from, and which are held out.
 
 The first is that of `--dataset`. It gives the head its vocabulary, its epochs and its held-out images.
-The additional datasets of `data.<name>.*` follow, and each step draws some images from each of them.
+The further datasets of `data.<name>.*` follow, and each step draws some images from each of them.
 """
 
 import math
@@ -94,7 +94,7 @@ def inherited_combinations(vocabulary: Vocabulary, labelled: Vocabulary) -> np.n
 class TrainingImages:
     """One dataset's images, less those that must not be learned from. Building it reads no image.
 
-    The images of the `test` split are left out. An additional dataset also leaves out the images of the
+    The images of the `test` split are left out. A further dataset also leaves out the images of the
     `first` dataset, as some of those are held out.
     """
 
@@ -127,11 +127,11 @@ class TrainingImages:
         """The rows of the images that are also test images.
 
         The first dataset is refused if it shares a name or a group with the test split, so only copies
-        are left to find. An additional dataset may share names and groups too.
+        are left to find. A further dataset may share names and groups too.
         """
         if not self.test:
             return []
-        if not self.first:
+        if self.first is None:
             return sorted(self.pictures.copies_of(Pictures.of(self.test)))
         groups = set(leaks.shared_groups(self.given.labels, self.test.labels))
         in_test_group = np.array(
@@ -142,14 +142,14 @@ class TrainingImages:
     @cached_property
     def left_out(self) -> list[int]:
         """The rows of all the images that must not be learned from."""
-        in_first = np.flatnonzero(self._among(self.first)).tolist() if self.first else []
+        in_first = [] if self.first is None else np.flatnonzero(self._among(self.first)).tolist()
         return sorted({*self.test_rows, *in_first})
 
     @cached_property
     def images(self) -> ImageSet:
         """All the dataset's images, without the classes that only test images' labels have."""
         labels = self.given.labels
-        if labels.benchmark.published or not self.first:  # `ChosenSplits` has seen to the first
+        if labels.benchmark.published or self.first is None:  # `ChosenSplits` has seen to the first
             return self.given
         return self.given.relabelled(without_labels_of(labels, np.array(self.test_rows, int)))
 
@@ -177,7 +177,7 @@ class TrainingImages:
         return f"Left out of training, as copies of test images: {count} ({listing(names, 3)})."
 
     def key(self) -> str:
-        """Return a hash of all that is learned from an additional dataset, wherever its folder is."""
+        """Return a hash of all that is learned from a further dataset, wherever its folder is."""
         images = self.images
         labels = images.label_fingerprints
         fingerprints = [labels.triplets, labels.boxes, images.size_fingerprints]
@@ -190,7 +190,7 @@ class TrainingImages:
         )
 
     def check(self) -> None:
-        """Raise if the head cannot learn from this additional dataset, or its images are missing."""
+        """Raise if the head cannot learn from this further dataset, or its images are missing."""
         labels = self.images.labels
         check_label_boxes(labels, self.images.known_sizes)
         settings = self.perception.settings
@@ -264,8 +264,8 @@ class TrainingSet:
     @property
     def learned_from(self) -> list[Subset]:
         """The images that the head's weights are learned from, for each dataset."""
-        first, *additional = (dataset.kept for dataset in self.datasets)
-        return [Subset(first.images, first.rows[~self.is_held_out]), *additional]
+        first, *further = (dataset.kept for dataset in self.datasets)
+        return [Subset(first.images, first.rows[~self.is_held_out]), *further]
 
     def learned(self) -> LearnedImages:
         """Return every image that the trained model will have learned from, `start`'s included."""
@@ -294,13 +294,13 @@ class TrainingSet:
 
     def check_leaks(self) -> None:
         """Refuse a training that would learn from the test data."""
-        first, *additional = self.datasets
+        first, *further = self.datasets
         zero_shot = self.settings.zero_shot
         if self.start:
             leaks.check_zero_shot(self.start, zero_shot)
-        if additional and zero_shot != "none":
+        if further and zero_shot != "none":
             raise HoipipeError(
-                f"data.{additional[0].name} may label the classes that "
+                f"data.{further[0].name} may label the classes that "
                 f"train.zero_shot={zero_shot} holds out; leave out one of the two"
             )
         if not first.test:

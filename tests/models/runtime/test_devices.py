@@ -13,7 +13,7 @@ V1_MEMBER = "5:memory:/slurm/job/step\n3:cpu,cpuacct:/slurm/job/step\n0::/\n"
 @pytest.fixture
 def limits(tmp_path, monkeypatch):
     """Gives the cores and memory of a process in these groups, on a host with 224 threads."""
-    monkeypatch.setattr(devices, "OWN_CGROUPS", tmp_path / "member")
+    monkeypatch.setattr(devices, "PROCESS_CGROUPS", tmp_path / "member")
     monkeypatch.setattr(devices, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(224), raising=False)
     monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": GB, "SC_PHYS_PAGES": 2000}.get)

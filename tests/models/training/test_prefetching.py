@@ -54,7 +54,7 @@ def test_a_signal_to_the_whole_job_saves_and_resumes_to_the_same_model(trained, 
     before = set(psutil.Process().children())
 
     def signal_all(self, *arguments):
-        if self.position.step == 5:
+        if self.state.step == 5:
             job = [os.getpid(), *(child.pid for child in set(psutil.Process().children()) - before)]
             assert len(job) == 3
             psutil.Popen(

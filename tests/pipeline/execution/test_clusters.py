@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers.own_code import edit, example_head
+from tests.helpers.plugin_code import edit, example_head
 from tests.helpers.project import sets
 
 SCRIPTS, BIN = Path(__file__).parents[3] / "scripts", Path(sys.executable).parent

@@ -23,7 +23,7 @@ class Double:
 
 def test_a_cluster_keeps_no_finished_task(tmp_path):
     with Executor(Resources(workers=2), tmp_path) as runner:
-        results = dict(runner.map(map(Double, range(60)), side_by_side=True, accelerated=False))
+        results = dict(runner.map(map(Double, range(60)), parallel=True, accelerated=False))
         gc.collect()
         kept = sum(type(value) is Double for value in gc.get_objects())
     assert results == {number: 2 * number for number in range(60)}
@@ -70,7 +70,7 @@ def test_the_workers_of_a_large_host_fit_in_its_open_files(tmp_path, monkeypatch
         Executor(Resources(workers=90), tmp_path) as runner,
         pytest.raises(HoipipeError, match=r"ulimit -n 1028.*--workers 89"),
     ):
-        runner.run(Double(1), accelerated=False, side_by_side=True)
+        runner.run(Double(1), accelerated=False, parallel=True)
 
 
 @dataclass
@@ -102,5 +102,5 @@ def test_the_command_and_its_workers_free_a_gpu_for_each_other(tmp_path):
     with Executor(Resources(workers=2), tmp_path) as runner:
         runner._gpus = 2
         for name, on_worker in (("detector", True), ("head", False), ("scorer", True)):
-            loaded = runner.run(Loading(tmp_path / name), accelerated=True, side_by_side=on_worker)
+            loaded = runner.run(Loading(tmp_path / name), accelerated=True, parallel=on_worker)
             assert loaded == [name]

@@ -112,7 +112,7 @@ def test_a_training_step_does_not_wait_for_the_gpu(gpu, trained, head, precision
     learn = trainer.Trainer.learn
 
     def without_waiting(self, *arguments):
-        if not self.position.step:  # which makes the optimizer's state
+        if not self.state.step:  # which makes the optimizer's state
             return learn(self, *arguments)
         with gpu.without_waiting():
             return learn(self, *arguments)

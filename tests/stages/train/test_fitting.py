@@ -13,7 +13,7 @@ from hoipipe.models.heads.inputs import SelectedInstances, candidate_pairs
 from hoipipe.settings.stage_settings import RegroupSettings
 from hoipipe.stages.regroup import GRIDS
 from hoipipe.stages.score.records import scores_record
-from hoipipe.stages.train.regrouping import fit_regrouping
+from hoipipe.stages.train.fit_regrouping import fit_regrouping
 
 VERBS = 6
 VOCABULARY = vocabulary_of((f"verb{number}", "obj", "cup") for number in range(VERBS))

@@ -44,9 +44,9 @@ def test_the_text_head_learns_each_dataset_in_its_own_words(custom, other, pixel
     if not pixels:
         other.remove_images()
     batches, card = batches_of(custom, with_data(other, *TEXT, pixels=pixels), monkeypatch)
-    additional = [batch.alongside["other"] for batch in batches]
-    assert {(bool(batch.features), batch.labels.shape[1]) for batch in additional} == {(pixels, 2)}
-    assert {tuple(batch.labels.sum(0).tolist()) for batch in additional} == {(4, 4)}
+    further = [batch.alongside["other"] for batch in batches]
+    assert {(bool(batch.features), batch.labels.shape[1]) for batch in further} == {(pixels, 2)}
+    assert {tuple(batch.labels.sum(0).tolist()) for batch in further} == {(4, 4)}
     assert card["history"][-1]["terms"]["data.other"] < card["history"][0]["terms"]["data.other"]
     assert len(card["learned"]) == 16 + 4
     assert card["vocabulary"]["actions"] == [["hold", "obj"], ["ride", "obj"]]
@@ -88,7 +88,7 @@ def test_test_images_and_held_out_ones_are_left_out(custom, other):
     assert "nothing to learn from it" in custom("train", *options, fails=True).stderr
 
 
-def test_a_model_is_not_scored_on_its_additional_dataset(custom, other):
+def test_a_model_is_not_scored_on_its_further_dataset(custom, other):
     model = custom.model(*with_data(other, *TEXT))
     options = "--split", "more", *sets(f"detect.boxes={other.results}")
     assert (

@@ -58,7 +58,7 @@ def _read_fredzzhang(
     files: Entries, folder: Path, numbering: Numbering | None, objects: tuple[str, ...]
 ) -> tuple[Detections, tuple[str, ...]]:
     """Read fredzzhang's form. Return the detections, and `objects` if that list gave their names."""
-    boxes, scores, labels = files.side_by_side("box", "boxes", "scores", "labels")
+    boxes, scores, labels = files.parallel("box", "boxes", "scores", "labels")
     box = boxes.as_numbers(boxes.items, "it", 4)
     score = scores.as_numbers(scores.items, "its score")
     check_detections(boxes, box, score)

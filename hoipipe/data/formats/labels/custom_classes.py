@@ -36,7 +36,7 @@ def _class_numbers(
     keys = [key for key in ("object", "verb", "hoi") if key in images.items[0]]
     if "correspondence" not in stored or "hoi" not in keys:
         keys = ["object", "verb"]
-    pairs, _, *columns = images.side_by_side("pair", "boxes_h", "boxes_o", *keys)
+    pairs, _, *columns = images.parallel("pair", "boxes_h", "boxes_o", *keys)
     given = {
         key: column.as_whole_numbers(column.items, f"its `{key}`")
         for key, column in zip(keys, columns, strict=True)
