@@ -54,7 +54,7 @@ def _run_on(
 
 def _read_results(run: Run, min_score: float) -> list[Result]:
     run.build("regroup")
-    nodes = run.graph.scores, run.graph.predictions
+    nodes = run.perception.selection, run.graph.predictions
     predicted = run.predicted
     reader = reader_for(nodes, predicted)
     assert run.model

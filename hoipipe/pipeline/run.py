@@ -317,7 +317,7 @@ class Run:
         scores = self.evaluate()
         truth = self.scored.truth
         predicted = self.predicted
-        reader = reader_for(self.perception.up_to("detect"), predicted)
+        reader = reader_for([self.perception.selection], predicted)
         proposals = []
         for place, row in enumerate(predicted.rows):
             selection = reader.read(SELECTION, place)

@@ -32,6 +32,7 @@ class Perception:
     splits: Sequence[str]  # the names of those that the run reads
     nodes: list[ImageNode]  # parents first
     boxes: BoxesNode
+    selection: SelectionNode
     head_inputs: list[ImageNode]  # those of `nodes` whose records the head reads
     backbones: dict[str, NetworkSpec[Backbone]]  # by the name of their feature set
     text_model: TextModel | None  # of a head that reads phrases
@@ -84,7 +85,9 @@ class Perception:
         possible = (boxes, selection, masks, keypoints, object_parts, body_parts, *features)
         nodes: list[ImageNode] = [node for node in possible if node]
         head_inputs = [node for node in nodes if node not in (boxes, masks)]
-        return cls(cache, settings, splits, nodes, boxes, head_inputs, backbones, text_model)
+        return cls(
+            cache, settings, splits, nodes, boxes, selection, head_inputs, backbones, text_model
+        )
 
     def up_to(self, stage: str) -> list[ImageNode]:
         """Return the nodes of one of `PERCEPTION_STAGES`, and of the stages before it."""

@@ -16,6 +16,7 @@ from hoipipe.data.vocabulary import NO_INTERACTION, PERSON, Vocabulary, normalis
 from hoipipe.pipeline.output.drawing import draw
 from hoipipe.pipeline.output.triplet import Box, Triplet
 from hoipipe.stages.graph.image_set import ImageSet
+from hoipipe.stages.select import SELECTION
 
 
 class Instance(NamedTuple):
@@ -55,7 +56,7 @@ class Result:
         is_learned: bool,
         min_score: float,
     ) -> Self:
-        """Make the result of the image at `row`, from its records of `scores` and `predictions`.
+        """Make the result of the image at `row`, from its records of `selection` and `predictions`.
 
         `is_learned` says that the model was trained on the image.
         """
@@ -70,7 +71,7 @@ class Result:
             path = source.file
         frame, time = (moment.frame, moment.time) if moment else (None, None)
 
-        instances = _instances(records["scores"], vocabulary)
+        instances = _instances(records[SELECTION], vocabulary)
         found = _best_first(records["predictions"], instances, vocabulary, min_score)
         shown = _worth_showing(found, vocabulary)
         people, objects = _number_instances([*shown, *found], instances)
@@ -146,11 +147,14 @@ class _Interaction(NamedTuple):
     score: float
 
 
-def _instances(scores: Record, vocabulary: Vocabulary) -> list[Instance]:
-    columns = (scores[name].tolist() for name in ("box", "category", "detection"))
+def _instances(selection: Record, vocabulary: Vocabulary) -> list[Instance]:
+    """Return the selected boxes, with their categories as the vocabulary spells them."""
+    names = {normalise_name(name): name for name in vocabulary.objects}
+    columns = (selection[name].tolist() for name in ("box", "category", "score"))
     return [
-        Instance(tuple(box), vocabulary.objects[category], score)
+        Instance(tuple(box), names[category], score)
         for box, category, score in zip(*columns, strict=True)
+        if category in names
     ]
 
 

@@ -13,10 +13,11 @@ def result_of(instances, triplets, drift=0):
     """Make a result from instances (box, category) and triplets (person row, action, object row)."""
     vocabulary = vcoco_vocabulary()
     boxes = np.array([box for box, _ in instances], float)
-    categories = vocabulary.object_positions([name for _, name in instances])
+    names = np.array([name for _, name in instances])
+    categories = vocabulary.object_positions(names)
     humans, actions, targets = map(list, zip(*triplets, strict=True))
     records = {
-        "scores": {"box": boxes + drift, "category": categories, "detection": np.ones(len(boxes))},
+        "selection": {"box": boxes + drift, "category": names, "score": np.ones(len(boxes))},
         "predictions": {
             "action": vocabulary.action_positions(actions),
             "category": np.append(categories, -1)[targets],
