@@ -56,6 +56,11 @@ class Vocabulary:
     combinations: tuple[tuple[int, int], ...]
     by_object: bool
 
+    @cached_property
+    def object_index(self) -> dict[str, int]:
+        """Each object's position in `objects`, by its normalised name, as a selection spells it."""
+        return {normalise_name(name): position for position, name in enumerate(self.objects)}
+
     def object_positions(self, names: Iterable[str]) -> np.ndarray:
         """Return the position in `objects` of each name or its synonym, or -1."""
         return join_objects(names, self.objects)

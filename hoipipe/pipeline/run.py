@@ -123,9 +123,14 @@ class Run:
         return self.test
 
     @property
+    def _needs_files(self) -> bool:
+        """Whether an image can be predicted on only if it has a file, as a photograph's size needs."""
+        return self.perception.needs_pixels or self.data.is_photos
+
+    @property
     def predicted(self) -> Subset:
-        """The subset of `images` that gets predictions. A photograph needs a file, for its size."""
-        return self.images.usable(self.perception.needs_pixels or self.data.is_photos)
+        """The subset of `images` that gets predictions."""
+        return self.images.usable(self._needs_files)
 
     @property
     def scored(self) -> ScoredSplit:
@@ -163,9 +168,7 @@ class Run:
             nodes = self.perception.up_to(stage)
             needs_pixels = any(node.needs_pixels for node in nodes)
             return dict.fromkeys(nodes, self._job_images(self.image_sets(stage), needs_pixels))
-        images = self._job_images(
-            [self.images], self.perception.needs_pixels or self.data.is_photos
-        )
+        images = self._job_images([self.images], self._needs_files)
         graph = self.graph
         if stage == "score":
             return {graph.scores: images}

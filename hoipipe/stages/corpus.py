@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from hoipipe.cache.artifact import ShardLocations
 from hoipipe.cache.shard_reader import RecordReader, ShardReader
 from hoipipe.data.arrays import Record
 from hoipipe.data.split import Split
-from hoipipe.data.vocabulary import PERSON, Vocabulary, normalise_name
+from hoipipe.data.vocabulary import PERSON, Vocabulary
 from hoipipe.models.features import ImageFeatures, QuantisedFeatures
 from hoipipe.models.heads.inputs import (
     CloseUps,
@@ -59,10 +58,6 @@ class CachedCorpus:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @cached_property
-    def _categories(self) -> dict[str, int]:
-        return {normalise_name(name): number for number, name in enumerate(self.vocabulary.objects)}
-
     def _parts(self, row: int, count: int) -> dict[str, np.ndarray]:
         """Return the keypoint and part fields that the head needs, for an image's `count` instances."""
         fields = {}
@@ -89,14 +84,14 @@ class CachedCorpus:
         selection = self._selection(row)
         count = len(selection["box"])
         category = np.array(
-            [self._categories.get(name, -1) for name in selection["category"]], np.int64
+            [self.vocabulary.object_index.get(name, -1) for name in selection["category"]], np.int64
         )
         instances = SelectedInstances(
             id=np.arange(count),
             box=selection["box"],
             score=selection["score"],
             category=category,
-            person=category == self._categories[PERSON],
+            person=category == self.vocabulary.object_index[PERSON],
             annotated=selection["raw"] < 0,
             **self._parts(row, count),
         )

@@ -72,9 +72,12 @@ class Provenance(NamedTuple):
         same_head = self.settings.get(HEAD) == other.settings.get(HEAD)
         names = []
         for name, value in self.settings.items():
-            is_source = name.endswith((*SOURCES.values(), ".backbone"))
-            follows = not same_head or (name.startswith(PERCEPTION) and not is_source)
-            if other.settings[name] != value if name in other.settings else not follows:
+            if name in other.settings:
+                differs = other.settings[name] != value
+            else:
+                is_source = name.endswith((*SOURCES.values(), ".backbone"))
+                differs = same_head and (is_source or not name.startswith(PERCEPTION))
+            if differs:
                 names.append(name)
         return names
 

@@ -149,12 +149,12 @@ class _Interaction(NamedTuple):
 
 def _instances(selection: Record, vocabulary: Vocabulary) -> list[Instance]:
     """Return the selected boxes, with their categories as the vocabulary spells them."""
-    names = {normalise_name(name): name for name in vocabulary.objects}
+    index = vocabulary.object_index
     columns = (selection[name].tolist() for name in ("box", "category", "score"))
     return [
-        Instance(tuple(box), names[category], score)
+        Instance(tuple(box), vocabulary.objects[index[category]], score)
         for box, category, score in zip(*columns, strict=True)
-        if category in names
+        if category in index
     ]
 
 
